@@ -1,0 +1,70 @@
+"""Meta-learned kernels for BoTorch: learn from past tasks, and optimise the next in fewer trials.
+
+Names are imported on first use, so that `metakel --help` need not load torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from botorch_metakel.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from botorch_metakel.acquisition import MetaUCB
+    from botorch_metakel.backtesting import backtest
+    from botorch_metakel.confidence import (
+        AnalyticMixtureConfidence,
+        Confidence,
+        DualMixtureConfidence,
+        MetaKeLConfidence,
+        ScaledConfidence,
+    )
+    from botorch_metakel.errors import AssumptionWarning
+    from botorch_metakel.features import (
+        CallableFeatures,
+        LegendreFeatures,
+        RandomFourierFeatures,
+    )
+    from botorch_metakel.kernel import MetaLearnedAdditiveKernel
+    from botorch_metakel.learning import meta_learn
+    from botorch_metakel.model import MetaGP
+    from botorch_metakel.prior import MetaPrior
+    from botorch_metakel.solver import group_lasso, group_lasso_path
+    from botorch_metakel.space import Space
+    from botorch_metakel.suggesting import predict, suggest
+    from botorch_metakel.tables import read_tasks
+    from botorch_metakel.tasks import Tasks
+
+_HOMES = {
+    "acquisition": ["MetaUCB"],
+    "backtesting": ["backtest"],
+    "confidence": [
+        "AnalyticMixtureConfidence",
+        "Confidence",
+        "DualMixtureConfidence",
+        "MetaKeLConfidence",
+        "ScaledConfidence",
+    ],
+    "errors": ["AssumptionWarning"],
+    "features": ["CallableFeatures", "LegendreFeatures", "RandomFourierFeatures"],
+    "kernel": ["MetaLearnedAdditiveKernel"],
+    "learning": ["meta_learn"],
+    "model": ["MetaGP"],
+    "prior": ["MetaPrior"],
+    "solver": ["group_lasso", "group_lasso_path"],
+    "space": ["Space"],
+    "suggesting": ["predict", "suggest"],
+    "tables": ["read_tasks"],
+    "tasks": ["Tasks"],
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,70 @@
+"""The package's warnings, and the argument checks that several layers share.
+
+Bad input raises `ValueError` or `TypeError`.
+"""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+
+class MetaKeLWarning(UserWarning):
+    """Something about the data or a result that the caller should know."""
+
+
+class ConvergenceWarning(MetaKeLWarning):
+    """The group lasso stopped above its tolerance."""
+
+
+class AssumptionWarning(MetaKeLWarning):
+    """The data or the model contradict what a prior or a bound assumes."""
+
+
+def check_probability(name: str, value: float) -> float:
+    if not 0 < value < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, got {value}.")
+    return float(value)
+
+
+def check_positive(name: str, value: float, *, or_zero: bool = False) -> float:
+    if not (math.isfinite(value) and (value > 0 or (or_zero and value == 0))):
+        kind = "non-negative" if or_zero else "positive"
+        raise ValueError(f"{name} must be finite and {kind}, got {value}.")
+    return float(value)
+
+
+def check_count(name: str, value: int, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    return int(value)
+
+
+def check_finite(name: str, values: Tensor) -> None:
+    """Raise for the first NaN or infinity of a `batch x n x d` or `n` tensor, naming its row."""
+    if not torch.isfinite(values).all():
+        place = (~torch.isfinite(values)).nonzero()[0].tolist()
+        row = place[-2] if len(place) > 1 else place[0]
+        raise ValueError(
+            f"{name} holds {values[tuple(place)].item()} in row {row}. "
+            "Remove that row or give it a finite value."
+        )
+
+
+def check_bounds(bounds: object) -> Tensor:
+    """Return `bounds` as a float64 `2 x d` copy; lists never pass through float32."""
+    box = torch.as_tensor(bounds, dtype=torch.float64).detach().clone()
+    if box.ndim != 2 or box.shape[0] != 2 or box.shape[1] == 0:
+        raise ValueError(
+            f"bounds must be 2 x d, lower then upper ends, got shape {tuple(box.shape)}."
+        )
+    for column, (low, high) in enumerate(box.T.tolist()):
+        if not (math.isfinite(low) and math.isfinite(high) and low < high):
+            raise ValueError(
+                f"bounds of column {column} are [{low}, {high}]. They must be finite, with a "
+                "positive width; leave out a column that never varies."
+            )
+    return box
