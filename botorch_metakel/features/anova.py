@@ -1,0 +1,99 @@
+"""The default dictionary: a smooth kernel, split into main effects and interactions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.features.base import Columns, Features
+from botorch_metakel.features.products import multiply_columns
+
+# Labels are knots a whole number apart; at this lengthscale they do not overlap.
+LABEL_LENGTHSCALE = 0.01
+
+
+def matern(square_distance: Tensor) -> Tensor:
+    """The Matern-5/2 correlation."""
+    r = (5 * square_distance + 1e-30).sqrt()
+    return (1 + r + square_distance * (5 / 3)) * (-r).exp()
+
+
+def to_scale(X: Tensor, log: Tensor) -> Tensor:
+    """Take the logarithm of the columns marked in `log`."""
+    return X.where(~log, X.where(log, 1.0).log()) if log.any() else X
+
+
+class AnovaFeatures(Features):
+    """Products of one-dimensional eigenfunctions, grouped by the parameters that they involve.
+
+    `meta_learn` builds it from a history. Its features fade, and never explode, outside the box.
+
+    Args:
+        bounds: `2 x k`.
+        log: For each column, whether it is on a log scale.
+        lengthscales: For each column, in units of the spacing of its knots.
+        bases: For each column, `knots x functions` weights. Function i at x is the sum over knots,
+            evenly spaced across the box, of weight times the Matern correlation with x, less
+            that sum's mean over the knots.
+        factors: `order x d` positions among all columns' functions, from 1; 0 stands for one.
+        group_sizes: The groups' widths.
+        group_names: Their names.
+    """
+
+    log: Tensor
+    owner: Tensor
+    slope: Tensor
+    knots: Tensor
+    projection: Tensor
+    shift: Tensor
+    factors: Tensor
+
+    def __init__(
+        self,
+        bounds: Tensor,
+        log: Sequence[bool],
+        lengthscales: Sequence[float],
+        bases: Sequence[Tensor],
+        factors: Tensor,
+        group_sizes: Sequence[int],
+        group_names: Sequence[str],
+    ) -> None:
+        super().__init__(group_sizes, group_names, bounds)
+        assert self.bounds is not None
+        weights = [torch.as_tensor(basis, dtype=torch.float64).contiguous() for basis in bases]
+        self._layout = {"log": list(log), "lengthscales": list(lengthscales), "bases": weights}
+        self.register_buffer("log", torch.tensor(list(log)))
+        slopes, knots, shifts = [], [], [torch.ones(1, dtype=torch.float64)]
+        ends = to_scale(self.bounds, self.log).T
+        for (low, high), lengthscale, basis in zip(ends, lengthscales, weights, strict=True):
+            steps = torch.arange(len(basis), dtype=torch.float64) / lengthscale
+            slope = max(len(basis) - 1, 1) / lengthscale / (high - low)
+            slopes.append(slope.expand(len(basis)))
+            knots.append(steps + low * slope)
+            shifts.append(-matern((steps[:, None] - steps).square()).mean(0) @ basis)
+        counts = torch.tensor([len(basis) for basis in weights])
+        self.register_buffer("owner", torch.repeat_interleave(counts))
+        self.register_buffer("slope", torch.cat(slopes))
+        self.register_buffer("knots", torch.cat(knots))
+        self.register_buffer(
+            "projection", torch.nn.functional.pad(torch.block_diag(*weights), (1, 0))
+        )
+        self.register_buffer("shift", torch.cat(shifts))
+        self.register_buffer("factors", torch.as_tensor(factors, dtype=torch.long))
+        if self.factors.shape[1] != self.num_features or self.factors.max() >= len(self.shift):
+            raise ValueError("factors do not match the bases and group sizes.")
+
+    def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
+        self._check_width(X)
+        # The weights of high eigenfunctions cancel, by more than float32 can bear.
+        x = to_scale(X.double(), self.log.to(X.device))[..., self.owner]
+        near = matern(torch.addcmul(-self.knots.to(x), x, self.slope.to(x)).square())
+        table = near @ self.projection.to(x) + self.shift.to(x)
+        return multiply_columns(table.to(X), self.factors[:, columns].to(X.device))
+
+    def arguments(self) -> dict[str, Any]:
+        groups = {"group_sizes": self.group_sizes, "group_names": self.group_names}
+        return {"bounds": self.bounds, **self._layout, "factors": self.factors, **groups}
