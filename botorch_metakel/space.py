@@ -1,0 +1,295 @@
+"""Named parameters, and their encoding as tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from botorch_metakel.errors import check_bounds
+from botorch_metakel.features.anova import to_scale
+
+MAX_PARAMETERS = 200
+MAX_LABELS = 1000
+
+
+def label_key(label: object) -> str:
+    """What two spellings of one label share: case, spacing and 2 against 2.0 do not matter."""
+    text = " ".join(str(label).split()).casefold()
+    try:
+        return repr(float(text))
+    except ValueError:
+        return text
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One column of a `Space`.
+
+    Attributes:
+        name: Its column in tables.
+        type: `"float"`, `"int"` or `"categorical"`.
+        bounds: A number's least and greatest value. For labels, those of their positions.
+        log: Whether ratios, not differences, of a number matter.
+        choices: The labels of a categorical parameter.
+        active_when: The parameter exists only where each named categorical parameter has one
+            of the listed labels.
+    """
+
+    name: str
+    type: str
+    bounds: tuple[float, float] = (math.nan, math.nan)
+    log: bool = False
+    choices: tuple[Any, ...] = ()
+    active_when: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        def require(condition: bool, problem: str) -> None:
+            if not condition:
+                raise ValueError(f"Parameter {self.name!r} {problem}.")
+
+        require(isinstance(self.name, str) and bool(self.name), "needs a text as its name")
+        require(
+            self.type in ("float", "int", "categorical"),
+            f"has type {self.type!r}; use 'float', 'int' or 'categorical'",
+        )
+        require(isinstance(self.log, bool), f"has log={self.log!r}; use true or false")
+        require(
+            isinstance(self.active_when, Mapping)
+            and all(isinstance(v, list | tuple) and v for v in self.active_when.values()),
+            "needs active_when in the form {parameter: [labels]}",
+        )
+        if self.is_label:
+            require(not isinstance(self.choices, str), "needs a list of choices")
+            choices = tuple(c.item() if isinstance(c, np.generic) else c for c in self.choices)
+            require(1 <= len(choices) <= MAX_LABELS, f"needs 1 to {MAX_LABELS} choices")
+            require(len(set(choices)) == len(choices), "lists a choice twice")
+            bounds = (0.0, float(max(len(choices) - 1, 1)))
+            object.__setattr__(self, "choices", choices)
+        else:
+            ends = list(self.bounds) if isinstance(self.bounds, list | tuple) else []
+            require(
+                len(ends) == 2
+                and all(isinstance(end, Real) and math.isfinite(end) for end in ends)
+                and ends[0] < ends[1],
+                f"needs finite bounds [low, high] with low < high, got {self.bounds}",
+            )
+            bounds = (float(ends[0]), float(ends[1]))
+            require(not self.log or bounds[0] > 0, "is on a log scale, so needs positive bounds")
+            require(self.type == "float" or all(b % 1 == 0 for b in bounds), "needs whole bounds")
+        object.__setattr__(self, "bounds", bounds)
+
+    @property
+    def is_label(self) -> bool:
+        return self.type == "categorical"
+
+    @property
+    def resting(self) -> float:
+        """The value that stands in tensors where the parameter is inactive."""
+        low, high = self.bounds
+        return 0.0 if self.is_label else math.sqrt(low * high) if self.log else (low + high) / 2
+
+    def positions(self, values: pd.Series) -> np.ndarray:
+        """Each label's position among the choices: -1 if it is none of them, NaN if missing."""
+        loose = {label_key(choice): i for i, choice in enumerate(self.choices)}
+        exact = {str(choice): i for i, choice in enumerate(self.choices)}
+        codes, labels = pd.factorize(values)
+        found = [exact.get(str(label), loose.get(label_key(label), -1)) for label in labels]
+        return np.array([*found, np.nan])[codes]
+
+    def to_dict(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": self.name, "type": self.type}
+        if self.is_label:
+            entry["choices"] = list(self.choices)
+        else:
+            kind = int if self.type == "int" else float
+            entry |= {"bounds": [kind(end) for end in self.bounds], "log": self.log}
+        if self.active_when:
+            entry["active_when"] = {name: list(labels) for name, labels in self.active_when.items()}
+        return entry
+
+    def __str__(self) -> str:
+        text = f"{self.type} in [{self.bounds[0]:.6g}, {self.bounds[1]:.6g}]" + self.log * ", log"
+        if self.is_label:
+            text = "one of " + ", ".join(map(str, self.choices))
+        for name, labels in self.active_when.items():
+            text += f", when {name} is {' or '.join(map(str, labels))}"
+        return f"{self.name}: {text}"
+
+
+class Space:
+    """The parameters of a family of tasks.
+
+    In tensors each parameter is one column, in natural units. A label is its position among the
+    choices, and an inactive parameter rests at the middle of its range or at its first label.
+
+    Example:
+        >>> space = Space.from_dicts([{"name": "C", "type": "float", "bounds": [1, 9], "log": True},
+        ...                           {"name": "loss", "type": "categorical", "choices": ["a", "b"]}])
+        >>> space.encode(pd.DataFrame({"loss": ["b"], "C": [3]})).tolist()
+        [[3.0, 1.0]]
+    """
+
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.parameters = tuple(parameters)
+        self.names = [p.name for p in self.parameters]
+        if not 1 <= len(self) <= MAX_PARAMETERS:
+            raise ValueError(f"A space needs 1 to {MAX_PARAMETERS} parameters, got {len(self)}.")
+        if repeated := [name for name in self.names if self.names.count(name) > 1]:
+            raise ValueError(f"Parameter {repeated[0]!r} is listed twice.")
+        self._rules = {i: self._resolve(p, ()) for i, p in enumerate(self) if p.active_when}
+
+    def _resolve(self, child: Parameter, below: tuple[str, ...]) -> list[tuple[int, list[float]]]:
+        """The (column, positions) that must hold for `child` to be active, ancestors included."""
+        rules = []
+        for name, labels in child.active_when.items():
+            if name not in self.names or not self[name].is_label or name in below:
+                raise ValueError(
+                    f"Parameter {child.name!r} is active_when {name!r}, which must be a "
+                    "categorical parameter of the space that does not depend on it."
+                )
+            allowed = self[name].positions(pd.Series(list(labels), dtype=object))
+            if not (allowed >= 0).all():
+                raise ValueError(
+                    f"Parameter {child.name!r} is active_when {name!r} is one of {list(labels)}, "
+                    f"but its choices are {list(self[name].choices)}."
+                )
+            rules.append((self.names.index(name), allowed.tolist()))
+            rules += self._resolve(self[name], (*below, child.name))
+        return rules
+
+    @classmethod
+    def from_dicts(cls, parameters: Sequence[Mapping[str, Any]]) -> Space:
+        """Build a space from one dict for each parameter, keyed like `Parameter`."""
+        keys = ["name", "type", "bounds", "log", "choices", "active_when"]
+        for entry in parameters:
+            if not (isinstance(entry, Mapping) and {"name", "type"} <= set(entry) <= set(keys)):
+                raise ValueError(
+                    f"Each parameter needs a name and a type, and may have {keys[2:]}; got {entry}."
+                )
+        return cls([Parameter(**entry) for entry in parameters])
+
+    @classmethod
+    def from_bounds(cls, bounds: Tensor | Sequence[Sequence[float]]) -> Space:
+        """Floats named x0, x1, ... in a `2 x d` box."""
+        ends = check_bounds(bounds).T.tolist()
+        return cls([Parameter(f"x{i}", "float", tuple(pair)) for i, pair in enumerate(ends)])
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        return [p.to_dict() for p in self]
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    def __iter__(self) -> Iterator[Parameter]:
+        return iter(self.parameters)
+
+    def __getitem__(self, name: str) -> Parameter:
+        return dict(zip(self.names, self.parameters, strict=True))[name]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Space) and self.to_dicts() == other.to_dicts()
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self))
+
+    @property
+    def bounds(self) -> Tensor:
+        """`2 x d`, in natural units."""
+        return torch.tensor([p.bounds for p in self], dtype=torch.float64).T.contiguous()
+
+    def active(self, X: Tensor) -> Tensor:
+        """Which entries of `batch x d` points are active."""
+        mask = torch.ones_like(X, dtype=torch.bool)
+        for child, rules in self._rules.items():
+            for parent, allowed in rules:
+                mask[..., child] &= torch.isin(X[..., parent].round(), X.new_tensor(allowed))
+        return mask
+
+    def snap(self, X: Tensor, whole: bool = True) -> Tensor:
+        """The nearest valid points: in bounds, whole where need be, inactive entries at rest.
+
+        If `whole` is False, integers are left free, for optimisers that need their gradient.
+        """
+        low, high = self.bounds.to(X)
+        top = X.new_tensor([len(p.choices) - 1 if p.is_label else math.inf for p in self])
+        X = X.clamp(low, high.minimum(top))
+        free = [p.type == "float" or (p.type == "int" and not whole) for p in self]
+        X = X.where(torch.tensor(free, device=X.device), X.round())
+        return X.where(self.active(X), X.new_tensor([p.resting for p in self]))
+
+    def from_unit(self, unit: Tensor) -> Tensor:
+        """Map the unit cube onto the box, evenly on each parameter's scale."""
+        log = torch.tensor([p.log for p in self], device=unit.device)
+        scaled = torch.lerp(*to_scale(self.bounds.to(unit), log), unit)
+        return scaled.where(~log, (scaled * log).exp())
+
+    def to_unit(self, X: Tensor) -> Tensor:
+        """The inverse of `from_unit`."""
+        log = torch.tensor([p.log for p in self], device=X.device)
+        low, high = to_scale(self.bounds.to(X), log)
+        return (to_scale(X, log) - low) / (high - low)
+
+    def with_labels(self, rows: pd.DataFrame) -> Space:
+        """This space, with the labels that only `rows` have appended to the choices."""
+        parameters = []
+        for p in self:
+            if p.is_label and p.name in rows:
+                unknown = rows[p.name][p.positions(rows[p.name]) < 0].unique()
+                new = {label_key(label): label for label in unknown}
+                p = replace(p, choices=(*p.choices, *new.values())) if new else p
+            parameters.append(p)
+        return Space(parameters)
+
+    def encode(self, rows: pd.DataFrame, where: str = "the table") -> Tensor:
+        """Turn a table with the parameters' columns into `n x d` points.
+
+        Numbers outside the bounds pass. Errors name `where`, and the row by its index.
+        """
+        if missing := [name for name in self.names if name not in rows]:
+            raise ValueError(
+                f"No column {missing[0]!r} in {where}, whose columns are {list(rows.columns)}."
+            )
+        columns = [
+            p.positions(rows[p.name])
+            if p.is_label
+            else pd.to_numeric(rows[p.name], errors="coerce").to_numpy(float, na_value=np.nan)
+            for p in self
+        ]
+        X = torch.from_numpy(np.stack(columns, axis=1))
+        active = self.active(X)
+        for i, p in enumerate(self):
+            x = X[:, i]
+            valid = (x >= 0) if p.is_label else x.isfinite() & ((x > 0) | (not p.log))
+            if p.type == "int":
+                valid &= x == x.round()
+            if (bad := active[:, i] & ~valid).any():
+                row = int(bad.nonzero()[0])
+                value = rows[p.name].iloc[row]
+                found = "is empty" if pd.isna(value) else f"holds {str(value)!r}"
+                raise ValueError(
+                    f"In {where}, row {rows.index[row]}, column {p.name!r} {found}, but the space "
+                    f"says {p}. Correct the cell or the space."
+                )
+        return X.where(active, X.new_tensor([p.resting for p in self]))
+
+    def decode(self, X: Tensor) -> pd.DataFrame:
+        """Turn `n x d` points into a table of valid rows, with inactive parameters left empty."""
+        X = self.snap(X.detach().double().cpu())
+        columns = {}
+        for p, x, active in zip(self, X.T.numpy(), self.active(X).T.numpy(), strict=True):
+            if p.is_label:
+                column = pd.Series([p.choices[int(i)] for i in x], dtype=object)
+            elif p.type == "int":
+                column = pd.Series(x.round()).astype("Int64" if p.active_when else "int64")
+            else:
+                column = pd.Series(x)
+            columns[p.name] = column.where(active)
+        return pd.DataFrame(columns)

@@ -1,0 +1,115 @@
+"""A validated history of past tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.errors import check_finite
+from botorch_metakel.space import Space
+
+
+def check_observations(X: Any, Y: Any, where: str) -> tuple[Tensor, Tensor]:
+    """Return `n x d` inputs and `n x 1` outcomes as floating-point tensors of one kind."""
+    if not (isinstance(X, Tensor) and X.is_floating_point()):
+        X = torch.as_tensor(X, dtype=torch.float64)
+    Y = torch.as_tensor(Y, dtype=X.dtype, device=X.device)
+    if X.ndim != 2 or Y.shape not in [(len(X), 1), (len(X),)]:
+        raise ValueError(
+            f"In {where}, X must be n x d and Y n x 1, got {tuple(X.shape)} and {tuple(Y.shape)}."
+        )
+    check_finite(f"X of {where}", X)
+    check_finite(f"Y of {where}", Y)
+    return X.detach(), Y.detach().reshape(-1, 1)
+
+
+@dataclass(frozen=True, repr=False)
+class Tasks:
+    """Past tasks, which iterate as `(X, Y)` pairs in natural units.
+
+    `read_tasks` makes one from tables. Adding two gives their union, so a finished task joins
+    the history with `history + read_tasks(...)` or `history + [(X, Y)]`.
+
+    Attributes:
+        pairs: For each task, `n x d` inputs and `n x 1` outcomes.
+        names: The tasks' names.
+        space: What the columns of X are, if known.
+        objective: The outcome's name.
+        maximize: Whether larger outcomes are better.
+        inferred: Whether the space is only the range of these tasks, and not the user's limits.
+        skipped: How many rows of the source were left out, by reason.
+        notes: What else the reader decided or passed over.
+    """
+
+    pairs: Sequence[tuple[Tensor, Tensor]]
+    names: Sequence[str] = ()
+    space: Space | None = None
+    objective: str = "y"
+    maximize: bool = True
+    inferred: bool = False
+    skipped: dict[str, int] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        given = list(self.pairs)
+        if not given:
+            raise ValueError("There are no tasks. Give at least one pair (X, Y).")
+        names = list(self.names) or [str(s) for s in range(len(given))]
+        if len(names) != len(given):
+            raise ValueError(f"Got {len(names)} names for {len(given)} tasks.")
+        pairs: list[tuple[Tensor, Tensor]] = []
+        for name, pair in zip(names, given, strict=True):
+            if not (isinstance(pair, tuple | list) and len(pair) == 2):
+                raise TypeError(
+                    f"Task {name} is a {type(pair).__name__}, not a pair (X, Y). "
+                    "Turn tables into tasks with read_tasks."
+                )
+            X, Y = check_observations(pair[0], pair[1], f"task {name}")
+            first = pairs[0][0] if pairs else X
+            width = first.shape[1] if self.space is None else len(self.space)
+            if len(X) == 0:
+                raise ValueError(f"There are no points in task {name}. Leave it out.")
+            if X.shape[1] != width:
+                raise ValueError(f"X of task {name} has {X.shape[1]} columns; expected {width}.")
+            pairs.append((X.to(first), Y.to(first)))
+        object.__setattr__(self, "pairs", pairs)
+        object.__setattr__(self, "names", names)
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return iter(self.pairs)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        return self.pairs[index]
+
+    def select(self, indices: Sequence[int]) -> Tasks:
+        """The tasks at these positions."""
+        pairs, names = [self.pairs[s] for s in indices], [self.names[s] for s in indices]
+        return replace(self, pairs=pairs, names=names, skipped={}, notes=())
+
+    def __add__(self, other: Tasks | Sequence[tuple[Tensor, Tensor]]) -> Tasks:
+        names: Sequence[str] = [str(len(self) + s) for s in range(len(other))]
+        if isinstance(other, Tasks):
+            if (other.space, other.maximize) != (self.space, self.maximize):
+                raise ValueError(
+                    "The histories differ in space or direction. Read both with the same "
+                    "space= and maximize=, or read all their files in one call."
+                )
+            names = other.names
+        return replace(self, pairs=[*self, *other], names=[*self.names, *names])
+
+    def __repr__(self) -> str:
+        sizes = [len(Y) for _, Y in self]
+        direction = "maximising" if self.maximize else "minimising"
+        lines = [
+            f"{len(self)} tasks of {min(sizes)} to {max(sizes)} rows, {direction} {self.objective}"
+        ]
+        lines += [f"  {parameter}" for parameter in self.space or []]
+        lines += [f"  left out: {count} {reason}" for reason, count in self.skipped.items()]
+        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])

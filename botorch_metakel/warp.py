@@ -1,0 +1,67 @@
+"""Monotone maps that keep diverged runs from drowning the others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+# Ranks among a task's best results matter more than ranks among its worst.
+_TILT = 0.45
+
+
+def rank_scores(y: Tensor, maximize: bool) -> Tensor:
+    """exp(0.45 z), standardised, where z are the Gaussian quantiles of a past task's ranks.
+
+    Ties share a score, and the scores rise with y in either direction.
+    """
+    gains = y if maximize else -y
+    ordered = gains.sort().values
+    ranks = torch.searchsorted(ordered, gains) + torch.searchsorted(ordered, gains, right=True)
+    scores = (_TILT * torch.special.ndtri(ranks.to(y) / (2 * len(y)))).exp()
+    scores = (scores - scores.mean()) / scores.std(correction=0)
+    return scores if maximize else -scores
+
+
+@dataclass(frozen=True)
+class Warp:
+    """The identity on the better half of a new task's results, and logarithmic on the worse.
+
+    A new task's results are few and mostly good, so their ranks would say little. `MetaGP`
+    never warps: `suggest`, `predict` and the Ax strategy apply this before it.
+
+    Attributes:
+        knee: The results' median.
+        unit: The better half's root mean square distance from it, negative when minimising.
+    """
+
+    knee: float
+    unit: float
+
+    @classmethod
+    def fit(cls, y: Tensor, maximize: bool) -> Warp:
+        """With fewer than three results, or equal ones, the warp is the identity."""
+        sign = 1.0 if maximize else -1.0
+        if y.numel() < 3 or y.min() == y.max():
+            return cls(0.0, 0.0)
+        knee = y.quantile(0.5)
+        gains = sign * (y - knee)
+        unit = float(gains[gains >= 0].square().mean().sqrt()) or float(-gains[gains < 0].max())
+        return cls(float(knee), sign * unit)
+
+    def _loss(self, y: Tensor) -> Tensor:
+        return ((self.knee - y) / self.unit).clamp_min(0) if self.unit else torch.zeros_like(y)
+
+    def __call__(self, y: Tensor) -> Tensor:
+        loss = self._loss(y)
+        return y.where(loss == 0, self.knee - self.unit * loss.log1p())
+
+    def inverse(self, warped: Tensor) -> Tensor:
+        loss = self._loss(warped)
+        return warped.where(loss == 0, self.knee - self.unit * loss.clamp_max(300).expm1())
+
+    def slope(self, y: Tensor) -> Tensor:
+        """The derivative at `y`, which carries standard errors across."""
+        return 1 / (1 + self._loss(y))

@@ -1,0 +1,41 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from botorch_metakel import LegendreFeatures, meta_learn
+from tests.families import BOX, MIXED, bowl_tasks, legendre_tasks, mixed_table, read
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+# The matrices are small, and the test workers and their subprocesses share the cores.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["MPLBACKEND"] = "Agg"
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def certified():
+    features = LegendreFeatures(BOX, 8)
+    return meta_learn(legendre_tasks(50), features=features, mode="certified", noise_std=0.05)
+
+
+@pytest.fixture(scope="session")
+def adaptive():
+    return meta_learn(bowl_tasks(10), bounds=[[0.0, 10.0], [2.0, 30.0]])
+
+
+@pytest.fixture(scope="session")
+def mixed():
+    return meta_learn(read(mixed_table(8), space=MIXED))
+
+
+@pytest.fixture(params=["certified", "adaptive"])
+def prior(request):
+    return request.getfixturevalue(request.param)
