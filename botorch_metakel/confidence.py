@@ -1,0 +1,319 @@
+"""Confidence bounds: the interface, three that are proved, and one that is measured."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+import torch
+from botorch.models.model import Model
+from torch import Tensor
+
+from botorch_metakel import widths
+from botorch_metakel.errors import AssumptionWarning, check_positive, check_probability
+from botorch_metakel.hosts import Observed, marginals, observe
+from botorch_metakel.regression import Regression
+
+# Maps `batch x n x d` points to lower and upper ends, each `batch x n`.
+Intervals = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+class Confidence(ABC):
+    """A band around a model's unknown function. To write one, implement `interval`."""
+
+    @abstractmethod
+    def interval(self, model: Model, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The lower and upper ends at `batch x n x d` points, each `batch x n`, in units of Y.
+
+        They are differentiable in `X`.
+        """
+
+    def bind(self, model: Model) -> Intervals:
+        """`interval` for one model. Override it to do once the work that needs no X."""
+        return partial(self.interval, model)
+
+    def contradicted(self, model: Model) -> bool:
+        """Whether the model's observations refute the bound's assumptions."""
+        return False
+
+    @property
+    def guarantee(self) -> str:
+        """What the band promises, and under which assumptions."""
+        return "No guarantee is stated."
+
+
+class CertifiedConfidence(Confidence):
+    """A band that contains f at every x and t, with probability at least 1 - delta.
+
+    It reads only a model's raw observations, its `MetaLearnedAdditiveKernel` and a mean that is
+    fixed in advance. Standardised outcomes and a fitted constant, noise or output scale are
+    ignored, since they would void the proof. Subclasses implement `_multipliers`.
+
+    Args:
+        norm_bound: B, the most that the norm of f - mean can be under the learned kernel.
+        noise_std: sigma. The noise must be conditionally sigma-sub-Gaussian.
+        delta: The probability of ever missing f.
+        ridge: alpha, fixed before the data. The default is the model's noise variance over its
+            output scale if these are fixed, and otherwise sigma^2 d_hat / B^2.
+
+    Attributes:
+        origin: How B and sigma were found, if a prior supplied them.
+        learned_for: The kernel weights and mean weights that B refers to, if known.
+    """
+
+    def __init__(
+        self, norm_bound: float, noise_std: float, delta: float = 0.1, *, ridge: float | None = None
+    ) -> None:
+        self.norm_bound = check_positive("norm_bound", norm_bound)
+        self.noise_std = check_positive("noise_std", noise_std)
+        self.delta = check_probability("delta", delta)
+        self.ridge = None if ridge is None else check_positive("ridge", ridge)
+        self.origin = ""
+        self.learned_for: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def guarantee(self) -> str:
+        return (
+            f"With probability at least {1 - self.delta:.4g}, the band contains f at every x and "
+            "every step, provided that f less the model's fixed mean has norm at most "
+            f"{self._norm:.4g} under the learned kernel, and that the noise is "
+            f"{self.noise_std:.4g}-sub-Gaussian. {self.origin}"
+        ).strip()
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(norm_bound={self.norm_bound:.6g}, "
+            f"noise_std={self.noise_std:.6g}, delta={self.delta:.6g})"
+        )
+
+    @property
+    def _norm(self) -> float:
+        return self.norm_bound
+
+    def _ridge(self, regression: Regression, fallback: float | None) -> Tensor:
+        ridge = self.ridge or fallback or self.noise_std**2 * regression.dim / self._norm**2
+        return regression.singular.new_tensor([ridge])
+
+    def _radicands(self, regression: Regression, ridge: Tensor, ridges: Tensor) -> Tensor:
+        radius = widths.mixture_radius(regression, ridge, self.noise_std, self.delta)
+        return widths.radicands(regression, ridges, radius, self._norm)
+
+    @abstractmethod
+    def _multipliers(
+        self, regression: Regression, ridge: Tensor, kappa2: float
+    ) -> tuple[Tensor, Tensor]:
+        """g ridges and their `batch x g` multipliers, whose bands hold together."""
+
+    def band(
+        self, regression: Regression, ridge: float | None = None, kappa2: float = 1.0
+    ) -> widths.Band:
+        """The band as a function of features, for loops that keep a `Regression` of their own."""
+        chosen = self._multipliers(regression, self._ridge(regression, ridge), kappa2)
+        return widths.tightest_band(regression, *chosen)
+
+    def refuted(self, regression: Regression, ridge: float | None = None) -> bool:
+        """Whether no function of norm B explains the data, with noise of size sigma."""
+        start = self._ridge(regression, ridge)
+        return bool((self._radicands(regression, start, widths.ridge_grid(start)) < 0).any())
+
+    def _read(self, model: Model) -> tuple[Observed, Regression]:
+        observed = observe(model)
+        if observed.kernel is None:
+            raise TypeError(
+                f"{type(self).__name__} needs a model whose kernel is one MetaLearnedAdditiveKernel, "
+                "perhaps scaled. Put all terms into one dictionary with JoinedFeatures, or use "
+                "ScaledConfidence, which takes any model and proves nothing."
+            )
+        with torch.no_grad():
+            features, targets = observed.data()
+        return observed, Regression(features.double(), targets.double())
+
+    def contradicted(self, model: Model) -> bool:
+        observed, regression = self._read(model)
+        return self.refuted(regression, observed.ridge)
+
+    def void(self, observed: Observed) -> str | None:
+        """Why the guarantee does not apply to this model, if it does not."""
+        assert observed.kernel is not None
+        if observed.fitted:
+            return f"the model fits {observed.fitted} to the observations"
+        if observed.noise is not None and observed.noise > 1.001 * self.noise_std**2:
+            return f"train_Yvar reaches {observed.noise:.3g}, above noise_std squared"
+        if self.learned_for is not None:
+            eta, mean = self.learned_for
+            if not _same(eta, observed.kernel.eta):
+                return "the model's kernel weights are not those that B was learned for"
+            if not _same(mean, observed.mean_weights):
+                return "the model's mean is not prior.mean(), which B was learned for"
+        return None
+
+    def bind(self, model: Model) -> Intervals:
+        observed, regression = self._read(model)
+        assert observed.kernel is not None
+        if reason := self.void(observed):
+            warnings.warn(f"The band is not guaranteed: {reason}.", AssumptionWarning, stacklevel=3)
+        if self.refuted(regression, observed.ridge):
+            warnings.warn(
+                f"The {observed.count} observations contradict the bound's assumptions: no "
+                f"function of norm {self._norm:.3g} under this kernel fits them with noise of "
+                f"{self.noise_std:.3g}. The band is no longer guaranteed. Check the dictionary, "
+                "norm_bound and noise_std.",
+                AssumptionWarning,
+                stacklevel=3,
+            )
+        band = self.band(regression, observed.ridge, observed.kernel.corner_variance())
+
+        def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
+            mean, root = observed.regressors(X)
+            lower, upper = band(root.double())
+            return mean + lower.to(X), mean + upper.to(X)
+
+        return intervals
+
+    def interval(self, model: Model, X: Tensor) -> tuple[Tensor, Tensor]:
+        return self.bind(model)(X)
+
+
+def _same(expected: Tensor, found: Tensor | None) -> bool:
+    if found is None:
+        return not expected.any()
+    return found.shape[-1] == len(expected) and torch.allclose(found, expected.to(found), atol=0)
+
+
+class MetaKeLConfidence(CertifiedConfidence):
+    """mu_t +- nu_t s_t, with the multiplier of Kassraie et al. in the form valid for any ridge.
+
+        nu_t = B (1 + epsilon)
+               + sigma / sqrt(min(alpha, 1)) sqrt(d_hat log(1 + kappa^2 t / alpha) + 2 + 2 log(1 / delta))
+
+    kappa^2 is the largest k(x, x) at the observations and the box's two extreme corners.
+
+    Args:
+        epsilon: How much larger the norm may be under the learned kernel than under the true
+            one; see `norm_inflation`. The other arguments are `CertifiedConfidence`'s.
+    """
+
+    def __init__(
+        self,
+        norm_bound: float,
+        noise_std: float,
+        delta: float = 0.1,
+        epsilon: float = 0.0,
+        *,
+        ridge: float | None = None,
+    ) -> None:
+        super().__init__(norm_bound, noise_std, delta, ridge=ridge)
+        self.epsilon = check_positive("epsilon", epsilon, or_zero=True)
+
+    @property
+    def _norm(self) -> float:
+        return self.norm_bound * (1 + self.epsilon)
+
+    def _multipliers(
+        self, regression: Regression, ridge: Tensor, kappa2: float
+    ) -> tuple[Tensor, Tensor]:
+        largest = regression.largest.clamp_min(kappa2)[..., None]
+        return ridge, widths.metakel_multiplier(
+            regression.count, regression.dim, ridge, largest, self._norm, self.noise_std, self.delta
+        )
+
+
+class AnalyticMixtureConfidence(CertifiedConfidence):
+    """mu_t +- nu_t s_t with nu_t^2 = B^2 + sigma^2 / alpha (D_alpha + 2 log(1 / delta)).
+
+    The analytic martingale-mixture bound of Flynn et al., where D_alpha = log det(I + K / alpha).
+    """
+
+    def _multipliers(
+        self, regression: Regression, ridge: Tensor, kappa2: float
+    ) -> tuple[Tensor, Tensor]:
+        return ridge, self._radicands(regression, ridge, ridge).sqrt()
+
+
+class DualMixtureConfidence(CertifiedConfidence):
+    """The range of f(x) over all functions of norm B that fit the data: the tightest bound here.
+
+        upper(x) = min over alpha of mu_alpha(x) + s_alpha(x) sqrt((R^2 + alpha B^2 - Q_alpha) / alpha)
+
+    The dual martingale-mixture bound of Flynn et al. Where no function fits, it falls back on
+    the analytic bound, which is always finite.
+    """
+
+    def _multipliers(
+        self, regression: Regression, ridge: Tensor, kappa2: float
+    ) -> tuple[Tensor, Tensor]:
+        ridges = torch.cat([ridge, widths.ridge_grid(ridge)])
+        squares = self._radicands(regression, ridge, ridges)
+        empty = (squares < 0).any(-1, keepdim=True)
+        others = torch.arange(len(ridges), device=ridge.device) > 0
+        return ridges, squares.masked_fill(empty & others, 1e200).sqrt()
+
+
+class ScaledConfidence(Confidence):
+    """The posterior mean +- nu_t posterior standard deviations, for any model. It proves nothing.
+
+    Args:
+        multiplier: nu, or its values at some numbers of observations t, between which it is
+            interpolated.
+        observation_noise: Whether the band is for a new result, noise included, and not for f.
+        origin: Where the multiplier comes from, for `guarantee`.
+    """
+
+    def __init__(
+        self,
+        multiplier: float | Mapping[int, float],
+        observation_noise: bool = False,
+        origin: str = "The multiplier is the caller's choice.",
+    ) -> None:
+        values = multiplier if isinstance(multiplier, Mapping) else {0: multiplier}
+        self.multipliers = {
+            t: check_positive("multiplier", nu, or_zero=True) for t, nu in sorted(values.items())
+        }
+        self.observation_noise, self.origin = observation_noise, origin
+
+    @property
+    def guarantee(self) -> str:
+        return f"No guarantee. {self.origin}"
+
+    def multiplier(self, count: int) -> float:
+        """nu_t after `count` observations."""
+        return float(np.interp(count, list(self.multipliers), list(self.multipliers.values())))
+
+    def contradicted(self, model: Model) -> bool:
+        """Whether a `MetaGP` has concluded that its history misleads."""
+        return bool(getattr(model, "misled", False))
+
+    def bind(self, model: Model) -> Intervals:
+        nu = self.multiplier(observe(model).count)
+
+        def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
+            mean, variance = marginals(model, X, self.observation_noise)
+            width = nu * (variance + torch.finfo(X.dtype).tiny).sqrt()
+            return mean - width, mean + width
+
+        return intervals
+
+    def interval(self, model: Model, X: Tensor) -> tuple[Tensor, Tensor]:
+        return self.bind(model)(X)
+
+
+class SearchConfidence(ScaledConfidence):
+    """An adaptive prior's band for `MetaUCB`, which stays open to a reversed history.
+
+    While `MetaGP.rival` gives a second model, the band spans both models' bands.
+    """
+
+    def bind(self, model: Model) -> Intervals:
+        own, rival = super().bind(model), model.rival() if hasattr(model, "rival") else None
+        if rival is None:
+            return own
+        other = super().bind(rival)
+
+        def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
+            (a, b), (c, d) = own(X), other(X)
+            return a.minimum(c), b.maximum(d)
+
+        return intervals

@@ -1,0 +1,214 @@
+import math
+import warnings
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import torch
+from botorch.models import SingleTaskGP
+from gpytorch.kernels import ScaleKernel
+from gpytorch.means import ZeroMean
+from torch.testing import assert_close
+
+from botorch_metakel import (
+    AnalyticMixtureConfidence,
+    AssumptionWarning,
+    Confidence,
+    DualMixtureConfidence,
+    LegendreFeatures,
+    MetaGP,
+    MetaKeLConfidence,
+    MetaLearnedAdditiveKernel,
+    MetaUCB,
+    meta_learn,
+)
+from botorch_metakel.regression import Regression
+from botorch_metakel.widths import metakel_multiplier, norm_inflation, regret_bound
+from tests.families import BOX, legendre_function, legendre_tasks, sample, uniform
+
+BOUNDS = [MetaKeLConfidence, AnalyticMixtureConfidence, DualMixtureConfidence]
+GRID = torch.linspace(2, 6, 41).double()[:, None]
+
+
+def fixed_model(kernel, X, Y, ridge):
+    options = {"covar_module": kernel, "mean_module": ZeroMean(), "outcome_transform": None}
+    return SingleTaskGP(X, Y, torch.full_like(Y, ridge), **options)
+
+
+@pytest.mark.parametrize("ridge", [1e-3, 2.0])
+@pytest.mark.parametrize("size", [1.0, 4.0])
+def test_multipliers_equal_their_formulas(certified, ridge, size):
+    X, Y = sample(certified, 9)
+    kernel = MetaLearnedAdditiveKernel(certified.features, size * certified.eta)
+    model, K = fixed_model(kernel, X, Y, ridge), kernel(X).to_dense()
+    posterior = model.posterior(GRID)
+    mean, std = posterior.mean[:, 0], posterior.variance[:, 0].sqrt()
+    information = 3 * math.log(1 + size * 9 / ridge) + 2 + 2 * math.log(10)
+    log_det = torch.logdet(torch.eye(9) + K / ridge).item()
+    for bound, nu in [
+        (
+            MetaKeLConfidence(5, 0.05, 0.1, 0.2),
+            6 + 0.05 / math.sqrt(min(ridge, 1)) * math.sqrt(information),
+        ),
+        (
+            AnalyticMixtureConfidence(5, 0.05, 0.1),
+            math.sqrt(25 + 0.05**2 / ridge * (log_det + 2 * math.log(10))),
+        ),
+    ]:
+        assert_close(bound.interval(model, GRID), (mean - nu * std, mean + nu * std))
+
+
+@pytest.mark.parametrize("t", [0, 1, 2, 15])
+def test_dual_bound_solves_its_cone_program(certified, t):
+    (X, Y), kernel, ridge = sample(certified, t), certified.kernel(), 1e-3
+    Phi, y, w = kernel.root(X).numpy(), Y[:, 0].numpy(), cp.Variable(3)
+    A = np.eye(t) + Phi @ Phi.T / ridge
+    radius = y @ np.linalg.solve(A, y) + 0.05**2 * (np.linalg.slogdet(A)[1] + 2 * np.log(10))
+    limits = [cp.norm(w) <= 4] + ([cp.sum_squares(y - Phi @ w) <= radius] if t else [])
+    lower, upper = DualMixtureConfidence(4, 0.05, ridge=ridge).interval(
+        MetaGP(X, Y, certified), GRID[::10]
+    )
+    for i, phi in enumerate(kernel.root(GRID[::10]).numpy()):
+        low, high = (
+            cp.Problem(sense(phi @ w), limits).solve() for sense in (cp.Minimize, cp.Maximize)
+        )
+        assert -1e-6 <= upper[i] - high <= 2e-3 * (high - low)
+        assert -1e-6 <= low - lower[i] <= 2e-3 * (high - low)
+
+
+@pytest.mark.parametrize("bound", BOUNDS)
+def test_gradients_and_batch_shapes(certified, bound):
+    model, confidence = MetaGP(*sample(certified, 2), certified), certified.confidence(bound=bound)
+    X = uniform(BOX, 3, 2).requires_grad_()
+    assert confidence.interval(model, X)[0].shape == (3, 2)
+    assert torch.autograd.gradcheck(MetaUCB(model, confidence), X[:, :1])
+
+
+def test_the_default_is_the_tightest(certified):
+    model = MetaGP(*sample(certified, 8), certified)
+    widths = [torch.sub(*certified.confidence(bound=b).interval(model, GRID)[::-1]) for b in BOUNDS]
+    assert (widths[2] < widths[1]).all() and (widths[1] < widths[0]).all()
+    assert isinstance(certified.confidence(), DualMixtureConfidence)
+
+
+@pytest.fixture(scope="module")
+def runs():
+    """For each bound, the worst error over half the width, in 40 searches with a learned B."""
+    worst = {bound: [] for bound in BOUNDS}
+    for seed in range(40):
+        rng = np.random.default_rng(1000 + seed)
+        history = legendre_tasks(40, 20, seed=seed)
+        prior = meta_learn(
+            history, features=LegendreFeatures(BOX, 8), mode="certified", noise_std=0.05
+        )
+        f, features = legendre_function(rng)(GRID), prior.kernel().root(GRID)
+        for bound in BOUNDS:
+            confidence, state, ratios = (
+                prior.confidence(bound=bound),
+                Regression(features[:0], f[:0]),
+                [],
+            )
+            for _ in range(15):
+                lower, upper = confidence.band(state)(features)
+                ratios.append(
+                    ((2 * f - lower - upper).abs() / (upper - lower).clamp_min(1e-9)).max()
+                )
+                pick = upper.argmax()[None]
+                state = state.update(features[pick], f[pick] + 0.05 * rng.normal())
+            worst[bound].append(max(ratios))
+    return {bound: torch.tensor(ratios) for bound, ratios in worst.items()}
+
+
+@pytest.mark.parametrize("bound", BOUNDS)
+def test_coverage_holds_and_fails_when_the_width_is_cut(runs, bound):
+    assert (runs[bound] <= 1).double().mean() >= 0.9
+    assert (runs[bound] <= 0.3).double().mean() < 0.9
+
+
+def test_regret_stays_under_its_bound(certified):
+    rng, features, ridge = (
+        np.random.default_rng(0),
+        certified.kernel().root(GRID),
+        torch.tensor([0.01]).double(),
+    )
+    for _ in range(5):
+        f = features @ torch.nn.functional.normalize(torch.tensor(rng.normal(size=3)), dim=0) * 3
+        state, regret = Regression(features[:0], f[:0]), 0.0
+        for _ in range(60):
+            pick = MetaKeLConfidence(3, 0.05, ridge=0.01).band(state)(features)[1].argmax()[None]
+            state = state.update(features[pick], f[pick] + 0.05 * rng.normal())
+            regret += float(f.max() - f[pick])
+        nu = float(metakel_multiplier(60, 3, ridge, torch.ones(1), 3, 0.05, 0.1))
+        assert 0 < regret < regret_bound(60, nu, float(state.log_det(ridge)), 0.01)
+    assert regret_bound(100, 2.0, 9.0, 1.0, math.e - 1) == pytest.approx(
+        120 * math.sqrt(math.e - 1)
+    )
+
+
+def test_epsilon():
+    assert norm_inflation(0.01, 3, 0.8, 0.5) == pytest.approx(1.0)
+    with pytest.raises(ValueError, match="theory gives no epsilon"):
+        norm_inflation(0.1, 3, 0.8, 0.5)
+
+
+@pytest.mark.parametrize("bound", BOUNDS)
+def test_contradiction_warns_and_stays_finite(certified, bound):
+    (X, Y), confidence = sample(certified, 12), certified.confidence(bound=bound)
+    assert not confidence.contradicted(MetaGP(X, Y, certified))
+    model = MetaGP(X, Y + 5, certified)
+    with pytest.warns(AssumptionWarning, match="12 observations contradict"):
+        lower, upper = confidence.interval(model, GRID)
+    assert confidence.contradicted(model)
+    assert (lower <= upper).all() and (upper - lower).max() < 100
+
+
+def test_a_standardised_and_fitted_stock_model_is_corrected(certified):
+    X, Y = sample(certified, 8)
+    model = SingleTaskGP(X, Y, covar_module=ScaleKernel(certified.kernel()))
+    model.mean_module.constant, model.covar_module.outputscale = 3.0, 1e-3
+    confidence = certified.confidence()
+    assert_close(
+        confidence.interval(model, GRID), confidence.interval(MetaGP(X, Y, certified), GRID)
+    )
+
+
+def test_models_that_void_a_bound_warn(certified, adaptive):
+    X, Y = sample(certified, 4)
+    rescaled = MetaLearnedAdditiveKernel(certified.features, 9 * certified.eta)
+    for model, message in [
+        (fixed_model(rescaled, X, Y, 0.01), "weights are not those"),
+        (MetaGP(X, Y, certified, torch.ones_like(Y)), "train_Yvar reaches 1"),
+    ]:
+        with pytest.warns(AssumptionWarning, match=message):
+            certified.confidence().interval(model, GRID)
+    with pytest.warns(AssumptionWarning, match="an offset and a scale"):
+        MetaUCB(MetaGP(*sample(adaptive, 3), adaptive), MetaKeLConfidence(100, 1))
+    with pytest.raises(TypeError, match="ScaledConfidence"):
+        certified.confidence().interval(SingleTaskGP(X / 6, Y), GRID)
+
+
+def test_each_says_what_it_guarantees(certified, adaptive):
+    assert "every x" in certified.guarantee and "25 held-out tasks" in certified.guarantee
+    assert adaptive.guarantee.startswith("No guarantee") and "covered" in adaptive.guarantee
+
+
+def test_a_users_bound_needs_one_method(certified):
+    class Fixed(Confidence):
+        def interval(self, model, X):
+            return -X[..., 0], X[..., 0] ** 2
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_close(
+            MetaUCB(MetaGP(*sample(certified, 3), certified), Fixed())(GRID[:, None]),
+            GRID[:, 0] ** 2,
+        )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"delta": 0}, {"delta": 1}, {"norm_bound": -1}, {"noise_std": math.nan}, {"epsilon": -1}],
+)
+def test_bad_arguments(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        MetaKeLConfidence(**{"norm_bound": 1, "noise_std": 1, **options})
