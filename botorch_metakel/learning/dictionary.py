@@ -1,0 +1,110 @@
+"""The default dictionary, built from the lengthscales that fit a history."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.features import AnovaFeatures
+from botorch_metakel.features.anova import LABEL_LENGTHSCALE, matern
+from botorch_metakel.space import Parameter, Space
+
+BUDGET = 300
+_KNOTS, _LEAST_VARIANCE = 16, 1e-5
+HIGHER = "three or more parameters"
+
+
+@dataclass(frozen=True)
+class _Term:
+    """Products of one block from each of some parameters. A label's contrasts are one block."""
+
+    variance: float  # of each of its features, relative to the constant's
+    width: int
+    blocks: tuple[tuple[int, range], ...]  # the parameter, and the block's functions
+
+    @property
+    def group(self) -> tuple[int, ...]:
+        """Sorts main effects first, then pairs, then all the rest together."""
+        columns = [column for column, _ in self.blocks]
+        return (len(columns), *columns) if len(columns) < 3 else (3,)
+
+
+def _spectrum(
+    parameter: Parameter, lengthscale: float
+) -> tuple[Tensor, float, list[tuple[float, range]]]:
+    """One parameter's kernel as a constant plus centred eigenfunctions, scaled by the constant.
+
+    Returns the functions' weights on the knots, the knots' lengthscale, and the blocks of
+    functions with their variances.
+    """
+    count = len(parameter.choices) if parameter.is_label else _KNOTS
+    knots = torch.arange(count, dtype=torch.float64)
+    spacing = LABEL_LENGTHSCALE if parameter.is_label else lengthscale * (count - 1)
+    gaps = (knots[:, None] - knots).square()
+    kernel = matern(gaps.clamp_max(1) / lengthscale**2 if parameter.is_label else gaps / spacing**2)
+    centring = torch.eye(count, dtype=torch.float64) - 1 / count
+    values, vectors = torch.linalg.eigh(centring @ kernel @ centring)
+    values, vectors = values[1:].flip(0).clamp_min(1e-14), vectors[:, 1:].flip(1)
+    variances = (values / count / kernel.mean()).tolist()
+    if parameter.is_label:
+        blocks = [(variances[0], range(count - 1))] if count > 1 else []
+        return vectors * (values / kernel.mean()).sqrt(), spacing, blocks
+    kept = max(1, sum(variance > _LEAST_VARIANCE for variance in variances))
+    weights = (vectors / (values * kernel.mean()).sqrt())[:, :kept]
+    return weights, spacing, [(variances[k], range(k, k + 1)) for k in range(kept)]
+
+
+def _within_budget(terms: list[_Term]) -> list[_Term]:
+    """The terms of most variance that fit. Each parameter keeps its leading main effect."""
+    chosen, room = [], BUDGET
+    for term in sorted(terms, key=lambda term: -term.variance):
+        leading = len(term.blocks) < 2 and all(block.start == 0 for _, block in term.blocks)
+        if leading or (term.width <= room and term.variance > _LEAST_VARIANCE):
+            chosen.append(term)
+            room -= min(term.width, BUDGET // 10) if leading else term.width
+    return chosen
+
+
+def default_dictionary(space: Space, lengthscales: Tensor) -> AnovaFeatures:
+    """The leading eigenfeatures of a product of Matern kernels, in named groups.
+
+    They depend on the space and the lengthscales alone, not on where past points lie, so a
+    label or range that the history never tried has its full prior variance.
+    """
+    bases, spacings, terms = [], [], [_Term(1.0, 1, ())]
+    for column, (parameter, lengthscale) in enumerate(
+        zip(space, lengthscales.tolist(), strict=True)
+    ):
+        basis, spacing, blocks = _spectrum(parameter, lengthscale)
+        bases.append(basis)
+        spacings.append(spacing)
+        terms += [
+            _Term(
+                term.variance * variance, term.width * len(block), (*term.blocks, (column, block))
+            )
+            for term in terms
+            for variance, block in blocks
+        ]
+        terms = _within_budget(terms)
+    terms = sorted((term for term in terms if term.blocks), key=lambda term: term.group)
+    if not terms:
+        raise ValueError(
+            "No parameter has two values to choose from, so there is nothing to learn."
+        )
+    starts = list(accumulate((basis.shape[1] for basis in bases), initial=1))
+    order, factors = max(len(term.blocks) for term in terms), []
+    for term in terms:
+        axes = [torch.tensor(block) + starts[column] for column, block in term.blocks]
+        products = torch.cartesian_prod(*axes).reshape(term.width, -1)
+        factors.append(torch.nn.functional.pad(products, (0, order - len(axes))))
+    sizes, names = [], []
+    for group, members in groupby(terms, key=lambda term: term.group):
+        sizes.append(sum(term.width for term in members))
+        names.append(" × ".join(space.names[column] for column in group[1:]) or HIGHER)
+    log = [parameter.log for parameter in space]
+    return AnovaFeatures(
+        space.bounds, log, spacings, bases, torch.cat(factors).T.contiguous(), sizes, names
+    )

@@ -1,0 +1,121 @@
+"""Measure an adaptive prior's errors by treating past tasks as new ones."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from botorch_metakel.adaptation import Adaptation
+from botorch_metakel.calibration import COUNTS, LEVELS, Calibration, gaussian_multiplier
+from botorch_metakel.features import Features
+from botorch_metakel.learning.pooling import Folds
+from botorch_metakel.stationary import Geometry
+from botorch_metakel.tasks import Tasks
+from botorch_metakel.warp import Warp
+
+_REPLAYS, _ROWS, _LEAST_UNTRIED = 32, 64, 2
+# Few tasks are weak evidence: this many imaginary ones err by this multiple of a Gaussian's.
+_IMAGINARY_TASKS, _IMAGINARY_RATIO = 2, 1.2
+
+
+def replay(
+    tasks: Tasks,
+    features: Features,
+    variances: Tensor,
+    folds: Folds,
+    adaptation: Adaptation,
+    geometry: Geometry,
+    rng: np.random.Generator,
+) -> Calibration:
+    """Reveal some of each task's rows, and compare its other rows with the predictions.
+
+    A task meets the mean and the patterns of the other folds. The group weights, lengthscales and
+    noise have seen it, but they are few. Half of the replays reveal rows at random, and half lean
+    towards promising rows, as an optimiser does.
+    """
+    count = min(len(tasks), _REPLAYS)
+    parts: list[list[Tensor]] = []
+    for index in range(_REPLAYS):
+        task = index % count
+        fold, rows = task % len(folds.means), rng.permutation(len(tasks[task][0]))[:_ROWS]
+        X, y = tasks[task][0][rows].double(), tasks[task][1][rows, 0].double()
+        with torch.no_grad():
+            values = features(X)
+        mean = values @ folds.means[fold]
+        lean = (index + index // count * (1 - count % 2)) % 2 * (1 if tasks.maximize else -1)
+        order = (mean.new_tensor(rng.normal(size=len(X))) - lean * mean).argsort()
+        own = torch.cat([values, values @ folds.others[fold]], -1) * variances.sqrt()
+        root = torch.cat([own, values @ folds.roots[fold]], -1)
+        parts.append([part[order] for part in (X, y, mean, root)])
+    lengths = torch.tensor([len(part[0]) for part in parts], device=variances.device)
+    X, y, mean, root = (
+        pad_sequence(list(part), batch_first=True) for part in zip(*parts, strict=True)
+    )
+    real = torch.arange(X.shape[1], device=X.device) < lengths[:, None]
+    X = X.where(real[..., None], X[:, :1])
+    seen = COUNTS[-1]
+    learned, grams = root @ root[:, :seen].mT, adaptation.grams(geometry, X, X[:, :seen])
+    shared = mean, learned, root.square().sum(-1), grams
+
+    counts = [t for t in COUNTS if t == 0 or (lengths >= t + _LEAST_UNTRIED).any()]
+    owners = np.arange(_REPLAYS) % count
+    raw, warped = [], []
+    for t in counts:
+        untried = (real & (lengths >= t + _LEAST_UNTRIED)[:, None])[:, t:]
+        bent = torch.stack([Warp.fit(row[:t], tasks.maximize)(row) for row in y])
+        raw.append(
+            _errors(adaptation, t, y, *shared).masked_fill(~untried, torch.nan).cpu().numpy()
+        )
+        errors = _errors(adaptation, t, bent, *shared).masked_fill(~untried, torch.nan)
+        warped.append(errors.cpu().numpy())
+    tables = [[_ratios(errors, owners).tolist() for errors in table] for table in (raw, warped)]
+    late = [errors for t, errors in zip(counts, raw, strict=True) if t >= 5]
+    return Calibration(counts, tables[0], tables[1], _coverage(late, owners), count)
+
+
+def _errors(
+    adaptation: Adaptation,
+    t: int,
+    y: Tensor,
+    mean: Tensor,
+    learned: Tensor,
+    own: Tensor,
+    grams: Tensor,
+) -> Tensor:
+    """The untried rows' errors in predictive standard deviations, given the first t rows."""
+    belief = adaptation.believe(y[:, :t], mean[:, :t], learned[:, :t, :t], grams[:, :t, :t])
+    z = (y - belief.offset[:, None]) / belief.scale[:, None] - belief.mean[:, None] * mean
+    used = belief.mean.abs()
+    cross = used[:, None, None] * learned[..., :t] + belief.offset_variance[:, None, None]
+    cross = cross + (grams[:, :, :t] * belief.materns[:, None, None]).sum(-1)
+    identity = torch.eye(t, dtype=y.dtype, device=y.device)
+    gain = torch.linalg.solve(
+        cross[:, :t] + belief.noise[:, None, None] * identity, cross, left=False
+    )
+    rest = belief.materns.sum(-1) + belief.offset_variance + belief.noise
+    variance = used[:, None] * own + rest[:, None] - (gain * cross).sum(-1)
+    return ((z - (gain @ z[:, :t, None])[..., 0]).abs() / variance.clamp_min(1e-12).sqrt())[:, t:]
+
+
+def _ratios(errors: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    known = np.isfinite(errors)
+    tasks = len(set(owners[known.any(1)]))
+    if not tasks:
+        return np.full(len(LEVELS), _IMAGINARY_RATIO)
+    measured = np.quantile(errors[known], LEVELS) / gaussian_multiplier(np.array(LEVELS))
+    return (tasks * measured + _IMAGINARY_TASKS * _IMAGINARY_RATIO) / (tasks + _IMAGINARY_TASKS)
+
+
+def _coverage(tables: list[np.ndarray], owners: np.ndarray) -> float | None:
+    """The share of errors within 90% intervals that were set without their own task."""
+    groups, hits = owners % 8, []
+    for errors in tables if len(set(owners)) > 1 else []:
+        for group in set(groups):
+            own, others = errors[groups == group], groups != group
+            width = _ratios(errors[others], owners[others])[
+                LEVELS.index(0.9)
+            ] * gaussian_multiplier(0.9)
+            hits.append(own[np.isfinite(own)] <= width)
+    return float(np.concatenate(hits).mean()) if hits else None

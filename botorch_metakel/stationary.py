@@ -1,0 +1,157 @@
+"""Matern kernels over a `Space`, for whatever the learned features cannot express."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from botorch_metakel.features.anova import matern, to_scale
+from botorch_metakel.space import Space
+
+MIN_NOISE = 1e-4
+
+
+class Geometry:
+    """Distances in a space: numbers on their scale, in a unit box, and labels equal or not."""
+
+    def __init__(self, space: Space, device: torch.device | None = None) -> None:
+        self.log = torch.tensor([p.log for p in space], device=device)
+        self.labels = torch.tensor([p.is_label for p in space], device=device)
+        self.low, high = to_scale(space.bounds.to(device), self.log)
+        self.width = (high - self.low).where(~self.labels, 1.0)
+        self.top = self.low.new_tensor([len(p.choices) - 1 if p.is_label else 1 for p in space])
+        self.cap = torch.full_like(self.top, math.inf).where(~self.labels, 1.0)
+        # What a cold start assumes. Like BoTorch's default, it grows with the dimension.
+        self.lengthscales = (
+            torch.full_like(self.top, 0.3).where(~self.labels, 1.0) * len(space) ** 0.5
+        )
+
+    def to_unit(self, X: Tensor) -> Tensor:
+        """Labels stay whole numbers."""
+        return (to_scale(X, self.log) - self.low.to(X)) / self.width.to(X)
+
+    def square_gaps(self, left: Tensor, right: Tensor) -> Tensor:
+        """`batch x n x n' x d` squared distances between unit points, parameter by parameter."""
+        return (left[..., :, None, :] - right[..., None, :, :]).square().clamp_max(self.cap)
+
+    def novelty(self, unit: Tensor) -> Tensor:
+        """0 in the space, and 1 at a new label or a quarter of the box beyond it."""
+        return (4 * torch.maximum(-unit, unit - self.top).amax(-1)).clamp(0, 1)
+
+
+class MaternProcess:
+    """A zero-mean sum of Matern kernels, with more variance outside the space.
+
+    Args:
+        geometry: The space's distances.
+        lengthscales: `j x d`.
+        variances: `batch x j`.
+        outside: `batch`, the variance that the first kernel adds outside the space, where the
+            learned features know nothing.
+    """
+
+    def __init__(
+        self, geometry: Geometry, lengthscales: Tensor, variances: Tensor, outside: Tensor
+    ) -> None:
+        used = variances.reshape(-1, len(lengthscales)).any(0)
+        used[0] = True
+        self.geometry, self.precisions = geometry, lengthscales[used].pow(-2).T
+        self.variances, self.outside = variances[..., None, used], outside.sqrt()[..., None]
+
+    def embed(self, X: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor | None]]:
+        unit = self.geometry.to_unit(X)
+        novelty = self.geometry.novelty(unit.detach())
+        return X.new_zeros(()), (unit, self.outside * novelty if (novelty > 1e-9).any() else None)
+
+    def covariance(
+        self, left: tuple[Tensor, Tensor | None], right: tuple[Tensor, Tensor | None]
+    ) -> Tensor:
+        kernels = matern(self.geometry.square_gaps(left[0], right[0]) @ self.precisions)
+        total = (kernels * self.variances[..., None, :]).sum(-1)
+        if left[1] is None or right[1] is None:
+            return total
+        return total + kernels[..., 0] * left[1][..., :, None] * right[1][..., None, :]
+
+    def variance(self, state: tuple[Tensor, Tensor | None]) -> Tensor:
+        total = self.variances.sum(-1)
+        return total if state[1] is None else total + state[1].square()
+
+    def random_features(self, count: int) -> Callable[[Tensor], Tensor]:
+        """Fourier features of the kernels inside the space, from torch's global generator."""
+        geometry, (d, j) = self.geometry, self.precisions.shape
+        like = {"dtype": torch.float64, "device": self.precisions.device}
+        # A Matern-5/2 kernel's frequencies follow Student's t with five degrees of freedom.
+        rates = (
+            self.precisions.sqrt()[..., None]
+            / torch.randn(5, j, count, **like).square().mean(0).sqrt()
+        )
+        rates = rates.flatten(1)
+        slopes = rates * torch.randn_like(rates) * ~geometry.labels[:, None]
+        tables = {
+            i: rates[i] * torch.randn(int(geometry.top[i]) + 2, j * count, **like) / math.sqrt(2)
+            for i in range(d)
+            if geometry.labels[i]
+        }
+        phases = 2 * math.pi * torch.rand(j * count, **like)
+        amplitudes = (2 * self.variances / count).sqrt().repeat_interleave(count, dim=-1)
+
+        def features(X: Tensor) -> Tensor:
+            unit = geometry.to_unit(X)
+            angles = unit @ slopes + phases
+            for i, table in tables.items():
+                angles = angles + table[unit[..., i].round().long().clamp(0, len(table) - 1)]
+            return amplitudes * angles.cos()
+
+        return features
+
+
+def fit_matern(
+    geometry: Geometry, unit: Tensor, y: Tensor, mask: Tensor, start: Tensor | None = None
+) -> tuple[Tensor, float, float]:
+    """The lengthscales, variance and noise that b standardised tasks share, at their joint mode.
+
+    Args:
+        geometry: The space's distances.
+        unit: `b x n x d` points.
+        y: `b x n` values, zero where padded.
+        mask: `b x n`, one for real rows and zero for padding.
+        start: Lengthscales to start from.
+    """
+    gaps, d = geometry.square_gaps(unit, unit), unit.shape[-1]
+    real, count = mask[..., None] * mask[..., None, :], mask.sum()
+    centre = torch.cat([geometry.lengthscales.log(), y.new_tensor([0.0, -2.0])])
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = y.new_tensor(values)
+        precisions, noise = (-2 * logs[:d]).exp(), logs[-1].exp()
+        r = (5 * (gaps @ precisions)).sqrt()
+        decay = (logs[d] - r).exp() * real
+        kernel = (1 + r + r * r / 3) * decay
+        diagonal = torch.diag_embed((noise + MIN_NOISE) * mask + (1 - mask))
+        root = torch.linalg.cholesky(kernel + real + diagonal)  # `real` is each task's own offset
+        inverse = torch.cholesky_inverse(root)
+        alpha = inverse @ y[..., None]
+        value = (alpha[..., 0] * y).sum() / 2 + root.diagonal(dim1=1, dim2=2).log().sum()
+        # The gradient in closed form takes a third of autograd's time and memory.
+        weight = (inverse - alpha * alpha.mT) / 2
+        slopes = (weight * decay * (1 + r)).flatten() @ gaps.flatten(0, 2) * precisions * (5 / 3)
+        noise_slope = (weight.diagonal(dim1=1, dim2=2) * mask).sum() * noise
+        gradient = torch.cat([slopes, torch.stack([(weight * kernel).sum(), noise_slope])])
+        off = logs - centre  # a standard normal prior on each logarithm
+        return float((value + off @ off / 2) / count), ((gradient + off) / count).cpu().numpy()
+
+    first = centre if start is None else torch.cat([start.to(y).log(), centre[d:]])
+    found = minimize(
+        loss,
+        first.cpu().numpy(),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(-4.0, 5.0)] * (d + 1) + [(-12.0, 1.0)],
+        options={"maxiter": 20, "ftol": 1e-4},
+    ).x
+    return y.new_tensor(found[:d]).exp(), math.exp(found[d]), math.exp(found[-1]) + MIN_NOISE
