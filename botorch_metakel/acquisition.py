@@ -1,0 +1,181 @@
+"""Optimism over a confidence band, as a BoTorch acquisition function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import product
+
+import torch
+from botorch.acquisition import AcquisitionFunction
+from botorch.acquisition.objective import PosteriorTransform, ScalarizedPosteriorTransform
+from botorch.models.model import Model
+from botorch.utils.transforms import t_batch_mode_transform
+from torch import Tensor
+
+from botorch_metakel.confidence import Confidence
+from botorch_metakel.hosts import learned_kernels, marginals, observe, split_outputs
+from botorch_metakel.process import ConditionedProcess, Process
+
+# Points of a batch keep about this far apart, as a fraction of the box.
+_SPACING = 0.03
+# How much worse a point gets for crowding another, and for each unit of certain violation,
+# in units of the outcomes' spread.
+_CROWDING, _VIOLATION = 5.0, 2e3
+MAX_CONSTRAINED_OUTCOMES = 12
+
+
+class MetaUCB(AcquisitionFunction):
+    """The optimistic end of a confidence band: mu_t(x) + nu_t s_t(x), or the bound's own form.
+
+    t is read from the model, and may be zero. For q > 1 the value is the sum over the batch,
+    each point's width shrunk as if the pending and earlier points had been observed, less a
+    penalty for points that nearly coincide. That only spreads the batch: it is no confidence
+    bound, and `confidence.interval` never sees pending points.
+
+    Args:
+        model: A `MetaGP`, a stock model with a learned kernel, or a list of them.
+        confidence: The band, or one for each outcome. The default is the prior's own, with a
+            certified prior's delta = 0.1 shared between the outcomes.
+        posterior_transform: A `ScalarizedPosteriorTransform`, required for several outcomes.
+        maximize: If False, the negative of the lower end is maximised.
+        X_pending: `n x d` points that are being evaluated.
+        constraints: Functions from `... x m` outcomes to values that are feasible where at most
+            zero, as elsewhere in BoTorch. A point counts as feasible if the centre or a corner
+            of its outcomes' intervals is, and is otherwise heavily penalised.
+
+    Example:
+        >>> acquisition = MetaUCB(MetaGP(train_X, train_Y, prior))  # doctest: +SKIP
+        >>> optimize_acqf(acquisition, bounds, 1, num_restarts=10, raw_samples=512)  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        confidence: Confidence | Sequence[Confidence] | None = None,
+        posterior_transform: PosteriorTransform | None = None,
+        maximize: bool = True,
+        X_pending: Tensor | None = None,
+        constraints: Sequence[Callable[[Tensor], Tensor]] | None = None,
+    ) -> None:
+        super().__init__(model)
+        self.outputs = split_outputs(model)
+        count = len(self.outputs)
+        weights, offset = _scalarization(posterior_transform, count)
+        sign = 1.0 if maximize else -1.0
+        self.weights, self.offset = [sign * weight for weight in weights], sign * offset
+        self.constraints = list(constraints or [])
+        if self.constraints and count > MAX_CONSTRAINED_OUTCOMES:
+            raise ValueError(
+                f"Constraints work with up to {MAX_CONSTRAINED_OUTCOMES} outcomes, got {count}. "
+                "Leave the unused ones out of the model."
+            )
+        if confidence is None:
+            confidence = [_default_confidence(output, count) for output in self.outputs]
+        self.confidences = (
+            [confidence] * count if isinstance(confidence, Confidence) else confidence
+        )
+        if len(self.confidences) != count:
+            raise ValueError(f"Got {len(self.confidences)} confidences for {count} outcomes.")
+        self._intervals = [c.bind(o) for c, o in zip(self.confidences, self.outputs, strict=True)]
+        self._observed = [observe(output) for output in self.outputs]
+        self._spread = sum(abs(w) * o.spread for w, o in zip(weights, self._observed, strict=True))
+        self.set_X_pending(X_pending)
+
+    def set_X_pending(self, X_pending: Tensor | None = None) -> None:
+        super().set_X_pending(X_pending if X_pending is not None and X_pending.numel() else None)
+        self._waiting: dict[int, tuple[Process, Tensor]] = {}
+
+    @t_batch_mode_transform()
+    def forward(self, X: Tensor) -> Tensor:
+        """Map `batch x q x d` points to `batch` values."""
+        bands = [intervals(X) for intervals in self._intervals]
+        in_company, value = (
+            X.shape[-2] > 1 or self.X_pending is not None,
+            X.new_full((), self.offset),
+        )
+        for index, (weight, (lower, upper)) in enumerate(zip(self.weights, bands, strict=True)):
+            best = upper if weight > 0 else lower
+            if in_company and weight:
+                best = torch.lerp((lower + upper) / 2, best, self._shrinkage(index, X).to(best))
+            value = value + weight * best
+        if in_company:
+            value = value - _CROWDING * self._spread * self._crowding(X)
+        if self.constraints:
+            violation = self._violation(bands)  # squared at first, since a kink stalls L-BFGS-B
+            value = value - _VIOLATION * self._spread * violation.square() / (1 + violation)
+        return value.sum(-1)
+
+    def _shrinkage(self, index: int, X: Tensor) -> Tensor:
+        """Each point's standard deviation given the pending and earlier points, over its own."""
+        pending = self.X_pending
+        if index not in self._waiting:
+            with torch.no_grad():
+                process, point = self._observed[index].process(), X.flatten(0, -2)[:1]
+                latent, noisy = (
+                    marginals(self.outputs[index], point, flag)[1] for flag in (False, True)
+                )
+                # The floor lets more points be pending than the kernel has features.
+                noise = (noisy - latent).clamp_min(0).double() + 1e-8 * self._observed[
+                    index
+                ].spread ** 2
+                if pending is not None:
+                    zeros = torch.zeros_like(pending[..., 0], dtype=torch.float64)
+                    process = ConditionedProcess(process, pending.double(), zeros, noise + zeros)
+            self._waiting[index] = process, noise
+        process, noise = self._waiting[index]
+        state = process.embed(X.double())[1]
+        own = left = process.variance(state)
+        if isinstance(process, ConditionedProcess) and pending is not None:
+            own = process.base.variance(state[0])
+        if X.shape[-2] > 1:
+            covariance = process.covariance(state, state) + torch.diag_embed(noise.expand_as(left))
+            left = left - torch.linalg.cholesky_ex(covariance)[0].tril(-1).square().sum(-1)
+        return (left / (own + 1e-300)).clamp(1e-12, 1).sqrt()
+
+    def _crowding(self, X: Tensor) -> Tensor:
+        """How deep each point lies in the neighbourhoods of the pending and earlier points."""
+        own = others = self._observed[0].to_unit(X)
+        if self.X_pending is not None:
+            pending = self._observed[0].to_unit(self.X_pending.to(X))
+            others = torch.cat([pending.expand(*own.shape[:-2], -1, -1), own], dim=-2)
+        distance = ((own[..., None, :] - others[..., None, :, :]).square().sum(-1) + 1e-24).sqrt()
+        # A soft rim keeps the optimisers quick, and a sharp peak pushes equal points apart.
+        depth = (1 - distance / _SPACING).clamp_min(0) ** 4
+        return depth.tril(others.shape[-2] - own.shape[-2] - 1).sum(-1)
+
+    def _violation(self, bands: list[tuple[Tensor, Tensor]]) -> Tensor:
+        """The least total violation within the intervals, in units of the outcomes' spread."""
+        lower, upper = (
+            torch.stack(torch.broadcast_tensors(*e), -1) for e in zip(*bands, strict=True)
+        )
+        count = len(bands)
+        mixes = lower.new_tensor([*product([0.0, 1.0], repeat=count), [0.5] * count])
+        outcomes = torch.lerp(lower, upper, mixes.reshape(-1, *[1] * (lower.ndim - 1), count))
+        steps = torch.diag(lower.new_tensor([observed.spread for observed in self._observed]))
+        total = torch.zeros_like(outcomes[..., 0])
+        for constraint in self.constraints:
+            unit = (constraint(steps[None]) - constraint(-steps[None])).abs().max() / 2
+            total = total + constraint(outcomes).clamp_min(0) / (unit if unit > 0 else 1.0)
+        return total.amin(0)
+
+
+def _scalarization(transform: PosteriorTransform | None, count: int) -> tuple[list[float], float]:
+    if transform is None and count == 1:
+        return [1.0], 0.0
+    if not isinstance(transform, ScalarizedPosteriorTransform) or len(transform.weights) != count:
+        raise ValueError(
+            f"MetaUCB optimises one linear objective of the model's {count} outcome(s). Pass "
+            f"posterior_transform=ScalarizedPosteriorTransform with {count} weight(s), or use "
+            "qLogNoisyExpectedHypervolumeImprovement on the same model for a Pareto front."
+        )
+    return transform.weights.tolist(), float(transform.offset)
+
+
+def _default_confidence(model: Model, shared_by: int) -> Confidence:
+    for kernel in learned_kernels(model):
+        if kernel.default_confidence is not None:
+            return kernel.default_confidence(shared_by)
+    raise ValueError(
+        "This model's kernel did not come from a prior, so MetaUCB has no default band for it. "
+        "Pass confidence=, such as prior.confidence(), MetaKeLConfidence(...) or ScaledConfidence(2)."
+    )

@@ -1,0 +1,210 @@
+"""A prior and a new task's observations, assembled into a process."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.adaptation import MAX_JUDGED, Adaptation, Belief
+from botorch_metakel.kernel import MetaLearnedAdditiveKernel
+from botorch_metakel.process import ConditionedProcess, FeatureProcess, Process, SumProcess
+from botorch_metakel.space import Space
+from botorch_metakel.stationary import Geometry, MaternProcess
+
+# The Matern term is exact for this many of the newest results. To older ones it is noise, so that
+# they can be absorbed in feature space.
+MAX_EXACT = 256
+_FOURIER_FEATURES = 512
+_PROBE, _MISLED = 0.22, 0.05
+
+
+class TaskPosterior:
+    """The algebra behind `MetaGP`, in float64 and natural units.
+
+    Args:
+        space: The parameters.
+        kernel: The learned kernel.
+        mean_weights: The shared mean's weights.
+        adaptation: The adaptive parts, if any.
+        constants: The kernel's amplitude, the noise variance or zero if it is unknown, and
+            then an adaptive prior's `Calibration.inflations`.
+        X: `batch x t x d` points.
+        y: `batch x t` results.
+        variances: `batch x t` declared noise variances, if any.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        kernel: MetaLearnedAdditiveKernel,
+        mean_weights: Tensor,
+        adaptation: Adaptation | None,
+        constants: Tensor,
+        X: Tensor,
+        y: Tensor,
+        variances: Tensor | None,
+    ) -> None:
+        self.X, self.y, self.variances, self.adaptation = X, y, variances, adaptation
+        self.features, self.geometry = kernel.features, Geometry(space, X.device)
+        self.amplitude, self.known_noise, *inflations = constants.tolist()
+        kept, scales = kernel.support()
+        needed = mean_weights != 0
+        if adaptation is not None:
+            needed = needed | adaptation.uncertainty.any(-1)
+        needed = needed.index_fill(0, kept, True)
+        self.columns = needed.nonzero()[:, 0]
+        self.kept = None if len(kept) == len(self.columns) else (needed.cumsum(0) - 1)[kept]
+        self.scales, self.mean_weights = scales.double(), mean_weights.double()[self.columns]
+        self.belief: Belief | None = None
+        if adaptation is not None:
+            self.uncertainty = adaptation.uncertainty.double()[self.columns]
+            stride = max(1, math.ceil(y.shape[-1] / MAX_JUDGED))
+            points = X[..., ::stride, :].detach()
+            mean, root = self._standard(points)
+            grams = adaptation.grams(self.geometry, points, points)
+            self._judged = y[..., ::stride].detach(), mean, root @ root.mT, grams
+            self._inflation = inflations[min(y.shape[-1], len(inflations) - 1)]
+            self.belief = adaptation.believe(*self._judged)
+
+    @property
+    def std(self) -> Tensor:
+        """The scale, widened as the calibration says."""
+        assert self.belief is not None
+        return self.belief.scale * self._inflation
+
+    def rival(self) -> TaskPosterior | None:
+        """The posterior if the history points the wrong way, when that is worth a trial.
+
+        A search that trusts such a history stays among bad points, whose results say little. One
+        trial at the other extreme settles it. It costs less the later it comes, since less regret
+        is left to lose, so the doubt that justifies it falls with t.
+        """
+        if self.belief is None or self.adaptation is None or self.adaptation.trust < 0.5:
+            return None
+        if not (
+            (self.belief.doubt * (self.y.shape[-1] - 2) > _PROBE) & (self.belief.mean >= 0)
+        ).any():
+            return None
+        other = copy(self)
+        other.belief = self.adaptation.believe(*self._judged, reverse=True)
+        for cached in ("matern", "process"):
+            vars(other).pop(cached, None)
+        return other
+
+    @property
+    def misled(self) -> bool:
+        if self.belief is None or self.adaptation is None:
+            return False
+        return bool((self.belief.trust < _MISLED).any() and self.adaptation.trust > 0.5)
+
+    @property
+    def spread(self) -> float:
+        """The prior standard deviation of f, roughly."""
+        return math.sqrt(self.amplitude) if self.belief is None else float(self.belief.scale.max())
+
+    @property
+    def declared_noise(self) -> Tensor:
+        """`batch x 1`: what stands in for `train_Yvar` at new points."""
+        if self.variances is not None and self.variances.shape[-1]:
+            return self.variances.mean(-1, keepdim=True)
+        if self.known_noise or self.belief is None:
+            return self.y.new_full((1,), self.known_noise)
+        return (self.std.square() * self.belief.noise)[..., None]
+
+    def noise(self, declared: Tensor | None = None) -> Tensor:
+        """The noise variance in use, which is never quite zero."""
+        declared = self.declared_noise if declared is None else declared
+        if self.belief is None:
+            return declared.clamp_min(1e-20 * self.amplitude)
+        return declared.maximum(1e-6 * self.std.square()[..., None])
+
+    @property
+    def ridge(self) -> float | None:
+        """The noise over the amplitude, if that is one number fixed in advance."""
+        noise = self.noise(self.variances if self.y.numel() else None)
+        fixed = self.belief is None and noise.min() == noise.max()
+        return float(noise.max()) / self.amplitude if fixed else None
+
+    def _evaluate(self, X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        values = self.features.evaluate(X, self.columns)
+        kept = (
+            values if self.kept is None else values.gather(-1, self.kept.expand(*X.shape[:-1], -1))
+        )
+        return values @ self.mean_weights, kept * self.scales, values
+
+    def _standard(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The shared mean and the root of g's covariance, in standardised units."""
+        mean, root, values = self._evaluate(X)
+        return mean, torch.cat([root * math.sqrt(self.amplitude), values @ self.uncertainty], -1)
+
+    def regressors(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The prior mean in the units of Y, and the root of the normalised kernel."""
+        mean, root, _ = self._evaluate(X)
+        return mean if self.belief is None else self._rescale(mean, self.belief), root
+
+    @staticmethod
+    def _rescale(mean: Tensor, belief: Belief) -> Tensor:
+        return torch.addcmul(
+            belief.offset[..., None], mean, (belief.scale * belief.mean)[..., None]
+        )
+
+    def finite_prior(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The prior's mean and features in the units of Y, all but the Matern term."""
+        if self.belief is None:
+            mean, root, _ = self._evaluate(X)
+            return mean, root * math.sqrt(self.amplitude)
+        (mean, root), belief = self._standard(X), self.belief
+        root = root * (self.std * belief.mean.abs())[..., None, None]
+        constant = (self.std * belief.offset_variance.sqrt())[..., None, None]
+        return self._rescale(mean, belief), torch.cat([root, constant.expand_as(root[..., :1])], -1)
+
+    @cached_property
+    def matern(self) -> MaternProcess | None:
+        if self.belief is None or self.adaptation is None:
+            return None
+        lengthscales, variance = self.adaptation.all_lengthscales(self.geometry), self.std.square()
+        return MaternProcess(
+            self.geometry, lengthscales, variance[..., None] * self.belief.materns, variance
+        )
+
+    @property
+    def train_noise(self) -> Tensor:
+        return self.noise(self.variances).expand_as(self.y)
+
+    @cached_property
+    def process(self) -> Process:
+        X, y, noise = self.X, self.y, self.train_noise
+        if self.matern is None:
+            return FeatureProcess(self.finite_prior, X, y, noise)
+        old = max(0, y.shape[-1] - MAX_EXACT)
+        blurred = noise[..., :old] + self.matern.variances.sum(-1)
+        finite = FeatureProcess(self.finite_prior, X[..., :old, :], y[..., :old], blurred)
+        process = SumProcess(finite, self.matern)
+        if not y.shape[-1]:
+            return process
+        return ConditionedProcess(process, X[..., old:, :], y[..., old:], noise[..., old:])
+
+    def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
+        """Posterior functions: exact in the learned features, with Fourier ones for the Matern term."""
+        fourier = self.matern and self.matern.random_features(_FOURIER_FEATURES)
+
+        def prior(X: Tensor) -> tuple[Tensor, Tensor]:
+            mean, root = self.finite_prior(X)
+            return mean, torch.cat([root, fourier(X)], -1) if fourier else root
+
+        posterior = FeatureProcess(prior, self.X, self.y, self.train_noise).weights
+        shape = (*sample_shape, *self.y.shape[:-1], prior(self.X[..., :0, :])[1].shape[-1], 1)
+        weights = torch.randn(shape, dtype=self.y.dtype, device=self.y.device)
+        if posterior is not None:
+            weights = posterior[0] + (weights.mT @ posterior[1].mT).mT
+
+        def function(X: Tensor) -> Tensor:
+            mean, features = prior(X)
+            return mean + (features @ weights)[..., 0]
+
+        return function

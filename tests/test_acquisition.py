@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from botorch.acquisition import UpperConfidenceBound
+from botorch.acquisition.objective import ScalarizedPosteriorTransform
+from botorch.models import ModelListGP, SingleTaskGP
+from botorch.models.transforms import Normalize
+from botorch.optim import optimize_acqf, optimize_acqf_discrete, optimize_acqf_mixed
+from torch.testing import assert_close
+
+from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
+from tests.families import bowl, sample, uniform
+
+QUICK = {"num_restarts": 3, "raw_samples": 64}
+
+
+def separation(prior, X):
+    return torch.pdist(prior.space.to_unit(X)).min()
+
+
+@pytest.mark.parametrize("t", [0, 1, 6])
+def test_optimisers_find_the_top_of_the_band(prior, t):
+    model, grid = MetaGP(*sample(prior, t), prior), uniform(prior.bounds, 500)
+    upper = prior.search_confidence().interval(model, grid)[1]
+    assert (
+        optimize_acqf(MetaUCB(model), prior.bounds, 1, num_restarts=8, raw_samples=256)[1]
+        >= upper.max() - 1e-4
+    )
+    assert_close(optimize_acqf_discrete(MetaUCB(model), 1, grid)[0][0], grid[upper.argmax()])
+
+
+def test_a_constant_multiplier_is_stock_ucb_with_beta_squared(prior):
+    model, X = MetaGP(*sample(prior, 5), prior), uniform(prior.bounds, 9, 1)
+    assert_close(MetaUCB(model, ScaledConfidence(3))(X), UpperConfidenceBound(model, beta=9)(X))
+
+
+@pytest.mark.parametrize("q", [1, 3])
+def test_minimising_equals_maximising_the_negative(prior, q):
+    (X, Y), test = sample(prior, 5), uniform(prior.bounds, 4, q)
+    mirrored = MetaGP(X, -Y, replace(prior, mean_weights=-prior.mean_weights))
+    flip, expected = (
+        ScalarizedPosteriorTransform(-torch.ones(1).double()),
+        MetaUCB(MetaGP(X, Y, prior))(test),
+    )
+    assert_close(MetaUCB(mirrored, maximize=False)(test), expected)
+    assert_close(MetaUCB(mirrored, posterior_transform=flip)(test), expected)
+
+
+@pytest.mark.parametrize("t", [0, 60])
+@pytest.mark.parametrize("sequential", [False, True])
+def test_batches_are_distinct_even_when_the_function_is_known(prior, t, sequential):
+    acquisition = MetaUCB(MetaGP(*sample(prior, t), prior))
+    batch, _ = optimize_acqf(acquisition, prior.bounds, 3, sequential=sequential, **QUICK)
+    assert separation(prior, batch) > 0.01
+
+
+def test_pending_points_lower_the_value_but_no_interval(prior):
+    model, X = MetaGP(*sample(prior, 2), prior), uniform(prior.bounds, 1, 1)
+    nearby = X[0].lerp(prior.bounds.mean(0), 0.3)
+    before, waiting = prior.confidence().interval(model, X), MetaUCB(model, X_pending=nearby)
+    assert waiting(X) < MetaUCB(model)(X)
+    assert_close(prior.confidence().interval(model, X), before)
+    assert torch.autograd.gradcheck(waiting, X.requires_grad_())
+
+
+def test_linear_constraints_fixed_features_and_the_mixed_optimiser(adaptive):
+    acquisition = MetaUCB(MetaGP(*sample(adaptive, 5), adaptive))
+    limit = [(torch.tensor([0, 1]), torch.tensor([-10.0, -1.0]).double(), -22.0)]
+    X, _ = optimize_acqf(acquisition, adaptive.bounds, 2, inequality_constraints=limit, **QUICK)
+    assert (10 * X[:, 0] + X[:, 1] <= 22 + 1e-6).all()
+    assert (
+        optimize_acqf(acquisition, adaptive.bounds, 1, fixed_features={1: 25.0}, **QUICK)[0][0, 1]
+        == 25
+    )
+    X, _ = optimize_acqf_mixed(
+        acquisition, adaptive.bounds, 3, fixed_features_list=[{1: 15.0}, {1: 28.0}], **QUICK
+    )
+    assert set(X[:, 1].tolist()) <= {15, 28} and separation(adaptive, X) > 0.01
+
+
+@pytest.mark.parametrize("t", [2, 30])
+def test_outcome_constraints_are_honoured_optimistically(adaptive, t):
+    (X, Y), grid, band = sample(adaptive, t), uniform(adaptive.bounds, 400), ScaledConfidence(2)
+    cost = SingleTaskGP(
+        X, X[:, :1], torch.full_like(Y, 1e-4), input_transform=Normalize(2, bounds=adaptive.bounds)
+    )
+    model, weights = ModelListGP(MetaGP(X, Y, adaptive), cost), torch.tensor([1.0, 0.0]).double()
+    acquisition = MetaUCB(
+        model, band, ScalarizedPosteriorTransform(weights), constraints=[lambda y: y[..., 1] - 0.5]
+    )
+    possible, upper = band.interval(cost, grid)[0] <= 0.5, band.interval(model.models[0], grid)[1]
+    values = acquisition(grid[:, None])
+    assert_close(values[possible], upper[possible])
+    assert (values[~possible] < upper[~possible]).all() and possible[values.argmax()]
+
+
+def test_several_objectives_are_scalarised_or_refused(certified):
+    models, X = (
+        [MetaGP(*sample(certified, 4, seed), certified) for seed in (1, 2)],
+        uniform(certified.bounds, 5, 1),
+    )
+    transform, band = (
+        ScalarizedPosteriorTransform(torch.tensor([2.0, -1.0]).double(), 7),
+        certified.confidence(),
+    )
+    expected = 2 * band.interval(models[0], X)[1] - band.interval(models[1], X)[0] + 7
+    assert_close(MetaUCB(ModelListGP(*models), band, transform)(X), expected[:, 0])
+    with pytest.raises(ValueError, match="Hypervolume"):
+        MetaUCB(ModelListGP(*models))
+
+
+@pytest.mark.filterwarnings("ignore:The new results do not follow")
+def test_a_search_escapes_a_reversed_history(adaptive):
+    grid, tried = uniform(adaptive.bounds, 300), []
+    for _ in range(8):
+        scores = MetaUCB(MetaGP(grid[tried], -bowl(grid[tried]), adaptive))(grid[:, None])
+        tried.append(int(scores.index_fill(0, torch.tensor(tried).long(), -torch.inf).argmax()))
+    assert -bowl(grid[tried]).min() > (-bowl(grid)).quantile(0.98)

@@ -1,0 +1,214 @@
+"""The kernel, the mean and MetaGP among BoTorch's stock parts."""
+
+import pytest
+import torch
+from botorch.acquisition import LogExpectedImprovement, qKnowledgeGradient
+from botorch.acquisition.logei import qLogNoisyExpectedImprovement
+from botorch.acquisition.multi_objective.logei import qLogNoisyExpectedHypervolumeImprovement
+from botorch.acquisition.objective import ScalarizedPosteriorTransform
+from botorch.acquisition.thompson_sampling import PathwiseThompsonSampling
+from botorch.cross_validation import batch_cross_validation, gen_loo_cv_folds
+from botorch.fit import fit_gpytorch_mll
+from botorch.models import (
+    MixedSingleTaskGP,
+    ModelListGP,
+    MultiTaskGP,
+    SingleTaskGP,
+    SingleTaskVariationalGP,
+)
+from botorch.models.transforms import Normalize
+from botorch.optim import optimize_acqf
+from botorch.sampling import SobolQMCNormalSampler
+from botorch.sampling.pathwise import draw_matheron_paths
+from gpytorch.kernels import ScaleKernel
+from gpytorch.mlls import ExactMarginalLogLikelihood, SumMarginalLogLikelihood, VariationalELBO
+from torch.testing import assert_close
+
+from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
+from botorch_metakel.hosts import observe, split_outputs
+from tests.families import sample, uniform
+
+pytestmark = pytest.mark.filterwarnings("ignore::linear_operator.utils.warnings.NumericalWarning")
+QUICK = {"num_restarts": 2, "raw_samples": 8, "options": {"maxiter": 5}}
+
+
+def fit(model):
+    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+    return model
+
+
+def stock(X, Y, prior, Yvar=None):
+    return SingleTaskGP(
+        X, Y, Yvar, covar_module=ScaleKernel(prior.kernel()), mean_module=prior.mean()
+    )
+
+
+def meta(X, Y, prior, Yvar=None):
+    return MetaGP(X, Y, prior, Yvar)
+
+
+makers = pytest.mark.parametrize("make", [stock, meta])
+
+
+@makers
+@pytest.mark.parametrize("name", ["LogEI", "qLogNEI", "qLogNEHVI", "qKG", "Thompson", "MetaUCB"])
+def test_acquisitions(prior, make, name):
+    X, Y = sample(prior, 8)
+    model, sampler = fit(make(X, Y, prior)), SobolQMCNormalSampler(torch.Size([8]))
+    if name == "qLogNEHVI":
+        model = ModelListGP(model, make(X, 2 * Y + 1, prior))
+        fit_gpytorch_mll(SumMarginalLogLikelihood(model.likelihood, model))
+    acquisition = {
+        "LogEI": lambda: LogExpectedImprovement(model, Y.max()),
+        "qLogNEI": lambda: qLogNoisyExpectedImprovement(model, X, sampler),
+        "qLogNEHVI": lambda: qLogNoisyExpectedHypervolumeImprovement(model, [-9, -9], X, sampler),
+        "qKG": lambda: qKnowledgeGradient(model, 4),
+        "Thompson": lambda: PathwiseThompsonSampling(model),
+        "MetaUCB": lambda: MetaUCB(model),
+    }[name]()
+    q = 1 if name == "LogEI" else 2
+    found, value = optimize_acqf(acquisition, prior.bounds, q, **QUICK)
+    assert found.shape == (q, X.shape[1]) and value.isfinite().all()
+    points = uniform(prior.bounds, 4, q + 4 * (name == "qKG")).requires_grad_()
+    slopes = torch.autograd.grad(acquisition(points).sum(), points)[0]
+    assert slopes.isfinite().all() and slopes[:, :q].any()
+
+
+@makers
+@pytest.mark.parametrize("t", [3, 10])
+def test_paths_have_the_posteriors_moments(prior, make, t):
+    model, X = make(*sample(prior, t), prior).eval(), uniform(prior.bounds, 4)
+    with torch.no_grad():
+        draws, posterior = draw_matheron_paths(model, torch.Size([4000]))(X), model.posterior(X)
+    std = posterior.variance[:, 0].sqrt()
+    assert ((draws.mean(0) - posterior.mean[:, 0]).abs() < 0.4 * std).all()
+    assert_close(draws.std(0), std, rtol=0.25, atol=0)
+
+
+def test_conditioning_a_stock_model_equals_rebuilding(prior):
+    (X, Y), test = sample(prior, 8), uniform(prior.bounds, 3)
+
+    def build(n):
+        options = {
+            "input_transform": Normalize(X.shape[1], bounds=prior.bounds),
+            "outcome_transform": None,
+        }
+        return SingleTaskGP(
+            X[:n], Y[:n], covar_module=prior.kernel(True), mean_module=prior.mean(True), **options
+        )
+
+    model = build(5)
+    model.posterior(test)
+    more, rebuilt = (
+        model.condition_on_observations(X[5:], Y[5:]).posterior(test),
+        build(8).posterior(test),
+    )
+    assert_close((more.mean, more.variance), (rebuilt.mean, rebuilt.variance))
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_cross_validation(prior, ours):
+    X, Y = sample(prior, 12)
+    options = (
+        {"prior": prior} if ours else {"covar_module": prior.kernel(batch_shape=torch.Size([12]))}
+    )
+    folds = gen_loo_cv_folds(X, Y)
+    found = batch_cross_validation(
+        MetaGP if ours else SingleTaskGP,
+        ExactMarginalLogLikelihood,
+        folds,
+        model_init_kwargs=options,
+    )
+    assert (found.posterior.mean[:, 0] - Y).abs().median() < 0.5 * Y.std()
+
+
+@pytest.mark.parametrize("known_noise", [False, True])
+def test_multi_output(certified, known_noise):
+    X, test, batch = uniform(certified.bounds, 12), uniform(certified.bounds, 5), torch.Size([2])
+    Y = torch.cat([X - 4, 0.5 * (4 - X)], dim=-1)
+    modules = {
+        "covar_module": certified.kernel(batch_shape=batch),
+        "mean_module": certified.mean(batch_shape=batch),
+    }
+    model = SingleTaskGP(X, Y, torch.full_like(Y, 1e-3) if known_noise else None, **modules)
+    model = model if known_noise else fit(model)
+    assert_close(
+        model.posterior(test).mean, torch.cat([test - 4, 0.5 * (4 - test)], -1), atol=0.5, rtol=0
+    )
+    band = certified.confidence()
+    alone = band.interval(MetaGP(X, Y[:, 1:], certified), test)
+    assert_close(band.interval(split_outputs(model)[1], test), alone)
+    second = MetaUCB(model, band, ScalarizedPosteriorTransform(torch.tensor([0.0, 1.0]).double()))
+    assert_close(second(test[:, None]), alone[1])
+    assert second(test[None, :3]).shape == (1,)
+
+
+def test_multi_task_counts_only_the_target(certified):
+    (X, Y), (old_X, old_Y), test = (
+        sample(certified, 4),
+        sample(certified, 15, 2),
+        uniform(certified.bounds, 5),
+    )
+    tagged = torch.cat(
+        [torch.nn.functional.pad(x, (1, 0), value=i) for i, x in enumerate([old_X, X])]
+    )
+    modules = {"covar_module": certified.kernel(), "mean_module": certified.mean(active_dims=[1])}
+    model = fit(MultiTaskGP(tagged, torch.cat([old_Y, Y]), 0, output_tasks=[1], **modules))
+    assert observe(model).count == 4
+    assert_close(MetaUCB(model)(test[:, None]), MetaUCB(MetaGP(X, Y, certified))(test[:, None]))
+    assert certified.kernel().active_dims is None
+
+
+def test_mixed(certified):
+    X, Y = sample(certified, 20)
+    label = (torch.arange(20.0) % 2)[:, None]
+    X = torch.cat([label, X], dim=-1)
+    model = fit(MixedSingleTaskGP(X, Y + label, [0], cont_kernel_factory=certified.kernel))
+    assert_close(model.posterior(X).mean, Y + label, atol=0.3, rtol=0)
+    assert (MetaUCB(model, ScaledConfidence(2))(X[:, None]) > model.posterior(X).mean[:, 0]).all()
+
+
+def test_variational(certified):
+    (X, Y), test = sample(certified, 30), uniform(certified.bounds, 5)
+    modules = {"covar_module": certified.kernel(), "mean_module": certified.mean()}
+    model = SingleTaskVariationalGP(
+        X, Y, inducing_points=X[:3], learn_inducing_points=False, **modules
+    )
+    fit_gpytorch_mll(VariationalELBO(model.likelihood, model.model, num_data=30))
+    exact = MetaGP(X, Y, certified)
+    assert_close(model.posterior(test).mean, exact.posterior(test).mean, atol=0.1, rtol=0)
+    assert_close(MetaUCB(model)(test[:, None]), MetaUCB(exact)(test[:, None]))
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_normalised_parts_equal_natural_ones(prior, mode):
+    (X, Y), test, d = sample(prior, 6), uniform(prior.bounds, 5, 1), prior.bounds.shape[1]
+    natural = SingleTaskGP(X, Y, covar_module=prior.kernel(), mean_module=prior.mean())
+    parts = {
+        "covar_module": prior.kernel(normalized=True),
+        "mean_module": prior.mean(normalized=True),
+    }
+    inside = getattr(
+        SingleTaskGP(X, Y, input_transform=Normalize(d, bounds=prior.bounds), **parts), mode
+    )()
+    outside = SingleTaskGP(prior.space.to_unit(X), Y, **parts)
+    assert_close(MetaUCB(inside)(test), MetaUCB(natural)(test))
+    assert_close(MetaUCB(outside)(prior.space.to_unit(test)), MetaUCB(natural)(test))
+
+
+@pytest.mark.parametrize(("normalized", "fixed"), [(False, True), (False, False), (True, False)])
+def test_moved_coordinates_are_an_error(prior, normalized, fixed):
+    X, Y = sample(prior, 6)
+    transform = Normalize(X.shape[1], bounds=prior.bounds if fixed else None)
+    model = SingleTaskGP(
+        X, Y, covar_module=ScaleKernel(prior.kernel(normalized)), input_transform=transform
+    )
+    for use in (MetaUCB, lambda model: prior.confidence().interval(model, X)):
+        with pytest.raises(ValueError, match="Normalize moves the coordinates"):
+            use(model)
+
+
+def test_a_stock_model_without_observations(certified):
+    (X, Y), test = sample(certified, 0), uniform(certified.bounds, 5, 1)
+    model = SingleTaskGP(X, Y, covar_module=certified.kernel(), outcome_transform=None)
+    assert_close(MetaUCB(model)(test), MetaUCB(MetaGP(X, Y, certified))(test))
