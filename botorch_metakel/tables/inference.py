@@ -1,0 +1,115 @@
+"""A `Space` from the values in tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from botorch_metakel.space import MAX_LABELS, Parameter, Space, label_key
+from botorch_metakel.tables.cells import labels, numbers, parse_numbers
+from botorch_metakel.tables.table import Table
+
+# Words among at most this many numbers make a column of labels, like max_depth in 3, 5, None.
+_FEW_NUMBERS = 12
+
+
+def infer_space(tables: Sequence[Table], names: Sequence[str], keep_constants: bool) -> Space:
+    """Bounds are the range seen, and a blank cell must follow from a label in its row."""
+    parameters, columns = [], {}
+    for name in names:
+        values = _values(tables, name)
+        if values.isna().all():
+            if keep_constants:
+                raise ValueError(f"Column {name!r} of {tables[0].where} is empty. Leave it out.")
+            tables[0].notes.append(f"not a parameter, since it is empty: {name}")
+            continue
+        parameter = (
+            _label(name, values, tables[0]) if values.dtype == object else _number(name, values)
+        )
+        if len(parameter.choices) == 1 and not keep_constants:
+            tables[0].notes.append(f"not a parameter, since it never varies: {name}")
+            continue
+        parameters.append(parameter)
+        columns[name] = values
+    if not parameters:
+        raise ValueError(
+            f"No column of {tables[0].where} varies, so there is no parameter to tune."
+        )
+    return Space([_with_condition(p, parameters, columns) for p in parameters])
+
+
+def _values(tables: Sequence[Table], name: str) -> pd.Series:
+    """One parameter over all tables: floats, or else objects."""
+    found = [(table, table.find(name)) for table in tables]
+    present = [(table, column) for table, column in found if column is not None]
+    if not present:
+        tables[0].require(name, "parameter")
+    parsed = [parse_numbers(table, column) for table, column in present]
+    values, bad = (np.concatenate(part) for part in zip(*parsed, strict=True))
+    as_labels = not np.isfinite(values).any()
+    if bad.any() and not as_labels:
+        words = pd.concat([labels(t, c)[b] for (t, c), (_, b) in zip(present, parsed, strict=True)])
+        typos = words.astype(str).str.contains(r"\d|^#|^\W+$").any()
+        few = len(np.unique(values[~bad])) <= _FEW_NUMBERS
+        as_labels = bad.mean() > 0.5 or (few and not typos and len(words) > 1)
+    read = labels if as_labels else numbers
+    parts = [
+        np.full(len(t.frame), np.nan) if c is None else np.asarray(read(t, c)) for t, c in found
+    ]
+    return pd.Series(np.concatenate(parts), dtype=object if as_labels else float)
+
+
+def _label(name: str, values: pd.Series, table: Table) -> Parameter:
+    spellings: dict[str, list[object]] = {}
+    for label in values.value_counts().index:  # the commonest spelling comes first
+        spellings.setdefault(label_key(label), []).append(label)
+    if len(spellings) > MAX_LABELS:
+        raise ValueError(
+            f"Column {name!r} of {table.where} has {len(spellings):,} labels; the limit is "
+            f"{MAX_LABELS:,}. Leave it out of --parameters."
+        )
+    table.notes += [
+        f"read as one label of {name}: {same}" for same in spellings.values() if len(same) > 1
+    ]
+    chosen = [spellings[key][0] for key in sorted(spellings)]
+    choices = [
+        c if isinstance(c, int | float | np.number | np.bool_) else " ".join(str(c).split())
+        for c in chosen
+    ]
+    return Parameter(name, "categorical", choices=tuple(choices))
+
+
+def _number(name: str, values: pd.Series) -> Parameter:
+    distinct = np.unique(values[np.isfinite(values)])
+    low, high, whole = float(distinct[0]), float(distinct[-1]), bool((distinct % 1 == 0).all())
+    if low == high:
+        return Parameter(name, "categorical", choices=(int(low) if whole else low,))
+    log = False
+    if low > 0 and high / low >= 20:  # on which scale do the values lie more evenly?
+        even = np.linspace(0, 1, len(distinct))
+        linear, logarithmic = (
+            (distinct - low) / (high - low),
+            np.log(distinct / low) / np.log(high / low),
+        )
+        log = bool(np.abs(logarithmic - even).mean() < np.abs(linear - even).mean())
+    return Parameter(name, "int" if whole else "float", (low, high), log)
+
+
+def _with_condition(
+    child: Parameter, parameters: list[Parameter], columns: dict[str, pd.Series]
+) -> Parameter:
+    filled = columns[child.name].notna().to_numpy()
+    if filled.all():
+        return child
+    for parent in parameters:
+        if parent.is_label and columns[parent.name].notna().sum() > filled.sum():
+            positions = parent.positions(columns[parent.name])
+            allowed = np.unique(positions[filled])
+            if np.array_equal(np.isin(positions, allowed), filled):
+                return replace(
+                    child, active_when={parent.name: [parent.choices[int(i)] for i in allowed]}
+                )
+    return child  # encoding will name the first blank cell
