@@ -1,0 +1,190 @@
+"""Figures. Each function draws on the axes given, or on new ones, and returns them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from botorch_metakel.backtesting import Backtest
+from botorch_metakel.prior import MetaPrior
+from botorch_metakel.space import Parameter
+from botorch_metakel.suggesting import predict, suggest
+
+try:
+    from matplotlib.axes import Axes
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+except ImportError as error:
+    raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
+
+_GRID, _LABEL_LENGTH = 80, 40
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt  # it keeps global state, so only when asked for a new figure
+
+    return plt.subplots(figsize=(6, 3.8), layout="constrained")[1]
+
+
+def _text(name: object) -> str:
+    """A user's name, which matplotlib would read as mathematics between dollar signs."""
+    text = " ".join(str(name).split())
+    return (text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "…").replace(
+        "$", r"\$"
+    )
+
+
+def plot_weights(prior: MetaPrior, ax: Axes | None = None, top: int = 10) -> Axes:
+    """The leading groups' shares of the shared mean, and of the kernel for how tasks differ."""
+    ax, groups = _axes(ax), prior.groups.head(top).iloc[::-1]
+    rows, both = np.arange(len(groups)), bool(groups["mean"].any())
+    if both:
+        ax.barh(rows + 0.2, groups["mean"], 0.4, label="what tasks share (mean)")
+    ax.barh(
+        rows - 0.2 * both, groups["kernel"], 0.8 - 0.4 * both, label="how tasks differ (kernel)"
+    )
+    ax.set_yticks(rows, [_text(name) for name in groups.index])
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.set_xlabel("share of variance")
+    ax.legend(loc="lower right")
+    return ax
+
+
+def plot_path(prior: MetaPrior, ax: Axes | None = None, top: int = 6) -> Axes:
+    """The group lasso's weights along the penalties tried, with the heaviest groups named."""
+    ax, path, names = _axes(ax), prior.path, prior.features.group_names
+    weights = np.array(path["weights"])
+    order = np.argsort(-weights.max(0))
+    ax.plot(path["penalties"], weights[:, order[top:]], color="0.8", linewidth=1)
+    lines = ax.plot(path["penalties"], weights[:, order[:top]], marker="o", markersize=3)
+    chosen = ax.axvline(prior.settings["penalty"], color="black", linestyle=":")
+    ax.legend(
+        [*lines, chosen],
+        [*(_text(names[path["groups"][j]]) for j in order[:top]), "chosen"],
+        fontsize="small",
+    )
+    ax.set(xscale="log", xlabel="penalty λ", ylabel="weight, before normalising")
+    return ax
+
+
+def _parameter(prior: MetaPrior, name: str) -> Parameter:
+    if name not in prior.space.names:
+        raise ValueError(f"The prior has no parameter {name!r}. It has {prior.space.names}.")
+    return prior.space[name]
+
+
+def _sweep(
+    prior: MetaPrior,
+    results: pd.DataFrame | None,
+    names: Sequence[str],
+    at: Mapping[str, object] | None,
+) -> tuple[list[np.ndarray], pd.DataFrame]:
+    """Grids of the named parameters, and predictions over their product."""
+    space, swept = prior.space, [_parameter(prior, name) for name in names]
+    row = suggest(prior, results).iloc[0].to_dict() | dict(at or {})
+    for parameter in swept:
+        row |= {k: v[0] for k, v in parameter.active_when.items() if row[k] not in v}
+    resting = {
+        p.name: p.choices[0] if p.is_label else round(p.resting) if p.type == "int" else p.resting
+        for p in space
+    }
+    centre = space.encode(
+        pd.DataFrame([{k: resting[k] if pd.isna(row[k]) else row[k] for k in resting}])
+    )
+    grids = []
+    for p in swept:
+        grid = (np.geomspace if p.log else np.linspace)(*p.bounds, _GRID)
+        grids.append(
+            np.arange(len(p.choices))
+            if p.is_label
+            else np.unique(grid.round())
+            if p.type == "int"
+            else grid
+        )
+    X = centre.repeat(int(np.prod([len(grid) for grid in grids])), 1)
+    for name, values in zip(names, np.meshgrid(*grids, indexing="ij"), strict=True):
+        X[:, space.names.index(name)] = torch.tensor(values.ravel()).to(X)
+    return grids, predict(prior, results, space.decode(X))
+
+
+def _label_axis(ax: Axes, side: str, parameter: Parameter) -> None:
+    ax.set(
+        **{
+            f"{side}label": _text(parameter.name),
+            f"{side}scale": "log" if parameter.log else "linear",
+        }
+    )
+    if parameter.is_label:
+        labels = [_text(choice) for choice in parameter.choices]
+        getattr(ax, f"set_{side}ticks")(
+            range(len(labels)), labels, rotation=90 * (side == "x" and len(labels) > 5)
+        )
+
+
+def plot_band(
+    prior: MetaPrior,
+    parameter: str,
+    results: pd.DataFrame | None = None,
+    at: Mapping[str, object] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The prediction and its 90% band along one parameter.
+
+    The others are held as in `at`, or else as in the next suggestion.
+    """
+    ax, ((grid,), band) = _axes(ax), _sweep(prior, results, [parameter], at)
+    if prior.space[parameter].is_label:
+        ax.vlines(grid, band["lower"], band["upper"], alpha=0.3, linewidth=8, label="90% band")
+        ax.plot(grid, band["prediction"], "o", label="prediction")
+    else:
+        ax.fill_between(grid, band["lower"], band["upper"], alpha=0.3, label="90% band")
+        ax.plot(grid, band["prediction"], label="prediction")
+    _label_axis(ax, "x", prior.space[parameter])
+    ax.set_ylabel(_text(prior.objective))
+    ax.legend()
+    return ax
+
+
+def plot_mean(
+    prior: MetaPrior,
+    x: str,
+    y: str,
+    results: pd.DataFrame | None = None,
+    at: Mapping[str, object] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The prediction over two parameters, with the others held as in `plot_band`."""
+    ax, (grids, band) = _axes(ax), _sweep(prior, results, [x, y], at)
+    values = band["prediction"].to_numpy().reshape(len(grids[0]), -1).T
+    mesh = ax.pcolormesh(*grids, values, shading="nearest", rasterized=True)
+    _label_axis(ax, "x", prior.space[x])
+    _label_axis(ax, "y", prior.space[y])
+    ax.figure.colorbar(mesh, ax=ax, label=f"predicted {_text(prior.objective)}")
+    return ax
+
+
+def plot_calibration(result: Backtest, ax: Axes | None = None) -> Axes:
+    """How often held-out results fell inside their intervals, against how often they should."""
+    ax = _axes(ax)
+    ax.plot([0.4, 1], [0.4, 1], color="0.6", linestyle=":", label="ideal")
+    ax.plot(result.coverage.index, result.coverage, marker="o", label="held-out tasks")
+    ax.set(xlabel="nominal level", ylabel="share of results inside")
+    ax.legend()
+    return ax
+
+
+def plot_regret(result: Backtest | Mapping[str, pd.DataFrame], ax: Axes | None = None) -> Axes:
+    """Mean regret by trial, with one standard error. Takes a backtest, or curves like its own."""
+    ax, curves = _axes(ax), result.curves if isinstance(result, Backtest) else result
+    for method, curve in curves.items():
+        mean, error = curve.mean(), curve.sem().fillna(0)
+        ax.plot(curve.columns, mean, label=_text(method))
+        ax.fill_between(curve.columns, mean - error, mean + error, alpha=0.15)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="trials", ylabel="regret", ylim=(0, None))
+    ax.legend()
+    return ax

@@ -1,0 +1,120 @@
+import io
+from html.parser import HTMLParser
+
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from botorch_metakel import MetaPrior, plots, predict
+from botorch_metakel.cli import main
+from tests.families import mixed_rows, mixed_table, python, score
+
+HOSTILE = "<script>alert(1)</script> $\\oops{$"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    mixed_table(5).to_csv("runs.csv", index=False)
+
+    def run(*arguments, status=0):
+        assert main(arguments) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_learn_then_suggest_then_suggest_again(run):
+    out, err = run(
+        "learn", "runs.csv", "--maximize", "y", "-o", "prior.json", "--save-space", "space.json"
+    )
+    assert "base kernels survive" in out and "when kernel is poly" in err
+    run("learn", "runs.csv", "--maximize", "y", "-o", "again.json", "--space", "space.json")
+    assert MetaPrior.load("again.json").eta.tolist() == MetaPrior.load("prior.json").eta.tolist()
+    first = pd.read_csv(io.StringIO(run("suggest", "prior.json", "-n", "3").out))
+    assert list(first) == ["kernel", "C", "degree", "depth", "y"] and first["y"].isna().all()
+    first.assign(y=[*score(first)[:2], None]).to_csv("new.csv", index=False)
+    mixed_rows(20).to_csv("candidates.csv", index=False)
+    out, err = run(
+        "suggest", "prior.json", "--results", "new.csv", "--candidates", "candidates.csv"
+    )
+    assert "2 complete, 1 running" in err
+    assert out.splitlines()[1][:-1] in mixed_rows(20).to_csv(index=False).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("learn nothing.csv --maximize y -o p.json", "no file or folder nothing.csv"),
+        ("learn runs.csv --maximize z -o p.json", "no column 'z'"),
+        ("learn runs.csv --maximize y -o runs.csv", "one of the inputs"),
+        ("learn runs.csv --maximize y -o no/p.json", "folder does not exist"),
+        ("learn runs.csv --maximize y -o p.json --space runs.csv", "not a valid space"),
+        ("suggest runs.csv", "not a saved prior"),
+    ],
+)
+def test_mistakes_give_a_message_and_status_1(run, arguments, message):
+    out, err = run(*arguments.split(), status=1)
+    assert message in err and not out
+
+
+def test_help_needs_no_torch_and_the_core_no_extras():
+    script = """
+import contextlib, sys
+from botorch_metakel.cli import main
+with contextlib.suppress(SystemExit):
+    main(["suggest", "--help"])
+assert "torch" not in sys.modules
+sys.modules.update(ax=None, matplotlib=None, gymnasium=None, openpyxl=None)
+from botorch_metakel import *
+try:
+    import botorch_metakel.ax
+except ImportError as error:
+    print(error)
+"""
+    out = python("-c", script)
+    assert "--results" in out and "pip install '.[ax]'" in out
+
+
+def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(run, tmp_path):
+    table = (
+        mixed_table(4).replace({"t1": HOSTILE, "rbf": HOSTILE}).rename(columns={"C": HOSTILE + "C"})
+    )
+    table.to_csv("runs.csv", index=False)
+    out, _ = run(
+        "backtest", "runs.csv", "--maximize", "y", "--budget", "3", "--report", "report.html"
+    )
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
+    parser.feed((tmp_path / "report.html").read_text().split("</head>")[1])
+    assert out.startswith("".join(texts).strip().splitlines()[0])
+    assert HOSTILE in texts and not {"script", "link"} & {tag for tag, _ in tags}
+    assert [dict(attributes)["src"][:14] for tag, attributes in tags if tag == "img"] == [
+        "data:image/png"
+    ] * 3
+
+
+def test_demo(run, tmp_path):
+    out, _ = run("demo", "--family", "glmnet", "--held-out", "2")
+    assert "cold GP" in out and "random search" in out and "lambda" in out
+    assert (tmp_path / "metakel_demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_plots_show_the_priors_numbers(mixed, certified):
+    def axes():
+        return Figure().subplots()
+
+    at = {"kernel": "rbf", "depth": 7}
+    x, y = plots.plot_band(mixed, "C", at=at, ax=axes()).lines[0].get_data()
+    assert y == pytest.approx(predict(mixed, None, pd.DataFrame({"C": x, **at}))["prediction"])
+    assert len(set(plots.plot_band(mixed, "degree", ax=axes()).lines[0].get_ydata())) == 5
+    assert plots.plot_mean(mixed, "kernel", "depth", ax=axes()).collections[
+        0
+    ].get_array().shape == (9, 3)
+    assert sum(
+        bar.get_width() for bar in plots.plot_weights(certified, axes()).patches
+    ) == pytest.approx(1)
+    assert (
+        plots.plot_path(certified, axes()).lines[0].get_xdata().tolist()
+        == certified.path["penalties"]
+    )
