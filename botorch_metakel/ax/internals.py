@@ -1,0 +1,32 @@
+"""Every use of Ax's private names."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+from ax.api.client import Client
+from ax.core.experiment import Experiment
+
+from botorch_metakel.files import write_atomically
+
+
+def experiment_of(holder: Any) -> Experiment:
+    """The experiment of a Client or an Adapter."""
+    return holder._experiment
+
+
+def set_acquisition_options(adapter: Any, **options: Any) -> None:
+    # A new dict: the old one belongs to the strategy, and is saved with it.
+    adapter.generator._botorch_acqf_options = {**adapter.generator._botorch_acqf_options, **options}
+
+
+def refit(client: Client) -> None:
+    """Bring `client.predict` up to date. Ax itself does so only when it generates a trial."""
+    client._generation_strategy.fit(client._experiment)
+
+
+def save_client(client: Client, path: str | os.PathLike[str]) -> None:
+    """`client.save_to_json_file`, except that a failure leaves the old file whole."""
+    write_atomically(path, json.dumps(client._to_json_snapshot()))

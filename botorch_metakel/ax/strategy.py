@@ -1,0 +1,112 @@
+"""The generation strategy, and what Ax must know to run and save it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import torch
+from ax.adapter.registry import Generators
+from ax.adapter.transforms.choice_encode import ChoiceToNumericChoice
+from ax.adapter.transforms.derelativize import Derelativize
+from ax.adapter.transforms.log import Log
+from ax.adapter.transforms.remove_fixed import RemoveFixed
+from ax.generation_strategy.generation_node import GenerationNode
+from ax.generation_strategy.generation_strategy import GenerationStrategy
+from ax.generation_strategy.generator_spec import GeneratorSpec
+from ax.generators.torch.botorch_modular.surrogate import SurrogateSpec
+from ax.generators.torch.botorch_modular.utils import ModelConfig
+from ax.storage.botorch_modular_registry import register_acquisition_function, register_model
+from ax.storage.transform_registry import register_transform
+from botorch.acquisition.input_constructors import acqf_input_constructor
+from botorch.acquisition.objective import PosteriorTransform
+from botorch.models.model import Model
+from botorch.models.transforms import Standardize
+from torch import Tensor
+
+from botorch_metakel.acquisition import MetaUCB
+from botorch_metakel.ax.model import AxMetaGP, pack
+from botorch_metakel.ax.transforms import ANY_METRIC, MatchPrior, StartWithoutData
+from botorch_metakel.confidence import ScaledConfidence
+from botorch_metakel.hosts import split_outputs
+from botorch_metakel.model import MetaGP
+from botorch_metakel.prior import MetaPrior
+
+# The multiplier for metrics without a prior, which get Ax's usual model.
+_COLD_MULTIPLIER = 1.5
+
+
+def generation_strategy(
+    prior: MetaPrior | Mapping[str, MetaPrior], *, acquisition: Literal["ucb", "default"] = "ucb"
+) -> GenerationStrategy:
+    """A strategy that uses the history from the very first trial.
+
+    Parameters are matched to the prior's by name. Metrics without a prior, such as constraints
+    and tracking metrics, get a stock GP.
+
+    Args:
+        prior: The objective's prior, or priors by the names of their metrics.
+        acquisition: `"ucb"` for `MetaUCB`, or `"default"` for Ax's own choice, which also
+            handles several objectives.
+
+    Example:
+        >>> client.set_generation_strategy(generation_strategy(prior))  # doctest: +SKIP
+    """
+    if acquisition not in ("ucb", "default"):
+        raise ValueError(f"acquisition must be 'ucb' or 'default', got {acquisition!r}.")
+    priors = prior if isinstance(prior, Mapping) else {ANY_METRIC: prior}
+    if not priors or not all(isinstance(value, MetaPrior) for value in priors.values()):
+        raise TypeError(
+            "prior must be a MetaPrior, or a dict of them. For a file, use MetaPrior.load."
+        )
+    ucb, packed = acquisition == "ucb", {metric: pack(value) for metric, value in priors.items()}
+    stock = ModelConfig(outcome_transform_classes=[Standardize], name="stock")
+    options = {
+        # Ax's default would also standardise and winsorise outcomes, and make labels one-hot.
+        "transforms": [
+            MatchPrior,
+            Derelativize,
+            RemoveFixed,
+            ChoiceToNumericChoice,
+            Log,
+            StartWithoutData,
+        ],
+        "transform_configs": {
+            "MatchPrior": {"priors": packed, "ucb": ucb},
+            "StartWithoutData": {"ucb": ucb},
+        },
+        "surrogate_spec": SurrogateSpec(model_configs=[stock], allow_batched_models=False),
+        "botorch_acqf_class": MetaUCB if ucb else None,
+    }
+    node = GenerationNode("MetaKeL", [GeneratorSpec(Generators.BOTORCH_MODULAR, options)])
+    return GenerationStrategy(name="MetaKeL", nodes=[node])
+
+
+@acqf_input_constructor(MetaUCB)
+def _inputs(
+    model: Model,
+    posterior_transform: PosteriorTransform | None = None,
+    X_pending: Tensor | None = None,
+    constraints: list[Callable[[Tensor], Tensor]] | None = None,
+    X_failed: Tensor | None = None,
+) -> dict[str, Any]:
+    # Ax passes only the arguments that are named here, and drops the others in silence.
+    outputs, busy = split_outputs(model), [X for X in (X_pending, X_failed) if X is not None]
+    return {
+        "model": model,
+        "confidence": [
+            o.prior.search_confidence(len(outputs))
+            if isinstance(o, MetaGP)
+            else ScaledConfidence(_COLD_MULTIPLIER)
+            for o in outputs
+        ],
+        "posterior_transform": posterior_transform,
+        "X_pending": torch.cat(busy) if busy else None,
+        "constraints": constraints,
+    }
+
+
+register_model(AxMetaGP)
+register_acquisition_function(MetaUCB)
+register_transform(MatchPrior)
+register_transform(StartWithoutData)

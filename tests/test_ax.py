@@ -1,0 +1,227 @@
+import json
+
+import pandas as pd
+import pytest
+import torch
+from ax.api.client import Client
+from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig, StorageConfig
+from ax.core.analysis_card import ErrorAnalysisCard
+from ax.storage.sqa_store.db import create_all_tables, get_engine, init_engine_and_session_factory
+
+from botorch_metakel import MetaGP, meta_learn, predict, suggest
+from botorch_metakel.ax import generation_strategy, read_experiments, refit, save_client
+from botorch_metakel.errors import MetaKeLWarning
+from tests.families import MIXED, bowl, bowl_tasks, mixed_rows, python, score
+
+PARAMETERS = {
+    "depth": ChoiceParameterConfig("depth", [1, 3, 7, 9], "int", is_ordered=True),
+    "C": RangeParameterConfig("C", (0.1, 50), "float", scaling="log"),
+    "degree": RangeParameterConfig("degree", (2, 5), "int"),
+    "kernel": ChoiceParameterConfig("kernel", ["rbf", "poly"], "str", is_ordered=False),
+    "site": ChoiceParameterConfig("site", ["here"], "str", is_ordered=False),
+}
+PLANE = [RangeParameterConfig("x1", (10, 30), "float"), RangeParameterConfig("x0", (0, 2), "float")]
+
+
+def client_for(
+    prior, parameters=PLANE, objective="y", limits=None, constraints=None, storage=None, **options
+):
+    client = Client(storage, random_seed=0)
+    client.configure_experiment(list(parameters), limits, name="new")
+    client.configure_optimization(objective, constraints)
+    client.set_generation_strategy(generation_strategy(prior, **options))
+    return client
+
+
+def height(point):
+    return bowl(torch.tensor([point["x0"], point["x1"]])).item()
+
+
+def advance(client, steps, outcome=lambda point: {"y": height(point)}):
+    points = []
+    for _ in range(steps):
+        ((index, point),) = client.get_next_trials(1).items()
+        client.complete_trial(index, outcome(point))
+        points.append(point)
+    return points
+
+
+@pytest.mark.parametrize("acquisition", ["ucb", "default"])
+def test_the_history_is_used_from_the_first_trial(adaptive, acquisition):
+    client = client_for(adaptive, acquisition=acquisition)
+    heights = [height(point) for point in advance(client, 4)]
+    assert heights[0] > -0.1 and max(heights) > -0.01
+    assert height(client.get_best_parameterization()[0]) > -0.02
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"depth": RangeParameterConfig("depth", (1, 9), "int", scaling="log")},
+        {"depth": ChoiceParameterConfig("depth", [1, 2, 4, 8], "int", is_ordered=True)},
+        {"C": RangeParameterConfig("C", (1, 10), "float")},
+        {
+            "kernel": ChoiceParameterConfig(
+                "kernel", ["rbf", "linear", "poly"], "str", is_ordered=True
+            )
+        },
+        {"kernel": ChoiceParameterConfig("kernel", ["poly"], "str", is_ordered=False)},
+        {
+            "kernel": ChoiceParameterConfig(
+                "kernel", ["rbf", "poly"], "str", False, {"poly": ["degree"]}
+            )
+        },
+    ],
+)
+def test_the_model_sees_the_priors_coordinates(mixed, changes):
+    client = client_for(mixed, {**PARAMETERS, **changes}.values())
+    points = advance(client, 2, lambda point: {"y": float(point["C"]) ** 0.1})
+    refit(client)
+    rows = pd.DataFrame(points).reindex(columns=MIXED.names)
+    X = MIXED.encode(rows)
+    expected = MetaGP(X, X[:, 1:2] ** 0.1, mixed).posterior(X)
+    found = torch.tensor([p["y"] for p in client.predict(points)], dtype=torch.float64)
+    torch.testing.assert_close(found, torch.cat([expected.mean, expected.variance.sqrt()], -1))
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter"),
+    [
+        ("C", RangeParameterConfig("C", (0.1, 500), "float")),
+        ("C", None),
+        ("kernel", ChoiceParameterConfig("kernel", ["rbf", "sigmoid"], "str", is_ordered=False)),
+        ("depth", ChoiceParameterConfig("depth", ["low", "high"], "str", is_ordered=True)),
+        ("extra", RangeParameterConfig("extra", (0, 1), "float")),
+    ],
+)
+def test_a_space_that_does_not_fit_names_the_parameter(mixed, name, parameter):
+    client = client_for(mixed, filter(None, {**PARAMETERS, name: parameter}.values()))
+    with pytest.raises(ValueError, match=f"Parameter '{name}'"):
+        client.get_next_trials(1)
+
+
+def test_minimising_attached_trials_and_warped_predictions(adaptive):
+    prior = meta_learn([(X, -Y) for X, Y in bowl_tasks(10)], bounds=adaptive.bounds, maximize=False)
+    client, rows = client_for(prior, objective="-y"), suggest(prior, q=5)
+    rows.loc[4, "x0"] = 2.2  # outside the box
+    rows["y"] = [-height(point) for point in rows.to_dict("records")]
+    for point in rows.to_dict("records"):
+        y = point.pop("y")
+        client.complete_trial(client.attach_trial(point), {"y": y})
+    assert height(*client.get_next_trials(1).values()) > -0.1
+    with pytest.warns(MetaKeLWarning, match="unexplored"):
+        expected = predict(prior, rows, rows[:4])["prediction"]
+    found = client.predict(rows[["x0", "x1"]][:4].to_dict("records"))
+    assert [p["y"][0] for p in found] == pytest.approx(expected.tolist())
+
+
+def test_batches_failures_and_parameter_constraints(adaptive):
+    client = client_for(adaptive, limits=["10 * x0 + x1 <= 22"])
+    trials = client.get_next_trials(2)
+    for index in trials:
+        client.mark_trial_failed(index)
+    X = adaptive.space.encode(pd.DataFrame([*trials.values(), *client.get_next_trials(1).values()]))
+    assert (10 * X[:, 0] + X[:, 1] <= 22 + 1e-5).all()
+    assert torch.pdist(adaptive.space.to_unit(X)).min() > 0.01
+    assert [p["x1"] for p in client_for(adaptive).get_next_trials(2, {"x1": 12.0}).values()] == [
+        12,
+        12,
+    ]
+
+
+def test_outcome_constraints_and_tracking_metrics(adaptive):
+    client = client_for(adaptive, constraints=["cost <= 0.8"])
+    points = advance(
+        client, 7, lambda p: {"y": (height(p), 0.01), "cost": p["x0"], "a_note": p["x1"]}
+    )
+    assert sorted(point["x0"] for point in points[-3:])[1] < 1  # the free optimum is at 1.4
+    assert client.get_best_parameterization()[0]["x0"] <= 0.8
+    assert set(client.predict(points[:1])[0]) == {"y", "cost", "a_note"}
+
+
+def test_analyses(adaptive):
+    client = client_for(adaptive)
+    advance(client, 5)
+    cards = [leaf for card in client.compute_analyses(display=False) for leaf in card.flatten()]
+    assert {"CrossValidationPlot", "SensitivityAnalysisPlot"} <= {card.name for card in cards}
+    assert [card.subtitle for card in cards if isinstance(card, ErrorAnalysisCard)] == []
+
+
+def test_several_objectives(adaptive):
+    def outcome(point):
+        return {"y": height(point), "z": point["x0"]}
+
+    with pytest.raises(ValueError, match="acquisition='default'"):
+        client_for(adaptive, objective="y, -z").get_next_trials(1)
+    front = client_for({"y": adaptive}, objective="y, -z", acquisition="default")
+    advance(front, 3, outcome)
+    assert front.get_pareto_frontier(use_model_predictions=False)
+    assert advance(client_for(adaptive, objective="y - 9 * z"), 5, outcome)[-1]["x0"] < 0.5
+
+
+def test_a_certified_prior(certified):
+    client = client_for(certified, [RangeParameterConfig("x0", (2.5, 6), "float")])
+    assert advance(client, 5, lambda point: {"y": (point["x0"] - 4) / 2})[-1][
+        "x0"
+    ] == pytest.approx(6)
+
+
+def test_json_and_sqlite_resume_in_a_fresh_process(adaptive, tmp_path):
+    url = f"sqlite:///{tmp_path / 'ax.db'}"
+    init_engine_and_session_factory(url=url, force_init=True)
+    create_all_tables(get_engine())
+    client = client_for(adaptive, storage=StorageConfig(url=url))
+    points = advance(client, 3)
+    save_client(client, tmp_path / "ax.json")
+    script = f"""
+import json
+from ax.api.client import Client
+from ax.api.configs import StorageConfig
+from botorch_metakel.ax import refit
+found = []
+for client in Client.load_from_json_file("ax.json"), Client.load_from_database("new", StorageConfig(url={url!r})):
+    refit(client)
+    found.append([*client.predict({points[:1]!r})[0]["y"], *client.get_next_trials(1)])
+print(json.dumps(found))
+"""
+    refit(client)
+    expected = pytest.approx([*client.predict(points[:1])[0]["y"], 3], rel=1e-4)
+    assert json.loads(python("-c", script, cwd=tmp_path).splitlines()[-1]) == [expected] * 2
+
+
+def test_past_clients_files_and_summaries_become_tasks(tmp_path):
+    clients, parameters = (
+        [],
+        [p for name, p in PARAMETERS.items() if name not in ("kernel", "depth")],
+    )
+    parameters += [
+        ChoiceParameterConfig(
+            "kernel", ["rbf", "linear", "poly"], "str", False, {"poly": ["degree"]}
+        )
+    ]
+    rows = mixed_rows(40).query("0.1 < C < 50 and (degree.isna() or degree < 6)").head(6)
+    for _ in range(3):
+        clients.append(client := Client())
+        client.configure_experiment(parameters, name="old")
+        client.configure_optimization("-loss")
+        for row, value in zip(
+            rows.drop(columns="depth").to_dict("records"), score(rows), strict=True
+        ):
+            index = client.attach_trial(
+                {"site": "here", **{k: v for k, v in row.items() if pd.notna(v)}}
+            )
+            client.complete_trial(index, {"loss": -value, "seconds": 3.0 * index})
+    client.mark_trial_failed(client.attach_trial({"site": "here", "kernel": "rbf", "C": 1.0}))
+    clients[1].save_to_json_file(str(tmp_path / "old.json"))
+    with pytest.warns(MetaKeLWarning, match="1 failed"):
+        tasks = read_experiments([clients[0], tmp_path / "old.json", client.summarize()])
+    assert (tasks.objective, tasks.maximize, len(tasks)) == ("loss", False, 3)
+    assert str(tasks.space).splitlines() == [
+        "C: float in [0.1, 50], log",
+        "degree: int in [2, 5], when kernel is poly",
+        "kernel: one of rbf, linear, poly",
+    ]
+    assert all(Y[:, 0].tolist() == pytest.approx(-score(rows)) for _, Y in tasks)
+    with pytest.raises(ValueError, match="Pass objective= and maximize="):
+        read_experiments([clients[0].summarize()])
