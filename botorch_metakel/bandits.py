@@ -1,0 +1,161 @@
+"""Bandits with finitely many arms, on a certified prior."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.confidence import CertifiedConfidence
+from botorch_metakel.errors import AssumptionWarning, check_count, check_finite, check_positive
+from botorch_metakel.prior import MetaPrior
+from botorch_metakel.regression import Regression
+
+
+class Bandit:
+    """Arms that may be pulled again and again, with rewards in the prior's space of functions.
+
+    Every method takes time that is independent of the number of pulls. With a context, the
+    prior's points are an arm's columns followed by the context's.
+
+    Args:
+        prior: A certified prior of the reward.
+        arms: `k x d` descriptions of the arms.
+        confidence: The band, if not `prior.confidence()`.
+        seed: For Thompson sampling.
+
+    Attributes:
+        contradicted: Whether the rewards have ever refuted the band's assumptions.
+
+    Example:
+        >>> from botorch_metakel import LegendreFeatures
+        >>> prior = MetaPrior.from_weights(LegendreFeatures([[-1], [1]], 1), [1.0], 0.01, 2.0)
+        >>> bandit = Bandit(prior, torch.tensor([[-1.0], [1.0]]))
+        >>> bandit.update(0, -1.0)
+        >>> bandit.choose(), bandit.best_arm(tolerance=0.1)
+        (1, 1)
+    """
+
+    def __init__(
+        self,
+        prior: MetaPrior,
+        arms: Tensor,
+        confidence: CertifiedConfidence | None = None,
+        seed: int = 0,
+    ) -> None:
+        if prior.mode != "certified":
+            raise ValueError(
+                "Bandit needs a prior learned with mode='certified'. With an adaptive one, use "
+                "suggest(prior, results, candidates=arms)."
+            )
+        band = confidence or prior.confidence()
+        if not isinstance(band, CertifiedConfidence):
+            raise TypeError(f"confidence must be a CertifiedConfidence, got {type(band).__name__}.")
+        self.arms = torch.as_tensor(arms, dtype=torch.float64)
+        if self.arms.ndim != 2 or not len(self.arms):
+            raise ValueError(f"arms must be k x d with k > 0, got shape {tuple(self.arms.shape)}.")
+        check_finite("arms", self.arms)
+        self.prior, self.confidence, self.contradicted = prior, band, False
+        self._kernel, self._mean = prior.kernel().to(self.arms), prior.mean().to(self.arms)
+        self._generator = torch.Generator().manual_seed(seed)
+        self._ridge = self.arms.new_tensor([prior.noise_std**2 / prior.amplitude])
+        self._fixed: tuple[Tensor, Tensor] | None = None
+        width = len(self._kernel.support()[0])
+        self._regression = Regression(self.arms.new_zeros(0, width), self.arms.new_zeros(0))
+
+    @property
+    def pulls(self) -> int:
+        return self._regression.count
+
+    def _describe(self, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The arms' prior means, `k`, and features, `k x d_hat`."""
+        if context is None and self._fixed is not None:
+            return self._fixed
+        X = self.arms
+        if context is not None:
+            extra = torch.as_tensor(context, dtype=X.dtype, device=X.device).reshape(1, -1)
+            check_finite("context", extra)
+            X = torch.cat([X, extra.expand(len(X), -1)], dim=-1)
+        if X.shape[1] != len(self.prior.space):
+            raise ValueError(
+                f"An arm and its context have {X.shape[1]} columns together, but the prior has "
+                f"{len(self.prior.space)}. Check the arms, and pass the context if there is one."
+            )
+        described = self._mean(X), self._kernel.root(X)
+        self._fixed = described if context is None else None
+        return described
+
+    def interval(self, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Lower and upper bounds on the `k` expected rewards."""
+        mean, features = self._describe(context)
+        lower, upper = self.confidence.band(self._regression)(features)
+        return mean + lower, mean + upper
+
+    def _contest(self, context: Tensor | None) -> tuple[int, Tensor]:
+        """The arm that looks best, and the most by which each arm can beat it."""
+        (mean, features), band = self._describe(context), self.confidence.band(self._regression)
+        leader = int((2 * mean + sum(band(features))).argmax())
+        # The band holds for every linear functional, and differences are far better known than arms.
+        return leader, mean - mean[leader] + band(features - features[leader])[1]
+
+    def choose(
+        self, context: Tensor | None = None, policy: Literal["ucb", "thompson", "identify"] = "ucb"
+    ) -> int:
+        """The next arm to pull.
+
+        Args:
+            context: This round's context, if there are any.
+            policy: `"ucb"` has the regret bound. `"thompson"` samples the Gaussian posterior, and
+                proves nothing. `"identify"` ignores regret, to make `best_arm` answer sooner.
+        """
+        if policy == "ucb":
+            return int(self.interval(context)[1].argmax())
+        if policy not in ("thompson", "identify"):
+            raise ValueError(f"policy must be 'ucb', 'thompson' or 'identify', got {policy!r}.")
+        mean, features = self._describe(context)
+        weights, root = self._regression.predictor(self._ridge).weights()
+        if policy == "thompson":
+            draw = torch.randn(weights.shape, generator=self._generator, dtype=torch.float64).to(
+                root
+            )
+            return int(
+                (
+                    mean + features @ (weights + self.prior.amplitude**0.5 * root @ draw)[:, 0]
+                ).argmax()
+            )
+        leader, leads = self._contest(context)
+        spread = features @ root  # pull the arm that says most about the most doubtful difference
+        told = (spread @ (spread[int(leads.argmax())] - spread[leader])).square()
+        return int((told / (spread.square().sum(-1) + self._ridge)).argmax())
+
+    def update(self, arm: int, reward: float, context: Tensor | None = None) -> None:
+        """Record a pull."""
+        if check_count("arm", int(arm), 0) >= len(self.arms) or not math.isfinite(reward):
+            raise ValueError(
+                f"Need an arm below {len(self.arms)} and a finite reward, got {arm} and {reward}."
+            )
+        mean, features = self._describe(context)
+        self._regression = self._regression.update(
+            features[arm, None], float(reward) - mean[arm, None]
+        )
+        if not self.contradicted and self.confidence.refuted(self._regression):
+            self.contradicted = True
+            warnings.warn(
+                f"Pull {self.pulls} contradicts the band's assumptions, so no arm will be certified. "
+                "Check the dictionary, the norm bound and the noise.",
+                AssumptionWarning,
+                stacklevel=2,
+            )
+
+    def best_arm(self, tolerance: float, context: Tensor | None = None) -> int | None:
+        """An arm certified to be within `tolerance` of the best, or None while there is none.
+
+        Ask as often as you like: under the band's assumptions, the chance that any answer is
+        ever wrong is at most delta.
+        """
+        check_positive("tolerance", tolerance)
+        leader, leads = self._contest(context)
+        return leader if leads.max() <= tolerance and not self.contradicted else None

@@ -1,0 +1,84 @@
+"""Confidence sets for the dynamics of a system, learned from past systems."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.errors import check_probability
+from botorch_metakel.learning import meta_learn
+from botorch_metakel.outcomes import Outcomes
+from botorch_metakel.prior import MetaPrior
+
+
+def _regression_data(
+    states: Tensor, actions: Tensor, successors: Tensor, where: str
+) -> tuple[Tensor, Tensor]:
+    if states.shape != successors.shape or states.shape[:-1] != actions.shape[:-1]:
+        shapes = [tuple(part.shape) for part in (states, actions, successors)]
+        raise ValueError(
+            f"{where} must be states n x s, actions n x a and next states n x s, got {shapes}."
+        )
+    return torch.cat([states, actions], dim=-1), successors - states
+
+
+def learn_dynamics(
+    systems: Sequence[tuple[Tensor, Tensor, Tensor]], **options: Any
+) -> list[MetaPrior]:
+    """One prior for each state dimension, of its change as a function of (state, action).
+
+    Args:
+        systems: For each past system, its `n x s` states, `n x a` actions and `n x s` next states.
+        options: For `meta_learn`. The mode is `"certified"` unless they say otherwise.
+    """
+    if not systems:
+        raise ValueError("There are no past systems. Give at least one.")
+    data = [
+        _regression_data(*system, f"The transitions of system {s}")
+        for s, system in enumerate(systems)
+    ]
+    options = {"mode": "certified", **options}
+    return [
+        meta_learn([(X, Y[:, i, None]) for X, Y in data], **options)
+        for i in range(data[0][1].shape[1])
+    ]
+
+
+class DynamicsModel:
+    """Boxes that hold a new system's expected next state, for a planner to query in batches.
+
+    With certified priors, all boxes hold at once, for every state, action and step, with
+    probability at least 1 - delta under the priors' assumptions. Each dimension gets an equal
+    share of delta.
+
+    Args:
+        priors: From `learn_dynamics`.
+        delta: The total probability of failure.
+        options: For `MetaPrior.confidence`, such as `norm_bound` or `bound`.
+    """
+
+    def __init__(self, priors: Sequence[MetaPrior], delta: float = 0.1, **options: Any) -> None:
+        if not priors:
+            raise ValueError("There are no priors. Give one for each state dimension.")
+        share = check_probability("delta", delta) / len(priors)
+        self.outcomes = Outcomes(
+            priors, [p.confidence(share, **options) for p in priors], priors[0].eta
+        )
+
+    def observe(self, states: Tensor, actions: Tensor, successors: Tensor) -> None:
+        """Add one transition, or `n` of them."""
+        self.outcomes.observe(*_regression_data(states, actions, successors, "Transitions"))
+
+    def interval(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The boxes' lower and upper corners, `batch x s`, for `batch x s` states and `batch x a` actions."""
+        X = torch.cat([states, actions], dim=-1)
+        lower, upper = self.outcomes.interval(X.reshape(-1, X.shape[-1]))
+        return states + lower.reshape(states.shape), states + upper.reshape(states.shape)
+
+    @property
+    def contradicted(self) -> bool:
+        """Whether the transitions refute the assumptions in any dimension."""
+        return any(self.outcomes.contradicted)

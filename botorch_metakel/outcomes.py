@@ -1,0 +1,62 @@
+"""Several outcomes of one task, each with its own prior and band, observed together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.confidence import Confidence
+from botorch_metakel.model import MetaGP
+from botorch_metakel.prior import MetaPrior
+
+
+class Outcomes:
+    """One `MetaGP` for each of m outcomes, on shared points.
+
+    Attributes:
+        X: `t x d` points observed so far.
+        Y: `t x m` results.
+        models: The m models.
+    """
+
+    def __init__(
+        self, priors: Sequence[MetaPrior], confidences: Sequence[Confidence], like: Tensor
+    ) -> None:
+        if len({len(prior.space) for prior in priors}) != 1 or len(priors) != len(confidences):
+            raise ValueError(
+                "Give one or more priors on the same parameters, and one band for each."
+            )
+        self.priors, self.confidences = list(priors), list(confidences)
+        self._build(like.new_zeros(0, len(priors[0].space)), like.new_zeros(0, len(priors)))
+
+    def _build(self, X: Tensor, Y: Tensor) -> None:
+        models = [MetaGP(X, Y[:, i, None], prior) for i, prior in enumerate(self.priors)]
+        self.X, self.Y, self.models = X, Y, models
+        self._intervals = [c.bind(model) for c, model in zip(self.confidences, models, strict=True)]
+
+    def observe(self, X: Tensor, Y: Tensor) -> None:
+        """Add `n x d` points with their `n x m` results."""
+        X, Y = (
+            torch.atleast_2d(torch.as_tensor(v, dtype=self.X.dtype, device=self.X.device))
+            for v in (X, Y)
+        )
+        if X.shape[1:] != self.X.shape[1:] or Y.shape != (len(X), len(self.priors)):
+            raise ValueError(
+                f"Expected n x {self.X.shape[1]} points and n x {len(self.priors)} results, "
+                f"got {tuple(X.shape)} and {tuple(Y.shape)}."
+            )
+        self._build(torch.cat([self.X, X]), torch.cat([self.Y, Y]))
+
+    def interval(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The lower and upper ends at `batch x n x d` points, each `batch x n x m`."""
+        lower, upper = zip(*(intervals(X) for intervals in self._intervals), strict=True)
+        return torch.stack(lower, dim=-1), torch.stack(upper, dim=-1)
+
+    @property
+    def contradicted(self) -> list[bool]:
+        """For each outcome, whether the observations refute its band's assumptions."""
+        return [
+            c.contradicted(model) for c, model in zip(self.confidences, self.models, strict=True)
+        ]
