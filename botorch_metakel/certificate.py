@@ -9,8 +9,9 @@ from scipy.stats import chi2
 
 from botorch_metakel.errors import check_positive, check_probability
 
-# Shares of delta. The band itself gets the rest, and whatever the rank leaves of its share.
-_RANK, _NORMS, _NOISE = 0.5, 0.05, 0.1
+# Shares of delta. The band itself gets the rest, and whatever the rank leaves of its share. It needs
+# little, since its width grows only with log(1 / delta), while the tasks needed grow with 1 / delta.
+_RANK, _NORMS, _NOISE = 0.8, 0.02, 0.08
 
 
 def tasks_needed(delta: float) -> int:

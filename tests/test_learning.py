@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import chi2
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 from torch.testing import assert_close
@@ -78,14 +79,14 @@ def test_every_part_of_delta_is_accounted_for():
     B, sigma, left, _ = Certificate(list(range(1, 40)), [0.0] * 39, 100.0, 100, None).constants(
         0.1, 1, None
     )
-    assert B == 38  # the ceil(40 * 0.95)-th
-    assert sigma == pytest.approx((100 / 70.0649) ** 0.5, rel=1e-4)  # the 1% point of chi-square
-    assert left == pytest.approx(0.1 - 2 / 40 - 0.005 - 0.01)
+    assert B == 37  # the ceil(40 * 0.92)-th
+    assert sigma == pytest.approx((100 / chi2.ppf(0.008, 100)) ** 0.5)
+    assert left == pytest.approx(0.1 - 3 / 40 - 0.002 - 0.008)
 
 
 def test_too_few_tasks_or_points_say_what_is_needed():
     prior = certify(legendre_tasks(10), noise_std=0.05)
-    with pytest.raises(ValueError, match="needs 19 held-out tasks.*norm_bound"):
+    with pytest.raises(ValueError, match="needs 12 held-out tasks.*norm_bound"):
         prior.confidence()
     assert prior.confidence(norm_bound=7).norm_bound == 7
     assert certify(legendre_tasks(1), noise_std=0.05, norm_bound=7).confidence().delta == 0.1

@@ -13,6 +13,8 @@ from botorch_metakel.solver.design import Block, Design
 from botorch_metakel.tasks import Tasks
 
 _FOLDS, _MAX_PATTERNS, _MEAN_UPDATES = 6, 24, 4
+# Patterns of fewer tasks than this mislead a search more than they guide it.
+_LEAST_TASKS = 5
 
 
 def centred_design(tasks: Tasks, features: Features) -> Design:
@@ -124,7 +126,7 @@ def held_out_folds(
     departures = variances.new_zeros(k + 1, m, d)
     for block, (features, targets) in zip(design.blocks, white, strict=True):
         departures[:, block.tasks] = ((targets - features @ means).mT @ features).transpose(0, 1)
-    rank = min(m - 1, _MAX_PATTERNS) if patterns and m > 2 else 0
+    rank = min(m - 1, _MAX_PATTERNS) if patterns and m >= _LEAST_TASKS else 0
     directions = variances.new_zeros(k + 1, d, rank)
     size = (
         sum(block.features.square().sum((0, 1)) for block in design.blocks).sqrt().clamp_min(1e-12)

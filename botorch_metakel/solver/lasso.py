@@ -14,7 +14,8 @@ from botorch_metakel.errors import ConvergenceWarning, check_count, check_positi
 from botorch_metakel.solver.design import Design
 from botorch_metakel.solver.newton import Iterate, WorkingSet
 
-_FIRST_GROUPS = 20
+# Small matrices are factorised fastest up to 16 columns. A few more groups are not worth a round.
+_FIRST_GROUPS, _FEW_GROUPS = 16, 24
 _LEAST_PENALTY = 1e-13
 
 
@@ -66,45 +67,52 @@ class GroupLasso:
             raise ValueError("There are no tasks. Give at least one.")
         self.correlations = np.sqrt(np.add.reduceat(totals[2:], self.starts))
         self.max_penalty = float(2 * self.correlations.max() / self.num_points)
+        self._rows = [torch.tensor(b.tasks, device=design.device)[:, None] for b in design.blocks]
         self._working: WorkingSet | None = None
 
     def _total(self, sums: Tensor) -> np.ndarray:
         return (sums if self.reduce is None else self.reduce(sums)).cpu().numpy()
 
+    @torch.inference_mode()
     def _restrict(self, groups: np.ndarray) -> WorkingSet:
         if self._working is None or not np.array_equal(groups, self._working.groups):
             self._working = None  # free the old factors first
             self._working = WorkingSet(self.design, self.sizes, groups, self._total)
         return self._working
 
+    @torch.inference_mode()
     def _minimize(
-        self, working: WorkingSet, eta: np.ndarray, ridge: float, tol: float, max_steps: int
+        self,
+        working: WorkingSet,
+        start: np.ndarray | Iterate,
+        ridge: float,
+        tol: float,
+        max_steps: int,
     ) -> tuple[Iterate, int]:
         noise = 1e-14 * self.energy / ridge
-        return working.minimize(eta, ridge, tol * self.energy, noise, max_steps)
+        return working.minimize(start, ridge, tol * self.energy, noise, max_steps)
 
+    @torch.inference_mode()
     def _scores(self, working: WorkingSet, points: list[Iterate], ridges: np.ndarray) -> np.ndarray:
         """Every group's u at k iterates, `k x p`, in one pass over the data."""
         if len(working.groups) == len(self.sizes):
             return np.stack([point.scores for point in points])
-        k, weights = len(points), [working.spread(point.eta)[:, None] for point in points]
+        k, weights = len(points), [working.spread(point.eta) for point in points]
         sums = weights[0].new_zeros(k, self.sizes.sum())
         for i, (block, part) in enumerate(zip(self.design.blocks, working.parts, strict=True)):
-            beta = torch.cat([w * p.gradients[i] for w, p in zip(weights, points, strict=True)], -1)
-            residual = part.predict(beta).unflatten(-1, (k, -1)) - block.targets[:, :, None]
-            correlation = residual.flatten(-2).mT @ block.features
+            beta = torch.cat([w * p.gradients[i] for w, p in zip(weights, points, strict=True)], 1)
+            residual = part.predict(beta).unflatten(1, (k, -1)) - block.targets.mT[:, None]
+            correlation = residual.flatten(1, 2) @ block.features
             sums += correlation.square().unflatten(1, (k, -1)).sum((0, 2))
         return np.sqrt(np.add.reduceat(self._total(sums), self.starts, axis=1)) / ridges[:, None]
 
     def _fit(
         self, working: WorkingSet, point: Iterate, ridge: float, scores: np.ndarray, tol: float
     ) -> GroupLassoFit:
-        weights = working.spread(point.eta)[:, None]
-        kept = weights.new_zeros(self.design.num_tasks, len(weights))
-        for block, g in zip(self.design.blocks, point.gradients, strict=True):
-            kept[block.tasks] = (weights * g).mT.flatten(0, 1)
-        coefficients = kept.new_zeros(len(kept), self.sizes.sum())
-        coefficients[:, working.columns] = kept
+        weights = working.spread(point.eta)
+        coefficients = weights.new_zeros(self.design.num_tasks, self.sizes.sum())
+        for rows, g in zip(self._rows, point.gradients, strict=True):
+            coefficients[rows, working.columns] = (weights * g).flatten(0, 1)
         eta = np.zeros(len(self.sizes))
         eta[working.groups] = point.eta * point.scores
         gap = float(max(point.gap(ridge, scores.max()), 0.0) / (self.energy or 1.0))
@@ -140,18 +148,24 @@ class GroupLasso:
                 f"Use at least {_LEAST_PENALTY * self.max_penalty:.3g}."
             )
         scores, gap = self.correlations / ridge, 0.1
+        working = self._restrict(_choose(eta, scores))
+        start: np.ndarray | Iterate = eta[working.groups]
         while True:
-            working = self._restrict(_choose(eta, scores))
             # Precision is wasted on a working set that is about to change.
             outside = np.delete(scores, working.groups).max(initial=0.0)
-            goal = max(tol, 0.1 * gap * (1 - 1 / outside) ** 2) if outside > 1 else tol
-            point, steps = self._minimize(working, eta[working.groups], ridge, goal, budget)
+            goal = max(tol, 0.02 * gap * (1 - 1 / outside) ** 2) if outside > 1 else tol
+            point, steps = self._minimize(working, start, ridge, goal, budget)
             eta[working.groups], budget = point.eta, budget - max(steps, 1)
             scores = self._scores(working, [point], np.array([ridge]))[0]
             scores[working.groups] = point.scores
             gap = point.gap(ridge, scores.max()) / (self.energy or 1.0)
             if gap <= tol or budget <= 0:
                 break
+            if np.delete(scores, working.groups).max(initial=0.0) > 1:
+                working = self._restrict(_choose(eta, scores))
+                start = eta[working.groups]
+            else:
+                start = point.eta if point.hessian is None else point
         fit = self._fit(working, point, ridge, scores, tol)
         if not fit.converged:
             warnings.warn(
@@ -200,7 +214,8 @@ def _choose(eta: np.ndarray, scores: np.ndarray) -> np.ndarray:
     active = np.count_nonzero(eta)
     ranked = np.argsort(-np.where(eta > 0, np.inf, scores), kind="stable")
     wanted = np.count_nonzero((eta > 0) | (scores > 1))
-    return np.sort(ranked[: max(1, min(wanted, max(2 * active, active + _FIRST_GROUPS)))])
+    room = wanted if wanted <= _FEW_GROUPS else max(2 * active, active + _FIRST_GROUPS)
+    return np.sort(ranked[: max(1, min(wanted, room))])
 
 
 def _extrapolate(ridges: np.ndarray, etas: list[np.ndarray], ridge: float) -> np.ndarray:

@@ -27,6 +27,8 @@ from botorch_metakel.solver.design import Block, Design
 # Below this error in the optimality conditions the last Hessian finishes the job.
 _REUSE_HESSIAN = 3e-3
 _TINY = 1e-100
+# A full step mostly fails by zeroing a group that is needed, which a slightly shorter one avoids.
+_LENGTHS = [1.0, *(0.8 * 0.4**k for k in range(25))]
 
 # g, the loss, and half the Hessian if it was asked for
 _Solved = tuple[Tensor, Tensor, Tensor | None]
@@ -37,7 +39,7 @@ class Iterate:
     eta: np.ndarray  # for each group of the working set
     scores: np.ndarray  # u
     loss: float  # sum_s y_s' a_s
-    gradients: list[Tensor]  # g, b x w x r for each block
+    gradients: list[Tensor]  # g, b x r x w for each block
     hessian: np.ndarray | None
 
     @property
@@ -56,48 +58,56 @@ class Iterate:
 class _FeatureSpace:
     """A block with more points than working features.
 
-    With G = Phi' Phi and L L' = G + diag(c / eta), c Q = G - (L^-1 G)' (L^-1 G).
+    With G = Phi' Phi and R'R = G + diag(c / eta), c Q = G - (G R^-1) (G R^-1)'.
     """
 
     def __init__(self, block: Block, columns: Tensor | None) -> None:
         self.features = _gather(block.features, columns)
         self.gram = self.features.mT @ self.features
-        self.moment = (block.targets.mT @ self.features).mT
+        self.moment = block.targets.mT @ self.features
         self.total = block.targets.square().sum()
 
     def predict(self, coefficients: Tensor) -> Tensor:
-        return (coefficients.mT @ self.features.mT).mT
+        return coefficients @ self.features.mT
 
-    def solve(self, eta: Tensor, ridge: float, member: Tensor | None, curvature: bool) -> _Solved:
+    def solve(
+        self, eta: Tensor | None, ridge: float, member: Tensor | None, curvature: bool
+    ) -> _Solved:
+        if eta is None:
+            g = self.moment / ridge
+            return g, self.total / ridge, _weigh(self.gram, g, member) / ridge
         # Cholesky is blind to diagonal scaling, so g = beta / eta stays exact as eta vanishes.
-        inverse = 1 / eta.clamp_min(_TINY * ridge)
-        root = torch.linalg.cholesky_ex(torch.add(self.gram, inverse.diag(), alpha=ridge))[0]
-        half = _forward(root, self.moment)
-        g = torch.linalg.solve_triangular(root.mT, half, upper=True) * inverse[:, None]
+        inverse = eta.clamp_min(_TINY * ridge).reciprocal_()
+        root = _cholesky(torch.add(self.gram, inverse.diag(), alpha=ridge))
+        half = _divide(self.moment, root)
+        g = torch.linalg.solve_triangular(root, half.mT, upper=True).mT * inverse
         loss, hessian = (self.total - half.square().sum()) / ridge, None
         if curvature:
-            own = _sum_groups((self.gram * _outer(g)).sum(0), member)
-            hessian = (own - _quadratic(root, self.gram, g, member)) / ridge
+            hessian = (
+                _weigh(self.gram, g, member) - _quadratic(root, self.gram, g, member)
+            ) / ridge
         return g, loss, hessian
 
 
 class _PointSpace:
-    """A block with fewer points than working features: L L' = K + c I."""
+    """A block with fewer points than working features: R'R = K + c I."""
 
     def __init__(self, block: Block, columns: Tensor | None) -> None:
         self.block, self.columns = block, columns
 
     def predict(self, coefficients: Tensor) -> Tensor:
-        return _gather(self.block.features, self.columns) @ coefficients
+        return coefficients @ _gather(self.block.features, self.columns).mT
 
-    def solve(self, eta: Tensor, ridge: float, member: Tensor | None, curvature: bool) -> _Solved:
+    def solve(
+        self, eta: Tensor | None, ridge: float, member: Tensor | None, curvature: bool
+    ) -> _Solved:
         # Gathered anew each time: a stored copy could be as large as the data.
         features = _gather(self.block.features, self.columns)
-        system = (features * eta) @ features.mT
+        system = (features * (0.0 if eta is None else eta)) @ features.mT
         system.diagonal(dim1=-2, dim2=-1).add_(ridge)
-        root = torch.linalg.cholesky_ex(system)[0]
-        half = _forward(root, self.block.targets)
-        g = (torch.linalg.solve_triangular(root.mT, half, upper=True).mT @ features).mT
+        root = _cholesky(system)
+        half = _divide(self.block.targets.mT, root)
+        g = torch.linalg.solve_triangular(root, half.mT, upper=True).mT @ features
         return g, half.square().sum(), _quadratic(root, features, g, member) if curvature else None
 
 
@@ -107,26 +117,28 @@ def _gather(features: Tensor, columns: Tensor | None) -> Tensor:
     return features.gather(-1, columns.expand(*features.shape[:-1], -1))
 
 
-def _forward(root: Tensor, right: Tensor) -> Tensor:
-    return torch.linalg.solve_triangular(root, right, upper=False)
+def _cholesky(system: Tensor) -> Tensor:
+    # On small matrices, upper factors and solves from the right are a third faster.
+    return torch.linalg.cholesky_ex(system, upper=True)[0]
 
 
-def _outer(g: Tensor) -> Tensor:
-    return g @ g.mT if g.shape[-1] > 1 else g * g.mT
+def _divide(rows: Tensor, root: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(root, rows, upper=True, left=False)
 
 
-def _sum_groups(square: Tensor, member: Tensor | None) -> Tensor:
-    return square if member is None else member.T @ square @ member
+def _weigh(square: Tensor, g: Tensor, member: Tensor | None) -> Tensor:
+    """The p x p matrix of sum_s g_sj' S_jk g_sk."""
+    total = (square * (g.mT @ g if g.shape[-2] > 1 else g.mT * g)).sum(0)
+    return total if member is None else member.T @ total @ member
 
 
-def _quadratic(root: Tensor, right: Tensor, g: Tensor, member: Tensor | None) -> Tensor:
-    """The p x p matrix of sum_s (L^-1 R_j g_sj)' (L^-1 R_k g_sk)."""
-    if g.shape[-1] > 1:  # tasks share the design, so one solve serves them all
-        half = _forward(root, right)
-        return _sum_groups((half.mT @ half * _outer(g)).sum(0), member)
-    right = right * g.mT
-    half = _forward(root, right if member is None else right @ member)
-    return (half.mT @ half).sum(0)
+def _quadratic(root: Tensor, columns: Tensor, g: Tensor, member: Tensor | None) -> Tensor:
+    """`_weigh` of (C' R^-1) (C' R^-1)', for columns C."""
+    if g.shape[-2] > 1 or member is None:
+        half = _divide(columns.mT, root)
+        return _weigh(half @ half.mT, g, member)
+    half = _divide(((columns * g) @ member).mT, root)  # wide groups collapse before the solve
+    return (half @ half.mT).sum(0)
 
 
 class WorkingSet:
@@ -161,10 +173,11 @@ class WorkingSet:
     def evaluate(self, eta: np.ndarray, ridge: float, curvature: bool) -> Iterate:
         weights, p, w = self.spread(eta), len(eta), len(self.owner)
         gradients, sums = [], weights.new_zeros(1 + w + curvature * p * p)
+        moved = eta.any() or not curvature  # at eta = 0 there is nothing to factorise
         for part in self.parts:
-            g, loss, hessian = part.solve(weights, ridge, self.member, curvature)
+            g, loss, hessian = part.solve(weights if moved else None, ridge, self.member, curvature)
             gradients.append(g)
-            pieces = [loss[None], (g * g).sum((0, 2))]
+            pieces = [loss[None], (g * g).sum((0, 1))]
             sums += torch.cat(pieces if hessian is None else [*pieces, hessian.ravel()])
         packed = self.total(sums)
         H = packed[1 + w :].reshape(p, p) if curvature else None
@@ -172,13 +185,18 @@ class WorkingSet:
         return Iterate(eta, scores, packed[0], gradients, None if H is None else H + H.T)
 
     def minimize(
-        self, eta: np.ndarray, ridge: float, tolerance: float, noise: float, max_steps: int
+        self,
+        start: np.ndarray | Iterate,
+        ridge: float,
+        tolerance: float,
+        noise: float,
+        max_steps: int,
     ) -> tuple[Iterate, int]:
         """Step until N times the restricted gap is below `tolerance`; also count the steps.
 
         `noise` is the rounding error of J, below which the line search cannot see.
         """
-        point = self.evaluate(eta, ridge, True)
+        point = start if isinstance(start, Iterate) else self.evaluate(start, ridge, True)
         hessian, previous = point.hessian, np.inf
         for step in range(max_steps):
             if point.gap(ridge) <= tolerance:
@@ -189,12 +207,18 @@ class WorkingSet:
             curvature = error > _REUSE_HESSIAN or error > previous / 10
             # 1 / u_j is nearly linear in eta_j, so Newton's method on 1 / u - 1 = 0 takes far
             # longer strides than on dJ = 0. It need not descend; the plain step always does.
-            attempts = [(2 * u * u * (u - 1) - (u == 0), 1.0)]
-            attempts += [(u * u - 1, 0.5**halvings) for halvings in range(30)]
-            for push, length in attempts:
-                move = length * (_bounded_step(hessian, push, point.eta) - point.eta)
-                trial = self.evaluate(np.maximum(point.eta + move, 0.0), ridge, curvature)
-                if trial.value <= point.value - 1e-4 * abs((1 - u * u) @ move) + noise:
+            descent = u * u - 1
+            move = _bounded_step(hessian, 2 * u * u * (u - 1) - (u == 0), point.eta) - point.eta
+            if descent @ move <= 0:
+                move = _bounded_step(hessian, descent, point.eta) - point.eta
+            for length in _LENGTHS:
+                trial = self.evaluate(np.maximum(point.eta + length * move, 0.0), ridge, curvature)
+                if (
+                    trial.value
+                    <= point.value
+                    - min(1e-4 * length * (descent @ move), 1e-4 * point.value)
+                    + noise
+                ):
                     break
             else:
                 return point, max_steps
