@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import product
+from typing import cast
 
 import torch
 from botorch.acquisition import AcquisitionFunction
@@ -45,7 +46,7 @@ class MetaUCB(AcquisitionFunction):
 
     Example:
         >>> acquisition = MetaUCB(MetaGP(train_X, train_Y, prior))  # doctest: +SKIP
-        >>> optimize_acqf(acquisition, bounds, 1, num_restarts=10, raw_samples=512)  # doctest: +SKIP
+        >>> optimize_acqf(acquisition, bounds, 1, 10, raw_samples=512)  # doctest: +SKIP
     """
 
     def __init__(
@@ -85,7 +86,7 @@ class MetaUCB(AcquisitionFunction):
         super().set_X_pending(X_pending if X_pending is not None and X_pending.numel() else None)
         self._waiting: dict[int, tuple[Process, Tensor]] = {}
 
-    @t_batch_mode_transform()
+    @t_batch_mode_transform()  # type: ignore[arg-type]
     def forward(self, X: Tensor) -> Tensor:
         """Map `batch x q x d` points to `batch` values."""
         bands = [intervals(X) for intervals in self._intervals]
@@ -162,13 +163,16 @@ class MetaUCB(AcquisitionFunction):
 def _scalarization(transform: PosteriorTransform | None, count: int) -> tuple[list[float], float]:
     if transform is None and count == 1:
         return [1.0], 0.0
-    if not isinstance(transform, ScalarizedPosteriorTransform) or len(transform.weights) != count:
+    if (
+        not isinstance(transform, ScalarizedPosteriorTransform)
+        or len(cast(Tensor, transform.weights)) != count
+    ):
         raise ValueError(
             f"MetaUCB optimises one linear objective of the model's {count} outcome(s). Pass "
             f"posterior_transform=ScalarizedPosteriorTransform with {count} weight(s), or use "
             "qLogNoisyExpectedHypervolumeImprovement on the same model for a Pareto front."
         )
-    return transform.weights.tolist(), float(transform.offset)
+    return cast(Tensor, transform.weights).tolist(), float(transform.offset)
 
 
 def _default_confidence(model: Model, shared_by: int) -> Confidence:
@@ -177,5 +181,6 @@ def _default_confidence(model: Model, shared_by: int) -> Confidence:
             return kernel.default_confidence(shared_by)
     raise ValueError(
         "This model's kernel did not come from a prior, so MetaUCB has no default band for it. "
-        "Pass confidence=, such as prior.confidence(), MetaKeLConfidence(...) or ScaledConfidence(2)."
+        "Pass confidence=, such as prior.confidence(), MetaKeLConfidence(...) or "
+        "ScaledConfidence(2)."
     )

@@ -71,8 +71,10 @@ class Backtest:
         if abs(gains.mean()) > margin:
             opening = "This history helps." if gains.mean() > 0 else "This history does not help."
         return (
-            f"{opening} It {'saves' if saved >= 0 else 'costs'} about {abs(saved)} of {budget} trials "
-            f"against a cold start, and did better on {(gains > 0).sum()} of {count} held-out tasks."
+            f"{opening} It {'saves' if saved >= 0 else 'costs'} about {abs(saved)} of "
+            f"{budget} trials "
+            f"against a cold start, and did better on {(gains > 0).sum()} of {count} "
+            "held-out tasks."
         )
 
     def __repr__(self) -> str:
@@ -158,7 +160,8 @@ def backtest(
     if len(usable) < 2:
         raise ValueError(
             f"A backtest needs two tasks with {_LEAST_ROWS} rows or more and differing results; "
-            f"this history has {len(usable)}. If one table holds several tasks, name its task column."
+            f"this history has {len(usable)}. If one table holds several tasks, name its "
+            "task column."
         )
     prior = meta_learn(history, seed=seed, **options)
     options.pop("bounds", None)

@@ -98,7 +98,8 @@ class Bandit:
         """The arm that looks best, and the most by which each arm can beat it."""
         (mean, features), band = self._describe(context), self.confidence.band(self._regression)
         leader = int((2 * mean + sum(band(features))).argmax())
-        # The band holds for every linear functional, and differences are far better known than arms.
+        # The band holds for every linear functional, and differences are far better known than
+        # arms.
         return leader, mean - mean[leader] + band(features - features[leader])[1]
 
     def choose(
@@ -144,7 +145,8 @@ class Bandit:
         if not self.contradicted and self.confidence.refuted(self._regression):
             self.contradicted = True
             warnings.warn(
-                f"Pull {self.pulls} contradicts the band's assumptions, so no arm will be certified. "
+                f"Pull {self.pulls} contradicts the band's assumptions, so no arm will be "
+                "certified. "
                 "Check the dictionary, the norm bound and the noise.",
                 AssumptionWarning,
                 stacklevel=2,

@@ -9,8 +9,9 @@ from scipy.stats import chi2
 
 from botorch_metakel.errors import check_positive, check_probability
 
-# Shares of delta. The band itself gets the rest, and whatever the rank leaves of its share. It needs
-# little, since its width grows only with log(1 / delta), while the tasks needed grow with 1 / delta.
+# Shares of delta. The band itself gets the rest, and whatever the rank leaves of its share. It
+# needs little, since its width grows only with log(1 / delta), while the tasks needed grow with 1 /
+# delta.
 _RANK, _NORMS, _NOISE = 0.8, 0.02, 0.08
 
 
@@ -69,7 +70,8 @@ class Certificate:
             needed = tasks_needed(delta)
             raise ValueError(
                 f"Learning the norm bound at delta={delta:.3g} needs {needed} held-out tasks, and "
-                f"this prior has {count}. Learn from {2 * needed} tasks or more, raise delta, {remedy}"
+                f"this prior has {count}. Learn from {2 * needed} tasks or more, raise "
+                f"delta, {remedy}"
             )
         margin = noise_std * math.sqrt(2 * math.log(count / (_NORMS * delta)))
         uppers = sorted(

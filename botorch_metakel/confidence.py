@@ -123,7 +123,8 @@ class CertifiedConfidence(Confidence):
         observed = observe(model)
         if observed.kernel is None:
             raise TypeError(
-                f"{type(self).__name__} needs a model whose kernel is one MetaLearnedAdditiveKernel, "
+                f"{type(self).__name__} needs a model whose kernel is one "
+                "MetaLearnedAdditiveKernel, "
                 "perhaps scaled. Put all terms into one dictionary with JoinedFeatures, or use "
                 "ScaledConfidence, which takes any model and proves nothing."
             )
@@ -186,8 +187,8 @@ def _same(expected: Tensor, found: Tensor | None) -> bool:
 class MetaKeLConfidence(CertifiedConfidence):
     """mu_t +- nu_t s_t, with the multiplier of Kassraie et al. in the form valid for any ridge.
 
-        nu_t = B (1 + epsilon)
-               + sigma / sqrt(min(alpha, 1)) sqrt(d_hat log(1 + kappa^2 t / alpha) + 2 + 2 log(1 / delta))
+        nu_t = B (1 + epsilon) + sigma / sqrt(min(alpha, 1))
+               * sqrt(d_hat log(1 + kappa^2 t / alpha) + 2 + 2 log(1 / delta))
 
     kappa^2 is the largest k(x, x) at the observations and the box's two extreme corners.
 
@@ -236,7 +237,7 @@ class AnalyticMixtureConfidence(CertifiedConfidence):
 class DualMixtureConfidence(CertifiedConfidence):
     """The range of f(x) over all functions of norm B that fit the data: the tightest bound here.
 
-        upper(x) = min over alpha of mu_alpha(x) + s_alpha(x) sqrt((R^2 + alpha B^2 - Q_alpha) / alpha)
+        upper(x) = min over alpha of mu(x) + s(x) sqrt((R^2 + alpha B^2 - Q) / alpha)
 
     The dual martingale-mixture bound of Flynn et al. Where no function fits, it falls back on
     the analytic bound, which is always finite.
@@ -307,7 +308,7 @@ class SearchConfidence(ScaledConfidence):
     """
 
     def bind(self, model: Model) -> Intervals:
-        own, rival = super().bind(model), model.rival() if hasattr(model, "rival") else None
+        own, rival = super().bind(model), getattr(model, "rival", lambda: None)()
         if rival is None:
             return own
         other = super().bind(rival)

@@ -73,7 +73,7 @@ class DynamicsModel:
         self.outcomes.observe(*_regression_data(states, actions, successors, "Transitions"))
 
     def interval(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The boxes' lower and upper corners, `batch x s`, for `batch x s` states and `batch x a` actions."""
+        """Lower and upper `batch x s` corners, for `batch x s` states and `batch x a` actions."""
         X = torch.cat([states, actions], dim=-1)
         lower, upper = self.outcomes.interval(X.reshape(-1, X.shape[-1]))
         return states + lower.reshape(states.shape), states + upper.reshape(states.shape)

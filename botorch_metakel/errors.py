@@ -54,6 +54,13 @@ def check_finite(name: str, values: Tensor) -> None:
         )
 
 
+def as_float(values: object) -> Tensor:
+    """A floating-point tensor as it is, detached, and anything else in float64."""
+    if isinstance(values, Tensor) and values.is_floating_point():
+        return values.detach()
+    return torch.as_tensor(values, dtype=torch.float64)
+
+
 def check_bounds(bounds: object) -> Tensor:
     """Return `bounds` as a float64 `2 x d` copy; lists never pass through float32."""
     box = torch.as_tensor(bounds, dtype=torch.float64).detach().clone()

@@ -95,7 +95,7 @@ class _StockProcess:
         return marginals(self.model, state)[1].double()
 
 
-def split_outputs(model: Model) -> list[Model]:
+def split_outputs(model: Any) -> list[Model]:
     if isinstance(model, ModelList):
         return [output for part in model.models for output in split_outputs(part)]
     if model.num_outputs == 1:
@@ -107,7 +107,7 @@ def learned_kernels(model: Model) -> list[MetaLearnedAdditiveKernel]:
     return [module for module in model.modules() if isinstance(module, MetaLearnedAdditiveKernel)]
 
 
-def marginals(model: Model, X: Tensor, observation_noise: bool = False) -> tuple[Tensor, Tensor]:
+def marginals(model: Any, X: Tensor, observation_noise: bool = False) -> tuple[Tensor, Tensor]:
     """One outcome's `batch x n` posterior means and variances, by a shortcut if there is one."""
     if hasattr(model, "marginals"):
         return model.marginals(X, observation_noise)
@@ -117,20 +117,19 @@ def marginals(model: Model, X: Tensor, observation_noise: bool = False) -> tuple
 
 def observe(model: Model) -> Observed:
     """Read a model of one outcome. A model may instead define `observed()`, as `MetaGP` does."""
-    first, *others = split_outputs(model)
-    if others:
+    outputs: list[Any] = split_outputs(model)
+    if len(outputs) > 1:
         raise ValueError(
             f"A confidence bound is for one outcome, and this model has {model.num_outputs}. "
             "Use a ModelListGP and pass one of its models."
         )
-    if hasattr(first, "observed"):
-        return first.observed()
-    return _observe_stock(first)
+    return outputs[0].observed() if hasattr(outputs[0], "observed") else _observe_stock(outputs[0])
 
 
 def _observe_stock(output: Any) -> Observed:
+    model: Any
     model, index = (output.model, output.index) if isinstance(output, Output) else (output, 0)
-    inner = getattr(model, "model", model)  # a variational GP is wrapped
+    inner: Any = getattr(model, "model", model)  # a variational GP is wrapped
     (X,) = get_train_inputs(model, transformed=True) if inner is model else inner.train_inputs
     y = inner.train_targets
     _check_coordinates(model, inner, X)

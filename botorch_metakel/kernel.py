@@ -22,14 +22,14 @@ from linear_operator.operators import (
 )
 from torch import Tensor, nn
 
-from botorch_metakel.errors import check_bounds
+from botorch_metakel.errors import as_float, check_bounds
 from botorch_metakel.features import Features
 from botorch_metakel.features.base import resize_to_saved
 
 
 def unnormalize(X: Tensor, box: Tensor | None) -> Tensor:
     """Map points from the unit cube to `box`, if there is one."""
-    return X if box is None else torch.lerp(*box.to(X), X)
+    return X if box is None else torch.lerp(box[0].to(X), box[1].to(X), X)
 
 
 def frozen(values: Tensor | Sequence[float], batch_shape: torch.Size | None) -> nn.Parameter:
@@ -37,11 +37,9 @@ def frozen(values: Tensor | Sequence[float], batch_shape: torch.Size | None) -> 
 
     GPyTorch finds a module's dtype, device and batches only in parameters, not in buffers.
     """
-    if not (isinstance(values, Tensor) and values.is_floating_point()):
-        values = torch.as_tensor(values, dtype=torch.float64)
-    values = torch.atleast_1d(values.detach())
-    shape = torch.broadcast_shapes(batch_shape or (), values.shape[:-1])
-    return nn.Parameter(values.expand(*shape, -1).clone(), requires_grad=False)
+    tensor = torch.atleast_1d(as_float(values))
+    shape = torch.broadcast_shapes(batch_shape or (), tensor.shape[:-1])
+    return nn.Parameter(tensor.expand(*shape, -1).clone(), requires_grad=False)
 
 
 class MetaLearnedAdditiveKernel(Kernel):

@@ -81,7 +81,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     def _set_data(self, X: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
         if X.ndim < 2 or Y.shape != (*X.shape[:-1], 1):
             raise ValueError(
-                f"train_X must be batch x n x d and train_Y batch x n x 1, got {tuple(X.shape)} and "
+                "train_X must be batch x n x d and train_Y batch x n x 1, got "
+                f"{tuple(X.shape)} and "
                 f"{tuple(Y.shape)}. For several outcomes, put one MetaGP each in a ModelListGP."
             )
         if not X.is_floating_point():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from botorch.exceptions import OptimizationWarning
@@ -51,7 +52,9 @@ def search(
                     "ignore", OptimizationWarning
                 )  # a start is kept if it stays best
                 start = space.to_unit(best).clamp(0, 1)[:, None]
-                unit, _ = gen_candidates_scipy(start, relaxed, 0.0, 1.0, options={"maxiter": 50})
+                unit, _ = gen_candidates_scipy(
+                    start, cast(Any, relaxed), 0.0, 1.0, options={"maxiter": 50}
+                )
             best = space.snap(space.from_unit(unit.detach()[:, 0]))
             found.append(best)
         for column, parameter in enumerate(space):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
+from botorch_metakel.errors import as_float
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
 
@@ -28,26 +29,26 @@ class Outcomes:
             raise ValueError(
                 "Give one or more priors on the same parameters, and one band for each."
             )
-        self.priors, self.confidences = list(priors), list(confidences)
-        self._build(like.new_zeros(0, len(priors[0].space)), like.new_zeros(0, len(priors)))
+        self.confidences = list(confidences)
+        self.X, self.Y = like.new_zeros(0, len(priors[0].space)), like.new_zeros(0, len(priors))
+        self._bind([MetaGP(self.X, self.Y[:, :1], prior) for prior in priors])
 
-    def _build(self, X: Tensor, Y: Tensor) -> None:
-        models = [MetaGP(X, Y[:, i, None], prior) for i, prior in enumerate(self.priors)]
-        self.X, self.Y, self.models = X, Y, models
+    def _bind(self, models: list[MetaGP]) -> None:
+        self.models = models
         self._intervals = [c.bind(model) for c, model in zip(self.confidences, models, strict=True)]
 
     def observe(self, X: Tensor, Y: Tensor) -> None:
         """Add `n x d` points with their `n x m` results."""
-        X, Y = (
-            torch.atleast_2d(torch.as_tensor(v, dtype=self.X.dtype, device=self.X.device))
-            for v in (X, Y)
-        )
-        if X.shape[1:] != self.X.shape[1:] or Y.shape != (len(X), len(self.priors)):
+        X, Y = (torch.atleast_2d(as_float(values).to(self.X)) for values in (X, Y))
+        if X.shape[1:] != self.X.shape[1:] or Y.shape != (len(X), len(self.models)):
             raise ValueError(
-                f"Expected n x {self.X.shape[1]} points and n x {len(self.priors)} results, "
+                f"Expected n x {self.X.shape[1]} points and n x {len(self.models)} results, "
                 f"got {tuple(X.shape)} and {tuple(Y.shape)}."
             )
-        self._build(torch.cat([self.X, X]), torch.cat([self.Y, Y]))
+        self._bind(
+            [m.condition_on_observations(X, Y[:, i, None]) for i, m in enumerate(self.models)]
+        )
+        self.X, self.Y = torch.cat([self.X, X]), torch.cat([self.Y, Y])
 
     def interval(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """The lower and upper ends at `batch x n x d` points, each `batch x n x m`."""

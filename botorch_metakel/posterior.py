@@ -190,7 +190,7 @@ class TaskPosterior:
         return ConditionedProcess(process, X[..., old:, :], y[..., old:], noise[..., old:])
 
     def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
-        """Posterior functions: exact in the learned features, with Fourier ones for the Matern term."""
+        """Posterior functions: exact, but for the Matern term's random Fourier features."""
         fourier = self.matern and self.matern.random_features(_FOURIER_FEATURES)
 
         def prior(X: Tensor) -> tuple[Tensor, Tensor]:

@@ -195,7 +195,8 @@ class MetaPrior:
         shown = groups.head(_SHOWN_GROUPS)
         width = max(len(name) for name in [*shown.index, "group"])
         lines = [
-            f"{self.mode.capitalize()} prior for {self.objective}, from {self.settings.get('tasks')} "
+            f"{self.mode.capitalize()} prior for {self.objective}, from "
+            f"{self.settings.get('tasks')} "
             f"tasks and {self.settings.get('points')} points",
             f"Noise {self.noise_std:.3g} ({'given' if known else 'estimated'}), "
             f"penalty {self.settings.get('penalty', 0):.3g}",

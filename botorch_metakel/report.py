@@ -35,7 +35,8 @@ def _figure(draw: Callable[..., object], subject: object, description: str) -> s
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables spell every name
         draw(subject, ax=figure.subplots())
         figure.savefig(image, format="png", dpi=130)
-    return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
+    data = base64.b64encode(image.getvalue()).decode()
+    return f'<img alt="{description}" src="data:image/png;base64,{data}">'
 
 
 def _table(frame: pd.DataFrame) -> str:
@@ -69,14 +70,15 @@ def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
     page = f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>Backtest of {escape(prior.objective)}</title><style>{_STYLE}</style></head><body>
 <h1>{escape(headline)}.</h1>
 <p class="lead">{lead}</p>
 <h2>Regret on held-out tasks</h2>
-<p>{direction} {_names([prior.objective])}, each of {len(regret)} past tasks was searched again using
-only the others. Regret is 0 at a task's best row and 1 at its median. The cold GP is BoTorch's
-default model with LogEI. Bands are one standard error.</p>
+<p>{direction} {_names([prior.objective])}, each of {len(regret)} past tasks was searched again
+using only the others. Regret is 0 at a task's best row and 1 at its median. The cold GP is
+BoTorch's default model with LogEI. Bands are one standard error.</p>
 {_figure(plots.plot_regret, result, "Regret by trial")}
 <h2>Which parameters matter</h2>
 {_figure(plots.plot_weights, prior, "Shares of the groups")}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from botorch.exceptions import BotorchError, OptimizationWarning
@@ -87,15 +88,17 @@ class SafeOptimizer:
             self._refuted = self._names[int(wrong.int().argmax())]
 
     def is_safe(self, X: Tensor) -> Tensor:
-        """Which of `n x d` points clear every threshold with their lower bounds, or are in `safe_X`."""
-        with torch.no_grad():
-            cleared = torch.cat(
-                [
-                    (self.outcomes.interval(x)[0][:, 1:] >= self.thresholds).all(-1)
-                    for x in X.split(_CHUNK)
-                ]
-            )
-        return cleared | (X[:, None] == self.safe_X).all(-1).any(-1)
+        """Which of `n x d` points clear every threshold for certain, or are in `safe_X`."""
+        return self._safe(X, self._bands(X)[0])
+
+    def _safe(self, X: Tensor, lower: Tensor) -> Tensor:
+        given = (X[:, None] == self.safe_X).all(-1).any(-1)
+        return given | (lower[:, 1:] >= self.thresholds).all(-1)
+
+    @torch.no_grad()
+    def _bands(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        lower, upper = zip(*map(self.outcomes.interval, X.split(_CHUNK)), strict=True)
+        return torch.cat(lower), torch.cat(upper)
 
     def _survey(self, candidates: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Points, which are safe, and their bands, with the objective's turned to be maximised."""
@@ -113,14 +116,11 @@ class SafeOptimizer:
             raise ValueError(
                 f"There are over {MAX_CANDIDATES:,} candidates. Use fewer, or none for the box."
             )
-        safe = self.is_safe(points)
+        lower, upper = self._bands(points)
+        safe = self._safe(points, lower)
         if not safe.any():
             raise SafetyError(
                 "No point is known to be safe. Give one in safe_X, or observe safe points first."
-            )
-        with torch.no_grad():
-            lower, upper = map(
-                torch.cat, zip(*map(self.outcomes.interval, points.split(_CHUNK)), strict=True)
             )
         if self._sign < 0:
             lower[:, 0], upper[:, 0] = -upper[:, 0].clone(), -lower[:, 0].clone()
@@ -218,7 +218,7 @@ class SafeOptimizer:
                 warnings.simplefilter("ignore", OptimizationWarning)
                 found, _ = gen_candidates_scipy(
                     unit[None],
-                    lambda batch: self._uncertainty(*band(batch))[..., 0] / size,
+                    cast(Any, lambda batch: self._uncertainty(*band(batch))[..., 0] / size),
                     0.0,
                     1.0,
                     nonlinear_inequality_constraints=[(slack, True)],

@@ -131,8 +131,10 @@ class Space:
     choices, and an inactive parameter rests at the middle of its range or at its first label.
 
     Example:
-        >>> space = Space.from_dicts([{"name": "C", "type": "float", "bounds": [1, 9], "log": True},
-        ...                           {"name": "loss", "type": "categorical", "choices": ["a", "b"]}])
+        >>> space = Space.from_dicts([
+        ...     {"name": "C", "type": "float", "bounds": [1, 9], "log": True},
+        ...     {"name": "loss", "type": "categorical", "choices": ["a", "b"]},
+        ... ])
         >>> space.encode(pd.DataFrame({"loss": ["b"], "C": [3]})).tolist()
         [[3.0, 1.0]]
     """
@@ -228,7 +230,8 @@ class Space:
     def from_unit(self, unit: Tensor) -> Tensor:
         """Map the unit cube onto the box, evenly on each parameter's scale."""
         log = torch.tensor([p.log for p in self], device=unit.device)
-        scaled = torch.lerp(*to_scale(self.bounds.to(unit), log), unit)
+        low, high = to_scale(self.bounds.to(unit), log)
+        scaled = torch.lerp(low, high, unit)
         return scaled.where(~log, (scaled * log).exp())
 
     def to_unit(self, X: Tensor) -> Tensor:

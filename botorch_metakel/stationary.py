@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -84,7 +85,7 @@ class MaternProcess:
     def random_features(self, count: int) -> Callable[[Tensor], Tensor]:
         """Fourier features of the kernels inside the space, from torch's global generator."""
         geometry, (d, j) = self.geometry, self.precisions.shape
-        like = {"dtype": torch.float64, "device": self.precisions.device}
+        like: dict[str, Any] = {"dtype": torch.float64, "device": self.precisions.device}
         # A Matern-5/2 kernel's frequencies follow Student's t with five degrees of freedom.
         rates = (
             self.precisions.sqrt()[..., None]

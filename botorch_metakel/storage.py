@@ -114,7 +114,8 @@ def loads(
         data = json.loads(text, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError) as error:
         raise ValueError(
-            f"{where} is truncated or is not a saved prior: it is not valid JSON ({error}). {remedy}"
+            f"{where} is truncated or is not a saved prior: it is not valid JSON "
+            f"({error}). {remedy}"
         ) from None
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise ValueError(

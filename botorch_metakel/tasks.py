@@ -9,14 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import check_finite
+from botorch_metakel.errors import as_float, check_finite
 from botorch_metakel.space import Space
 
 
 def check_observations(X: Any, Y: Any, where: str) -> tuple[Tensor, Tensor]:
     """Return `n x d` inputs and `n x 1` outcomes as floating-point tensors of one kind."""
-    if not (isinstance(X, Tensor) and X.is_floating_point()):
-        X = torch.as_tensor(X, dtype=torch.float64)
+    X = as_float(X)
     Y = torch.as_tensor(Y, dtype=X.dtype, device=X.device)
     if X.ndim != 2 or Y.shape not in [(len(X), 1), (len(X),)]:
         raise ValueError(
@@ -24,7 +23,7 @@ def check_observations(X: Any, Y: Any, where: str) -> tuple[Tensor, Tensor]:
         )
     check_finite(f"X of {where}", X)
     check_finite(f"Y of {where}", Y)
-    return X.detach(), Y.detach().reshape(-1, 1)
+    return X, Y.detach().reshape(-1, 1)
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-
 # Ranks among a task's best results matter more than ranks among its worst.
 _TILT = 0.45
 

@@ -32,7 +32,7 @@ def metakel_multiplier(
     noise_std: float,
     delta: float,
 ) -> Tensor:
-    """nu = B + sigma / sqrt(min(alpha, 1)) sqrt(d log(1 + kappa^2 t / alpha) + 2 + 2 log(1 / delta))."""
+    """The poster's nu_t for any ridge, as `MetaKeLConfidence` states it."""
     information = dim * torch.log1p(kappa2 * count / ridge)
     radius = (information + 2 + 2 * math.log(1 / delta)) / ridge.clamp_max(1)
     return norm_bound + noise_std * radius.sqrt()
@@ -45,7 +45,7 @@ def mixture_radius(regression: Regression, ridge: Tensor, noise_std: float, delt
 
 
 def radicands(regression: Regression, ridges: Tensor, radius: Tensor, norm_bound: float) -> Tensor:
-    """nu^2 = (R^2 + alpha B^2 - Q) / alpha for each ridge. A negative one refutes the assumptions."""
+    """nu^2 = (R^2 + alpha B^2 - Q) / alpha for each ridge. If negative, no function fits."""
     return (radius - regression.loss(ridges)) / ridges + norm_bound**2
 
 

@@ -180,7 +180,8 @@ from ax.api.client import Client
 from ax.api.configs import StorageConfig
 from botorch_metakel.ax import refit
 found = []
-for client in Client.load_from_json_file("ax.json"), Client.load_from_database("new", StorageConfig(url={url!r})):
+storage = StorageConfig(url={url!r})
+for client in Client.load_from_json_file("ax.json"), Client.load_from_database("new", storage):
     refit(client)
     found.append([*client.predict({points[:1]!r})[0]["y"], *client.get_next_trials(1)])
 print(json.dumps(found))

@@ -201,9 +201,9 @@ def test_bad_input():
         ([other], {"mode": "exact"}, "mode must be"),
         ([other], {**legendre, "noise_std": 0.1, "penalty": 1e3}, "drops every group"),
         (
-            [other] * 1000,
-            {"features": CosineFeatures([[2] * 5, [6] * 5], 22)},
-            "above the limit|columns",
+            [(X.repeat(1000, 1), Y.repeat(1000, 1))] * 70,
+            {"features": CosineFeatures(BOX, 1000)},
+            "above the limit",
         ),
     ]:
         with pytest.raises(ValueError, match=message):

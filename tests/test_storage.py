@@ -15,7 +15,8 @@ PROBE = """
 import sys, torch
 from botorch_metakel import MetaGP, MetaPrior
 def probe(prior):
-    X = prior.space.snap(prior.space.from_unit(torch.linspace(0.05, 0.95, 5).double()[:, None].repeat(1, len(prior.space))))
+    unit = torch.linspace(0.05, 0.95, 5).double()[:, None].repeat(1, len(prior.space))
+    X = prior.space.snap(prior.space.from_unit(unit))
     Y = prior.mean()(X[:2])[:, None] + torch.tensor([[0.1], [0.2]]).double()
     return torch.stack(prior.confidence().interval(MetaGP(X[:2], Y, prior), X)).tolist()
 """

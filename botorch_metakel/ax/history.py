@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 from ax.api.client import Client
@@ -21,7 +21,7 @@ from botorch_metakel.tables import read_tasks
 from botorch_metakel.tables.files import read_text
 from botorch_metakel.tasks import Tasks
 
-Past = Client | Experiment | pd.DataFrame | str | os.PathLike[str]
+Past: TypeAlias = Client | Experiment | pd.DataFrame | str | os.PathLike[str]
 
 
 def read_experiments(
@@ -55,7 +55,8 @@ def read_experiments(
     if objective is None or maximize is None:
         if len(goals) != 1:
             raise ValueError(
-                f"The sources give {len(goals)} objectives and directions, {sorted(goals)}, where one "
+                f"The sources give {len(goals)} objectives and directions, "
+                f"{sorted(goals)}, where one "
                 "is needed. Pass objective= and maximize=."
             )
         objective, larger = goals.pop()
@@ -119,7 +120,7 @@ def _space(experiments: list[Experiment], only: Sequence[str] | None) -> Space:
                 versions.setdefault(name, []).append(p)
     entries: dict[str, dict[str, Any]] = {}
     for name, found in versions.items():
-        values = list(dict.fromkeys(value for p in found for value in _values(p)))
+        values = list(dict.fromkeys(value for p in found for value in values_of(p)))
         if len(values) < 2:
             continue
         labels = any(
@@ -149,7 +150,8 @@ def _space(experiments: list[Experiment], only: Sequence[str] | None) -> Space:
     return Space.from_dicts(list(entries.values()))
 
 
-def _values(parameter: RangeParameter | ChoiceParameter | FixedParameter) -> list[Any]:
+def values_of(parameter: Any) -> list[Any]:
+    """The ends of a range, or the values of a choice or a fixed parameter."""
     if isinstance(parameter, RangeParameter):
         return [parameter.lower, parameter.upper]
     return parameter.values if isinstance(parameter, ChoiceParameter) else [parameter.value]

@@ -7,12 +7,11 @@ import os
 from typing import Any
 
 from ax.api.client import Client
-from ax.core.experiment import Experiment
 
 from botorch_metakel.files import write_atomically
 
 
-def experiment_of(holder: Any) -> Experiment:
+def experiment_of(holder: Any) -> Any:
     """The experiment of a Client or an Adapter."""
     return holder._experiment
 

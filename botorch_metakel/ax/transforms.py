@@ -20,6 +20,7 @@ from ax.core.search_space import SearchSpace
 from ax.exceptions.model import ModelError
 from ax.generators.torch.botorch_modular.utils import ModelConfig
 
+from botorch_metakel.ax.history import values_of
 from botorch_metakel.ax.internals import experiment_of, set_acquisition_options
 from botorch_metakel.ax.model import AxMetaGP, unpack
 from botorch_metakel.errors import MetaKeLWarning
@@ -41,7 +42,7 @@ def _rule(ours: Parameter, theirs: Any, prior: MetaPrior) -> dict[str, Any]:
         )
 
     if isinstance(theirs, RangeParameter):
-        values: list[Any] = [theirs.lower, theirs.upper]
+        values = values_of(theirs)
         if ours.is_label:
             if (
                 theirs.parameter_type != ParameterType.INT
@@ -50,7 +51,7 @@ def _rule(ours: Parameter, theirs: Any, prior: MetaPrior) -> dict[str, Any]:
                 raise misfit("is a range")
             values = list(range(int(theirs.lower), int(theirs.upper) + 1))
     elif isinstance(theirs, ChoiceParameter | FixedParameter):
-        values = theirs.values if isinstance(theirs, ChoiceParameter) else [theirs.value]
+        values = values_of(theirs)
     elif theirs is None and len(ours.choices) == 1:
         return {"fixed": 0.0}
     else:
@@ -117,7 +118,8 @@ class MatchPrior(Transform):
             metric = metric or (next(iter(weights)) if len(weights) == 1 else prior.objective)
             if metric not in goal.metric_names:
                 raise ValueError(
-                    f"The prior is for {metric!r}, but the experiment uses {sorted(goal.metric_names)}. "
+                    f"The prior is for {metric!r}, but the experiment uses "
+                    f"{sorted(goal.metric_names)}. "
                     "Say which metric it is for: generation_strategy({metric: prior})."
                 )
             if (
@@ -194,7 +196,7 @@ class StartWithoutData(Transform):
         super().__init__(search_space, experiment_data, adapter, config)
         self.centre = {}
         for name, p in search_space.parameters.items():
-            values = [p.lower, p.upper] if isinstance(p, RangeParameter) else p.values
+            values = values_of(p)
             # Off any grid, or Ax would count that point as tried.
             self.centre[name] = min(values) + 0.5001 * (max(values) - min(values))
 

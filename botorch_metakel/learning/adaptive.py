@@ -1,8 +1,8 @@
 """Adaptive learning: a shared mean, and a kernel for how tasks depart from it.
 
-Each task's values become scores of their ranks, and its offset is projected out. Whatever must not see a
-task's own data (the mean that it departs from, and the patterns of the other tasks) is computed
-without that task's fold.
+Each task's values become scores of their ranks, and its offset is projected out. Whatever must not
+see a task's own data (the mean that it departs from, and the patterns of the other tasks) is
+computed without that task's fold.
 """
 
 from __future__ import annotations
@@ -22,7 +22,13 @@ from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features import AugmentedFeatures, Features
 from botorch_metakel.learning.common import Options, check_design_size, design_of, normalize
 from botorch_metakel.learning.dictionary import default_dictionary
-from botorch_metakel.learning.pooling import Pool, centred_design, held_out_folds, whiten
+from botorch_metakel.learning.pooling import (
+    Pool,
+    centred_design,
+    held_out_folds,
+    mean_squares,
+    whiten,
+)
 from botorch_metakel.learning.replay import replay
 from botorch_metakel.learning.weights import choose_weights
 from botorch_metakel.prior import MetaPrior
@@ -67,7 +73,7 @@ def learn_adaptive(
     check_design_size(sample, base)
     step("features")
     design = centred_design(sample, base)
-    energy = sum(block.features.square().sum((0, 1)) for block in design.blocks) / design.num_points
+    energy = mean_squares(design)
     # The default dictionary's groups come in their natural sizes; a user's start out equal.
     sizes = base.sum_groups(energy) if features else energy.new_ones(base.num_groups)
     start = base.spread((sizes > 1e-20 * sizes.max()) / sizes.clamp_min(1e-300))

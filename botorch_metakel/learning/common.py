@@ -40,7 +40,7 @@ def check_design_size(tasks: Tasks, features: Features) -> None:
 
 
 def design_of(tasks: Tasks, features: Features, share: bool = True) -> Design:
-    """Evaluate the dictionary on the tasks, naming the task and row of any point that it rejects."""
+    """Evaluate the dictionary on the tasks, naming the task and row of any bad point."""
 
     def featurize(X: Tensor) -> Tensor:
         values = features(X)

@@ -31,6 +31,12 @@ def centred_design(tasks: Tasks, features: Features) -> Design:
     return design
 
 
+def mean_squares(design: Design) -> Tensor:
+    """Each feature's mean square over all points."""
+    sums = torch.stack([block.features.square().sum((0, 1)) for block in design.blocks])
+    return sums.sum(0) / design.num_points
+
+
 def factor(features: Tensor, variances: Tensor, noise: float) -> Tensor:
     """The Cholesky factor of each task's covariance."""
     covariance = (features * variances) @ features.mT
@@ -112,10 +118,10 @@ def held_out_folds(
     white = [whiten(block, variances, noise) for block in design.blocks]
     pools, total = [Pool(d, variances) for _ in range(k)], Pool(d, variances)
     for block, (features, targets) in zip(design.blocks, white, strict=True):
+        total.add(features, targets)
         for fold, pool in enumerate(pools):
             own = [i for i, task in enumerate(block.tasks) if task % k == fold]
             pool.add(features[own], targets[own])
-    total.gram, total.moment = sum(p.gram for p in pools), sum(p.moment for p in pools)
     for pool in pools:
         pool.gram, pool.moment = total.gram - pool.gram, total.moment - pool.moment
     roots = [pool.root(mean_variances) for pool in [*pools, total]]
@@ -128,9 +134,7 @@ def held_out_folds(
         departures[:, block.tasks] = ((targets - features @ means).mT @ features).transpose(0, 1)
     rank = min(m - 1, _MAX_PATTERNS) if patterns and m >= _LEAST_TASKS else 0
     directions = variances.new_zeros(k + 1, d, rank)
-    size = (
-        sum(block.features.square().sum((0, 1)) for block in design.blocks).sqrt().clamp_min(1e-12)
-    )
+    size = mean_squares(design).sqrt().clamp_min(1e-12)
     for fold in range(k + 1 if rank else 0):
         rows = departures[fold, [s for s in range(m) if s % k != fold]] * variances
         leading = torch.linalg.eigh((rows * size.square()) @ rows.T)[1][:, -rank:]

@@ -12,7 +12,7 @@ from torch import Tensor
 from botorch_metakel.features import Features
 from botorch_metakel.learning.common import Options, summarize_path, survivors
 from botorch_metakel.learning.pooling import Folds, factor
-from botorch_metakel.solver import Design, GroupLasso
+from botorch_metakel.solver import Design, GroupLasso, GroupLassoFit
 from botorch_metakel.stationary import MIN_NOISE
 
 _MAX_PENALTIES = 12
@@ -61,7 +61,8 @@ def choose_weights(
         [options.penalty] if options.penalty else [top / 2**k for k in range(_MAX_PENALTIES)]
     )
 
-    fits, best = [], None
+    fits: list[GroupLassoFit] = []
+    best = None
     for penalty in penalties:
         fits.append(problem.solve(penalty, tol=1e-3, warm_start=fits[-1].eta if fits else None))
         relative = survivors(fits[-1], problem.max_penalty) / (penalty * design.num_points / 2)
@@ -77,7 +78,7 @@ def choose_weights(
 
 
 def _evidence(design: Design, variances: Tensor, freedom: int) -> tuple[float, float]:
-    """The best noise variance when the features' are these multiples of it, and the log evidence."""
+    """The best noise variance, if the features' are these multiples of it, and its evidence."""
     quadratic = log_det = 0.0
     for block in design.blocks:
         root = factor(block.features, variances, 1.0)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import check_finite
+from botorch_metakel.errors import as_float, check_finite
 
 # Temporaries are about the size of a block, so this bounds the memory beyond the data.
 _BLOCK_ELEMENTS = 2**21
@@ -120,12 +120,7 @@ class Design:
 
 
 def _check_task(task: int, features: object, targets: object, width: int) -> tuple[Tensor, Tensor]:
-    Phi, y = (
-        value.detach()
-        if isinstance(value, Tensor) and value.is_floating_point()
-        else torch.as_tensor(value, dtype=torch.float64)
-        for value in (features, targets)
-    )
+    Phi, y = as_float(features), as_float(targets)
     if Phi.ndim != 2 or Phi.shape[1] != width or len(Phi) == 0:
         raise ValueError(
             f"Phi of task {task} has shape {tuple(Phi.shape)}; expected n x {width} with n > 0, "

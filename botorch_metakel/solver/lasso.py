@@ -197,7 +197,7 @@ class GroupLasso:
             guess = _extrapolate(ridges[:k][-4:], trail[-4:], ridges[k])
             points.append(self._minimize(working, guess, ridges[k], tol, max_iter)[0])
             trail.append(points[-1].eta)
-        all_scores = self._scores(working, points, ridges[1:]) if points else []
+        all_scores = self._scores(working, points, ridges[1:]) if points else np.zeros((0, 0))
         for penalty, ridge, point, scores in zip(
             others, ridges[1:], points, all_scores, strict=True
         ):

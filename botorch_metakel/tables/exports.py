@@ -14,7 +14,8 @@ from botorch_metakel.tables.table import PREFIX, Table, name_key
 # The objective that an exporter implies, if the user names none.
 DEFAULT_OBJECTIVES = ["y", "value", "mean_test_score"]
 _BOOKKEEPING = re.compile(
-    r"unnamed: \d+|index level \d+|#|id|index|row|no\.?|number|name|(run|trial|exp|experiment|entry)"
+    r"unnamed: \d+|index level \d+|#|id|index|row|no\.?|number|name|(run|trial|exp|"
+    r"experiment|entry)"
     r"( (id|no\.?|number|index|name|#))?|arm name|generation (method|node)|(fail|status) reason|"
     r"date|datetime.*|timestamp|created|updated|notes?|comments?|remarks?|user|operator|tags|sweep"
 )
@@ -22,7 +23,8 @@ _BOOKKEEPING = re.compile(
 _MEASURED = re.compile(
     r"\b(loss|acc|accuracy|auc|score|error|err|rmse|mse|mae|r2|f1|recall|yield|conversion|ee|"
     r"selectivity|purity|reward|runtime|duration|elapsed|wall|cost|latency|std|sem|stderr|pred|"
-    r"metric|objective|result|area|val|valid|test|seed|id|fold|replicate|(fit|train|training) time)\b"
+    r"metric|objective|result|area|val|valid|test|seed|id|fold|replicate|(fit|train|"
+    r"training) time)\b"
 )
 
 
@@ -67,7 +69,8 @@ def parameter_names(tables: Sequence[Table], task: str | None, objective: str) -
     if doubts or not names:
         reasons = "".join(f" {name!r} {reason}." for name, reason in list(doubts.items())[:5])
         raise ValueError(
-            f"It is unclear which columns of {tables[0].where} are parameters.{reasons} Name them with "
+            f"It is unclear which columns of {tables[0].where} are parameters.{reasons} "
+            "Name them with "
             f"--parameters (in Python, parameters=). The candidates are: {','.join(names.values())}"
         )
     return list(names.values())

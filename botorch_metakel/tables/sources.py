@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
 from botorch_metakel.tables.files import SUFFIXES, check_size, read_file
 from botorch_metakel.tables.table import Table, from_grid
 
-Source = pd.DataFrame | str | os.PathLike[str]
-Sources = Source | Sequence[Source] | Mapping[str, Source]
+Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+Sources: TypeAlias = Source | Sequence[Source] | Mapping[str, Source]
 
 
 def open_tables(

@@ -123,7 +123,8 @@ def from_grid(
             sum(map(bool, header)), 4
         ):
             raise ValueError(
-                f"In {where}, row {grid.index[position]} looks like data, but lies above the header "
+                f"In {where}, row {grid.index[position]} looks like data, but lies above "
+                "the header "
                 f"in row {grid.index[start]}. Keep one table in a file or sheet."
             )
     body = grid.iloc[start + 1 :]
