@@ -17,8 +17,8 @@ from botorch_metakel.confidence import Confidence
 from botorch_metakel.hosts import learned_kernels, marginals, observe, split_outputs
 from botorch_metakel.process import ConditionedProcess, Process
 
-# Points of a batch keep about this far apart, as a fraction of the box.
-_SPACING = 0.03
+# Points of a batch repel each other up to this distance, as a fraction of the box.
+_SPACING = 0.1
 # How much worse a point gets for crowding another, and for each unit of certain violation,
 # in units of the outcomes' spread.
 _CROWDING, _VIOLATION = 5.0, 2e3
@@ -38,7 +38,8 @@ class MetaUCB(AcquisitionFunction):
         confidence: The band, or one for each outcome. The default is the prior's own, with a
             certified prior's delta = 0.1 shared between the outcomes.
         posterior_transform: A `ScalarizedPosteriorTransform`, required for several outcomes.
-        maximize: If False, the negative of the lower end is maximised.
+        maximize: If False, the negative of the lower end is maximised. The default is True, except
+            that a lone `MetaGP` without a transform follows its prior's direction.
         X_pending: `n x d` points that are being evaluated.
         constraints: Functions from `... x m` outcomes to values that are feasible where at most
             zero, as elsewhere in BoTorch. A point counts as feasible if the centre or a corner
@@ -54,7 +55,7 @@ class MetaUCB(AcquisitionFunction):
         model: Model,
         confidence: Confidence | Sequence[Confidence] | None = None,
         posterior_transform: PosteriorTransform | None = None,
-        maximize: bool = True,
+        maximize: bool | None = None,
         X_pending: Tensor | None = None,
         constraints: Sequence[Callable[[Tensor], Tensor]] | None = None,
     ) -> None:
@@ -62,6 +63,8 @@ class MetaUCB(AcquisitionFunction):
         self.outputs = split_outputs(model)
         count = len(self.outputs)
         weights, offset = _scalarization(posterior_transform, count)
+        if maximize is None:
+            maximize = posterior_transform is not None or getattr(model, "maximize", True)
         sign = 1.0 if maximize else -1.0
         self.weights, self.offset = [sign * weight for weight in weights], sign * offset
         self.constraints = list(constraints or [])

@@ -89,7 +89,7 @@ def with_history(prior: MetaPrior, X: Tensor) -> baselines.Chooser:
 
     def choose(tried: list[int], values: Tensor) -> int:
         model = warped_model(prior, X[tried], sign * values)[0]
-        scores = evaluate(MetaUCB(model, maximize=prior.maximize), X)
+        scores = evaluate(MetaUCB(model), X)
         scores[tried] = -torch.inf
         return int(scores.argmax())
 

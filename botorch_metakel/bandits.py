@@ -22,7 +22,7 @@ class Bandit:
     prior's points are an arm's columns followed by the context's.
 
     Args:
-        prior: A certified prior of the reward.
+        prior: A certified prior of the reward, which is minimised if the prior says so.
         arms: `k x d` descriptions of the arms.
         confidence: The band, if not `prior.confidence()`.
         seed: For Thompson sampling.
@@ -60,6 +60,8 @@ class Bandit:
         check_finite("arms", self.arms)
         self.prior, self.confidence, self.contradicted = prior, band, False
         self._kernel, self._mean = prior.kernel().to(self.arms), prior.mean().to(self.arms)
+        self._proved = band.check(prior.eta, prior.mean_weights)
+        self._sign = 1.0 if prior.maximize else -1.0
         self._generator = torch.Generator().manual_seed(seed)
         self._ridge = self.arms.new_tensor([prior.noise_std**2 / prior.amplitude])
         self._fixed: tuple[Tensor, Tensor] | None = None
@@ -71,7 +73,7 @@ class Bandit:
         return self._regression.count
 
     def _describe(self, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The arms' prior means, `k`, and features, `k x d_hat`."""
+        """The arms' prior means, `k`, and features, `k x d_hat`, signed so that more is better."""
         if context is None and self._fixed is not None:
             return self._fixed
         X = self.arms
@@ -84,7 +86,7 @@ class Bandit:
                 f"An arm and its context have {X.shape[1]} columns together, but the prior has "
                 f"{len(self.prior.space)}. Check the arms, and pass the context if there is one."
             )
-        described = self._mean(X), self._kernel.root(X)
+        described = self._sign * self._mean(X), self._sign * self._kernel.root(X)
         self._fixed = described if context is None else None
         return described
 
@@ -92,7 +94,7 @@ class Bandit:
         """Lower and upper bounds on the `k` expected rewards."""
         mean, features = self._describe(context)
         lower, upper = self.confidence.band(self._regression)(features)
-        return mean + lower, mean + upper
+        return (mean + lower, mean + upper) if self._sign > 0 else (-mean - upper, -mean - lower)
 
     def _contest(self, context: Tensor | None) -> tuple[int, Tensor]:
         """The arm that looks best, and the most by which each arm can beat it."""
@@ -113,7 +115,8 @@ class Bandit:
                 proves nothing. `"identify"` ignores regret, to make `best_arm` answer sooner.
         """
         if policy == "ucb":
-            return int(self.interval(context)[1].argmax())
+            lower, upper = self.interval(context)
+            return int((upper if self._sign > 0 else -lower).argmax())
         if policy not in ("thompson", "identify"):
             raise ValueError(f"policy must be 'ucb', 'thompson' or 'identify', got {policy!r}.")
         mean, features = self._describe(context)
@@ -140,7 +143,7 @@ class Bandit:
             )
         mean, features = self._describe(context)
         self._regression = self._regression.update(
-            features[arm, None], float(reward) - mean[arm, None]
+            features[arm, None], self._sign * float(reward) - mean[arm, None]
         )
         if not self.contradicted and self.confidence.refuted(self._regression):
             self.contradicted = True
@@ -156,8 +159,10 @@ class Bandit:
         """An arm certified to be within `tolerance` of the best, or None while there is none.
 
         Ask as often as you like: under the band's assumptions, the chance that any answer is
-        ever wrong is at most delta.
+        ever wrong is at most delta. Where they are known to fail, there is never an answer.
         """
         check_positive("tolerance", tolerance)
         leader, leads = self._contest(context)
-        return leader if leads.max() <= tolerance and not self.contradicted else None
+        return (
+            leader if leads.max() <= tolerance and self._proved and not self.contradicted else None
+        )

@@ -64,12 +64,13 @@ class Certificate:
         return check_positive("norm_bound", norm_bound), noise_std, left, " ".join(account)
 
     def _norm_bound(self, delta: float, noise_std: float) -> tuple[float, float]:
-        count, remedy = len(self.norms), "or pass norm_bound= to prior.confidence."
+        count, remedy = len(self.norms), "or give norm_bound= to meta_learn."
         rank = math.ceil((count + 1) * (1 - _RANK * delta) - 1e-9)
         if rank > count:
             needed = tasks_needed(delta)
             raise ValueError(
-                f"Learning the norm bound at delta={delta:.3g} needs {needed} held-out tasks, and "
+                f"Learning the norm bound at delta={delta:.3g} (this outcome's share) "
+                f"needs {needed} held-out tasks, and "
                 f"this prior has {count}. Learn from {2 * needed} tasks or more, raise "
                 f"delta, {remedy}"
             )

@@ -172,7 +172,8 @@ def _learn(args: argparse.Namespace) -> None:
 def _suggest(args: argparse.Namespace) -> None:
     from botorch_metakel.prior import MetaPrior
     from botorch_metakel.suggesting import suggest
-    from botorch_metakel.tables import read_rows, to_csv
+    from botorch_metakel.tables import read_rows
+    from botorch_metakel.tables.writing import worksheet
 
     prior, reading = (
         MetaPrior.load(args.prior),
@@ -187,7 +188,7 @@ def _suggest(args: argparse.Namespace) -> None:
             + (", ".join(f"{count} {state}" for state, count in states.items()) or "none")
         )
     rows = suggest(prior, results, args.n, candidates, args.seed)
-    sys.stdout.write(to_csv(rows[prior.space.names].assign(**{prior.objective: ""})))
+    sys.stdout.write(worksheet(rows, prior.space, prior.objective, rounded=not candidates))
 
 
 def _backtest(args: argparse.Namespace) -> None:

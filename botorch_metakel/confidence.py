@@ -62,6 +62,7 @@ class CertifiedConfidence(Confidence):
     Attributes:
         origin: How B and sigma were found, if a prior supplied them.
         learned_for: The kernel weights and mean weights that B refers to, if known.
+        misfit: How the prior's own history contradicts the assumptions, if it does.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class CertifiedConfidence(Confidence):
         self.ridge = None if ridge is None else check_positive("ridge", ridge)
         self.origin = ""
         self.learned_for: tuple[Tensor, Tensor] | None = None
+        self.misfit: str | None = None
 
     @property
     def guarantee(self) -> str:
@@ -136,26 +138,23 @@ class CertifiedConfidence(Confidence):
         observed, regression = self._read(model)
         return self.refuted(regression, observed.ridge)
 
-    def void(self, observed: Observed) -> str | None:
-        """Why the guarantee does not apply to this model, if it does not."""
-        assert observed.kernel is not None
-        if observed.fitted:
-            return f"the model fits {observed.fitted} to the observations"
-        if observed.noise is not None and observed.noise > 1.001 * self.noise_std**2:
-            return f"train_Yvar reaches {observed.noise:.3g}, above noise_std squared"
-        if self.learned_for is not None:
-            eta, mean = self.learned_for
-            if not _same(eta, observed.kernel.eta):
-                return "the model's kernel weights are not those that B was learned for"
-            if not _same(mean, observed.mean_weights):
-                return "the model's mean is not prior.mean(), which B was learned for"
-        return None
+    def check(self, eta: Tensor, mean_weights: Tensor | None, reason: str | None = None) -> bool:
+        """Whether the guarantee applies to this kernel and mean. If not, or for `reason`, warn."""
+        if self.learned_for is not None and not _same(self.learned_for[0], eta):
+            reason = "the model's kernel weights are not those that B was learned for."
+        elif self.learned_for is not None and not _same(self.learned_for[1], mean_weights):
+            reason = "the model's mean is not prior.mean(), which B was learned for."
+        if reason := reason or self.misfit:
+            warnings.warn(f"The band is not guaranteed: {reason}", AssumptionWarning, stacklevel=4)
+        return not reason
 
     def bind(self, model: Model) -> Intervals:
         observed, regression = self._read(model)
         assert observed.kernel is not None
-        if reason := self.void(observed):
-            warnings.warn(f"The band is not guaranteed: {reason}.", AssumptionWarning, stacklevel=3)
+        reason = observed.fitted and f"the model fits {observed.fitted} to the observations."
+        if observed.noise is not None and observed.noise > 1.001 * self.noise_std**2:
+            reason = f"train_Yvar reaches {observed.noise:.3g}, above noise_std squared."
+        self.check(observed.kernel.eta, observed.mean_weights, reason)
         if self.refuted(regression, observed.ridge):
             warnings.warn(
                 f"The {observed.count} observations contradict the bound's assumptions: no "

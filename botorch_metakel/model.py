@@ -55,7 +55,11 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         super().__init__()
         if not isinstance(prior, MetaPrior):
             raise TypeError(f"prior is a {type(prior).__name__}; get a MetaPrior from meta_learn.")
-        self.prior, device = prior, train_X.device
+        if not isinstance(train_X, Tensor) or not isinstance(train_Y, Tensor):
+            raise TypeError(
+                "train_X and train_Y must be tensors. Convert them with torch.as_tensor."
+            )
+        self.prior, self.maximize, device = prior, prior.maximize, train_X.device
         self.covar_module, self.mean_module = prior.kernel().to(device), prior.mean().to(device)
         self.adaptation = prior.adaptation and deepcopy(prior.adaptation).to(device)
         known = prior.adaptation is None or prior.settings.get("noise_std") is not None

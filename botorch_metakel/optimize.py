@@ -31,12 +31,7 @@ def search(
     the neighbouring integers. BoTorch's mixed optimisers know neither log scales nor inactive
     parameters.
     """
-    sobol = torch.quasirandom.SobolEngine(len(space), scramble=True, seed=seed)
-    found = [
-        space.snap(space.from_unit(sobol.draw(_RAW_SAMPLES, dtype=torch.float64).to(like))).unique(
-            dim=0
-        )
-    ]
+    found = [space.sample(_RAW_SAMPLES, seed).to(like).unique(dim=0)]
     values = evaluate(acquisition, found[0])
     best = found[0][values.argsort(descending=True)[:_RESTARTS]]
     centre, size = values.max(), (values.max() - values.min()).clamp_min(1e-300)

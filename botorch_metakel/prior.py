@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -170,6 +171,7 @@ class MetaPrior:
         dim = int(self.features.spread(self.eta).count_nonzero())
         confidence = bound(B, sigma, left, ridge=sigma**2 * dim / B**2)
         confidence.origin, confidence.learned_for = account, (self.eta, self.mean_weights)
+        confidence.misfit = self.certificate.misfit
         return confidence
 
     def search_confidence(self, outcomes: int = 1) -> Confidence:
@@ -209,7 +211,7 @@ class MetaPrior:
         ]
         if len(groups) > len(shown):
             lines.append(f"  and {len(groups) - len(shown)} lesser groups; see prior.groups")
-        return "\n".join([*lines, self.guarantee])
+        return "\n".join([*lines, textwrap.fill(self.guarantee, 88)])
 
     __repr__ = summary
 

@@ -11,6 +11,7 @@ from botorch.exceptions import BotorchError, OptimizationWarning
 from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
+from botorch_metakel.confidence import CertifiedConfidence
 from botorch_metakel.errors import check_finite, check_probability
 from botorch_metakel.outcomes import Outcomes
 from botorch_metakel.prior import MetaPrior
@@ -71,9 +72,11 @@ class SafeOptimizer:
         self.thresholds = safe_X.new_tensor([threshold for _, threshold in constraints])
         check_finite("The thresholds", self.thresholds)
         shares = [check_probability("delta", delta), *[delta / len(constraints)] * len(constraints)]
-        self.outcomes = Outcomes(
-            priors, [p.confidence(d) for p, d in zip(priors, shares, strict=True)], safe_X
-        )
+        bands = [prior.confidence(share) for prior, share in zip(priors, shares, strict=True)]
+        for band in bands:
+            if isinstance(band, CertifiedConfidence):
+                band.misfit = None  # accepted above, so it need not warn at every step
+        self.outcomes = Outcomes(priors, bands, safe_X)
         self.space, self.safe_X, self.seed = objective.space, safe_X, seed
         self._sign = 1.0 if objective.maximize else -1.0
         self._vouched, self._refuted = safe_X, ""
@@ -89,7 +92,7 @@ class SafeOptimizer:
 
     def is_safe(self, X: Tensor) -> Tensor:
         """Which of `n x d` points clear every threshold for certain, or are in `safe_X`."""
-        return self._safe(X, self._bands(X)[0])
+        return self._safe(X, self._bands(X)[0]) & (not self._refuted)
 
     def _safe(self, X: Tensor, lower: Tensor) -> Tensor:
         given = (X[:, None] == self.safe_X).all(-1).any(-1)

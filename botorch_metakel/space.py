@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -20,9 +21,14 @@ MAX_PARAMETERS = 200
 MAX_LABELS = 1000
 
 
+def text_key(text: object) -> str:
+    """What two spellings share: case, spacing, Unicode form and a final stop do not matter."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold().removesuffix(".")
+
+
 def label_key(label: object) -> str:
-    """What two spellings of one label share: case, spacing and 2 against 2.0 do not matter."""
-    text = " ".join(str(label).split()).casefold()
+    """`text_key`, under which 2 and 2.0 are one label too."""
+    text = text_key(label)
     try:
         return repr(float(text))
     except ValueError:
@@ -234,20 +240,27 @@ class Space:
         scaled = torch.lerp(low, high, unit)
         return scaled.where(~log, (scaled * log).exp())
 
+    def sample(self, count: int, seed: int = 0) -> Tensor:
+        """`count x d` valid points, spread evenly by a Sobol sequence."""
+        sobol = torch.quasirandom.SobolEngine(len(self), scramble=True, seed=seed)
+        return self.snap(self.from_unit(sobol.draw(count, dtype=torch.float64)))
+
     def to_unit(self, X: Tensor) -> Tensor:
         """The inverse of `from_unit`."""
         log = torch.tensor([p.log for p in self], device=X.device)
         low, high = to_scale(self.bounds.to(X), log)
         return (to_scale(X, log) - low) / (high - low)
 
-    def with_labels(self, rows: pd.DataFrame) -> Space:
-        """This space, with the labels that only `rows` have appended to the choices."""
+    def widened(self, rows: pd.DataFrame) -> Space:
+        """This space with the new labels of `rows`, and with floats where they have fractions."""
         parameters = []
         for p in self:
             if p.is_label and p.name in rows:
                 unknown = rows[p.name][p.positions(rows[p.name]) < 0].unique()
                 new = {label_key(label): label for label in unknown}
                 p = replace(p, choices=(*p.choices, *new.values())) if new else p
+            elif p.type == "int" and p.name in rows and (rows[p.name] % 1 > 0).any():
+                p = replace(p, type="float")
             parameters.append(p)
         return Space(parameters)
 
@@ -279,7 +292,7 @@ class Space:
                 found = "is empty" if pd.isna(value) else f"holds {str(value)!r}"
                 raise ValueError(
                     f"In {where}, row {rows.index[row]}, column {p.name!r} {found}, but the space "
-                    f"says {p}. Correct the cell or the space."
+                    f"says {p}. Correct the cell, drop the row, or change the space."
                 )
         return X.where(active, X.new_tensor([p.resting for p in self]))
 

@@ -50,7 +50,7 @@ def _rows(source: Source | Rows, prior: MetaPrior, objective: str | None, called
 
 def _encode(rows: Rows, space: Space, prior: MetaPrior, strict: bool) -> tuple[Space, Tensor]:
     """Labels and numbers beyond the prior's space are unexplored, or errors if `strict`."""
-    wider = space if strict else space.with_labels(rows.parameters)
+    wider = space if strict else space.widened(rows.parameters)
     X = wider.encode(rows.parameters, rows.where)
     new = [c for p, old in zip(wider, space, strict=True) for c in p.choices[len(old.choices) :]]
     place = outside(wider, X, rows.parameters.index)
@@ -120,7 +120,7 @@ def suggest(
     if check_count("q", q) > MAX_BATCH:
         raise ValueError(f"q={q} is above the limit of {MAX_BATCH}. Ask for fewer at a time.")
     state = _progress(prior, results)
-    acquisition = MetaUCB(state.model, confidence, maximize=prior.maximize)
+    acquisition = MetaUCB(state.model, confidence)
     listed, space = None, state.space
     if candidates is not None:
         listed = _rows(candidates, prior, None, "the candidates")
@@ -139,8 +139,8 @@ def suggest(
         fresh = free & ~_among(unit, space.to_unit(state.finished))
         if not fresh.any() and (listed is None or not free.any()):
             raise ValueError(
-                f"Only {index} of the {q} points asked for are neither tried, pending nor failed. "
-                "Ask for fewer. To repeat an experiment, pass it in candidates."
+                f"Asked for {q}, but only {index} points are left that are neither tried, pending "
+                "nor failed. To repeat a finished experiment, pass it in candidates."
             )
         values = evaluate(acquisition, pool).masked_fill(
             ~(fresh if fresh.any() else free), -torch.inf

@@ -44,6 +44,7 @@ def test_minimising_equals_maximising_the_negative(prior, q):
         MetaUCB(MetaGP(X, Y, prior))(test),
     )
     assert_close(MetaUCB(mirrored, maximize=False)(test), expected)
+    assert_close(MetaUCB(MetaGP(X, -Y, replace(mirrored.prior, maximize=False)))(test), expected)
     assert_close(MetaUCB(mirrored, posterior_transform=flip)(test), expected)
 
 

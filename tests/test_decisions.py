@@ -1,5 +1,7 @@
 """Bandits, safe optimisation and dynamics."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -56,6 +58,15 @@ def test_the_stopping_rule_stops_and_is_right(certified):
     assert errors <= 2
 
 
+@pytest.mark.parametrize("policy", ["ucb", "thompson"])
+def test_a_bandit_follows_its_priors_direction(certified, policy):
+    bandit = Bandit(replace(certified, maximize=False), ARMS)
+    for arm in range(15):
+        bandit.update(arm, float(ARMS[arm] - 4) / 2)
+    assert bandit.choose(policy=policy) == bandit.best_arm(0.2) == 0
+    assert bandit.interval()[0][0] < -1 < bandit.interval()[1][0]
+
+
 def test_a_refuted_bandit_certifies_nothing(certified, adaptive):
     bandit = Bandit(certified, ARMS)
     with pytest.warns(AssumptionWarning, match="Pull 1 contradicts"):
@@ -107,6 +118,7 @@ def test_safe_optimisation_stops_and_says_why(certified, adaptive):
     for optimizer in (wrong_start, wrong_norm):
         with pytest.raises(SafetyError, match="contradict the assumptions on constraint 0"):
             optimizer.suggest(ARMS)
+        assert not optimizer.is_safe(ARMS).any()
     start, _ = sample(adaptive, 1)
     with pytest.raises(ValueError, match="accept_unproved"):
         SafeOptimizer(adaptive, [(adaptive, 1e3)], start)

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from scipy.stats import chi2
+from scipy.stats import chi2, spearmanr
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 from torch.testing import assert_close
 
 from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, Space, Tasks, meta_learn
+from botorch_metakel.bandits import Bandit
 from botorch_metakel.certificate import Certificate
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features import ConstantFeatures, CosineFeatures, JoinedFeatures
@@ -28,7 +29,7 @@ def support(prior):
 
 def skill(prior):
     X = uniform(BOWL, 200)
-    return np.corrcoef(prior.mean()(X), bowl(X)[:, 0])[0, 1]
+    return spearmanr(prior.mean()(X), bowl(X)[:, 0]).statistic
 
 
 @pytest.mark.parametrize("noise", [1e-4, 0.05, 0.3])
@@ -75,6 +76,18 @@ def test_a_dictionary_that_misses_the_tasks_is_reported(noise_std):
     assert "CONTRADICTS" in prior.guarantee
 
 
+def test_a_grid_that_hides_a_true_group_voids_the_guarantee_wherever_it_is_used():
+    X = torch.tensor([[2.4], [4.0], [5.6]]).double().repeat(8, 1)
+    cubic = LegendreFeatures(BOX, 3)(X)[:, 2:]
+    tasks = [(X, 9 * torch.randn(1) * cubic + 0.01 * torch.randn(24, 1)) for _ in range(40)]
+    with pytest.warns(AssumptionWarning, match="cannot tell P3"):
+        prior = certify(tasks, LegendreFeatures(BOX, 3), noise_std=0.01)
+    with pytest.warns(AssumptionWarning, match="cannot tell P3"):
+        prior.confidence().interval(MetaGP(*tasks[0], prior), X)
+    with pytest.warns(AssumptionWarning, match="cannot tell P3"):
+        assert Bandit(prior, X).best_arm(1e9) is None
+
+
 def test_every_part_of_delta_is_accounted_for():
     B, sigma, left, _ = Certificate(list(range(1, 40)), [0.0] * 39, 100.0, 100, None).constants(
         0.1, 1, None
@@ -90,8 +103,10 @@ def test_too_few_tasks_or_points_say_what_is_needed():
         prior.confidence()
     assert prior.confidence(norm_bound=7).norm_bound == 7
     assert certify(legendre_tasks(1), noise_std=0.05, norm_bound=7).confidence().delta == 0.1
+    with pytest.warns(AssumptionWarning, match="cannot tell"):
+        prior = certify(legendre_tasks(300, points=2), noise_std=0.05)
     with pytest.raises(ValueError, match="too few distinct points"):
-        certify(legendre_tasks(300, points=2), noise_std=0.05).confidence()
+        prior.confidence()
 
 
 def test_certified_takes_constant_and_one_point_tasks():

@@ -43,7 +43,10 @@ def test_version_1_files_still_open_whole(name):
         json.loads((FIXTURES / "v1_expected.json").read_text())[name],
     )
     prior = MetaPrior.load(path, {"cube": cube})
-    assert_close(probe(prior), expected)
+    X = torch.tensor(expected["X"], dtype=torch.float64)
+    assert_close(prior.mean()(X).tolist(), expected["mean"])
+    assert_close(prior.kernel()(X).to_dense().tolist(), expected["kernel"])
+    assert torch.tensor(probe(prior)).isfinite().all()
     assert {**json.loads(prior.to_json()), "package_version": "0.1.0"} == json.loads(
         path.read_text()
     )

@@ -110,9 +110,16 @@ def test_limits_and_exhaustion(mixed):
     table = pd.DataFrame({"task": np.repeat(range(9), 3), "a": list("pqr") * 9, "y": [1, 3, 2] * 9})
     prior = meta_learn(read(table, space=space))
     assert suggest(prior, q=3)["a"].tolist() == ["q", "r", "p"]
-    with pytest.raises(ValueError, match="Only 0 of the 1 points"):
+    with pytest.raises(ValueError, match="only 0 points are left"):
         suggest(prior, table.head(3))
     assert suggest(prior, table.head(3), candidates=table.head(3))["a"].item() == "q"
+
+
+def test_results_may_have_fractions_but_not_several_tasks(mixed):
+    between = predict(mixed, results(4).assign(depth=2.5), mixed_rows(3))
+    assert between.notna().all(axis=None)
+    with pytest.raises(ValueError, match="holds 2 tasks"):
+        suggest(mixed, mixed_table(2))
 
 
 def test_a_certified_prior_suggests_too(certified):

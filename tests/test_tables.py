@@ -45,6 +45,7 @@ MESSY = {
     "empty rows": CLEAN.replace("\nb", "\n,,,,\n\nb"),
     "spaces and case": CLEAN.replace(",", " , ").replace("b , Éther", "B , éther"),
     "percent signs": "\n".join([HEADER, *(row + "%" for row in ROWS)]),
+    "unicode forms": CLEAN.replace("b,Éther", "\uff42.,E\u0301ther"),
     "minus sign": CLEAN.replace("-", "−"),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "totals": CLEAN + "Total,,270,8.5,146.75",

@@ -35,7 +35,8 @@ def read_experiments(
     """One task for each past Client, Experiment, saved JSON file or `summarize()` table.
 
     The space is the smallest that covers all of theirs, and the objective and direction are
-    theirs. Summaries record none of these, so if there is nothing else, give `objective`,
+    theirs. An ordered choice of numbers becomes their range, so that a new Client may use others.
+    Summaries record none of these, so if there is nothing else, give `objective`,
     `maximize`, and `parameters` or `space`.
     """
     listed = (

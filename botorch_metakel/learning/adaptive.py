@@ -100,7 +100,8 @@ def learn_adaptive(
     mean, covariance = pool.posterior(mean_variance, base)
     uncertainty = _leading_root(covariance, base, space)
 
-    trusted = chosen.gain > 3 + int(weights.count_nonzero())
+    # Each kept group gains about half a nat by chance alone.
+    trusted = chosen.gain > 1.5 + 0.6 * int(weights.count_nonzero())
     if not trusted:
         warnings.warn(
             "The past tasks show no more structure than noise would, so a new task starts cold. "
@@ -182,9 +183,8 @@ def _pilot(
 
 def _leading_root(covariance: Tensor, features: Features, space: Space) -> Tensor:
     """A thin root of the weights' covariance, which keeps the most variance over the space."""
-    sobol = torch.quasirandom.SobolEngine(len(space), scramble=True, seed=0)
     with torch.no_grad():
-        points = space.snap(space.from_unit(sobol.draw(256, dtype=torch.float64).to(covariance)))
+        points = space.sample(256).to(covariance)
         size = features(points).nan_to_num(0, 0, 0).square().mean(0).sqrt()
     size = size.clamp_min(1e-6 * size.max())
     values, vectors = torch.linalg.eigh(size[:, None] * covariance * size)

@@ -69,12 +69,11 @@ def learn_certified(
     amplitude = max(float(own.norms.square().mean()), noise**2) / len(columns)
     del design, problem
 
-    held = LeastSquares(
-        _subtract(design_of(checking, features), mean),
-        columns,
-        scales,
-        _rank(features, columns, scales, space),
-    )
+    design = _subtract(design_of(checking, features), mean)
+    probes = features(space.sample(1000 + 4 * len(columns)).to(scales)).detach().nan_to_num(0, 0, 0)
+    # The kept function space has fewer dimensions than features if they are collinear.
+    rank = int(torch.linalg.matrix_rank(probes[:, columns] * scales, rtol=1e-13))
+    held = LeastSquares(design, columns, scales, rank)
     residual, freedom = 0.0, 0
     if options.noise_std is None:
         if held.freedom == 0:
@@ -85,6 +84,7 @@ def learn_certified(
         residual, freedom = max(held.residual, held.freedom * floor**2), held.freedom
         noise = math.sqrt(residual / freedom)
     misfit = _misfit(held, checking, noise, options.noise_std is not None, floor)
+    misfit = misfit or _alias(design, features, columns, probes)
     if misfit:
         warnings.warn(f"The bounds are not guaranteed: {misfit}", AssumptionWarning, stacklevel=3)
     errors = [error if math.isfinite(error) else None for error in held.errors.tolist()]
@@ -194,12 +194,27 @@ def _path(design: Design, features: Features, penalty: float) -> dict[str, list[
     )
 
 
-def _rank(features: Features, columns: Tensor, scales: Tensor, space: Space) -> int:
-    """The dimension of the kept function space. It is below d_hat if features are collinear."""
-    sobol = torch.quasirandom.SobolEngine(len(space), scramble=True, seed=0)
-    unit = sobol.draw(1000 + 4 * len(columns), dtype=torch.float64).to(scales.device)
-    values = features.evaluate(space.snap(space.from_unit(unit)), columns) * scales
-    return int(torch.linalg.matrix_rank(values, rtol=1e-13))
+def _alias(design: Design, features: Features, columns: Tensor, probes: Tensor) -> str | None:
+    """Find a dropped feature that the kept ones imitate at the past points, but not elsewhere.
+
+    No residual can show such a feature, so whether the tasks use it is unknown.
+    """
+
+    def outside(values: Tensor) -> Tensor:
+        kept = values[..., columns]
+        return (values - kept @ (torch.linalg.pinv(kept, rtol=1e-13) @ values)).square().sum((0, 1))
+
+    sample, everywhere = _sample(design), outside(probes[None]) / len(probes)
+    rows = sum(sum(block.lengths) for block in sample.blocks)
+    seen = torch.stack([outside(block.features) for block in sample.blocks]).sum(0) / rows
+    hidden = (seen < 1e-4 * everywhere) & (everywhere > 1e-8 * probes.square().mean(0))
+    for group in features.sum_groups(hidden.double()).nonzero()[:1, 0].tolist():
+        return (
+            f"the past tasks' points cannot tell {features.group_names[group]} from the "
+            "groups that "
+            "were kept. Add past tasks at other points, or take that group out of the dictionary."
+        )
+    return None
 
 
 def _misfit(

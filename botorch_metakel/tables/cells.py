@@ -101,7 +101,10 @@ def numbers(table: Table, name: str, ignore: np.ndarray | bool = False) -> np.nd
     values, bad = parse_numbers(table, name)
     if (bad := bad & ~np.asarray(ignore)).any():
         raise table.error(
-            int(bad.argmax()), name, "that is not a number. Write one, or empty the cell."
+            int(bad.argmax()),
+            name,
+            "that is not a number. Correct it, or if the column holds labels, list them "
+            "in a --space file.",
         )
     return values
 

@@ -61,6 +61,8 @@ def read_file(path: Path, encoding: str | None) -> dict[str, tuple[pd.DataFrame,
     if suffix == ".parquet":
         return {"": (_parquet(path), False)}
     text = read_text(path, encoding)
+    if not text.strip():
+        raise ValueError(f"{path} is empty.")
     check_size(str(path), rows=text.count("\n"))
     return {
         "": (_records(text, path), False) if suffix in RECORDS else (_delimited(text, path), True)
@@ -89,8 +91,6 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 def _delimited(text: str, path: Path) -> pd.DataFrame:
     declared = re.match(r'"?sep=(.)"?\n', text)
     text = "\n" + text[declared.end() :] if declared else text
-    if not text.strip():
-        raise ValueError(f"{path} is empty.")
 
     def widths(delimiter: str) -> list[int]:
         rows = csv.reader(io.StringIO(text[: 2**22]), delimiter=delimiter, skipinitialspace=True)

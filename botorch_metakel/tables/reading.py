@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.space import Space
+from botorch_metakel.space import Space, text_key
 from botorch_metakel.tables import cells, exports
 from botorch_metakel.tables.inference import infer_space
 from botorch_metakel.tables.sources import Source, Sources, open_tables
@@ -77,6 +77,7 @@ def read_tasks(
     results = [_keep_finished(table, objective, skipped) for table in tables]
     if not any(map(len, results)):
         raise ValueError(f"No row of {tables[0].where} has a finished result in {objective!r}.")
+    owners = pd.Series(np.concatenate([_owners(table, task) for table in tables]))
     inferred = space is None
     if space is None:
         names = names or exports.parameter_names(tables, task, objective)
@@ -89,9 +90,13 @@ def read_tasks(
             warnings.warn(
                 f"In {table.where}, {place}. The row is kept.", MetaKeLWarning, stacklevel=2
             )
-    owners = pd.Series(np.concatenate([_owners(table, task) for table in tables]))
     X, Y = torch.cat(points), torch.from_numpy(np.concatenate(results))[:, None]
-    groups = owners.groupby(owners.str.casefold(), sort=True).indices.values()
+    keys = {name: text_key(name) for name in owners.unique()}
+    groups = owners.groupby(owners.map(keys), sort=True).indices.values()
+    if len(groups) < len(keys):
+        tables[0].notes.append(
+            f"{len(keys)} spellings of task names were read as {len(groups)} tasks"
+        )
     if skipped:
         counts = ", ".join(f"{count} {state}" for state, count in skipped.items())
         warnings.warn(f"Left out trials: {counts}.", MetaKeLWarning, stacklevel=2)
@@ -194,6 +199,9 @@ def read_rows(
         raise ValueError(f"Expected one table, but there is {others[0].where} too. Keep only one.")
     values, states = np.zeros(0), np.zeros(0, dtype=object)
     if objective is not None:
+        task = None if "task" in space.names else table.find("task")
+        if task and (count := cells.labels(table, task).nunique()) > 1:
+            raise ValueError(f"{table.where} holds {count} tasks. Keep only the new task's rows.")
         exports.prepare(table)
         values, states = cells.outcomes(table, table.require(objective, "results"))
     parameters = _parameters(table, space)

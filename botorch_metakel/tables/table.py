@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from botorch_metakel.space import text_key
+
 # What Optuna, scikit-learn, Ray Tune and Weights & Biases put before a parameter's name.
 PREFIX = re.compile(r"^(params_|param_|config[/.])(?=.)", re.IGNORECASE)
 _UNIT = re.compile(r"\s*(?:\(([^()]*)\)|\[([^\[\]]*)\])$|\s+/\s*(\S+)$")
@@ -18,8 +20,7 @@ _TOTALS = {"total", "totals", "sum", "mean", "average", "grand total"}
 
 def name_key(name: object) -> str:
     """What two spellings of one column's name share."""
-    text = unicodedata.normalize("NFKC", str(name)).casefold()
-    return " ".join(re.sub(r"[_\-]", " ", text).split())
+    return text_key(re.sub(r"[_\-]", " ", str(name)))
 
 
 def split_unit(name: object) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import pandas as pd
 
 from botorch_metakel.files import write_atomically
 from botorch_metakel.space import Space
+from botorch_metakel.tables.cells import status_column
 from botorch_metakel.tables.files import read_text
+from botorch_metakel.tables.table import Table
 
 
 def _inert(cell: object) -> object:
@@ -25,6 +28,22 @@ def to_csv(rows: pd.DataFrame) -> str:
         if pd.api.types.is_integer_dtype(column):  # `map` makes floats of those with gaps
             safe.isetitem(position, column.astype("string").fillna(""))
     return safe.rename(columns=_inert).to_csv(index=False, lineterminator="\n")
+
+
+def worksheet(rows: pd.DataFrame, space: Space, objective: str, rounded: bool) -> str:
+    """Suggestions as CSV, with an empty column for their results."""
+    rows = rows.copy()
+    for p in space:
+        if p.type == "int" and (rows[p.name].dropna() % 1 == 0).all():
+            rows[p.name] = rows[p.name].astype("Int64")
+        elif p.type == "float" and rounded:  # nobody sets a dial to 17 digits
+            digits = 5 + max(
+                0, round(math.log10(max(map(abs, p.bounds)) / (p.bounds[1] - p.bounds[0])))
+            )
+            rows[p.name] = rows[p.name].map(f"{{:.{digits}g}}".format).astype(float).clip(*p.bounds)
+    table = Table(rows, "the suggestions", "")
+    stale = [column for column in (table.find(objective), status_column(table)) if column]
+    return to_csv(rows.drop(columns=stale).assign(**{objective: ""}))
 
 
 def write_space(space: Space, path: str | os.PathLike[str]) -> None:
