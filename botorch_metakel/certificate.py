@@ -69,10 +69,9 @@ class Certificate:
         if rank > count:
             needed = tasks_needed(delta)
             raise ValueError(
-                f"Learning the norm bound at delta={delta:.3g} (this outcome's share) "
-                f"needs {needed} held-out tasks, and "
-                f"this prior has {count}. Learn from {2 * needed} tasks or more, raise "
-                f"delta, {remedy}"
+                f"Learning the norm bound at delta={delta:.3g} needs {needed} held-out tasks, and "
+                f"this prior has {count}. Several outcomes would share delta. Learn from "
+                f"{2 * needed} tasks or more, raise delta, {remedy}"
             )
         margin = noise_std * math.sqrt(2 * math.log(count / (_NORMS * delta)))
         uppers = sorted(

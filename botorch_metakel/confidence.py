@@ -19,6 +19,8 @@ from botorch_metakel.regression import Regression
 
 # Maps `batch x n x d` points to lower and upper ends, each `batch x n`.
 Intervals = Callable[[Tensor], tuple[Tensor, Tensor]]
+# A search's band first closes within this fraction of the box, around this many newest points.
+_TRIED_RADIUS, _REMEMBERED = 0.08, 64
 
 
 class Confidence(ABC):
@@ -301,19 +303,23 @@ class ScaledConfidence(Confidence):
 
 
 class SearchConfidence(ScaledConfidence):
-    """An adaptive prior's band for `MetaUCB`, which stays open to a reversed history.
+    """An adaptive prior's band for `MetaUCB`.
 
-    While `MetaGP.rival` gives a second model, the band spans both models' bands.
+    It closes around the points already tried. What the model calls noise is often fine structure,
+    which a repeat would only see again, and without this a narrow band can stall on one point.
+    While `MetaGP.rival` gives a second model, it spans both models' bands.
     """
 
     def bind(self, model: Model) -> Intervals:
-        own, rival = super().bind(model), getattr(model, "rival", lambda: None)()
-        if rival is None:
-            return own
-        other = super().bind(rival)
+        observed, rival = observe(model), getattr(model, "rival", lambda: None)()
+        bands = [ScaledConfidence.bind(self, each) for each in (model, rival) if each is not None]
+        visited = observed.visited[..., None, -_REMEMBERED:, :]
+        radius = _TRIED_RADIUS / max(observed.count, 1) ** 0.5  # so that it can still close in
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
-            (a, b), (c, d) = own(X), other(X)
-            return a.minimum(c), b.maximum(d)
+            gaps = (observed.to_unit(X)[..., None, :] - visited).square().sum(-1) / radius**2
+            closed = (1 - ((1e-9 - (-gaps).expm1()).log().sum(-1) / 2).exp()).clamp_min(0) / 2
+            ends = [(a.lerp(b, closed), b.lerp(a, closed)) for a, b in (band(X) for band in bands)]
+            return ends[0][0].minimum(ends[-1][0]), ends[0][1].maximum(ends[-1][1])
 
         return intervals

@@ -36,6 +36,7 @@ class Observed:
         data: Returns the observations' root, and their values less the fixed mean.
         spread: The size of the outcome's variation, in its units.
         to_unit: Scales the caller's points so that the box has sides of about one.
+        visited: `batch x t x d`, the observed points under `to_unit`.
         process: Returns the model's posterior, over the caller's points in float64.
         mean_weights: The fixed mean's weights, if it is a learned one.
         ridge: The model's noise over its amplitude, if that is one number fixed in advance.
@@ -49,6 +50,7 @@ class Observed:
     data: Callable[[], tuple[Tensor, Tensor]]
     spread: float
     to_unit: Callable[[Tensor], Tensor]
+    visited: Tensor
     process: Callable[[], Process]
     mean_weights: Tensor | None = None
     ridge: float | None = None
@@ -190,6 +192,7 @@ def _observe_stock(output: Any) -> Observed:
         data=data,
         spread=float(y.detach().std() if y.numel() > 1 else 0) or 1.0,
         to_unit=lambda points: transformed(points) / sides,
+        visited=X.detach() / sides,
         process=lambda: _StockProcess(output, X),
         mean_weights=weights,
         ridge=ridge,

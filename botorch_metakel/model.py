@@ -284,6 +284,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             data=data,
             spread=task.spread,
             to_unit=lambda points: task.geometry.to_unit(self._to_natural(points)).to(points),
+            visited=task.geometry.to_unit(task.X.detach()).to(X),
             process=lambda: MappedProcess(self._process, self._to_natural),
             mean_weights=self.mean_module.weights,
             ridge=task.ridge,

@@ -88,7 +88,7 @@ def _progress(prior: MetaPrior, results: Source | Rows | None) -> _Progress:
 
 def warped_model(prior: MetaPrior, X: Tensor, y: Tensor) -> tuple[MetaGP, Warp]:
     """A model of `n` results after their warp, which is the identity under a certified prior."""
-    warp = Warp.fit(y, prior.maximize) if prior.mode == "adaptive" else Warp(0.0, 0.0)
+    warp = Warp.fit(y, prior.maximize) if prior.mode == "adaptive" else Warp()
     return MetaGP(X, warp(y)[:, None], prior), warp
 
 

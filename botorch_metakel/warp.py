@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -34,33 +35,40 @@ class Warp:
     Attributes:
         knee: The results' median.
         unit: The better half's root mean square distance from it, negative when minimising.
+        reach: The worst result's distance, in those units. Beyond it the warp is a straight line,
+            or its inverse would blow predictions up.
     """
 
-    knee: float
-    unit: float
+    knee: float = 0.0
+    unit: float = 1.0
+    reach: float = 0.0
 
     @classmethod
     def fit(cls, y: Tensor, maximize: bool) -> Warp:
         """With fewer than three results, or equal ones, the warp is the identity."""
         sign = 1.0 if maximize else -1.0
         if y.numel() < 3 or y.min() == y.max():
-            return cls(0.0, 0.0)
+            return cls()
         knee = y.quantile(0.5)
         gains = sign * (y - knee)
         unit = float(gains[gains >= 0].square().mean().sqrt()) or float(-gains[gains < 0].max())
-        return cls(float(knee), sign * unit)
+        return cls(float(knee), sign * unit, float(-gains.min()) / unit)
 
     def _loss(self, y: Tensor) -> Tensor:
-        return ((self.knee - y) / self.unit).clamp_min(0) if self.unit else torch.zeros_like(y)
+        return ((self.knee - y) / self.unit).clamp_min(0)
 
     def __call__(self, y: Tensor) -> Tensor:
         loss = self._loss(y)
-        return y.where(loss == 0, self.knee - self.unit * loss.log1p())
+        bent = loss.clamp_max(self.reach).log1p() + (loss - self.reach).clamp_min(0) / (
+            1 + self.reach
+        )
+        return y.where(loss == 0, self.knee - self.unit * bent)
 
     def inverse(self, warped: Tensor) -> Tensor:
-        loss = self._loss(warped)
-        return warped.where(loss == 0, self.knee - self.unit * loss.clamp_max(300).expm1())
+        bent, end = self._loss(warped), math.log1p(self.reach)
+        loss = bent.clamp_max(end).expm1() + (bent - end).clamp_min(0) * (1 + self.reach)
+        return warped.where(bent == 0, self.knee - self.unit * loss)
 
     def slope(self, y: Tensor) -> Tensor:
         """The derivative at `y`, which carries standard errors across."""
-        return 1 / (1 + self._loss(y))
+        return 1 / (1 + self._loss(y).clamp_max(self.reach))

@@ -66,6 +66,11 @@ def test_the_history_is_used_from_the_first_trial(adaptive, acquisition):
                 "kernel", ["rbf", "linear", "poly"], "str", is_ordered=True
             )
         },
+        {
+            "kernel": ChoiceParameterConfig(
+                "kernel", ["rbf", "linear", "poly"], "str", is_ordered=False
+            )
+        },
         {"kernel": ChoiceParameterConfig("kernel", ["poly"], "str", is_ordered=False)},
         {
             "kernel": ChoiceParameterConfig(

@@ -11,7 +11,7 @@ from botorch_metakel import Space, backtest, meta_learn, predict, suggest
 from botorch_metakel.baselines import random_search, regrets
 from botorch_metakel.datasets import FAMILIES, load_table, load_tasks
 from botorch_metakel.errors import MetaKeLWarning
-from tests.families import MIXED, mixed_rows, mixed_table, read, score
+from tests.families import MIXED, bowl, mixed_rows, mixed_table, read, score
 
 
 def results(count, seed=1):
@@ -27,6 +27,19 @@ def test_the_first_suggestion_uses_the_history_and_a_few_more_find_the_top(mixed
         done = pd.concat([done, row.assign(y=score(row, 0.5))], ignore_index=True)
     assert done["y"].max() > np.quantile(score(mixed_rows(2000), 0.5), 0.98)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_search_of_a_box_does_not_stall_on_the_historys_top(adaptive):
+    done = None
+    for _ in range(10):
+        row = suggest(adaptive, done)
+        done = pd.concat([done, row.assign(y=bowl(torch.tensor(row.to_numpy()), (0.9, 20)).item())])
+    assert done["y"].iloc[0] < -0.05 and done["y"].max() > -0.01
+
+
+def test_nearly_equal_results_do_not_blow_predictions_up(mixed):
+    done = suggest(mixed, q=3).assign(y=[67.4, 66.6, 67.39])
+    assert predict(mixed, done, mixed_rows(100))["prediction"].between(-1e4, 1e3).all()
 
 
 def test_batches_are_valid_distinct_and_reproducible(mixed):

@@ -75,6 +75,20 @@ def test_messy_text_reads_like_clean(name, tmp_path):
     assert tasks.space.parameters[0].choices == ("NA", "None", "Éther")
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("Temp (°C)", "cp1252"),
+        ("Größe /µm", "cp1252"),
+        ("Температура реакции", "cp1251"),
+        ("反応温度の設定", "cp932"),
+    ],
+)
+def test_a_header_alone_shows_the_encoding(name, encoding, tmp_path):
+    text = f"{name};y\n" + "".join(f"{20 + 7 * i % 30};{i % 4},5\n" for i in range(30))
+    assert read_tasks(write(tmp_path / "a.csv", text.encode(encoding))).space.names == [name]
+
+
 def test_formats_folders_and_sheets(tmp_path):
     table, folder = frame(), tmp_path / "logs"
     a, b = (part.drop(columns="task") for _, part in table.groupby("task"))

@@ -64,7 +64,11 @@ class AxMetaGP(MetaGP):
 
     @classmethod
     def construct_inputs(  # type: ignore[override]
-        cls, training_data: SupervisedDataset, prior: str, layout: dict[str, dict[str, Any]]
+        cls,
+        training_data: SupervisedDataset,
+        prior: str,
+        layout: dict[str, dict[str, Any]],
+        categorical_features: Any = None,
     ) -> dict[str, Any]:
         X, Y, Yvar = training_data.X, training_data.Y, training_data.Yvar
         if Yvar is not None and Yvar.isinf().all():  # the placeholder of `StartWithoutData`

@@ -41,6 +41,8 @@ def _rule(ours: Parameter, theirs: Any, prior: MetaPrior) -> dict[str, Any]:
             "or learn the prior with a space that covers it."
         )
 
+    if getattr(theirs, "is_fidelity", False) or getattr(theirs, "is_task", False):
+        raise misfit("is a fidelity or a task")
     if isinstance(theirs, RangeParameter):
         values = values_of(theirs)
         if ours.is_label:

@@ -80,7 +80,14 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     except UnicodeError:
         text = "\0"
     if "\0" in text and encoding is None:
-        text = str(from_bytes(data, cp_isolation=_ENCODINGS).best() or "\0")
+        # A lone degree sign reads equally well in any encoding, so Western wins what is a near tie.
+        matches = from_bytes(data, cp_isolation=_ENCODINGS)
+        best = min(
+            matches,
+            key=lambda m: m.chaos - 0.05 * ("cp1252" in m.could_be_from_charset),
+            default=None,
+        )
+        text = str(best or "\0")
     if "\0" in text:
         raise ValueError(
             f"{path} is not text in a known encoding. Save it as UTF-8, or give --encoding."
