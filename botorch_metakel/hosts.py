@@ -134,7 +134,13 @@ def _observe_stock(output: Any) -> Observed:
     inner: Any = getattr(model, "model", model)  # a variational GP is wrapped
     (X,) = get_train_inputs(model, transformed=True) if inner is model else inner.train_inputs
     y = inner.train_targets
-    _check_coordinates(model, inner, X)
+    # A copy, since a transform in training mode would learn from the points that it is shown.
+    transform = (
+        deepcopy(model.input_transform).eval() if hasattr(model, "input_transform") else None
+    )
+    if transform is not None:
+        given = get_train_inputs(model)[0] if inner is model else transform.untransform(X)
+        _check_coordinates(inner, transform, given.detach().flatten(0, -2))
     kernel, mean, task = inner.covar_module, inner.mean_module, None
     several = model.num_outputs > 1 and not isinstance(model, MultiTaskGP)
     if several and inner is model:  # an exact GP keeps its outcomes in a batch dimension
@@ -169,7 +175,7 @@ def _observe_stock(output: Any) -> Observed:
         if task is not None and points.shape[-1] < X.shape[-1]:
             label = torch.full_like(points[..., :1], task)
             points = torch.cat([points[..., :column], label, points[..., column:]], dim=-1)
-        return model.transform_inputs(points)
+        return points if transform is None else transform(points)
 
     def data() -> tuple[Tensor, Tensor]:
         offset, root = at(X)
@@ -181,8 +187,6 @@ def _observe_stock(output: Any) -> Observed:
         fixed = variances.numel() and not _is_fitted(model.likelihood) and not several
         if fixed and task is None and not _is_fitted(kernel) and variances.min() == variances.max():
             ridge = float(variances.max() / torch.as_tensor(scale).max())
-    if hasattr(model, "input_transform"):
-        model.input_transform.eval()
     weights = mean.weights if isinstance(mean, MetaLearnedMean) else None
     sides = _sides(inner, X)
     return Observed(
@@ -232,14 +236,9 @@ def _readers(module: nn.Module, columns: list[int]) -> Iterator[tuple[Any, list[
             yield from _readers(child, columns)
 
 
-def _check_coordinates(model: Any, inner: Any, transformed: Tensor) -> None:
+def _check_coordinates(model: nn.Module, transform: nn.Module, X: Tensor) -> None:
     """Refuse an input transform that moves the coordinates under a learned kernel or mean."""
-    if not hasattr(model, "input_transform"):
-        return
-    transform = deepcopy(model.input_transform).eval()
-    raw = get_train_inputs(model)[0] if inner is model else transform.untransform(transformed)
-    X = raw.detach().flatten(0, -2)
-    for reader, columns in _readers(inner, list(range(X.shape[-1]))):
+    for reader, columns in _readers(model, list(range(X.shape[-1]))):
         probes, box = X, reader.features.bounds
         if box is not None and box.shape[1] == len(columns):
             probes = torch.cat([X, X[:1].expand(2, -1) if len(X) else X.new_zeros(2, X.shape[-1])])
@@ -252,7 +251,7 @@ def _check_coordinates(model: Any, inner: Any, transformed: Tensor) -> None:
             v.shape[-2:] == given.shape and ((v - given).abs() <= slack).all() for v in versions
         ):
             raise ValueError(
-                f"The model's {type(model.input_transform).__name__} moves the coordinates under "
+                f"The model's {type(transform).__name__} moves the coordinates under "
                 f"its {type(reader).__name__}. Drop the input transform, or use "
                 "Normalize(d, bounds=prior.bounds) with prior.kernel(normalized=True) and "
                 "prior.mean(normalized=True)."

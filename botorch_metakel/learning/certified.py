@@ -44,7 +44,9 @@ def learn_certified(
     step("noise")
     floor = 1e-7 * math.sqrt(problem.energy / problem.num_points)
     unit = _noise_penalty(design, features, options.seed)
-    noise = options.noise_std or max(_estimate_noise(problem, features, unit), floor)
+    noise = options.noise_std or max(
+        _estimate_noise(_sample(design), features, options.seed), floor
+    )
     penalty = options.penalty or max(noise * unit, 1e-10 * problem.max_penalty)
     step("group lasso")
     start = options.warm_start.settings.get("raw_eta") if options.warm_start else None
@@ -67,42 +69,38 @@ def learn_certified(
     scales = features.spread(eta)[columns].sqrt()
     own = LeastSquares(design, columns, scales)
     amplitude = max(float(own.norms.square().mean()), noise**2) / len(columns)
-    del design, problem
+    del design, problem  # the held-out tasks' features need the memory
+    settings = {"penalty": penalty, "held_out": count, "raw_eta": fit.eta.tolist()}
+    prior = MetaPrior(features, eta, mean, amplitude, noise, space, settings=settings, path=path)
+    return _certify(prior, checking, count > 0, options.noise_std is not None, floor)
 
-    design = _subtract(design_of(checking, features), mean)
-    probes = features(space.sample(1000 + 4 * len(columns)).to(scales)).detach().nan_to_num(0, 0, 0)
+
+def _certify(
+    prior: MetaPrior, tasks: Tasks, held_out: bool, noise_given: bool, floor: float
+) -> MetaPrior:
+    """Add what these tasks say of the norms, the noise and the dictionary."""
+    features, noise, (columns, scales) = prior.features, prior.noise_std, prior.kernel().support()
+    design = _subtract(design_of(tasks, features), prior.mean_weights)
+    points = prior.space.sample(1000 + 4 * len(columns)).to(scales)
+    probes = features(points).detach().nan_to_num(0, 0, 0)
     # The kept function space has fewer dimensions than features if they are collinear.
     rank = int(torch.linalg.matrix_rank(probes[:, columns] * scales, rtol=1e-13))
-    held = LeastSquares(design, columns, scales, rank)
-    residual, freedom = 0.0, 0
-    if options.noise_std is None:
-        if held.freedom == 0:
+    fits, residual, freedom = LeastSquares(design, columns, scales, rank), 0.0, 0
+    if not noise_given:
+        if fits.freedom == 0:
             raise ValueError(
                 f"The noise cannot be estimated: no task has more points than the {len(columns)} "
                 "kept features. Pass noise_std."
             )
-        residual, freedom = max(held.residual, held.freedom * floor**2), held.freedom
+        residual, freedom = max(fits.residual, fits.freedom * floor**2), fits.freedom
         noise = math.sqrt(residual / freedom)
-    misfit = _misfit(held, checking, noise, options.noise_std is not None, floor)
-    misfit = misfit or _alias(design, features, columns, probes)
-    if misfit:
-        warnings.warn(f"The bounds are not guaranteed: {misfit}", AssumptionWarning, stacklevel=3)
-    errors = [error if math.isfinite(error) else None for error in held.errors.tolist()]
-    certificate = Certificate(
-        held.norms.tolist()[:count], errors[:count], residual, freedom, misfit
-    )
-    settings = {"penalty": penalty, "held_out": count, "raw_eta": fit.eta.tolist()}
-    return MetaPrior(
-        features,
-        eta,
-        mean,
-        amplitude,
-        noise,
-        space,
-        settings=settings,
-        path=path,
-        certificate=certificate,
-    )
+    misfit = _misfit(fits, tasks, noise, noise_given, floor)
+    if misfit := misfit or _alias(design, features, columns, probes):
+        warnings.warn(f"The bounds are not guaranteed: {misfit}", AssumptionWarning, stacklevel=4)
+    errors = [error if math.isfinite(error) else None for error in fits.errors.tolist()]
+    norms, errors = (fits.norms.tolist(), errors) if held_out else ([], [])
+    certificate = Certificate(norms, errors, residual, freedom, misfit)
+    return replace(prior, noise_std=noise, certificate=certificate)
 
 
 def _held_out(tasks: int) -> int:
@@ -149,9 +147,10 @@ def _sample(design: Design) -> Design:
     return design if step == 1 else design.subsample(step)
 
 
-def _estimate_noise(problem: GroupLasso, features: Features, unit: float) -> float:
+def _estimate_noise(design: Design, features: Features, seed: int) -> float:
     """Lower the penalty until it matches the noise that a refit of its support leaves."""
-    design, penalty, noise, eta = _sample(problem.design), problem.max_penalty, math.inf, None
+    problem, unit = GroupLasso(design, features.group_sizes), _noise_penalty(design, features, seed)
+    penalty, noise, eta = problem.max_penalty, math.inf, None
     for _ in range(30):
         penalty = max(min(penalty / 3, noise * unit), 1e-10 * problem.max_penalty)
         eta = problem.solve(penalty, tol=1e-6, warm_start=eta).eta
