@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
+from torch import Tensor
 
 from botorch_metakel.errors import check_probability
 
@@ -25,6 +26,9 @@ class Calibration:
         counts: The numbers of results t at which errors were measured.
         raw: For each t and each of `LEVELS`, the ratio for a model of raw outcomes.
         warped: The same for a model of outcomes that went through a `Warp`.
+        leans: For each t, the shared mean's average over the revealed rows, signed so that more
+            is better. It is about 0 for random rows, and larger for an optimiser's.
+        slopes: How fast the log of the errors grows with the lean, raw and then warped.
         coverage: The share of held-out rows inside the resulting nominal 90% intervals, each
             task's set without that task's own errors; None if there were too few to tell.
         tasks: How many tasks were replayed.
@@ -33,6 +37,8 @@ class Calibration:
     counts: list[int]
     raw: list[list[float]]
     warped: list[list[float]]
+    leans: list[float]
+    slopes: list[float]
     coverage: float | None
     tasks: int
 
@@ -55,6 +61,11 @@ class Calibration:
         inflations = np.array(self.inflations())[self.counts]
         values = gaussian_multiplier(level) * self._ratios(level, warped) / inflations
         return dict(zip(self.counts, values.tolist(), strict=True))
+
+    def widening(self, count: int, lean: Tensor, warped: bool) -> Tensor:
+        """A factor on the multipliers. Results that are all good hide how bad the rest can be."""
+        usual = float(np.interp(count, self.counts, self.leans))
+        return (self.slopes[warped] * (lean - usual).clamp(-1.0, 1.5)).exp()
 
     def search_multipliers(self) -> dict[int, float]:
         """nu_t for a search, again for `MetaGP`'s standard deviations.

@@ -13,6 +13,7 @@ from botorch.models.model import Model
 from torch import Tensor
 
 from botorch_metakel import widths
+from botorch_metakel.calibration import Calibration
 from botorch_metakel.errors import AssumptionWarning, check_positive, check_probability
 from botorch_metakel.hosts import Observed, marginals, observe
 from botorch_metakel.regression import Regression
@@ -280,8 +281,9 @@ class ScaledConfidence(Confidence):
     def guarantee(self) -> str:
         return f"No guarantee. {self.origin}"
 
-    def multiplier(self, count: int) -> float:
-        """nu_t after `count` observations."""
+    def multiplier(self, model: Model) -> Tensor | float:
+        """nu_t for the model's observations."""
+        count = observe(model).count
         return float(np.interp(count, list(self.multipliers), list(self.multipliers.values())))
 
     def contradicted(self, model: Model) -> bool:
@@ -289,17 +291,34 @@ class ScaledConfidence(Confidence):
         return bool(getattr(model, "misled", False))
 
     def bind(self, model: Model) -> Intervals:
-        nu = self.multiplier(observe(model).count)
+        nu = self.multiplier(model)
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
             mean, variance = marginals(model, X, self.observation_noise)
-            width = nu * (variance + torch.finfo(X.dtype).tiny).sqrt()
+            width = (nu * (variance + torch.finfo(X.dtype).tiny).sqrt()).to(mean)
             return mean - width, mean + width
 
         return intervals
 
     def interval(self, model: Model, X: Tensor) -> tuple[Tensor, Tensor]:
         return self.bind(model)(X)
+
+
+class CalibratedConfidence(ScaledConfidence):
+    """An adaptive prior's intervals for a new result, as wide as its replay found them to need."""
+
+    def __init__(
+        self, calibration: Calibration, delta: float, warped: bool, maximize: bool
+    ) -> None:
+        super().__init__(calibration.multipliers(delta, warped), True, str(calibration))
+        self.calibration, self.warped, self.sign = calibration, warped, 1 if maximize else -1
+
+    def multiplier(self, model: Model) -> Tensor | float:
+        nu, task = super().multiplier(model), getattr(model, "task", None)
+        if task is None:
+            return nu
+        lean = self.sign * task.lean[..., None]
+        return nu * self.calibration.widening(task.y.shape[-1], lean, self.warped)
 
 
 class SearchConfidence(ScaledConfidence):

@@ -110,9 +110,7 @@ def learned_kernels(model: Model) -> list[MetaLearnedAdditiveKernel]:
 
 
 def marginals(model: Any, X: Tensor, observation_noise: bool = False) -> tuple[Tensor, Tensor]:
-    """One outcome's `batch x n` posterior means and variances, by a shortcut if there is one."""
-    if hasattr(model, "marginals"):
-        return model.marginals(X, observation_noise)
+    """One outcome's `batch x n` posterior means and variances."""
     posterior = model.posterior(X, observation_noise=observation_noise)
     return posterior.mean[..., 0], posterior.variance[..., 0]
 

@@ -60,8 +60,8 @@ class MetaLearnedAdditiveKernel(Kernel):
     Example:
         >>> from botorch_metakel import LegendreFeatures
         >>> kernel = MetaLearnedAdditiveKernel(LegendreFeatures([[-1], [1]], 3), [0.5, 0, 0.5])
-        >>> kernel(torch.ones(1, 1)).to_dense()
-        tensor([[1.]])
+        >>> round(kernel(torch.ones(1, 1)).to_dense().item(), 4)
+        1.0
     """
 
     normalized_to: Tensor | None

@@ -18,12 +18,11 @@ from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
 from gpytorch.distributions import MultivariateNormal
 from gpytorch.likelihoods import GaussianLikelihood
 from gpytorch.models import GP
-from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
 
 from botorch_metakel.errors import AssumptionWarning, check_finite
-from botorch_metakel.hosts import Observed
-from botorch_metakel.posterior import TaskPosterior
+from botorch_metakel.hosts import Observed, marginals
+from botorch_metakel.posterior import ProcessPosterior, TaskPosterior
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.process import ConditionedProcess, MappedProcess, Process
 
@@ -183,23 +182,11 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         return self._joined(1)[..., 0]
 
     def marginals(self, X: Tensor, observation_noise: bool = False) -> tuple[Tensor, Tensor]:
-        """`batch x n` means and variances, without the `n x n` covariance."""
-        mean, state = self._process.embed(self._to_natural(X))
-        variance = self._process.variance(state)
-        if observation_noise:
-            variance = variance + self.task.noise()
-        return mean.to(X), variance.expand_as(mean).to(X)
+        """The posterior's `batch x n` means and variances."""
+        return marginals(self, X, observation_noise)
 
-    def forward(self, X: Tensor, noise: Tensor | float = 0.0) -> MultivariateNormal:
-        mean, state = self._process.embed(self._to_natural(X))
-        covariance = self._process.covariance(state, state)
-        # The covariance has low rank, and samplers need its Cholesky factor.
-        variance = covariance.diagonal(dim1=-2, dim2=-1).detach()
-        nugget = max(10 * torch.finfo(X.dtype).eps, 1e-12) * (
-            variance + variance.mean(-1, keepdim=True)
-        )
-        covariance = (covariance + torch.diag_embed(nugget + noise)).expand(*mean.shape, -1)
-        return MultivariateNormal(mean.to(X), DenseLinearOperator(covariance.to(X)))
+    def forward(self, X: Tensor) -> MultivariateNormal:
+        return self.posterior(X).distribution
 
     def posterior(  # type: ignore[override]
         self,
@@ -218,7 +205,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             noise = self.task.noise(observation_noise[..., 0].double())
         elif observation_noise:
             noise = self.task.noise()
-        posterior = GPyTorchPosterior(self.forward(X, noise))
+        posterior = ProcessPosterior(self._process, self._to_natural(X), noise, X.dtype)
         return posterior if posterior_transform is None else posterior_transform(posterior, X=X)
 
     def condition_on_observations(

@@ -8,6 +8,9 @@ from copy import copy
 from functools import cached_property
 
 import torch
+from botorch.posteriors import GPyTorchPosterior
+from gpytorch.distributions import MultivariateNormal
+from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
 
 from botorch_metakel.adaptation import MAX_JUDGED, Adaptation, Belief
@@ -61,12 +64,14 @@ class TaskPosterior:
         self.kept = None if len(kept) == len(self.columns) else (needed.cumsum(0) - 1)[kept]
         self.scales, self.mean_weights = scales.double(), mean_weights.double()[self.columns]
         self.belief: Belief | None = None
+        self.lean = y.new_zeros(y.shape[:-1])  # the shared mean's average at the observations
         if adaptation is not None:
             self.uncertainty = adaptation.uncertainty.double()[self.columns]
             stride = max(1, math.ceil(y.shape[-1] / MAX_JUDGED))
             points = X[..., ::stride, :].detach()
             mean, root = self._standard(points)
             grams = adaptation.grams(self.geometry, points, points)
+            self.lean = mean.sum(-1) / max(mean.shape[-1], 1)
             self._judged = y[..., ::stride].detach(), mean, root @ root.mT, grams
             self._inflation = inflations[min(y.shape[-1], len(inflations) - 1)]
             self.belief = adaptation.believe(*self._judged)
@@ -208,3 +213,46 @@ class TaskPosterior:
             return mean + (features @ weights)[..., 0]
 
         return function
+
+
+class ProcessPosterior(GPyTorchPosterior):
+    """A process at `batch x n x d` points. The `n x n` covariance is formed only on demand."""
+
+    _is_mt = False
+
+    def __init__(
+        self, process: Process, X: Tensor, noise: Tensor | float, dtype: torch.dtype
+    ) -> None:
+        self._process, self._noise, self._dtype = process, noise, dtype
+        self._mean, self._state = process.embed(X)
+
+    @property
+    def device(self) -> torch.device:
+        return self._mean.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._dtype
+
+    @property
+    def mean(self) -> Tensor:
+        return self._mean[..., None].to(self._dtype)
+
+    @property
+    def variance(self) -> Tensor:
+        variance = self._process.variance(self._state) + self._noise
+        return variance.expand_as(self._mean)[..., None].to(self._dtype)
+
+    @cached_property
+    def distribution(self) -> MultivariateNormal:  # type: ignore[override]
+        covariance = self._process.covariance(self._state, self._state)
+        # The covariance has low rank, and samplers need its Cholesky factor.
+        variance = covariance.diagonal(dim1=-2, dim2=-1).detach()
+        share = max(10 * torch.finfo(self._dtype).eps, 1e-12)
+        nugget = share * (variance + variance.mean(-1, keepdim=True))
+        covariance = (covariance + torch.diag_embed(nugget + self._noise)).expand(
+            *self._mean.shape, -1
+        )
+        return MultivariateNormal(
+            self._mean.to(self._dtype), DenseLinearOperator(covariance.to(self._dtype))
+        )

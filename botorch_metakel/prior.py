@@ -17,10 +17,10 @@ from botorch_metakel.adaptation import Adaptation
 from botorch_metakel.calibration import Calibration
 from botorch_metakel.certificate import Certificate
 from botorch_metakel.confidence import (
+    CalibratedConfidence,
     CertifiedConfidence,
     Confidence,
     DualMixtureConfidence,
-    ScaledConfidence,
     SearchConfidence,
 )
 from botorch_metakel.errors import check_positive
@@ -164,8 +164,7 @@ class MetaPrior:
             assert self.calibration is not None
             if norm_bound is not None or bound is not DualMixtureConfidence:
                 raise ValueError("norm_bound and bound need a prior learned with mode='certified'.")
-            multipliers = self.calibration.multipliers(delta, warped)
-            return ScaledConfidence(multipliers, True, str(self.calibration))
+            return CalibratedConfidence(self.calibration, delta, warped, self.maximize)
         given = self.settings.get("norm_bound") if norm_bound is None else norm_bound
         B, sigma, left, account = self.certificate.constants(delta, self.noise_std, given)
         dim = int(self.features.spread(self.eta).count_nonzero())

@@ -90,6 +90,7 @@ def _decode(data: dict[str, Any], functions: Mapping[str, Callable[..., Any]]) -
     if (
         adaptation.lengthscales.shape != (len(space),)
         or adaptation.uncertainty.shape[:-1] != (features.num_features,)
+        or (len(calibration.leans), len(calibration.slopes)) != (len(calibration.counts), 2)
         or tables.shape[1:] != (len(calibration.counts), len(LEVELS))
     ):
         raise ValueError("the sizes of its parts disagree")

@@ -136,9 +136,11 @@ def test_batches_failures_and_parameter_constraints(adaptive):
 
 
 def test_outcome_constraints_and_tracking_metrics(adaptive):
-    client = client_for(adaptive, constraints=["cost <= 0.8"])
+    client, start = client_for(adaptive, constraints=["cost <= 0.8"]), {"x0": 0.3, "x1": 20.0}
+    known = {"y": (height(start), 0.01), "cost": 0.3, "a_note": 20.0}
+    client.complete_trial(client.attach_trial(start), known)
     points = advance(
-        client, 7, lambda p: {"y": (height(p), 0.01), "cost": p["x0"], "a_note": p["x1"]}
+        client, 6, lambda p: {"y": (height(p), 0.01), "cost": p["x0"], "a_note": p["x1"]}
     )
     assert sorted(point["x0"] for point in points[-3:])[1] < 1  # the free optimum is at 1.4
     assert client.get_best_parameterization()[0]["x0"] <= 0.8

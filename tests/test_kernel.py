@@ -64,7 +64,7 @@ def test_in_scales_sums_and_products(dtype, batch):
         (ours * ours, K * K),
     ]:
         assert_close(made(X).to_dense(), expected.expand(*batch, 5, 5))
-        assert_close(made(X, diag=True), expected.diagonal().expand(*batch, 5))
+        assert_close(made(X, diag=True), expected.diagonal(dim1=-2, dim2=-1).expand(*batch, 5))
 
 
 def test_indexing_and_expanding_keep_active_dims():

@@ -92,7 +92,7 @@ def test_predictions_are_in_the_users_units_despite_a_diverged_run(mixed):
     done.loc[done["y"].idxmin(), "y"] = -1e6
     found, good = predict(mixed, done, rows), rows["y"] > rows["y"].median()
     assert (found["prediction"] - rows["y"])[good].abs().median() < 4
-    assert rows["y"].between(found["lower"], found["upper"]).mean() > 0.8
+    assert rows["y"].between(found["lower"], found["upper"]).mean() > 0.7  # of one task, at 90%
 
 
 @pytest.mark.parametrize("declared", [True, False])

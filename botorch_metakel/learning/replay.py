@@ -17,7 +17,7 @@ from botorch_metakel.warp import Warp
 
 _REPLAYS, _ROWS, _LEAST_UNTRIED = 32, 64, 2
 # Few tasks are weak evidence: this many imaginary ones err by this multiple of a Gaussian's.
-_IMAGINARY_TASKS, _IMAGINARY_RATIO = 2, 1.2
+_IMAGINARY_TASKS, _IMAGINARY_RATIO, _IMAGINARY_SLOPE = 2, 1.2, 0.7
 
 
 def replay(
@@ -72,7 +72,14 @@ def replay(
         warped.append(errors.cpu().numpy())
     tables = [[_ratios(errors, owners).tolist() for errors in table] for table in (raw, warped)]
     late = [errors for t, errors in zip(counts, raw, strict=True) if t >= 5]
-    return Calibration(counts, tables[0], tables[1], _coverage(late, owners), count)
+    sign = 1 if tasks.maximize else -1
+    leans = np.stack([(sign * mean[:, :t].sum(-1) / max(t, 1)).cpu().numpy() for t in counts])
+    slopes = [_slope(table[COUNTS.index(3) :], leans[COUNTS.index(3) :]) for table in (raw, warped)]
+    raw_table, warped_table = tables
+    coverage = _coverage(late, owners)
+    return Calibration(
+        counts, raw_table, warped_table, leans.mean(1).tolist(), slopes, coverage, count
+    )
 
 
 def _errors(
@@ -106,6 +113,17 @@ def _ratios(errors: np.ndarray, owners: np.ndarray) -> np.ndarray:
         return np.full(len(LEVELS), _IMAGINARY_RATIO)
     measured = np.quantile(errors[known], LEVELS) / gaussian_multiplier(np.array(LEVELS))
     return (tasks * measured + _IMAGINARY_TASKS * _IMAGINARY_RATIO) / (tasks + _IMAGINARY_TASKS)
+
+
+def _slope(tables: list[np.ndarray], leans: np.ndarray) -> float:
+    """The regression, over replays, of the log of their large errors on their lean."""
+    covariance, variance = _IMAGINARY_SLOPE * _IMAGINARY_TASKS, float(_IMAGINARY_TASKS)
+    for errors, lean in zip(tables, leans, strict=True):
+        known = np.isfinite(errors).any(1)
+        size = np.log(np.nanquantile(errors[known], 0.9, axis=1).clip(0.1, 1e3))
+        centred = lean[known] - lean[known].mean()
+        covariance, variance = covariance + centred @ size, variance + centred @ centred
+    return float(np.clip(covariance / variance, 0.0, 2.0))
 
 
 def _coverage(tables: list[np.ndarray], owners: np.ndarray) -> float | None:
