@@ -1,0 +1,29 @@
+# Each target first makes its own environment, with the versions pinned in constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint tutorials
+
+demo: $(VENV)/.plot
+	$(BIN)/metakel demo
+
+test: $(VENV)/.dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Runs the notebooks again and stores their output.
+tutorials: $(VENV)/.dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute --inplace tutorials/*.ipynb
+
+$(VENV)/.plot $(VENV)/.dev: $(VENV)/.%: setup.cfg constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) torch
+	$(INSTALL) --editable ".[$*]"
+	touch $@

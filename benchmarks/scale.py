@@ -1,0 +1,69 @@
+"""Time and peak memory as histories and tables grow: python -m benchmarks.scale
+
+Each case runs in its own process, and its memory includes Python, torch and the data.
+"""
+
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.common import show
+from botorch_metakel import meta_learn, read_tasks
+from botorch_metakel.features import CosineFeatures
+
+
+def measure(work):
+    start = time.perf_counter()
+    work()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        2**30 if sys.platform == "darwin" else 2**20
+    )
+    return f"{time.perf_counter() - start:.3g} s, {peak:.2f} GB"
+
+
+def learning(mode, m, n):
+    torch.manual_seed(0)
+    features, X = CosineFeatures([[0.0], [1.0]], 200), torch.rand(m, n, 1, dtype=torch.float64)
+    Y = features.evaluate(X, torch.arange(0, 20, 2)) @ torch.randn(
+        m, 10, 1
+    ).double() + 0.1 * torch.randn(m, n, 1)
+    return measure(
+        lambda: meta_learn(
+            list(zip(X, Y, strict=True)), features=features, mode=mode, progress=False
+        )
+    )
+
+
+def reading(rows):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((rows, 5)).round(6), columns=list("abcdy"))
+    table = table.assign(task=rng.integers(100, size=rows), label=rng.choice(list("pqrs"), rows))
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(path := Path(folder) / "runs.csv", index=False)
+        return measure(lambda: read_tasks(path))
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        sizes = [(100, 100), (1000, 100), (10000, 100), (100, 1000), (100, 10000)]
+        modes = ("certified", "adaptive")
+        show(
+            "meta_learn with 200 features and unknown noise",
+            {
+                f"{m:,} tasks of {n:,}": {
+                    mode: pool.submit(learning, mode, m, n).result() for mode in modes
+                }
+                for m, n in sizes
+            },
+        )
+        show(
+            "read_tasks on a CSV file of 7 columns",
+            {f"{n:,} rows": {"": pool.submit(reading, n).result()} for n in (10**5, 10**6)},
+        )
