@@ -84,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command(_demo, "Learn from shipped real data, and compare with a cold start.")
     add("--family", choices=["glmnet", "tree"], default="tree", help="the tasks (default: tree)")
-    add("--held-out", type=_whole(2), default=6, metavar="N", help="tasks to search (default: 6)")
+    add("--held-out", type=_whole(2), default=4, metavar="N", help="tasks to search (default: 4)")
     add("--plot", default="metakel_demo.png", metavar="FILE", help="(default: %(default)s)")
     add = command(_learn, "Learn a prior from past tasks, and save it.", history, files)
     add("-o", "--output", required=True, metavar="FILE", help="the prior, as JSON")

@@ -11,7 +11,7 @@ def run_demo(family: str, held_out: int, plot: str, seed: int) -> None:
 
     tasks = load_tasks(family)
     print(f"The {family} family: {tasks}\n", flush=True)
-    result = backtest(tasks, budget=12, max_tasks=held_out, seed=seed, progress=True)
+    result = backtest(tasks, budget=10, max_tasks=held_out, seed=seed, progress=True)
     print(f"{result.prior}\n\n{result}")
 
     from matplotlib.figure import Figure
