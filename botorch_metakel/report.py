@@ -23,6 +23,7 @@ h1 { font-size: 1.8rem; margin-bottom: 0 } h2 { font-size: 1.2rem; margin-top: 2
 img { max-width: 100% } table { border-collapse: collapse; width: 100% }
 th, td { padding: .2rem .6rem; border-bottom: 1px solid #ddd; text-align: right }
 th:first-child, td:first-child { text-align: left } .lead { font-size: 1.1rem }
+th { overflow-wrap: normal }
 """
 _SHOWN_TASKS = 40
 
