@@ -59,7 +59,8 @@ def search(
                 )
                 nearby = best[:, None].repeat(1, len(moves), 1)
                 nearby[..., column] = moves if parameter.is_label else nearby[..., column] + moves
-                found.append(space.snap(nearby).flatten(0, 1))
+                nearby = space.snap(nearby)
+                found.append(nearby.flatten(0, 1))
                 choice = evaluate(acquisition, found[-1]).reshape(len(best), -1).argmax(-1)
-                best = space.snap(nearby)[range(len(best)), choice]
+                best = nearby[range(len(best)), choice]
     return torch.cat(found)
