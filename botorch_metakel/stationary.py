@@ -6,9 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from botorch_metakel.features.anova import matern, to_scale
@@ -109,50 +107,3 @@ class MaternProcess:
             return amplitudes * angles.cos()
 
         return features
-
-
-def fit_matern(
-    geometry: Geometry, unit: Tensor, y: Tensor, mask: Tensor, start: Tensor | None = None
-) -> tuple[Tensor, float, float]:
-    """The lengthscales, variance and noise that b standardised tasks share, at their joint mode.
-
-    Args:
-        geometry: The space's distances.
-        unit: `b x n x d` points.
-        y: `b x n` values, zero where padded.
-        mask: `b x n`, one for real rows and zero for padding.
-        start: Lengthscales to start from.
-    """
-    gaps, d = geometry.square_gaps(unit, unit), unit.shape[-1]
-    real, count = mask[..., None] * mask[..., None, :], mask.sum()
-    centre = torch.cat([geometry.lengthscales.log(), y.new_tensor([0.0, -2.0])])
-
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = y.new_tensor(values)
-        precisions, noise = (-2 * logs[:d]).exp(), logs[-1].exp()
-        r = (5 * (gaps @ precisions)).sqrt()
-        decay = (logs[d] - r).exp() * real
-        kernel = (1 + r + r * r / 3) * decay
-        diagonal = torch.diag_embed((noise + MIN_NOISE) * mask + (1 - mask))
-        root = torch.linalg.cholesky(kernel + real + diagonal)  # `real` is each task's own offset
-        inverse = torch.cholesky_inverse(root)
-        alpha = inverse @ y[..., None]
-        value = (alpha[..., 0] * y).sum() / 2 + root.diagonal(dim1=1, dim2=2).log().sum()
-        # The gradient in closed form takes a third of autograd's time and memory.
-        weight = (inverse - alpha * alpha.mT) / 2
-        slopes = (weight * decay * (1 + r)).flatten() @ gaps.flatten(0, 2) * precisions * (5 / 3)
-        noise_slope = (weight.diagonal(dim1=1, dim2=2) * mask).sum() * noise
-        gradient = torch.cat([slopes, torch.stack([(weight * kernel).sum(), noise_slope])])
-        off = logs - centre  # a standard normal prior on each logarithm
-        return float((value + off @ off / 2) / count), ((gradient + off) / count).cpu().numpy()
-
-    first = centre if start is None else torch.cat([start.to(y).log(), centre[d:]])
-    found = minimize(
-        loss,
-        first.cpu().numpy(),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(-4.0, 5.0)] * (d + 1) + [(-12.0, 1.0)],
-        options={"maxiter": 20, "ftol": 1e-4},
-    ).x
-    return y.new_tensor(found[:d]).exp(), math.exp(found[d]), math.exp(found[-1]) + MIN_NOISE

@@ -10,8 +10,14 @@ from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, Space, 
 from botorch_metakel.bandits import Bandit
 from botorch_metakel.certificate import Certificate
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.features import ConstantFeatures, CosineFeatures, JoinedFeatures
-from botorch_metakel.stationary import Geometry, fit_matern
+from botorch_metakel.features import (
+    CallableFeatures,
+    ConstantFeatures,
+    CosineFeatures,
+    JoinedFeatures,
+)
+from botorch_metakel.learning.pilot import fit_matern
+from botorch_metakel.stationary import Geometry
 from tests.families import BOX, SUPPORT, bowl, bowl_tasks, legendre_tasks, sample, uniform
 
 BOWL = [[0.0, 10.0], [2.0, 30.0]]
@@ -55,6 +61,20 @@ def test_noiseless_tasks_and_a_faint_true_group():
         for s, (X, Y) in enumerate(legendre_tasks(40, noise=0))
     ]
     assert support(certify(tasks)) == [0, 1, 2, 5]
+
+
+def test_a_true_group_of_small_features_outlasts_the_theorys_penalty():
+    features = CallableFeatures(
+        lambda X: torch.cat([10 * (X - 4), (3 * X).cos()], -1), [1, 1], bounds=BOX
+    )
+    tasks = [
+        (X, features(X) @ torch.randn(2, 1).double() + 0.1 * torch.randn(30, 1))
+        for X in uniform(BOX, 40, 30)
+    ]
+    prior = certify(tasks, features, noise_std=0.1)
+    assert support(prior) == [0, 1] and prior.certificate.misfit is None
+    with pytest.warns(AssumptionWarning, match="may not hold the tasks"):
+        assert support(certify(tasks, features, noise_std=0.1, penalty=0.3)) == [0]
 
 
 def test_a_shared_mean_shrinks_the_norm_bound():

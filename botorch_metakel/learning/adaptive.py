@@ -15,13 +15,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from botorch_metakel.adaptation import Adaptation
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features import AugmentedFeatures, Features
 from botorch_metakel.learning.common import Options, check_design_size, design_of, normalize
 from botorch_metakel.learning.dictionary import default_dictionary
+from botorch_metakel.learning.pilot import fit_pilot
 from botorch_metakel.learning.pooling import (
     Pool,
     centred_design,
@@ -33,12 +33,12 @@ from botorch_metakel.learning.replay import replay
 from botorch_metakel.learning.weights import choose_weights
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.space import Space
-from botorch_metakel.stationary import Geometry, fit_matern
+from botorch_metakel.stationary import Geometry
 from botorch_metakel.tasks import Tasks
 from botorch_metakel.warp import rank_scores
 
 # The mean uses every task. Lengthscales and weights are few, and samples of this size fix them.
-SAMPLED_TASKS, _PILOT_TASKS, _PILOT_ROWS = 256, 24, 64
+SAMPLED_TASKS = 256
 MAX_FEATURES = 5000
 PATTERNS = "patterns of past tasks"
 _UNCERTAIN_DIRECTIONS = 24
@@ -63,7 +63,7 @@ def learn_adaptive(
     geometry = Geometry(space, tasks[0][0].device)
 
     step("lengthscales")
-    lengthscales, variance, noise = _pilot(sample, geometry, options.warm_start, rng)
+    lengthscales, variance, noise = fit_pilot(sample, geometry, options.warm_start, rng)
     base = features or default_dictionary(space, lengthscales.cpu()).to(lengthscales.device)
     if base.num_features > MAX_FEATURES:
         raise ValueError(
@@ -114,7 +114,7 @@ def learn_adaptive(
     adaptation = Adaptation(
         lengthscales=lengthscales,
         uncertainty=torch.nn.functional.pad(_rounded(uncertainty), (0, 0, 0, rank)),
-        residual=_HEDGE * min(variance, 2.0) * 0.6,
+        residual=_HEDGE * min(variance, 2.0) * 0.9,
         noise=chosen.noise,
         trust=0.93 if trusted else 0.1,
         offset=offsets.mean(),
@@ -160,25 +160,6 @@ def _informative(tasks: Tasks) -> list[int]:
             stacklevel=4,
         )
     return np.flatnonzero(varies).tolist()
-
-
-def _pilot(
-    tasks: Tasks, geometry: Geometry, warm_start: MetaPrior | None, rng: np.random.Generator
-) -> tuple[Tensor, float, float]:
-    """One Matern kernel for all tasks, fitted to a sample of fixed cost."""
-    longest = sorted(range(len(tasks)), key=lambda s: -min(len(tasks[s][0]), _PILOT_ROWS))
-    pairs = [tasks[s] for s in longest[:_PILOT_TASKS]]
-    size = int(_PILOT_ROWS * (_PILOT_TASKS / len(pairs)) ** (1 / 3))
-    rows = [rng.permutation(len(X))[:size] for X, _ in pairs]
-    unit = [geometry.to_unit(X[kept]) for (X, _), kept in zip(pairs, rows, strict=True)]
-    y = [Y[kept, 0] for (_, Y), kept in zip(pairs, rows, strict=True)]
-    padded = [
-        pad_sequence(part, batch_first=True) for part in (unit, y, [*map(torch.ones_like, y)])
-    ]
-    start = warm_start.adaptation.lengthscales if warm_start and warm_start.adaptation else None
-    if start is not None and start.shape != geometry.lengthscales.shape:
-        raise ValueError("warm_start was learned on other parameters. Leave it out.")
-    return fit_matern(geometry, padded[0], padded[1], padded[2], start)
 
 
 def _leading_root(covariance: Tensor, features: Features, space: Space) -> Tensor:

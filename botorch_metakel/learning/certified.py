@@ -18,13 +18,13 @@ from botorch_metakel.features import Features
 from botorch_metakel.learning.common import Options, design_of, normalize, summarize_path, survivors
 from botorch_metakel.learning.least_squares import LeastSquares, neighbour_correlation
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.solver import Design, GroupLasso
+from botorch_metakel.solver import Design, GroupLasso, GroupLassoFit
 from botorch_metakel.space import Space
 from botorch_metakel.tasks import Tasks
 
 # The chance that noise alone exceeds the penalty, and that it passes a test for a signal.
 _PENALTY_LEVEL, _TEST_LEVEL = 0.05, 1e-4
-_NOISE_DRAWS, _SAMPLED_TASKS = 100, 200
+_NOISE_DRAWS, _SAMPLED_TASKS, _HALVINGS = 100, 200, 3
 
 
 def learn_certified(
@@ -52,6 +52,9 @@ def learn_certified(
     start = options.warm_start.settings.get("raw_eta") if options.warm_start else None
     start = torch.tensor(start) if start and len(start) == features.num_groups else None
     fit = problem.solve(penalty, warm_start=start)
+    if not options.penalty:
+        fit = _complete(problem, fit, features, noise)
+        penalty = fit.penalty
     eta = _prune(survivors(fit, problem.max_penalty).double(), design, features, noise)
     path = _path(design, features, penalty)
     mean = torch.zeros_like(fit.coefficients[0])
@@ -164,6 +167,26 @@ def _estimate_noise(design: Design, features: Features, seed: int) -> float:
     if math.isinf(noise):
         raise ValueError("The tasks have too few points to estimate the noise. Pass noise_std.")
     return noise
+
+
+def _complete(
+    problem: GroupLasso, fit: GroupLassoFit, features: Features, noise: float
+) -> GroupLassoFit:
+    """Halve the penalty a few times, if that is what it takes for a refit to leave only noise.
+
+    The theory's penalty is set by the largest features, so it can drop a true group of small ones.
+    """
+    sample, trial = _sample(problem.design), fit
+    for halvings in range(_HALVINGS + 1):
+        if halvings:
+            trial = problem.solve(trial.penalty / 2, warm_start=trial.eta)
+        if trial.eta.any():
+            refit = LeastSquares(sample, features.spread(trial.eta).nonzero()[:, 0])
+            if refit.freedom == 0:
+                break
+            if refit.residual <= noise**2 * chi2.isf(_TEST_LEVEL, refit.freedom):
+                return trial
+    return fit
 
 
 def _prune(eta: Tensor, design: Design, features: Features, noise: float) -> Tensor:
