@@ -100,10 +100,12 @@ class Adaptation(nn.Module):
             (0.05, [r, 0, 0, 0.3]),
         ]
         cold = [(0.25, row) for row in torch.eye(4).tolist()]
+        # Most of what the features leave is fine structure, which a search should follow.
+        levels = [(0.65, noise / 3), (0.1, noise), (0.1, noise / 20), (0.15, MIN_NOISE / 100)]
         rows = []
         for chance, a, materns, noises in [
-            (trust * 0.95, 1, warm, [(0.7, noise), (0.15, noise / 10), (0.15, MIN_NOISE / 100)]),
-            (trust * 0.05, -1, warm[:1], [(0.85, noise), (0.15, noise / 10)]),
+            (trust * 0.95, 1, warm, levels),
+            (trust * 0.05, -1, warm[:1], [(0.85, noise / 3), (0.15, noise / 20)]),
             (1 - trust, 0, cold, [(0.4, 0.2), (0.45, 0.02), (0.15, MIN_NOISE / 100)]),
         ]:
             for (p, variances), (q, level) in product(materns, noises):

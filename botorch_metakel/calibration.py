@@ -70,13 +70,13 @@ class Calibration:
     def search_multipliers(self) -> dict[int, float]:
         """nu_t for a search, again for `MetaGP`'s standard deviations.
 
-        It is the replay's ratio, times a factor that grows from 0.7 with the number of replayed
+        It is the replay's ratio, times a factor that grows from 0.85 with the number of replayed
         tasks, since exploring pays only along well-known differences, times (t / 8)^(1/4). Early
         errors mostly come from the unknown scale, which does not reorder the candidates, so only
         the later ones count.
         """
         late = self._ratios(0.7, True)[np.array(self.counts) >= min(5, self.counts[-1])]
-        nu = float(late.mean().clip(0.5, 1.5)) * (0.7 + self.tasks / (self.tasks + 20))
+        nu = float(late.mean().clip(0.5, 1.5)) * (0.85 + self.tasks / (self.tasks + 20))
         inflations = self.inflations()
         counts = [*range(len(inflations)), 50, 100, 200]
         return {t: nu * (t / 8) ** 0.25 / inflations[min(t, len(inflations) - 1)] for t in counts}

@@ -123,7 +123,8 @@ def _slope(tables: list[np.ndarray], leans: np.ndarray) -> float:
         size = np.log(np.nanquantile(errors[known], 0.9, axis=1).clip(0.1, 1e3))
         centred = lean[known] - lean[known].mean()
         covariance, variance = covariance + centred @ size, variance + centred @ centred
-    return float(np.clip(covariance / variance, 0.0, 2.0))
+    # Replays lean far less than a search does, and a flatter slope under-covered after one.
+    return float(np.clip(covariance / variance, _IMAGINARY_SLOPE, 2.0))
 
 
 def _coverage(tables: list[np.ndarray], owners: np.ndarray) -> float | None:
