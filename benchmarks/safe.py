@@ -2,7 +2,8 @@
 
 The objective and the constraint g >= 0 come from two families, with noise of 0.01. A run starts at
 a random point with g in the top quarter. It reaches the safe optimum at the first trial within 5%
-of the objective's range of the best value in the start's own safe interval.
+of the objective's range of the best value in the start's own safe interval. It lasts 20
+trials, or until it reaches that optimum, but no more than 60.
 """
 
 import warnings
@@ -17,7 +18,7 @@ from botorch_metakel import CallableFeatures, MetaPrior, ScaledConfidence
 from botorch_metakel.outcomes import Outcomes
 from botorch_metakel.safe import SafeOptimizer, SafetyError
 
-BUDGET, RUNS = 20, 500
+LEAST, MOST, RUNS = 20, 60, 500
 
 
 def usual_practice(family, start, lengthscale=0.2, multiplier=2.0):
@@ -43,6 +44,24 @@ def usual_practice(family, start, lengthscale=0.2, multiplier=2.0):
     return optimizer
 
 
+def run(optimizer, grid, outcomes, goal, noise):
+    """Whether any trial was unsafe, the trials until the goal, and whether the search stopped."""
+    violated, reached = False, np.inf
+    for trial, error in enumerate(noise, 1):
+        try:
+            row = int((grid - optimizer.suggest(grid)).abs().argmin())
+        except SafetyError:
+            return violated, reached, True
+        optimizer.observe(grid[row], outcomes[row] + error)
+        f, g = outcomes[row].tolist()
+        violated |= g < 0
+        if f >= goal and g >= 0:
+            reached = min(reached, trial)
+        if trial >= max(reached, LEAST):
+            break
+    return violated, reached, False
+
+
 def main():
     warnings.simplefilter("ignore")
     found = defaultdict(list)
@@ -61,35 +80,20 @@ def main():
             ),
             "RBF, multiplier 2": usual_practice(families[1], grid[start, None]),
         }
-        noise = families[0].noise(BUDGET, 2)
+        noise = families[0].noise(MOST, 2)
         for name, optimizer in optimizers.items():
-            tried = []
-            try:
-                for error in noise:
-                    tried.append(int((grid - optimizer.suggest(grid)).abs().argmin()))
-                    optimizer.observe(grid[tried[-1]], torch.stack([f, g])[:, tried[-1]] + error)
-            except SafetyError:
-                pass
-            reached = ((f[tried] >= goal) & (g[tried] >= 0)).nonzero()
-            found[name].append(
-                (
-                    (g[tried] < 0).any(),
-                    len(reached) > 0,
-                    int(reached[0]) + 1 if len(reached) else BUDGET,
-                    len(tried) < BUDGET,
-                )
-            )
-    columns = [
-        "runs with a violation",
-        "reached the optimum",
-        f"trials to reach it (at most {BUDGET})",
-        "stopped",
-    ]
-    rows = {
-        name: dict(zip(columns, map(estimate, np.array(runs, float).T), strict=True))
-        for name, runs in found.items()
-    }
-    show(f"{RUNS} runs of {BUDGET} trials", rows)
+            found[name].append(run(optimizer, grid, torch.stack([f, g], -1), goal, noise))
+    rows = {}
+    for name, runs in found.items():
+        violated, trials, stopped = np.array(runs, float).T
+        rows[name] = {
+            "runs with a violation": f"{violated.mean():.1%}",
+            "stopped": f"{stopped.mean():.1%}",
+            "reached the optimum": f"{np.isfinite(trials).mean():.1%}",
+            "trials to reach it": estimate(trials.clip(max=MOST), 1),
+            "median": f"{np.median(trials):g}",
+        }
+    show(f"{RUNS} runs", rows)
 
 
 if __name__ == "__main__":
