@@ -153,7 +153,7 @@ class GroupLasso:
         while True:
             # Precision is wasted on a working set that is about to change.
             outside = np.delete(scores, working.groups).max(initial=0.0)
-            goal = max(tol, 0.02 * gap * (1 - 1 / outside) ** 2) if outside > 1 else tol
+            goal = max(tol, 0.05 * gap * (1 - 1 / outside) ** 2) if outside > 1 else tol
             point, steps = self._minimize(working, start, ridge, goal, budget)
             eta[working.groups], budget = point.eta, budget - max(steps, 1)
             scores = self._scores(working, [point], np.array([ridge]))[0]

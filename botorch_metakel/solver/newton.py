@@ -22,16 +22,13 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 from scipy.optimize import nnls
 from torch import Tensor
 
-from botorch_metakel.solver.design import Block, Design
+from botorch_metakel.solver.design import Design
+from botorch_metakel.solver.systems import FeatureSpace, PointSpace
 
 # Below this error in the optimality conditions the last Hessian finishes the job.
 _REUSE_HESSIAN = 3e-3
-_TINY = 1e-100
 # A full step mostly fails by zeroing a group that is needed, which a slightly shorter one avoids.
 _LENGTHS = [1.0, *(0.8 * 0.4**k for k in range(25))]
-
-# g, the loss, and half the Hessian if it was asked for
-_Solved = tuple[Tensor, Tensor, Tensor | None]
 
 
 @dataclass
@@ -55,92 +52,6 @@ class Iterate:
         return (1 - shrink) ** 2 * residual + 2 * ridge * (weighted.sum() - shrink * quadratic)
 
 
-class _FeatureSpace:
-    """A block with more points than working features.
-
-    With G = Phi' Phi and R'R = G + diag(c / eta), c Q = G - (G R^-1) (G R^-1)'.
-    """
-
-    def __init__(self, block: Block, columns: Tensor | None) -> None:
-        self.features = _gather(block.features, columns)
-        self.gram = self.features.mT @ self.features
-        self.moment = block.targets.mT @ self.features
-        self.total = block.targets.square().sum()
-
-    def predict(self, coefficients: Tensor) -> Tensor:
-        return coefficients @ self.features.mT
-
-    def solve(
-        self, eta: Tensor | None, ridge: float, member: Tensor | None, curvature: bool
-    ) -> _Solved:
-        if eta is None:
-            g = self.moment / ridge
-            return g, self.total / ridge, _weigh(self.gram, g, member) / ridge
-        # Cholesky is blind to diagonal scaling, so g = beta / eta stays exact as eta vanishes.
-        inverse = eta.clamp_min(_TINY * ridge).reciprocal_()
-        root = _cholesky(torch.add(self.gram, inverse.diag(), alpha=ridge))
-        half = _divide(self.moment, root)
-        g = torch.linalg.solve_triangular(root, half.mT, upper=True).mT * inverse
-        loss, hessian = (self.total - half.square().sum()) / ridge, None
-        if curvature:
-            hessian = (
-                _weigh(self.gram, g, member) - _quadratic(root, self.gram, g, member)
-            ) / ridge
-        return g, loss, hessian
-
-
-class _PointSpace:
-    """A block with fewer points than working features: R'R = K + c I."""
-
-    def __init__(self, block: Block, columns: Tensor | None) -> None:
-        self.block, self.columns = block, columns
-
-    def predict(self, coefficients: Tensor) -> Tensor:
-        return coefficients @ _gather(self.block.features, self.columns).mT
-
-    def solve(
-        self, eta: Tensor | None, ridge: float, member: Tensor | None, curvature: bool
-    ) -> _Solved:
-        # Gathered anew each time: a stored copy could be as large as the data.
-        features = _gather(self.block.features, self.columns)
-        system = (features * (0.0 if eta is None else eta)) @ features.mT
-        system.diagonal(dim1=-2, dim2=-1).add_(ridge)
-        root = _cholesky(system)
-        half = _divide(self.block.targets.mT, root)
-        g = torch.linalg.solve_triangular(root, half.mT, upper=True).mT @ features
-        return g, half.square().sum(), _quadratic(root, features, g, member) if curvature else None
-
-
-def _gather(features: Tensor, columns: Tensor | None) -> Tensor:
-    if columns is None:
-        return features
-    return features.gather(-1, columns.expand(*features.shape[:-1], -1))
-
-
-def _cholesky(system: Tensor) -> Tensor:
-    # On small matrices, upper factors and solves from the right are a third faster.
-    return torch.linalg.cholesky_ex(system, upper=True)[0]
-
-
-def _divide(rows: Tensor, root: Tensor) -> Tensor:
-    return torch.linalg.solve_triangular(root, rows, upper=True, left=False)
-
-
-def _weigh(square: Tensor, g: Tensor, member: Tensor | None) -> Tensor:
-    """The p x p matrix of sum_s g_sj' S_jk g_sk."""
-    total = (square * (g.mT @ g if g.shape[-2] > 1 else g.mT * g)).sum(0)
-    return total if member is None else member.T @ total @ member
-
-
-def _quadratic(root: Tensor, columns: Tensor, g: Tensor, member: Tensor | None) -> Tensor:
-    """`_weigh` of (C' R^-1) (C' R^-1)', for columns C."""
-    if g.shape[-2] > 1 or member is None:
-        half = _divide(columns.mT, root)
-        return _weigh(half @ half.mT, g, member)
-    half = _divide(((columns * g) @ member).mT, root)  # wide groups collapse before the solve
-    return (half @ half.mT).sum(0)
-
-
 class WorkingSet:
     """The problem restricted to some groups, ready for any ridge."""
 
@@ -160,7 +71,7 @@ class WorkingSet:
         if len(self.owner) > len(groups):
             self.member = torch.as_tensor(np.eye(len(groups))[self.owner], device=self.device)
         self.parts = [
-            (_FeatureSpace if block.features.shape[1] >= len(self.owner) else _PointSpace)(
+            (FeatureSpace if block.features.shape[1] >= len(self.owner) else PointSpace)(
                 block, None if chosen.all() else self.columns
             )
             for block in design.blocks
@@ -171,11 +82,11 @@ class WorkingSet:
         return torch.as_tensor(eta[self.owner], device=self.device)
 
     def evaluate(self, eta: np.ndarray, ridge: float, curvature: bool) -> Iterate:
-        weights, p, w = self.spread(eta), len(eta), len(self.owner)
-        gradients, sums = [], weights.new_zeros(1 + w + curvature * p * p)
-        moved = eta.any() or not curvature  # at eta = 0 there is nothing to factorise
+        weights, p, w = eta[self.owner], len(eta), len(self.owner)
+        sums = torch.zeros(1 + w + curvature * p * p, dtype=torch.float64, device=self.device)
+        gradients = []
         for part in self.parts:
-            g, loss, hessian = part.solve(weights if moved else None, ridge, self.member, curvature)
+            g, loss, hessian = part.solve(weights, ridge, self.member, curvature)
             gradients.append(g)
             pieces = [loss[None], (g * g).sum((0, 1))]
             sums += torch.cat(pieces if hessian is None else [*pieces, hessian.ravel()])
