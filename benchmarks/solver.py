@@ -20,7 +20,7 @@ from benchmarks.common import show, timed
 from benchmarks.solver_problems import SHAPES, Problem
 from botorch_metakel import group_lasso, group_lasso_path
 
-PATIENCE = 30.0
+PATIENCE = 60.0
 
 
 def peer_time(python, peer, name, share):

@@ -81,6 +81,23 @@ def test_agrees_with_cvxpy_and_meets_kkt(lengths, sizes, seed, collinear, shared
             assert_close(slope, penalty * beta / eta, atol=1e-4 * penalty, rtol=0)
 
 
+@given(
+    sizes=st.lists(st.integers(1, 3), min_size=2, max_size=12),
+    seed=st.integers(0, 1000),
+    collinear=st.booleans(),
+    share=st.sampled_from([0.5, 0.02, 1e-4, 1e-7]),
+)
+def test_large_batches_of_small_tasks_meet_kkt(sizes, seed, collinear, share):
+    Phi, y = make([40, 45] * 50, sizes, seed, collinear)
+    penalty = share * max_penalty(Phi, y, sizes)
+    fit = group_lasso(Phi, y, sizes, penalty, tol=1e-13)
+    parts = slopes(Phi, y, fit.coefficients).split(sizes, 1), fit.coefficients.split(sizes, 1)
+    for slope, beta in zip(*parts, strict=True):
+        assert slope.norm() <= penalty * (1 + 1e-3)
+        if beta.any():
+            assert_close(slope, penalty * beta / beta.norm(), atol=1e-3 * penalty, rtol=0)
+
+
 def test_solves_the_joint_problem_over_weights_and_functions():
     sizes = [2, 1, 3, 2]
     Phi, y = make([15, 9, 20], sizes)

@@ -214,6 +214,8 @@ def _choose(eta: np.ndarray, scores: np.ndarray) -> np.ndarray:
     active = np.count_nonzero(eta)
     ranked = np.argsort(-np.where(eta > 0, np.inf, scores), kind="stable")
     wanted = np.count_nonzero((eta > 0) | (scores > 1))
+    if len(eta) <= _FEW_GROUPS and 2 * wanted > len(eta):
+        return np.arange(len(eta))  # which spares a copy of the features and a pass over them
     room = wanted if wanted <= _FEW_GROUPS else max(2 * active, active + _FIRST_GROUPS)
     return np.sort(ranked[: max(1, min(wanted, room))])
 

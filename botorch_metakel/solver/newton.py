@@ -83,13 +83,15 @@ class WorkingSet:
 
     def evaluate(self, eta: np.ndarray, ridge: float, curvature: bool) -> Iterate:
         weights, p, w = eta[self.owner], len(eta), len(self.owner)
-        sums = torch.zeros(1 + w + curvature * p * p, dtype=torch.float64, device=self.device)
-        gradients = []
+        gradients, sums = [], None
         for part in self.parts:
             g, loss, hessian = part.solve(weights, ridge, self.member, curvature)
             gradients.append(g)
             pieces = [loss[None], (g * g).sum((0, 1))]
-            sums += torch.cat(pieces if hessian is None else [*pieces, hessian.ravel()])
+            own = torch.cat(pieces if hessian is None else [*pieces, hessian.ravel()])
+            sums = own if sums is None else sums.add_(own)
+        if sums is None:  # an empty shard
+            sums = torch.zeros(1 + w + curvature * p * p, dtype=torch.float64, device=self.device)
         packed = self.total(sums)
         H = packed[1 + w :].reshape(p, p) if curvature else None
         scores = np.sqrt(np.bincount(self.owner, packed[1 : 1 + w]))

@@ -30,7 +30,13 @@ class FeatureSpace:
         self.features = _gather(block.features, columns)
         self.gram = self.features.mT @ self.features
         self.moment = block.targets.mT @ self.features
-        self.total = block.targets.square().sum()
+        totals = block.targets.mT.square().sum(-1, keepdim=True)
+        self.total = totals.sum()
+        if len(self.gram) >= _DESIGNS_A_PIVOT:  # so each design has one task
+            last = torch.cat([self.moment, totals], dim=-1)
+            self.joint = torch.cat([torch.cat([self.gram, self.moment.mT], dim=-1), last], dim=1)
+            self.gram, self.pivot = self.joint[:, :-1, :-1], torch.empty_like(last[:, 0])
+            self.outer = self.pivot[:, :, None], self.pivot[:, None]
         self.sizes = self.gram.diagonal(dim1=-2, dim2=-1).amax(0).cpu().numpy()
 
     def predict(self, coefficients: Tensor) -> Tensor:
@@ -40,17 +46,18 @@ class FeatureSpace:
         self, eta: np.ndarray, ridge: float, member: Tensor | None, curvature: bool
     ) -> Solved:
         used = eta.nonzero()[0]
-        if len(used) and (
-            len(used) > min(_MAX_PIVOTS, len(self.gram) // _DESIGNS_A_PIVOT)
-            or (eta * self.sizes).max() > _MAX_CANCELLATION * ridge
-        ):
+        few = len(used) < min(_MAX_PIVOTS, len(self.gram) // _DESIGNS_A_PIVOT)
+        if not few or (eta * self.sizes).max() > _MAX_CANCELLATION * ridge:
             return self._factorize(used, ridge / eta[used], ridge, member, curvature)
-        rows, w = torch.cat([self.gram, self.moment], dim=1), len(eta)
-        _eliminate(rows, used.tolist(), (ridge / eta[used]).tolist())
-        g = rows[:, w:] / ridge
-        explained = (g * self.moment).sum((0, 1)) @ torch.as_tensor(eta, device=g.device)
-        hessian = _weigh(rows[:, :w], g, member) / ridge if curvature else None
-        return g, (self.total - explained) / ridge, hessian
+        # Sherman-Morrison, once a feature, turns [Phi y]' [Phi y] / c into [[Q, g], [g', loss]].
+        table = self.joint / ridge
+        rows, diagonal = table.transpose(0, 1), table.diagonal(dim1=1, dim2=2).T[..., None]
+        for j, inverse in zip(used.tolist(), (1 / eta[used]).tolist(), strict=True):
+            torch.div(rows[j], diagonal[j].add(inverse).sqrt_(), out=self.pivot)
+            table.addcmul_(*self.outer, value=-1)
+        g = table[:, -1:, :-1].clone()
+        hessian = _weigh(table[:, :-1, :-1], g, member) if curvature else None
+        return g, table[:, -1, -1].sum(), hessian
 
     def _factorize(
         self,
@@ -94,16 +101,6 @@ class PointSpace:
         half = _divide(self.block.targets.mT, root)
         g = torch.linalg.solve_triangular(root, half.mT, upper=True).mT @ features
         return g, half.square().sum(), _quadratic(root, features, g, member) if curvature else None
-
-
-def _eliminate(rows: Tensor, pivots: list[int], shifts: list[float]) -> None:
-    """Sherman-Morrison in place: M -= M_.j M_j. / (M_jj + shift), for each pivot j in turn."""
-    column = torch.empty_like(rows[..., :1])
-    row, diagonal = column[:, : rows.shape[-1]].mT, rows.diagonal(dim1=1, dim2=2).T[..., None, None]
-    columns = rows.permute(2, 0, 1)[..., None]
-    for j, shift in zip(pivots, shifts, strict=True):
-        torch.mul(columns[j], diagonal[j].add(shift).rsqrt_(), out=column)
-        rows.addcmul_(column, row, value=-1)
 
 
 def _gather(features: Tensor, columns: Tensor | None) -> Tensor:
