@@ -68,10 +68,8 @@ def main():
     for seed, task in enumerate(
         np.random.default_rng(0).permutation(sorted(set(table["task"])))[:RUNS]
     ):
-        own, past = (
-            table[table["task"] == task],
-            table[table["task"] != task].groupby("task").head(ROWS),
-        )
+        own = table[table["task"] == task]
+        past = table[table["task"] != task].groupby("task").head(ROWS)
         truth = ExtraTreesRegressor(50, min_samples_leaf=2, random_state=0).fit(
             np.log(own[NAMES].to_numpy()), own["auc"]
         )

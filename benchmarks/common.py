@@ -49,11 +49,9 @@ def draw_curves(ax, curves, **labels):
     """Each method's mean over its runs, with one standard error."""
     for name, runs in curves.items():
         runs = np.asarray(runs)
-        steps, mean, error = (
-            np.arange(1, runs.shape[1] + 1),
-            runs.mean(0),
-            runs.std(0) / len(runs) ** 0.5,
-        )
+        steps = np.arange(1, runs.shape[1] + 1)
+        mean = runs.mean(0)
+        error = runs.std(0) / len(runs) ** 0.5
         ax.plot(steps, mean, "--" if "true" in name else "-", label=name)
         ax.fill_between(steps, mean - error, mean + error, alpha=0.15)
     ax.set(**labels)

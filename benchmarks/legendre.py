@@ -23,12 +23,10 @@ class Family:
     """Five of the base kernels are true, with weights from U(0.2, 1), scaled to sum to 1."""
 
     def __init__(self, seed, dim=1, noise_std=0.01, bounded=False):
-        self.rng, self.dim, self.noise_std, self.bounded = (
-            np.random.default_rng(seed),
-            dim,
-            noise_std,
-            bounded,
-        )
+        self.rng = np.random.default_rng(seed)
+        self.dim = dim
+        self.noise_std = noise_std
+        self.bounded = bounded
         self.features, self.grid = dictionary(dim)
         self.support = np.sort(self.rng.choice(self.features.num_groups, 5, replace=False))
         self.eta = torch.zeros(self.features.num_groups, dtype=torch.float64)

@@ -148,10 +148,8 @@ def calibration(runs=100, deltas=(0.1, 0.2, 0.4, 0.6, 0.8)):
 def regret(runs=40):
     axes, rows = figure(4, 3.2), defaultdict(dict)
     for dim in (1, 2):
-        curves, smooth = (
-            defaultdict(list),
-            squared_exponential(Family(0, dim).grid, 0.1 if dim == 1 else 0.3),
-        )
+        curves = defaultdict(list)
+        smooth = squared_exponential(Family(0, dim).grid, 0.1 if dim == 1 else 0.3)
         for seed in range(runs):
             family = Family(seed, dim)
             priors = {"learned": family.learned(), "true": family.true(), "full": family.full()}
@@ -188,16 +186,12 @@ def rate(runs=30):
             f, noise = family.new_task(), family.noise(30)
             kept = eta > 0  # B under the learned weights, as an oracle would give it
             bound = NORM * float((family.eta[kept] / eta[kept]).max()) ** 0.5
-            ours, best = (
-                run(prior, family, f, noise, norm_bound=bound),
-                run(family.true(), family, f, noise),
-            )
+            ours = run(prior, family, f, noise, norm_bound=bound)
+            best = run(family.true(), family, f, noise)
             errors = [(eta - truth / truth.sum()).norm() for truth in truths]
             results[i, seed] = [*errors, kept.sum(), ours[0].sum() - best[0].sum()]
-        names, total = (
-            ["gap to the past tasks' weights", "gap to √η*", "d̂", "extra regret"],
-            np.prod(sizes, 1),
-        )
+        names = ["gap to the past tasks' weights", "gap to √η*", "d̂", "extra regret"]
+        total = np.prod(sizes, 1)
         for (m, n), part in zip(sizes, results, strict=True):
             rows[f"m = {m}, n = {n}"] = {
                 name: estimate(part[:, k], 4 - 2 * (k > 1)) for k, name in enumerate(names)

@@ -23,10 +23,8 @@ LEAST, MOST, RUNS = 20, 60, 500
 
 def usual_practice(family, start, lengthscale=0.2, multiplier=2.0):
     """The same search on an RBF kernel, of the tasks' true variance, with a constant multiplier."""
-    knots, variance = (
-        torch.linspace(-1.5, 1.5, 31).double(),
-        family.features(family.grid).square().mean(0) @ family.eta * 100 / 7,
-    )
+    knots = torch.linspace(-1.5, 1.5, 31).double()
+    variance = family.features(family.grid).square().mean(0) @ family.eta * 100 / 7
 
     def bumps(X):  # their products sum to the RBF kernel
         return (-(((X - knots) / lengthscale) ** 2)).exp() * (

@@ -30,10 +30,8 @@ class Problem:
             first, second = np.nonzero(np.add.outer(*[np.arange(degree + 1)] * 2) <= degree)
             Phi = table[..., 0, first] * table[..., 1, second]
         self.Phi, self.groups = np.ascontiguousarray(Phi), Phi.shape[-1] // self.width
-        beta, support = (
-            np.zeros((m, self.groups, self.width)),
-            rng.choice(self.groups, true, replace=False),
-        )
+        beta = np.zeros((m, self.groups, self.width))
+        support = rng.choice(self.groups, true, replace=False)
         beta[:, support] = rng.normal(size=(m, true, self.width))
         self.y = (self.Phi @ beta.reshape(m, -1, 1))[..., 0] + 0.1 * rng.normal(size=(m, n))
         self.max_penalty = self._largest_score(self.y)

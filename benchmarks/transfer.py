@@ -113,10 +113,8 @@ def coverage(families, options):
                 searched.append(with_history(prior, X)(searched, y[searched]))
             for t in (5, 10, 20):
                 for design, tried in {"searched": searched[:t], "random": list(range(t))}.items():
-                    rest, (model, warp) = (
-                        np.setdiff1d(range(len(y)), tried),
-                        warped_model(prior, X[tried], y[tried]),
-                    )
+                    rest = np.setdiff1d(range(len(y)), tried)
+                    model, warp = warped_model(prior, X[tried], y[tried])
                     bands = {
                         "predict": map(
                             warp.inverse, prior.confidence(warped=True).interval(model, X[rest])

@@ -93,10 +93,8 @@ class MetaUCB(AcquisitionFunction):
     def forward(self, X: Tensor) -> Tensor:
         """Map `batch x q x d` points to `batch` values."""
         bands = [intervals(X) for intervals in self._intervals]
-        in_company, value = (
-            X.shape[-2] > 1 or self.X_pending is not None,
-            X.new_full((), self.offset),
-        )
+        in_company = X.shape[-2] > 1 or self.X_pending is not None
+        value = X.new_full((), self.offset)
         for index, (weight, (lower, upper)) in enumerate(zip(self.weights, bands, strict=True)):
             best = upper if weight > 0 else lower
             if in_company and weight:

@@ -175,11 +175,9 @@ def _evidence(
     both = torch.stack([y, mean - mean.mean(-1, keepdim=True)], dim=-1)[..., None, :, :]
     half = torch.linalg.solve_triangular(root, both, upper=False)
     products = half.mT @ half
-    yy, ym, mm = (
-        products[..., 0, 0].clamp_min(1e-30),
-        a * products[..., 0, 1],
-        a * a * products[..., 1, 1],
-    )
+    yy = products[..., 0, 0].clamp_min(1e-30)
+    ym = a * products[..., 0, 1]
+    mm = a * a * products[..., 1, 1]
     u = (ym + (ym * ym + 4 * (t - 1) * yy).sqrt()) / (2 * yy)
     fit = (t - 1) * u.log() - (yy * u * u - 2 * ym * u + mm) / 2 - (t - 1 + yy * u * u).log() / 2
     return table[:, 0] + fit - root.diagonal(dim1=-2, dim2=-1).log().sum(-1), u

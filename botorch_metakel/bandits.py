@@ -149,8 +149,7 @@ class Bandit:
             self.contradicted = True
             warnings.warn(
                 f"Pull {self.pulls} contradicts the band's assumptions, so no arm will be "
-                "certified. "
-                "Check the dictionary, the norm bound and the noise.",
+                "certified. Check the dictionary, the norm bound and the noise.",
                 AssumptionWarning,
                 stacklevel=2,
             )

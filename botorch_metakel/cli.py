@@ -175,10 +175,8 @@ def _suggest(args: argparse.Namespace) -> None:
     from botorch_metakel.tables import read_rows
     from botorch_metakel.tables.writing import worksheet
 
-    prior, reading = (
-        MetaPrior.load(args.prior),
-        {"encoding": args.encoding, "decimal": args.decimal},
-    )
+    prior = MetaPrior.load(args.prior)
+    reading = {"encoding": args.encoding, "decimal": args.decimal}
     results = args.results and read_rows(args.results, prior.space, prior.objective, **reading)
     candidates = args.candidates and read_rows(args.candidates, prior.space, **reading)
     if results:

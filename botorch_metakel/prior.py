@@ -197,8 +197,7 @@ class MetaPrior:
         width = max(len(name) for name in [*shown.index, "group"])
         lines = [
             f"{self.mode.capitalize()} prior for {self.objective}, from "
-            f"{self.settings.get('tasks')} "
-            f"tasks and {self.settings.get('points')} points",
+            f"{self.settings.get('tasks')} tasks and {self.settings.get('points')} points",
             f"Noise {self.noise_std:.3g} ({'given' if known else 'estimated'}), "
             f"penalty {self.settings.get('penalty', 0):.3g}",
             f"{int(self.eta.count_nonzero())} of {len(self.eta)} base kernels survive",

@@ -155,10 +155,8 @@ class SafeOptimizer:
         for i, model in enumerate(self.outcomes.models[1:], 1):
             process = model.task.process
             here, there = process.embed(X.double())[1], process.embed(points.double())[1]
-            cross, noisy = (
-                process.covariance(here, there),
-                (process.variance(here) + model.task.noise())[:, None],
-            )
+            cross = process.covariance(here, there)
+            noisy = (process.variance(here) + model.task.noise())[:, None]
             lift = cross / noisy * (reach[1][:, i, None] - reach[0][:, i, None]) / 2
             left = (
                 (1 - cross.square() / noisy / process.variance(there).clamp_min(1e-300))

@@ -39,10 +39,8 @@ def test_a_constant_multiplier_is_stock_ucb_with_beta_squared(prior):
 def test_minimising_equals_maximising_the_negative(prior, q):
     (X, Y), test = sample(prior, 5), uniform(prior.bounds, 4, q)
     mirrored = MetaGP(X, -Y, replace(prior, mean_weights=-prior.mean_weights))
-    flip, expected = (
-        ScalarizedPosteriorTransform(-torch.ones(1).double()),
-        MetaUCB(MetaGP(X, Y, prior))(test),
-    )
+    flip = ScalarizedPosteriorTransform(-torch.ones(1).double())
+    expected = MetaUCB(MetaGP(X, Y, prior))(test)
     assert_close(MetaUCB(mirrored, maximize=False)(test), expected)
     assert_close(MetaUCB(MetaGP(X, -Y, replace(mirrored.prior, maximize=False)))(test), expected)
     assert_close(MetaUCB(mirrored, posterior_transform=flip)(test), expected)
@@ -97,14 +95,10 @@ def test_outcome_constraints_are_honoured_optimistically(adaptive, t):
 
 
 def test_several_objectives_are_scalarised_or_refused(certified):
-    models, X = (
-        [MetaGP(*sample(certified, 4, seed), certified) for seed in (1, 2)],
-        uniform(certified.bounds, 5, 1),
-    )
-    transform, band = (
-        ScalarizedPosteriorTransform(torch.tensor([2.0, -1.0]).double(), 7),
-        certified.confidence(),
-    )
+    models = [MetaGP(*sample(certified, 4, seed), certified) for seed in (1, 2)]
+    X = uniform(certified.bounds, 5, 1)
+    transform = ScalarizedPosteriorTransform(torch.tensor([2.0, -1.0]).double(), 7)
+    band = certified.confidence()
     expected = 2 * band.interval(models[0], X)[1] - band.interval(models[1], X)[0] + 7
     assert_close(MetaUCB(ModelListGP(*models), band, transform)(X), expected[:, 0])
     with pytest.raises(ValueError, match="Hypervolume"):

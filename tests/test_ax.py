@@ -199,10 +199,8 @@ print(json.dumps(found))
 
 
 def test_past_clients_files_and_summaries_become_tasks(tmp_path):
-    clients, parameters = (
-        [],
-        [p for name, p in PARAMETERS.items() if name not in ("kernel", "depth")],
-    )
+    clients = []
+    parameters = [p for name, p in PARAMETERS.items() if name not in ("kernel", "depth")]
     parameters += [
         ChoiceParameterConfig(
             "kernel", ["rbf", "linear", "poly"], "str", False, {"poly": ["degree"]}

@@ -99,10 +99,8 @@ def test_conditioning_a_stock_model_equals_rebuilding(prior):
 
     model = build(5)
     model.posterior(test)
-    more, rebuilt = (
-        model.condition_on_observations(X[5:], Y[5:]).posterior(test),
-        build(8).posterior(test),
-    )
+    more = model.condition_on_observations(X[5:], Y[5:]).posterior(test)
+    rebuilt = build(8).posterior(test)
     assert_close((more.mean, more.variance), (rebuilt.mean, rebuilt.variance))
 
 
@@ -144,11 +142,9 @@ def test_multi_output(certified, known_noise):
 
 
 def test_multi_task_counts_only_the_target(certified):
-    (X, Y), (old_X, old_Y), test = (
-        sample(certified, 4),
-        sample(certified, 15, 2),
-        uniform(certified.bounds, 5),
-    )
+    X, Y = sample(certified, 4)
+    old_X, old_Y = sample(certified, 15, 2)
+    test = uniform(certified.bounds, 5)
     tagged = torch.cat(
         [torch.nn.functional.pad(x, (1, 0), value=i) for i, x in enumerate([old_X, X])]
     )

@@ -103,11 +103,9 @@ def runs():
         )
         f, features = legendre_function(rng)(GRID), prior.kernel().root(GRID)
         for bound in BOUNDS:
-            confidence, state, ratios = (
-                prior.confidence(bound=bound),
-                Regression(features[:0], f[:0]),
-                [],
-            )
+            confidence = prior.confidence(bound=bound)
+            state = Regression(features[:0], f[:0])
+            ratios = []
             for _ in range(15):
                 lower, upper = confidence.band(state)(features)
                 ratios.append(
@@ -126,11 +124,9 @@ def test_coverage_holds_and_fails_when_the_width_is_cut(runs, bound):
 
 
 def test_regret_stays_under_its_bound(certified):
-    rng, features, ridge = (
-        np.random.default_rng(0),
-        certified.kernel().root(GRID),
-        torch.tensor([0.01]).double(),
-    )
+    rng = np.random.default_rng(0)
+    features = certified.kernel().root(GRID)
+    ridge = torch.tensor([0.01]).double()
     for _ in range(5):
         f = features @ torch.nn.functional.normalize(torch.tensor(rng.normal(size=3)), dim=0) * 3
         state, regret = Regression(features[:0], f[:0]), 0.0

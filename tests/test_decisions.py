@@ -31,11 +31,9 @@ def test_a_bandits_band_is_the_models_and_its_state_does_not_grow(certified):
 @pytest.mark.parametrize("policy", ["ucb", "thompson"])
 def test_a_contextual_bandit_learns_each_contexts_arm(policy):
     prior = MetaPrior.from_weights(LegendreFeatures([[-1, -1], [1, 1]], 2), [0.2] * 5, 0.05, 4)
-    bandit, rng, regrets = (
-        Bandit(prior, torch.tensor([[-1.0], [0.0], [1.0]])),
-        np.random.default_rng(0),
-        [],
-    )
+    bandit = Bandit(prior, torch.tensor([[-1.0], [0.0], [1.0]]))
+    rng = np.random.default_rng(0)
+    regrets = []
     for context in rng.uniform(-1, 1, 120):
         arm = bandit.choose([context], policy)
         bandit.update(arm, (arm - 1) * context + 0.05 * rng.normal(), [context])

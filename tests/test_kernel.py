@@ -51,10 +51,8 @@ def stock(covariance, X, Y, noise=1e-2):
 @pytest.mark.parametrize("batch", [(), (2,)])
 def test_in_scales_sums_and_products(dtype, batch):
     X, rbf = uniform([[0, 2], [1, 6]], 5).to(dtype), RBFKernel().to(dtype)
-    ours, K = (
-        kernel(batch_shape=torch.Size(batch), active_dims=[1]).to(dtype),
-        dense(X[:, 1:], X[:, 1:]),
-    )
+    ours = kernel(batch_shape=torch.Size(batch), active_dims=[1]).to(dtype)
+    K = dense(X[:, 1:], X[:, 1:])
     scaled, other = ScaleKernel(ours).to(dtype), rbf(X).to_dense()
     for made, expected in [
         (ours, K),
@@ -90,10 +88,8 @@ def test_gradient_when_the_second_input_is_an_equal_constant():
 
 
 def test_lists_are_not_rounded_and_the_callers_objects_are_not_cast():
-    features, eta = (
-        LegendreFeatures([[0.1], [0.7]], 2),
-        torch.tensor([0.1, 0.2], dtype=torch.float64),
-    )
+    features = LegendreFeatures([[0.1], [0.7]], 2)
+    eta = torch.tensor([0.1, 0.2], dtype=torch.float64)
     assert MetaLearnedAdditiveKernel(features, [0.1, 0.2]).eta.tolist() == [0.1, 0.2]
     MetaLearnedAdditiveKernel(features, eta).float().eta.zero_()
     assert features.bounds.tolist() == [[0.1], [0.7]] and eta.tolist() == [0.1, 0.2]

@@ -220,10 +220,8 @@ def test_progress_goes_to_standard_error(capsys):
 
 def test_bad_input():
     (X, Y), other = legendre_tasks(2)
-    spoiled, legendre = (
-        Y.index_fill(0, torch.tensor(3), torch.nan),
-        {"features": LegendreFeatures(BOX, 3), "mode": "certified"},
-    )
+    spoiled = Y.index_fill(0, torch.tensor(3), torch.nan)
+    legendre = {"features": LegendreFeatures(BOX, 3), "mode": "certified"}
     for tasks, options, message in [
         ([], {}, "no tasks"),
         ([other, (X, spoiled)], {}, "Y of task 1 holds nan in row 3"),

@@ -38,10 +38,8 @@ def test_a_fresh_process_predicts_identically(certified, mixed, tmp_path):
 @pytest.mark.parametrize("name", ["certified", "adaptive"])
 def test_version_1_files_still_open_whole(name):
     """Never regenerate these fixtures: they stand for users' files."""
-    path, expected = (
-        FIXTURES / f"v1_{name}.json",
-        json.loads((FIXTURES / "v1_expected.json").read_text())[name],
-    )
+    path = FIXTURES / f"v1_{name}.json"
+    expected = json.loads((FIXTURES / "v1_expected.json").read_text())[name]
     prior = MetaPrior.load(path, {"cube": cube})
     X = torch.tensor(expected["X"], dtype=torch.float64)
     assert_close(prior.mean()(X).tolist(), expected["mean"])

@@ -98,10 +98,8 @@ def test_predictions_are_in_the_users_units_despite_a_diverged_run(mixed):
 @pytest.mark.parametrize("declared", [True, False])
 def test_what_the_history_never_saw_is_unexplored_not_bad(declared):
     table = mixed_table(8).query("kernel != 'rbf' and depth <= 5")
-    prior, done = (
-        meta_learn(read(table, space=MIXED if declared else None)),
-        results(20).query("kernel != 'rbf' and depth <= 5"),
-    )
+    prior = meta_learn(read(table, space=MIXED if declared else None))
+    done = results(20).query("kernel != 'rbf' and depth <= 5")
     rows = pd.DataFrame(
         {"kernel": ["linear", "rbf", "linear"], "C": 3.0, "degree": np.nan, "depth": [4, 4, 9]}
     )

@@ -57,8 +57,7 @@ def read_experiments(
         if len(goals) != 1:
             raise ValueError(
                 f"The sources give {len(goals)} objectives and directions, "
-                f"{sorted(goals)}, where one "
-                "is needed. Pass objective= and maximize=."
+                f"{sorted(goals)}, where one is needed. Pass objective= and maximize=."
             )
         objective, larger = goals.pop()
         maximize = larger if maximize is None else maximize

@@ -66,11 +66,9 @@ def _rule(ours: Parameter, theirs: Any, prior: MetaPrior) -> dict[str, Any]:
     else:
         if not theirs.is_numeric:
             raise misfit("is not a number")
-        natural, unit = (
-            values,
-            Space([replace(ours, active_when={})]).to_unit(
-                torch.tensor(values, dtype=torch.float64)[:, None]
-            ),
+        natural = values
+        unit = Space([replace(ours, active_when={})]).to_unit(
+            torch.tensor(values, dtype=torch.float64)[:, None]
         )
         # A range inferred from the history falls a little short of the one that was searched.
         slack = 0.5 if prior.settings.get("inferred") else 1e-6
@@ -212,10 +210,8 @@ class StartWithoutData(Transform):
         row = {}
         for metric in missing:
             ours = metric in adapter.generator.surrogate_spec.metric_to_model_configs
-            row["mean", metric], row["sem", metric] = (
-                bounds.get(metric, 0.0),
-                np.inf if ours else np.nan,
-            )
+            row["mean", metric] = bounds.get(metric, 0.0)
+            row["sem", metric] = np.inf if ours else np.nan
         index = pd.MultiIndex.from_tuples([(-1, "placeholder")], names=["trial_index", "arm_name"])
         arms = pd.DataFrame([{**self.centre, "metadata": None}], index)
         new = pd.DataFrame([list(row.values())], index, pd.MultiIndex.from_tuples(row))

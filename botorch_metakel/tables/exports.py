@@ -108,10 +108,8 @@ def _doubts(
     owners = labels(sample, task).astype(str).to_numpy() if task else np.zeros(len(sample.frame))
     doubts = {}
     for column in columns:
-        values, cells = (
-            pd.Series(parse_numbers(sample, column)[0]),
-            labels(sample, column).astype(str),
-        )
+        values = pd.Series(parse_numbers(sample, column)[0])
+        cells = labels(sample, column).astype(str)
         distinct, numeric = cells.nunique(), values.notna().mean() > 0.5
         if distinct < 2:
             continue

@@ -90,10 +90,8 @@ def _number(name: str, values: pd.Series) -> Parameter:
     log = False
     if low > 0 and high / low >= 20:  # on which scale do the values lie more evenly?
         even = np.linspace(0, 1, len(distinct))
-        linear, logarithmic = (
-            (distinct - low) / (high - low),
-            np.log(distinct / low) / np.log(high / low),
-        )
+        linear = (distinct - low) / (high - low)
+        logarithmic = np.log(distinct / low) / np.log(high / low)
         log = bool(np.abs(logarithmic - even).mean() < np.abs(linear - even).mean())
     return Parameter(name, "int" if whole else "float", (low, high), log)
 

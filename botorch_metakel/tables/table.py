@@ -102,10 +102,8 @@ def from_grid(
     grid = grid[(grid != "").any(axis=1)]
     if grid.empty:
         return Table(pd.DataFrame(), where, name), False
-    stems, top = (
-        {split_unit(name)[0] for name in wanted},
-        grid.head(_HEADER_ROWS).to_numpy().tolist(),
-    )
+    stems = {split_unit(name)[0] for name in wanted}
+    top = grid.head(_HEADER_ROWS).to_numpy().tolist()
     scores = [
         (len(stems & {split_unit(cell)[0] for cell in row}), sum(map(_is_word, row))) for row in top
     ]
@@ -125,8 +123,7 @@ def from_grid(
         ):
             raise ValueError(
                 f"In {where}, row {grid.index[position]} looks like data, but lies above "
-                "the header "
-                f"in row {grid.index[start]}. Keep one table in a file or sheet."
+                f"the header in row {grid.index[start]}. Keep one table in a file or sheet."
             )
     body = grid.iloc[start + 1 :]
     last = max(i for i, cell in enumerate(header) if cell)
