@@ -117,9 +117,8 @@ class MetaUCB(AcquisitionFunction):
                     marginals(self.outputs[index], point, flag)[1] for flag in (False, True)
                 )
                 # The floor lets more points be pending than the kernel has features.
-                noise = (noisy - latent).clamp_min(0).double() + 1e-8 * self._observed[
-                    index
-                ].spread ** 2
+                floor = 1e-8 * self._observed[index].spread ** 2
+                noise = (noisy - latent).clamp_min(0).double() + floor
                 if pending is not None:
                     zeros = torch.zeros_like(pending[..., 0], dtype=torch.float64)
                     process = ConditionedProcess(process, pending.double(), zeros, noise + zeros)

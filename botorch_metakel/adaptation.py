@@ -68,17 +68,7 @@ class Adaptation(nn.Module):
 
     def __init__(self, **values: Tensor | float) -> None:
         super().__init__()
-        names = [
-            "lengthscales",
-            "uncertainty",
-            "residual",
-            "noise",
-            "trust",
-            "offset",
-            "offset_std",
-            "scale",
-        ]
-        for name in names:
+        for name in Adaptation.__annotations__:
             self.register_buffer(
                 name, torch.as_tensor(values[name], dtype=torch.float64).contiguous()
             )

@@ -71,9 +71,8 @@ class Backtest:
         if abs(gains.mean()) > margin:
             opening = "This history helps." if gains.mean() > 0 else "This history does not help."
         return (
-            f"{opening} It {'saves' if saved >= 0 else 'costs'} about {abs(saved)} of "
-            f"{budget} trials "
-            f"against a cold start, and did better on {(gains > 0).sum()} of {count} "
+            f"{opening} It {'saves' if saved >= 0 else 'costs'} about {abs(saved)} of {budget} "
+            f"trials against a cold start, and did better on {(gains > 0).sum()} of {count} "
             "held-out tasks."
         )
 
@@ -117,13 +116,10 @@ def _episode(
         coverage, untried = [], np.setdiff1d(np.arange(len(X)), tried)
         if prior.mode == "adaptive" and len(untried):
             model, warp = warped_model(prior, X[tried], y[tried])
+            truth = warp(y[untried])
             for level in LEVELS:
                 lower, upper = prior.confidence(1 - level, warped=True).interval(model, X[untried])
-                coverage.append(
-                    float(
-                        ((lower <= warp(y[untried])) & (warp(y[untried]) <= upper)).double().mean()
-                    )
-                )
+                coverage.append(float(((lower <= truth) & (truth <= upper)).double().mean()))
     curves[COLD] = baselines.play(
         baselines.cold_start(prior.space, X, seed + held_out), values, budget
     )

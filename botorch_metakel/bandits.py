@@ -100,8 +100,7 @@ class Bandit:
         """The arm that looks best, and the most by which each arm can beat it."""
         (mean, features), band = self._describe(context), self.confidence.band(self._regression)
         leader = int((2 * mean + sum(band(features))).argmax())
-        # The band holds for every linear functional, and differences are far better known than
-        # arms.
+        # The band holds for every linear functional, and differences are better known than arms.
         return leader, mean - mean[leader] + band(features - features[leader])[1]
 
     def choose(
@@ -122,14 +121,9 @@ class Bandit:
         mean, features = self._describe(context)
         weights, root = self._regression.predictor(self._ridge).weights()
         if policy == "thompson":
-            draw = torch.randn(weights.shape, generator=self._generator, dtype=torch.float64).to(
-                root
-            )
-            return int(
-                (
-                    mean + features @ (weights + self.prior.amplitude**0.5 * root @ draw)[:, 0]
-                ).argmax()
-            )
+            draw = torch.randn(weights.shape, generator=self._generator, dtype=torch.float64)
+            sample = weights + self.prior.amplitude**0.5 * root @ draw.to(root)
+            return int((mean + features @ sample[:, 0]).argmax())
         leader, leads = self._contest(context)
         spread = features @ root  # pull the arm that says most about the most doubtful difference
         told = (spread @ (spread[int(leads.argmax())] - spread[leader])).square()

@@ -10,8 +10,7 @@ from scipy.stats import chi2
 from botorch_metakel.errors import check_positive, check_probability
 
 # Shares of delta. The band itself gets the rest, and whatever the rank leaves of its share. It
-# needs little, since its width grows only with log(1 / delta), while the tasks needed grow with 1 /
-# delta.
+# needs little: its width grows with log(1 / delta), and the tasks needed with 1 / delta.
 _RANK, _NORMS, _NOISE = 0.8, 0.02, 0.08
 
 

@@ -43,9 +43,8 @@ def search(
     for _ in range(_ROUNDS if any(p.type != "float" for p in space) else 1):
         if not all(p.is_label for p in space):
             with warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore", OptimizationWarning
-                )  # a start is kept if it stays best
+                # A start that the optimiser fails to improve is still among the points found.
+                warnings.simplefilter("ignore", OptimizationWarning)
                 start = space.to_unit(best).clamp(0, 1)[:, None]
                 unit, _ = gen_candidates_scipy(
                     start, cast(Any, relaxed), 0.0, 1.0, options={"maxiter": 50}

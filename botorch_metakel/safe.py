@@ -179,11 +179,8 @@ class SafeOptimizer:
         open_ = (~safe & (upper[:, 1:] >= self.thresholds).all(-1)).nonzero()[:, 0]
         open_ = open_[:: 1 + len(open_) // _TARGETS]
         wider = (safe & (widths > widths[choice])).nonzero()[:, 0]
-        for rows in (
-            wider[widths[wider].argsort(descending=True)].split(_CHUNK)
-            if len(wider) and len(open_)
-            else []
-        ):
+        wider = wider[widths[wider].argsort(descending=True)]
+        for rows in wider.split(_CHUNK) if len(wider) and len(open_) else []:
             with torch.no_grad():
                 expands = self._expands(points[rows], points[open_], lower[open_], upper[open_])
             if expands.any():

@@ -121,39 +121,45 @@ def suggest(
         raise ValueError(f"q={q} is above the limit of {MAX_BATCH}. Ask for fewer at a time.")
     state = _progress(prior, results)
     acquisition = MetaUCB(state.model, confidence)
-    listed, space = None, state.space
-    if candidates is not None:
-        listed = _rows(candidates, prior, None, "the candidates")
-        if len(listed.parameters) < q:
-            raise ValueError(
-                f"Asked for {q} suggestions, but {listed.where} has {len(listed.parameters)} rows."
-            )
-        space, pool = _encode(listed, space, prior, strict=not prior.settings.get("inferred"))
-    busy, picks, points = torch.cat([state.pending, state.failed]), [], []
+    seed, busy = check_count("seed", seed, 0), torch.cat([state.pending, state.failed])
+    if candidates is None:
+        for index in range(q):
+            acquisition.set_X_pending(busy)
+            pool = search(acquisition, prior.space, seed + index, busy)
+            allowed = ~_among(pool, torch.cat([busy, state.finished]), state.space)
+            busy = torch.cat([busy, pool[_best(acquisition, pool, allowed, q, index), None]])
+        return prior.space.decode(busy[-q:])
+
+    listed = _rows(candidates, prior, None, "the candidates")
+    if len(listed.parameters) < q:
+        raise ValueError(
+            f"Asked for {q} suggestions, but {listed.where} has {len(listed.parameters)} rows."
+        )
+    space, pool = _encode(listed, state.space, prior, strict=not prior.settings.get("inferred"))
+    free, untried = (~_among(pool, points, space) for points in (busy, state.finished))
+    picks = []
     for index in range(q):
         acquisition.set_X_pending(busy)
-        if listed is None:
-            pool = search(acquisition, prior.space, check_count("seed", seed, 0) + index, busy)
-        unit = space.to_unit(pool)
-        free = ~_among(unit, space.to_unit(busy))
-        fresh = free & ~_among(unit, space.to_unit(state.finished))
-        if not fresh.any() and (listed is None or not free.any()):
-            raise ValueError(
-                f"Asked for {q}, but only {index} points are left that are neither tried, pending "
-                "nor failed. To repeat a finished experiment, pass it in candidates."
-            )
-        values = evaluate(acquisition, pool).masked_fill(
-            ~(fresh if fresh.any() else free), -torch.inf
+        allowed = free & untried if (free & untried).any() else free
+        picks.append(_best(acquisition, pool, allowed, q, index))
+        busy = torch.cat([busy, pool[picks[-1], None]])
+        free &= ~_among(pool, busy[-1:], space)
+    return listed.source.iloc[picks]
+
+
+def _best(acquisition: MetaUCB, pool: Tensor, allowed: Tensor, q: int, found: int) -> int:
+    if not allowed.any():
+        raise ValueError(
+            f"Asked for {q}, but only {found} points are left that are neither tried, pending "
+            "nor failed. To repeat a finished experiment, pass it in candidates."
         )
-        picks.append(int(values.argmax()))
-        points.append(pool[picks[-1]])
-        busy = torch.cat([busy, points[-1][None]])
-    return prior.space.decode(torch.stack(points)) if listed is None else listed.source.iloc[picks]
+    return int(evaluate(acquisition, pool).masked_fill(~allowed, -torch.inf).argmax())
 
 
-def _among(points: Tensor, others: Tensor) -> Tensor:
+def _among(points: Tensor, others: Tensor, space: Space) -> Tensor:
+    unit, known = space.to_unit(points), space.to_unit(others)
     return torch.cat(
-        [(torch.cdist(part, others, p=np.inf) < _SAME).any(-1) for part in points.split(4096)]
+        [(torch.cdist(part, known, p=np.inf) < _SAME).any(-1) for part in unit.split(4096)]
     )
 
 

@@ -59,9 +59,8 @@ class Warp:
 
     def __call__(self, y: Tensor) -> Tensor:
         loss = self._loss(y)
-        bent = loss.clamp_max(self.reach).log1p() + (loss - self.reach).clamp_min(0) / (
-            1 + self.reach
-        )
+        beyond = (loss - self.reach).clamp_min(0)
+        bent = loss.clamp_max(self.reach).log1p() + beyond / (1 + self.reach)
         return y.where(loss == 0, self.knee - self.unit * bent)
 
     def inverse(self, warped: Tensor) -> Tensor:

@@ -232,9 +232,8 @@ def _alias(design: Design, features: Features, columns: Tensor, probes: Tensor) 
     hidden = (seen < 1e-4 * everywhere) & (everywhere > 1e-8 * probes.square().mean(0))
     for group in features.sum_groups(hidden.double()).nonzero()[:1, 0].tolist():
         return (
-            f"the past tasks' points cannot tell {features.group_names[group]} from the "
-            "groups that "
-            "were kept. Add past tasks at other points, or take that group out of the dictionary."
+            f"the past tasks' points cannot tell {features.group_names[group]} from the groups "
+            "that were kept. Add past tasks at other points, or take it out of the dictionary."
         )
     return None
 

@@ -133,8 +133,6 @@ def _coverage(tables: list[np.ndarray], owners: np.ndarray) -> float | None:
     for errors in tables if len(set(owners)) > 1 else []:
         for group in set(groups):
             own, others = errors[groups == group], groups != group
-            width = _ratios(errors[others], owners[others])[
-                LEVELS.index(0.9)
-            ] * gaussian_multiplier(0.9)
-            hits.append(own[np.isfinite(own)] <= width)
+            ratio = _ratios(errors[others], owners[others])[LEVELS.index(0.9)]
+            hits.append(own[np.isfinite(own)] <= ratio * gaussian_multiplier(0.9))
     return float(np.concatenate(hits).mean()) if hits else None

@@ -126,12 +126,8 @@ class WorkingSet:
                 move = _bounded_step(hessian, descent, point.eta) - point.eta
             for length in _LENGTHS:
                 trial = self.evaluate(np.maximum(point.eta + length * move, 0.0), ridge, curvature)
-                if (
-                    trial.value
-                    <= point.value
-                    - min(1e-4 * length * (descent @ move), 1e-4 * point.value)
-                    + noise
-                ):
+                expected = 1e-4 * min(length * (descent @ move), point.value)
+                if trial.value <= point.value - expected + noise:
                     break
             else:
                 return point, max_steps

@@ -1,0 +1,37 @@
+"""The interface of a confidence band."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+
+from botorch.models.model import Model
+from torch import Tensor
+
+# Maps `batch x n x d` points to lower and upper ends, each `batch x n`.
+Intervals = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+class Confidence(ABC):
+    """A band around a model's unknown function. To write one, implement `interval`."""
+
+    @abstractmethod
+    def interval(self, model: Model, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The lower and upper ends at `batch x n x d` points, each `batch x n`, in units of Y.
+
+        They are differentiable in `X`.
+        """
+
+    def bind(self, model: Model) -> Intervals:
+        """`interval` for one model. Override it to do once the work that needs no X."""
+        return partial(self.interval, model)
+
+    def contradicted(self, model: Model) -> bool:
+        """Whether the model's observations refute the bound's assumptions."""
+        return False
+
+    @property
+    def guarantee(self) -> str:
+        """What the band promises, and under which assumptions."""
+        return "No guarantee is stated."
