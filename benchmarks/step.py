@@ -1,12 +1,14 @@
 """One optimisation step beside BoTorch's default: python -m benchmarks.step
 
 A step builds the model, fits it if it needs that, and runs optimize_acqf with 10 restarts and 512
-raw samples in 6 dimensions. Each figure is a median over 7 seeds, but for the stock model's
-slow one at t = 1,000.
+raw samples in 6 dimensions. Each figure is a median over 15 seeds, or 3 for the stock model at
+t = 1,000.
 """
 
 import time
 import warnings
+from collections import defaultdict
+from itertools import product
 
 import numpy as np
 import torch
@@ -20,6 +22,7 @@ from benchmarks.common import show
 from botorch_metakel import LegendreFeatures, MetaGP, MetaUCB, meta_learn
 
 BOX = torch.tensor([[0.0] * 6, [1.0] * 6], dtype=torch.float64)
+STOCK = "SingleTaskGP and LogEI"
 FEATURES = LegendreFeatures(BOX, 3)
 
 
@@ -34,14 +37,11 @@ def stock(X, Y):
     return LogExpectedImprovement(model, Y.max())
 
 
-def seconds(acquire, t, seeds):
-    times = []
-    for seed in range(seeds):
-        torch.manual_seed(seed)
-        data, start = task(t), time.perf_counter()
-        optimize_acqf(acquire(*data), BOX, 1, num_restarts=10, raw_samples=512)
-        times.append(time.perf_counter() - start)
-    return np.median(times)
+def seconds(acquire, t, seed):
+    torch.manual_seed(seed)
+    data, start = task(t), time.perf_counter()
+    optimize_acqf(acquire(*data), BOX, 1, num_restarts=10, raw_samples=512)
+    return time.perf_counter() - start
 
 
 def main():
@@ -55,14 +55,19 @@ def main():
         "adaptive, the same features": meta_learn(history, features=FEATURES),
         "adaptive, default dictionary": meta_learn(history, bounds=BOX),
     }
-    peer = {50: seconds(stock, 50, 7), 1000: seconds(stock, 1000, 1)}
-    rows = {"SingleTaskGP and LogEI": {f"t = {t:,}": f"{s:.3g} s" for t, s in peer.items()}}
-    for name, prior in priors.items():
-        ours = {
-            t: seconds(lambda X, Y: MetaUCB(MetaGP(X, Y, prior)), t, 7) for t in (50, 1000, 10000)
-        }
+    times = defaultdict(list)
+    for seed in range(15):  # in turns, so that a change in the machine's load hits all alike
+        for t in (50, 1000) if seed < 3 else (50,):
+            times[STOCK, t].append(seconds(stock, t, seed))
+        for (name, prior), t in product(priors.items(), (50, 1000, 10000)):
+            times[name, t].append(seconds(lambda X, Y: MetaUCB(MetaGP(X, Y, prior)), t, seed))
+    median = {key: np.median(values) for key, values in times.items()}
+    rows = {STOCK: {f"t = {t:,}": f"{median[STOCK, t]:.3g} s" for t in (50, 1000)}}
+    for name in priors:
+        ours = {t: median[name, t] for t in (50, 1000, 10000)}
         rows[name] = {
-            f"t = {t:,}": f"{ours[t]:.3g} s, {peer[t] / ours[t]:.3g}× faster" for t in peer
+            f"t = {t:,}": f"{ours[t]:.3g} s, {median[STOCK, t] / ours[t]:.3g}× faster"
+            for t in (50, 1000)
         }
         rows[name]["t = 10,000"] = f"{ours[10000]:.3g} s, {ours[10000] / ours[50]:.2g}× its t = 50"
     show("One step", rows)

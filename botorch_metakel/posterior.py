@@ -97,7 +97,7 @@ class TaskPosterior:
             return None
         other = copy(self)
         other.belief = self.adaptation.believe(*self._judged, reverse=True)
-        for cached in ("matern", "process"):
+        for cached in ("matern", "process", "_sizes"):
             vars(other).pop(cached, None)
         return other
 
@@ -163,10 +163,20 @@ class TaskPosterior:
         if self.belief is None:
             mean, root, _ = self._evaluate(X)
             return mean, root * math.sqrt(self.amplitude)
-        (mean, root), belief = self._standard(X), self.belief
-        root = root * (self.std * belief.mean.abs())[..., None, None]
-        constant = (self.std * belief.offset_variance.sqrt())[..., None, None]
-        return self._rescale(mean, belief), torch.cat([root, constant.expand_as(root[..., :1])], -1)
+        (mean, root), (size, constant) = self._standard(X), self._sizes
+        root = root * size
+        return self._rescale(mean, self.belief), torch.cat(
+            [root, constant.expand_as(root[..., :1])], -1
+        )
+
+    @cached_property
+    def _sizes(self) -> tuple[Tensor, Tensor]:
+        """The factor on g's root and the offset's standard deviation, each `batch x 1 x 1`."""
+        assert self.belief is not None
+        std = self.std[..., None, None]
+        return std * self.belief.mean.abs()[
+            ..., None, None
+        ], std * self.belief.offset_variance.sqrt()[..., None, None]
 
     @cached_property
     def matern(self) -> MaternProcess | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import reduce
 
 import numpy as np
 import torch
@@ -102,6 +103,7 @@ class SearchConfidence(ScaledConfidence):
             gaps = (observed.to_unit(X)[..., None, :] - visited).square().sum(-1) / radius**2
             closed = (1 - ((1e-9 - (-gaps).expm1()).log().sum(-1) / 2).exp()).clamp_min(0) / 2
             ends = [(a.lerp(b, closed), b.lerp(a, closed)) for a, b in (band(X) for band in bands)]
-            return ends[0][0].minimum(ends[-1][0]), ends[0][1].maximum(ends[-1][1])
+            lower, upper = zip(*ends, strict=True)
+            return reduce(torch.minimum, lower), reduce(torch.maximum, upper)
 
         return intervals

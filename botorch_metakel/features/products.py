@@ -6,9 +6,11 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -75,20 +77,26 @@ class _TotalDegreeFeatures(Features):
         return {"bounds": self.bounds, "degree": self.degree}
 
 
+@lru_cache(maxsize=8)
+def _slopes(count: int) -> np.ndarray:
+    """P_k' is the sum of (2j + 1) P_j over j = k - 1, k - 3, ..."""
+    j = np.arange(count, dtype=float)[:, None]
+    return np.triu((j.T - j) % 2 * (2 * j + 1))
+
+
 class _Legendre(torch.autograd.Function):
     """P_0 to P_degree in one call. Autograd through the recurrence costs ten times as much."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, orders: Tensor) -> Tensor:
-        values = torch.special.legendre_polynomial_p(x[..., None], orders)
-        ctx.save_for_backward(values, orders)
+    def forward(ctx: Any, x: Tensor, degree: int) -> Tensor:
+        values = torch.special.legendre_polynomial_p(x[..., None], torch.arange(degree + 1).to(x))
+        ctx.save_for_backward(values)
         return values
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        # P_k' is the sum of (2j + 1) P_j over j = k - 1, k - 3, ...
-        values, orders = ctx.saved_tensors
-        slopes = ((orders - orders[:, None]) % 2 * (2 * orders[:, None] + 1)).triu()
+        (values,) = ctx.saved_tensors
+        slopes = torch.from_numpy(_slopes(values.shape[-1])).to(values)
         return (grad * (values @ slopes)).sum(-1), None
 
 
@@ -110,7 +118,7 @@ class LegendreFeatures(_TotalDegreeFeatures):
         if x.numel() and not x.detach().abs().max() <= 1:
             self._check_inside(X.detach())
             x = x + (x.clamp(-1, 1) - x).detach()
-        return _Legendre.apply(x, self.orders.to(x))
+        return _Legendre.apply(x, self.degree)
 
     def _check_inside(self, X: Tensor) -> None:
         low, high = bounds = self._check_width(X)

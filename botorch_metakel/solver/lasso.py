@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from botorch_metakel.solver.newton import Iterate, WorkingSet
 
 # Small matrices are factorised fastest up to 16 columns. A few more groups are not worth a round.
 _FIRST_GROUPS, _FEW_GROUPS = 16, 24
-_LEAST_PENALTY = 1e-13
+_LEAST_PENALTY, _NODES = 1e-13, 6
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,12 @@ class GroupLasso:
                 f"penalty={penalty:.3g} is lost in rounding beside these data. "
                 f"Use at least {_LEAST_PENALTY * self.max_penalty:.3g}."
             )
-        scores, gap = self.correlations / ridge, 0.1
+        return self._descend(eta, self.correlations / ridge, 0.1, ridge, tol, budget)
+
+    def _descend(
+        self, eta: np.ndarray, scores: np.ndarray, gap: float, ridge: float, tol: float, budget: int
+    ) -> GroupLassoFit:
+        """Solve from `eta`, given a guess at the groups' scores and the gap there."""
         working = self._restrict(_choose(eta, scores))
         start: np.ndarray | Iterate = eta[working.groups]
         while True:
@@ -170,9 +176,9 @@ class GroupLasso:
         if not fit.converged:
             warnings.warn(
                 f"The group lasso stopped at a relative duality gap of {fit.gap:.2e}, above "
-                f"tol={tol:.2e}, at penalty {penalty:.3g}. Raise max_iter, tol or the penalty.",
+                f"tol={tol:.2e}, at penalty {fit.penalty:.3g}. Raise max_iter, tol or the penalty.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return fit
 
@@ -194,7 +200,7 @@ class GroupLasso:
         ridges = self.num_points * np.array([first, *others]) / 2
         trail, points = [eta[working.groups]], []
         for k in range(1, len(ridges)):
-            guess = _extrapolate(ridges[:k][-4:], trail[-4:], ridges[k])
+            guess = _extrapolate(ridges[:k], trail, ridges[k])
             points.append(self._minimize(working, guess, ridges[k], tol, max_iter)[0])
             trail.append(points[-1].eta)
         all_scores = self._scores(working, points, ridges[1:]) if points else np.zeros((0, 0))
@@ -204,7 +210,8 @@ class GroupLasso:
             scores[working.groups] = point.scores
             fit = self._fit(working, point, ridge, scores, tol)
             if not fit.converged:
-                fit = self.solve(penalty, tol=tol, max_iter=max_iter, warm_start=fit.eta)
+                eta = fit.eta.double().cpu().numpy().copy()
+                fit = self._descend(eta, scores, fit.gap, ridge, tol, max_iter)
             fits[penalty] = fit
         return [fits[penalty] for penalty in values]
 
@@ -222,10 +229,12 @@ def _choose(eta: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def _extrapolate(ridges: np.ndarray, etas: list[np.ndarray], ridge: float) -> np.ndarray:
     """Continue the polynomial through the last solutions; dropped groups stay dropped."""
-    weights = [
-        np.prod([(ridge - other) / (node - other) for other in ridges if other != node])
-        for node in ridges
-    ]
+    count = min(3, len(etas))  # more are used only as far back as the path is smooth
+    while count < min(_NODES, len(etas)) and np.array_equal(etas[-count - 1] > 0, etas[-1] > 0):
+        count += 1
+    ridges, etas = ridges[-count:], etas[-count:]
+    nodes = ridges.tolist()
+    weights = [math.prod((ridge - b) / (a - b) for b in nodes if b != a) for a in nodes]
     return np.maximum(np.dot(weights, etas), 0.0) * (etas[-1] > 0)
 
 
