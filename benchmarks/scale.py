@@ -31,9 +31,8 @@ def measure(work):
 def learning(mode, m, n):
     torch.manual_seed(0)
     features, X = CosineFeatures([[0.0], [1.0]], 200), torch.rand(m, n, 1, dtype=torch.float64)
-    Y = features.evaluate(X, torch.arange(0, 20, 2)) @ torch.randn(
-        m, 10, 1
-    ).double() + 0.1 * torch.randn(m, n, 1)
+    waves = torch.cos(torch.pi * X * torch.arange(1, 20, 2))
+    Y = waves @ torch.randn(m, 10, 1).double() + 0.1 * torch.randn(m, n, 1)
     return measure(
         lambda: meta_learn(
             list(zip(X, Y, strict=True)), features=features, mode=mode, progress=False

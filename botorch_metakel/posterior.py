@@ -23,7 +23,7 @@ from botorch_metakel.stationary import Geometry, MaternProcess
 # they can be absorbed in feature space.
 MAX_EXACT = 256
 _FOURIER_FEATURES = 512
-_PROBE, _MISLED = 0.22, 0.05
+_PROBE, _LAST_PROBE, _MISLED = 0.22, 30, 0.05
 
 
 class TaskPosterior:
@@ -87,13 +87,14 @@ class TaskPosterior:
 
         A search that trusts such a history stays among bad points, whose results say little. One
         trial at the other extreme settles it. It costs less the later it comes, since less regret
-        is left to lose, so the doubt that justifies it falls with t.
+        is left to lose, so the doubt that justifies it falls with t. Doubt that outlasts many
+        results means that the mean is too small to matter.
         """
         if self.belief is None or self.adaptation is None or self.adaptation.trust < 0.5:
             return None
-        if not (
-            (self.belief.doubt * (self.y.shape[-1] - 2) > _PROBE) & (self.belief.mean >= 0)
-        ).any():
+        t = self.y.shape[-1]
+        doubtful = (self.belief.doubt * (t - 2) > _PROBE) & (self.belief.mean >= 0)
+        if t > _LAST_PROBE or not doubtful.any():
             return None
         other = copy(self)
         other.belief = self.adaptation.believe(*self._judged, reverse=True)

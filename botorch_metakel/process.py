@@ -12,7 +12,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from botorch_metakel.regression import Regression
+from botorch_metakel.regression import Regression, compress
+
+# Observations are absorbed this many at a time, which keeps their features in the cache.
+_CHUNK = 1024
 
 
 class Process(Protocol):
@@ -40,10 +43,15 @@ class FeatureProcess:
         self, prior: Callable[[Tensor], tuple[Tensor, Tensor]], X: Tensor, y: Tensor, noise: Tensor
     ) -> None:
         self.prior, self.weights = prior, None
-        if y.shape[-1]:
-            mean, features = prior(X)
-            precision = noise.rsqrt()
-            regression = Regression(features * precision[..., None], (y - mean) * precision)
+        rows = None
+        for start in range(0, y.shape[-1], _CHUNK):
+            span = slice(start, start + _CHUNK)
+            mean, features = prior(X[..., span, :])
+            new = torch.cat([features, (y[..., span] - mean)[..., None]], dim=-1)
+            new = new * noise[..., span, None].rsqrt()
+            rows = new if rows is None else torch.cat([compress(rows), new], dim=-2)
+        if rows is not None:
+            regression = Regression(rows[..., :-1], rows[..., -1])
             self.weights = regression.predictor(y.new_ones(1)).weights()
 
     def embed(self, X: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,6 +16,11 @@ import torch
 from torch import Tensor
 
 
+def compress(rows: Tensor) -> Tensor:
+    """Map `batch x n x k` rows orthogonally to at most k, which changes no least-squares fit."""
+    return torch.linalg.qr(rows, mode="r")[1] if rows.shape[-2] > rows.shape[-1] else rows
+
+
 class Regression:
     """What t observations say about a linear function of d features.
 
@@ -33,9 +38,7 @@ class Regression:
     def __init__(self, features: Tensor, targets: Tensor) -> None:
         self.count, self.dim = features.shape[-2:]
         self.largest = torch.nn.functional.pad(features.square().sum(-1), (0, 1)).amax(-1)
-        rows = torch.cat([features, targets[..., None]], dim=-1)
-        # An orthogonal map of the rows changes nothing above, and leaves at most d + 1 of them.
-        self._rows = torch.linalg.qr(rows, mode="r")[1] if self.count > self.dim + 1 else rows
+        self._rows = compress(torch.cat([features, targets[..., None]], dim=-1))
         left, self.singular, right = torch.linalg.svd(self._rows[..., :-1], full_matrices=False)
         self.basis, y = right.mT, self._rows[..., -1:]
         rotated = left.mT @ y

@@ -96,7 +96,9 @@ class AugmentedFeatures(Features):
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         values = self.features(X)
-        return torch.cat([values, values @ self.directions.to(X)], dim=-1)[..., columns]
+        values = torch.cat([values, values @ self.directions.to(X)], dim=-1)
+        every = isinstance(columns, Tensor) and len(columns) == values.shape[-1]
+        return values if every else values[..., columns]
 
     def arguments(self) -> dict[str, Any]:
         first = self.features.num_groups

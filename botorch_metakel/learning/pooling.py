@@ -9,6 +9,7 @@ from torch import Tensor
 
 from botorch_metakel.features import Features
 from botorch_metakel.learning.common import design_of
+from botorch_metakel.regression import compress
 from botorch_metakel.solver.design import Block, Design
 from botorch_metakel.tasks import Tasks
 
@@ -24,9 +25,7 @@ def centred_design(tasks: Tasks, features: Features) -> Design:
         rows = torch.cat([block.features, block.targets], dim=-1)
         lengths = rows.new_tensor(block.lengths)[:, None, None]
         real = torch.arange(rows.shape[1], device=rows.device)[:, None] < lengths
-        rows = (rows - rows.sum(1, keepdim=True) / lengths) * real
-        if rows.shape[1] > rows.shape[2]:
-            rows = torch.linalg.qr(rows, mode="r")[1]
+        rows = compress((rows - rows.sum(1, keepdim=True) / lengths) * real)
         block.features, block.targets = rows[..., :-1], rows[..., -1:]
     return design
 
