@@ -67,9 +67,9 @@ def stopping(runs=200, limit=2000):
         counts.append(bandit.pulls)
         wrong += [] if best is None else [f.max() - f[best] > TOLERANCE]
     row = {
-        f"stopped within {limit:,}": len(wrong),
-        "wrong": sum(wrong),
-        "median pulls": np.median(counts),
+        f"stopped within {limit:,}": str(len(wrong)),
+        "wrong": str(sum(wrong)),
+        "median pulls": f"{np.median(counts):g}",
     }
     show(f"The stopping rule at a tolerance of {TOLERANCE}", {f"{runs} runs": row})
 

@@ -20,7 +20,7 @@ def dense_posterior(K, mean, Y, noise):
     return mean[t:] + gain @ (Y[:, 0] - mean[:t]), K[t:, t:] - gain @ K[:t, t:]
 
 
-@pytest.mark.parametrize("t", [0, 2, 40])
+@pytest.mark.parametrize("t", [0, 2, 40, 1100])
 @pytest.mark.parametrize("declared", [False, True])
 def test_certified_posterior_equals_the_dense_formulas(certified, t, declared):
     (X, Y), test = sample(certified, t), uniform(BOX, 5)
