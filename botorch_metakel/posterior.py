@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property
+from typing import cast
 
 import torch
 from botorch.posteriors import GPyTorchPosterior
@@ -98,7 +99,7 @@ class TaskPosterior:
             return None
         other = copy(self)
         other.belief = self.adaptation.believe(*self._judged, reverse=True)
-        for cached in ("matern", "process", "_sizes"):
+        for cached in ("matern", "process", "_sizes", "_split"):
             vars(other).pop(cached, None)
         return other
 
@@ -188,42 +189,45 @@ class TaskPosterior:
             self.geometry, lengthscales, variance[..., None] * self.belief.materns, variance
         )
 
-    @property
-    def train_noise(self) -> Tensor:
-        return self.noise(self.variances).expand_as(self.y)
-
     @cached_property
-    def process(self) -> Process:
-        X, y, noise = self.X, self.y, self.train_noise
-        if self.matern is None:
-            return FeatureProcess(self.finite_prior, X, y, noise)
+    def _split(self) -> tuple[FeatureProcess, tuple[Tensor, Tensor, Tensor] | None]:
+        """The features given the older results, and the points, values and noise of the rest."""
+        X, y, noise = self.X, self.y, self.noise(self.variances).expand_as(self.y)
+        if self.matern is None or not y.shape[-1]:
+            return FeatureProcess(self.finite_prior, X, y, noise), None
         old = max(0, y.shape[-1] - MAX_EXACT)
         blurred = noise[..., :old] + self.matern.variances.sum(-1)
         finite = FeatureProcess(self.finite_prior, X[..., :old, :], y[..., :old], blurred)
-        process = SumProcess(finite, self.matern)
-        if not y.shape[-1]:
-            return process
-        return ConditionedProcess(process, X[..., old:, :], y[..., old:], noise[..., old:])
+        return finite, (X[..., old:, :], y[..., old:], noise[..., old:])
+
+    @cached_property
+    def process(self) -> Process:
+        finite, newest = self._split
+        process = finite if self.matern is None else SumProcess(finite, self.matern)
+        return process if newest is None else ConditionedProcess(process, *newest)
 
     def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
-        """Posterior functions: exact, but for the Matern term's random Fourier features."""
+        """Posterior functions, by Matheron's rule. Only the Matern term's prior is approximate."""
+        finite, newest = self._split
         fourier = self.matern and self.matern.random_features(_FOURIER_FEATURES)
 
-        def prior(X: Tensor) -> tuple[Tensor, Tensor]:
-            mean, root = self.finite_prior(X)
+        def embed(X: Tensor) -> tuple[Tensor, Tensor]:
+            mean, root = finite.embed(X)
             return mean, torch.cat([root, fourier(X)], -1) if fourier else root
 
-        posterior = FeatureProcess(prior, self.X, self.y, self.train_noise).weights
-        shape = (*sample_shape, *self.y.shape[:-1], prior(self.X[..., :0, :])[1].shape[-1], 1)
+        shape = (*sample_shape, *self.y.shape[:-1], embed(self.X[..., :0, :])[1].shape[-1], 1)
         weights = torch.randn(shape, dtype=self.y.dtype, device=self.y.device)
-        if posterior is not None:
-            weights = posterior[0] + (weights.mT @ posterior[1].mT).mT
 
         def function(X: Tensor) -> Tensor:
-            mean, features = prior(X)
-            return mean + (features @ weights)[..., 0]
+            mean, root = embed(X)
+            return mean + (root @ weights)[..., 0]
 
-        return function
+        if newest is None:
+            return function
+        (points, y, noise), process = newest, cast(ConditionedProcess, self.process)
+        missed = y - function(points)
+        residual = process.whiten.mT @ (missed - noise.sqrt() * torch.randn_like(missed))[..., None]
+        return lambda X: function(X) + (process.embed(X)[1][1] @ residual)[..., 0]
 
 
 class ProcessPosterior(GPyTorchPosterior):

@@ -81,7 +81,7 @@ def test_paths_have_the_posteriors_moments(prior, make, t):
     with torch.no_grad():
         draws, posterior = draw_matheron_paths(model, torch.Size([4000]))(X), model.posterior(X)
     std = posterior.variance[:, 0].sqrt()
-    assert ((draws.mean(0) - posterior.mean[:, 0]).abs() < 0.4 * std).all()
+    assert ((draws.mean(0) - posterior.mean[:, 0]).abs() < 0.1 * std).all()
     assert_close(draws.std(0), std, rtol=0.25, atol=0)
 
 
