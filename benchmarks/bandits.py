@@ -14,8 +14,8 @@ ROUNDS, NOISES, TOLERANCE = 10_000, (0.01, 0.3), 0.1
 def pulls(prior, arms, f, noise, policy):
     bandit = Bandit(prior, arms)
     for error in noise:
-        arm = bandit.choose(policy=policy)
-        bandit.update(arm, f[arm] + error)
+        arm = bandit.suggest(policy=policy)
+        bandit.observe(arm, f[arm] + error)
         yield arm
 
 
@@ -62,8 +62,8 @@ def stopping(runs=200, limit=2000):
         family, learned, arms, f = problem(seed, NOISES[-1])
         bandit = Bandit(learned, arms)
         while (best := bandit.best_arm(TOLERANCE)) is None and bandit.pulls < limit:
-            arm = bandit.choose(policy="identify")
-            bandit.update(arm, f[arm] + float(family.noise(1)))
+            arm = bandit.suggest(policy="identify")
+            bandit.observe(arm, f[arm] + float(family.noise(1)))
         counts.append(bandit.pulls)
         wrong += [] if best is None else [f.max() - f[best] > TOLERANCE]
     row = {

@@ -64,5 +64,8 @@ if __name__ == "__main__":
         )
         show(
             "read_tasks on a CSV file of 7 columns",
-            {f"{n:,} rows": {"time, memory": pool.submit(reading, n).result()} for n in (10**5, 10**6)},
+            {
+                f"{n:,} rows": {"time, memory": pool.submit(reading, n).result()}
+                for n in (10**5, 10**6)
+            },
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from itertools import product
 from typing import cast
@@ -14,6 +15,7 @@ from botorch.utils.transforms import t_batch_mode_transform
 from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.hosts import learned_kernels, marginals, observe, split_outputs
 from botorch_metakel.process import ConditionedProcess, Process
 
@@ -64,7 +66,7 @@ class MetaUCB(AcquisitionFunction):
         count = len(self.outputs)
         weights, offset = _scalarization(posterior_transform, count)
         if maximize is None:
-            maximize = posterior_transform is not None or getattr(model, "maximize", True)
+            maximize = posterior_transform is not None or _default_direction(model)
         sign = 1.0 if maximize else -1.0
         self.weights, self.offset = [sign * weight for weight in weights], sign * offset
         self.constraints = list(constraints or [])
@@ -75,6 +77,11 @@ class MetaUCB(AcquisitionFunction):
             )
         if confidence is None:
             confidence = [_default_confidence(output, count) for output in self.outputs]
+        if not isinstance(confidence, Confidence | Sequence):
+            raise TypeError(
+                f"confidence is a {type(confidence).__name__}. For a constant multiplier of the "
+                "standard deviation, pass ScaledConfidence(multiplier)."
+            )
         self.confidences = (
             [confidence] * count if isinstance(confidence, Confidence) else confidence
         )
@@ -173,6 +180,18 @@ def _scalarization(transform: PosteriorTransform | None, count: int) -> tuple[li
             "qLogNoisyExpectedHypervolumeImprovement on the same model for a Pareto front."
         )
     return cast(Tensor, transform.weights).tolist(), float(transform.offset)
+
+
+def _default_direction(model: Model) -> bool:
+    # A stock model's outcomes may have been negated already, so its direction is not guessed.
+    if not hasattr(model, "maximize") and not all(k.maximize for k in learned_kernels(model)):
+        warnings.warn(
+            "The kernel's prior minimises, but MetaUCB maximises a stock model unless told "
+            "otherwise. Pass maximize=False, or maximize=True if you negated train_Y.",
+            MetaKeLWarning,
+            stacklevel=3,
+        )
+    return getattr(model, "maximize", True)
 
 
 def _default_confidence(model: Model, shared_by: int) -> Confidence:

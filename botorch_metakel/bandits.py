@@ -34,8 +34,8 @@ class Bandit:
         >>> from botorch_metakel import LegendreFeatures
         >>> prior = MetaPrior.from_weights(LegendreFeatures([[-1], [1]], 1), [1.0], 0.01, 2.0)
         >>> bandit = Bandit(prior, torch.tensor([[-1.0], [1.0]]))
-        >>> bandit.update(0, -1.0)
-        >>> bandit.choose(), bandit.best_arm(tolerance=0.1)
+        >>> bandit.observe(0, -1.0)
+        >>> bandit.suggest(), bandit.best_arm(tolerance=0.1)
         (1, 1)
     """
 
@@ -70,6 +70,7 @@ class Bandit:
 
     @property
     def pulls(self) -> int:
+        """How many rewards have been observed, over all arms."""
         return self._regression.count
 
     def _describe(self, context: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -103,7 +104,7 @@ class Bandit:
         # The band holds for every linear functional, and differences are better known than arms.
         return leader, mean - mean[leader] + band(features - features[leader])[1]
 
-    def choose(
+    def suggest(
         self, context: Tensor | None = None, policy: Literal["ucb", "thompson", "identify"] = "ucb"
     ) -> int:
         """The next arm to pull.
@@ -129,7 +130,7 @@ class Bandit:
         told = (spread @ (spread[int(leads.argmax())] - spread[leader])).square()
         return int((told / (spread.square().sum(-1) + self._ridge)).argmax())
 
-    def update(self, arm: int, reward: float, context: Tensor | None = None) -> None:
+    def observe(self, arm: int, reward: float, context: Tensor | None = None) -> None:
         """Record a pull."""
         if check_count("arm", int(arm), 0) >= len(self.arms) or not math.isfinite(reward):
             raise ValueError(

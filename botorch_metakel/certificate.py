@@ -19,6 +19,12 @@ def tasks_needed(delta: float) -> int:
     return math.ceil(1 / (_RANK * delta) - 1 - 1e-9)
 
 
+def held_out(tasks: int) -> int:
+    """Half of the tasks, or enough for delta = 0.1 if that leaves five to fit."""
+    enough = tasks_needed(0.1)
+    return max(tasks // 2, enough) if tasks >= enough + 5 else tasks // 2
+
+
 @dataclass(frozen=True)
 class Certificate:
     """The evidence behind a certified prior's bounds.
@@ -57,7 +63,8 @@ class Certificate:
                 f"probability {spent:.3g}, if the new task is exchangeable with them and the kept "
                 "groups hold them all."
             )
-        account.append(f"In all, the band fails with probability at most {delta:.3g}.")
+        if account:
+            account.append(f"The total of {delta:.3g} counts this, and {left:.3g} for the band.")
         if self.misfit:
             account.append(f"BUT THE HISTORY CONTRADICTS THIS: {self.misfit}")
         return check_positive("norm_bound", norm_bound), noise_std, left, " ".join(account)
@@ -67,10 +74,11 @@ class Certificate:
         rank = math.ceil((count + 1) * (1 - _RANK * delta) - 1e-9)
         if rank > count:
             needed = tasks_needed(delta)
+            total = next((m for m in range(50) if held_out(m) >= needed), 2 * needed)
             raise ValueError(
                 f"Learning the norm bound at delta={delta:.3g} needs {needed} held-out tasks, and "
                 f"this prior has {count}. Several outcomes would share delta. Learn from "
-                f"{2 * needed} tasks or more, raise delta, {remedy}"
+                f"{total} tasks or more, raise delta, {remedy}"
             )
         margin = noise_std * math.sqrt(2 * math.log(count / (_NORMS * delta)))
         uppers = sorted(

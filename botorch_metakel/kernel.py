@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -22,7 +23,7 @@ from linear_operator.operators import (
 )
 from torch import Tensor, nn
 
-from botorch_metakel.errors import as_float, check_bounds
+from botorch_metakel.errors import AssumptionWarning, as_float, check_bounds
 from botorch_metakel.features import Features
 from botorch_metakel.features.base import resize_to_saved
 
@@ -65,8 +66,9 @@ class MetaLearnedAdditiveKernel(Kernel):
     """
 
     normalized_to: Tensor | None
-    # `MetaPrior.kernel` leaves its own confidence here, for `MetaUCB` to use by default.
+    # `MetaPrior.kernel` leaves its own confidence and direction here, for `MetaUCB`.
     default_confidence: Any = None
+    maximize = True
 
     def __init__(
         self,
@@ -131,12 +133,26 @@ class MetaLearnedAdditiveKernel(Kernel):
         if last_dim_is_batch:
             raise ValueError("last_dim_is_batch is not supported; use ColumnFeatures instead.")
         left = self.root(x1)
+        self._check_units(x1)
         right = left if x2 is x1 else self.root(x2)
         if diag:
             return (left * right).sum(-1)
         gram = _Gram(left @ right.mT)
         gram.left = left
         return gram
+
+    def _check_units(self, X: Tensor) -> None:
+        """Warn of points in the unit cube, if the box lies apart from it."""
+        box = self.features.bounds
+        if box is None or self.normalized_to is not None or not X.numel():
+            return
+        if ((box[0] > 1) | (box[1] < 0)).any() and ((X >= 0) & (X <= 1)).all():
+            warnings.warn(
+                f"All points lie in the unit cube, but this kernel's box is {box.tolist()}. Under "
+                "Normalize, use prior.kernel(normalized=True) and prior.mean(normalized=True).",
+                AssumptionWarning,
+                stacklevel=2,
+            )
 
     def prediction_strategy(self, *args: Any, **kwargs: Any) -> DefaultPredictionStrategy:
         return _FeatureSpaceStrategy(*args, **kwargs)

@@ -131,7 +131,7 @@ class MetaPrior:
         """
         box = self.space.bounds if normalized else None
         kernel = MetaLearnedAdditiveKernel(self.features, self.eta, normalized_to=box, **options)
-        kernel.default_confidence = self.search_confidence
+        kernel.default_confidence, kernel.maximize = self.search_confidence, self.maximize
         return kernel
 
     def mean(self, normalized: bool = False, **options: Any) -> MetaLearnedMean:
@@ -170,7 +170,7 @@ class MetaPrior:
         dim = int(self.features.spread(self.eta).count_nonzero())
         confidence = bound(B, sigma, left, ridge=sigma**2 * dim / B**2)
         confidence.origin, confidence.learned_for = account, (self.eta, self.mean_weights)
-        confidence.misfit = self.certificate.misfit
+        confidence.misfit, confidence.total_delta = self.certificate.misfit, delta
         return confidence
 
     def search_confidence(self, outcomes: int = 1) -> Confidence:

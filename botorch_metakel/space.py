@@ -291,8 +291,8 @@ class Space:
                 value = rows[p.name].iloc[row]
                 found = "is empty" if pd.isna(value) else f"holds {str(value)!r}"
                 raise ValueError(
-                    f"In {where}, row {rows.index[row]}, column {p.name!r} {found}, but the space "
-                    f"says {p}. Correct the cell, drop the row, or change the space."
+                    f"In {where}, row {rows.index[row]}, column {p.name!r} {found}, but the "
+                    f"parameter is {p}. Correct the cell, drop the row, or change the space."
                 )
         return X.where(active, X.new_tensor([p.resting for p in self]))
 

@@ -106,9 +106,8 @@ class Tasks:
     def __repr__(self) -> str:
         sizes = [len(Y) for _, Y in self]
         direction = "maximising" if self.maximize else "minimising"
-        lines = [
-            f"{len(self)} tasks of {min(sizes)} to {max(sizes)} rows, {direction} {self.objective}"
-        ]
+        count = f"{len(self)} tasks of {min(sizes)} to" if len(self) > 1 else "1 task of"
+        lines = [f"{count} {max(sizes)} rows, {direction} {self.objective}"]
         lines += [f"  {parameter}" for parameter in self.space or []]
         lines += [f"  left out: {count} {reason}" for reason, count in self.skipped.items()]
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])

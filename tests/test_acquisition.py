@@ -10,6 +10,7 @@ from botorch.optim import optimize_acqf, optimize_acqf_discrete, optimize_acqf_m
 from torch.testing import assert_close
 
 from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
+from botorch_metakel.errors import MetaKeLWarning
 from tests.families import bowl, sample, uniform
 
 QUICK = {"num_restarts": 3, "raw_samples": 64}
@@ -52,6 +53,23 @@ def test_batches_are_distinct_even_when_the_function_is_known(prior, t, sequenti
     acquisition = MetaUCB(MetaGP(*sample(prior, t), prior))
     batch, _ = optimize_acqf(acquisition, prior.bounds, 3, sequential=sequential, **QUICK)
     assert separation(prior, batch) > 0.01
+
+
+def test_a_stock_model_of_a_minimised_outcome_must_be_given_its_direction(adaptive):
+    prior = replace(adaptive, maximize=False)
+    model, test = (
+        SingleTaskGP(*sample(prior, 4), covar_module=prior.kernel()),
+        uniform(prior.bounds, 3, 1),
+    )
+    with pytest.warns(MetaKeLWarning, match="Pass maximize=False"):
+        assert_close(MetaUCB(model)(test), MetaUCB(model, maximize=True)(test))
+    with pytest.raises(TypeError, match="ScaledConfidence"):
+        MetaUCB(model, 2.0, maximize=False)
+
+
+def test_a_kernel_in_natural_units_notices_normalised_points(adaptive):
+    with pytest.warns(MetaKeLWarning, match="normalized=True"):
+        adaptive.kernel()(torch.rand(3, 2).double()).to_dense()
 
 
 def test_pending_points_lower_the_value_but_no_interval(prior):

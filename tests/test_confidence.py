@@ -185,6 +185,7 @@ def test_models_that_void_a_bound_warn(certified, adaptive):
 
 def test_each_says_what_it_guarantees(certified, adaptive):
     assert "every x" in certified.guarantee and "25 held-out tasks" in certified.guarantee
+    assert certified.guarantee.startswith("With probability at least 0.9,")
     assert adaptive.guarantee.startswith("No guarantee") and "covered" in adaptive.guarantee
 
 

@@ -20,7 +20,7 @@ def test_a_bandits_band_is_the_models_and_its_state_does_not_grow(certified):
     bandit, pulls = Bandit(certified, ARMS), torch.randint(15, (60,))
     rewards = (ARMS[pulls] - 4) / 2 + 0.05 * torch.randn(60, 1)
     for arm, reward in zip(pulls.tolist(), rewards[:, 0].tolist(), strict=True):
-        bandit.update(arm, reward)
+        bandit.observe(arm, reward)
     assert_close(
         bandit.interval(),
         certified.confidence().interval(MetaGP(ARMS[pulls], rewards, certified), ARMS),
@@ -35,12 +35,12 @@ def test_a_contextual_bandit_learns_each_contexts_arm(policy):
     rng = np.random.default_rng(0)
     regrets = []
     for context in rng.uniform(-1, 1, 120):
-        arm = bandit.choose([context], policy)
-        bandit.update(arm, (arm - 1) * context + 0.05 * rng.normal(), [context])
+        arm = bandit.suggest([context], policy)
+        bandit.observe(arm, (arm - 1) * context + 0.05 * rng.normal(), [context])
         regrets.append(abs(context) - (arm - 1) * context)
     assert sum(regrets[60:]) < 0.1 * sum(regrets[:60])
     with pytest.raises(ValueError, match="pass the context"):
-        bandit.choose()
+        bandit.suggest()
 
 
 def test_the_stopping_rule_stops_and_is_right(certified):
@@ -49,8 +49,8 @@ def test_the_stopping_rule_stops_and_is_right(certified):
         rng, bandit = np.random.default_rng(seed), Bandit(certified, ARMS)
         f = 0.5 * legendre_function(rng)(ARMS)
         while (best := bandit.best_arm(0.05)) is None:
-            arm = bandit.choose(policy="identify")
-            bandit.update(arm, float(f[arm]) + 0.05 * rng.normal())
+            arm = bandit.suggest(policy="identify")
+            bandit.observe(arm, float(f[arm]) + 0.05 * rng.normal())
             assert bandit.pulls < 500
         errors += f.max() - f[best] > 0.05
     assert errors <= 2
@@ -60,15 +60,15 @@ def test_the_stopping_rule_stops_and_is_right(certified):
 def test_a_bandit_follows_its_priors_direction(certified, policy):
     bandit = Bandit(replace(certified, maximize=False), ARMS)
     for arm in range(15):
-        bandit.update(arm, float(ARMS[arm] - 4) / 2)
-    assert bandit.choose(policy=policy) == bandit.best_arm(0.2) == 0
+        bandit.observe(arm, float(ARMS[arm] - 4) / 2)
+    assert bandit.suggest(policy=policy) == bandit.best_arm(0.2) == 0
     assert bandit.interval()[0][0] < -1 < bandit.interval()[1][0]
 
 
 def test_a_refuted_bandit_certifies_nothing(certified, adaptive):
     bandit = Bandit(certified, ARMS)
     with pytest.warns(AssumptionWarning, match="Pull 1 contradicts"):
-        bandit.update(0, 100.0)
+        bandit.observe(0, 100.0)
     assert bandit.best_arm(1e3) is None
     with pytest.raises(ValueError, match="certified"):
         Bandit(adaptive, ARMS)

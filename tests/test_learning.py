@@ -119,7 +119,7 @@ def test_every_part_of_delta_is_accounted_for():
 
 def test_too_few_tasks_or_points_say_what_is_needed():
     prior = certify(legendre_tasks(10), noise_std=0.05)
-    with pytest.raises(ValueError, match="needs 12 held-out tasks.*norm_bound"):
+    with pytest.raises(ValueError, match="needs 12 held-out tasks.*17 tasks.*norm_bound"):
         prior.confidence()
     assert prior.confidence(norm_bound=7).norm_bound == 7
     assert certify(legendre_tasks(1), noise_std=0.05, norm_bound=7).confidence().delta == 0.1

@@ -55,9 +55,11 @@ def read_experiments(
     }
     if objective is None or maximize is None:
         if len(goals) != 1:
+            metrics = sorted({name for experiment in experiments for name in experiment.metrics})
             raise ValueError(
-                f"The sources give {len(goals)} objectives and directions, "
-                f"{sorted(goals)}, where one is needed. Pass objective= and maximize=."
+                f"The sources give {len(goals)} objectives and directions where one is needed. "
+                + ("Pass maximize=True or False" if objective else "Pass objective= and maximize=")
+                + (f"; objective is a plain name among {metrics}." if metrics else ".")
             )
         objective, larger = goals.pop()
         maximize = larger if maximize is None else maximize

@@ -32,6 +32,7 @@ class CertifiedConfidence(Confidence):
 
     Attributes:
         origin: How B and sigma were found, if a prior supplied them.
+        total_delta: `delta`, plus the chance that those two are wrong.
         learned_for: The kernel weights and mean weights that B refers to, if known.
         misfit: How the prior's own history contradicts the assumptions, if it does.
     """
@@ -43,17 +44,17 @@ class CertifiedConfidence(Confidence):
         self.noise_std = check_positive("noise_std", noise_std)
         self.delta = check_probability("delta", delta)
         self.ridge = None if ridge is None else check_positive("ridge", ridge)
-        self.origin = ""
+        self.origin, self.total_delta = "", self.delta
         self.learned_for: tuple[Tensor, Tensor] | None = None
         self.misfit: str | None = None
 
     @property
     def guarantee(self) -> str:
         return (
-            f"With probability at least {1 - self.delta:.4g}, the band contains f at every x and "
-            "every step, provided that f less the model's fixed mean has norm at most "
-            f"{self._norm:.4g} under the learned kernel, and that the noise is "
-            f"{self.noise_std:.4g}-sub-Gaussian. {self.origin}"
+            f"With probability at least {1 - self.total_delta:.4g}, the band contains f at every x "
+            "and every step. It rests on f less the model's fixed mean having norm at most "
+            f"{self._norm:.4g} under the learned kernel, and on {self.noise_std:.4g}-sub-Gaussian "
+            f"noise. {self.origin}"
         ).strip()
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ import torch
 from scipy.stats import chi2
 from torch import Tensor
 
-from botorch_metakel.certificate import Certificate, tasks_needed
+from botorch_metakel.certificate import Certificate, held_out
 from botorch_metakel.errors import AssumptionWarning
 from botorch_metakel.features import Features
 from botorch_metakel.learning.common import Options, design_of, normalize, summarize_path, survivors
@@ -31,7 +31,7 @@ def learn_certified(
     tasks: Tasks, space: Space, features: Features, options: Options, step: Callable[[str], None]
 ) -> MetaPrior:
     order = np.random.default_rng(options.seed).permutation(len(tasks)).tolist()
-    count = 0 if options.norm_bound else _held_out(len(tasks))
+    count = 0 if options.norm_bound else held_out(len(tasks))
     fitting, checking = tasks.select(order[count:]), tasks.select(order[:count] or order)
     step("features")
     design = design_of(fitting, features)
@@ -79,7 +79,7 @@ def learn_certified(
 
 
 def _certify(
-    prior: MetaPrior, tasks: Tasks, held_out: bool, noise_given: bool, floor: float
+    prior: MetaPrior, tasks: Tasks, unseen: bool, noise_given: bool, floor: float
 ) -> MetaPrior:
     """Add what these tasks say of the norms, the noise and the dictionary."""
     features, noise, (columns, scales) = prior.features, prior.noise_std, prior.kernel().support()
@@ -101,15 +101,9 @@ def _certify(
     if misfit := misfit or _alias(design, features, columns, probes):
         warnings.warn(f"The bounds are not guaranteed: {misfit}", AssumptionWarning, stacklevel=4)
     errors = [error if math.isfinite(error) else None for error in fits.errors.tolist()]
-    norms, errors = (fits.norms.tolist(), errors) if held_out else ([], [])
+    norms, errors = (fits.norms.tolist(), errors) if unseen else ([], [])
     certificate = Certificate(norms, errors, residual, freedom, misfit)
     return replace(prior, noise_std=noise, certificate=certificate)
-
-
-def _held_out(tasks: int) -> int:
-    """Half of the tasks, or enough for delta = 0.1 if that leaves five to fit."""
-    enough = tasks_needed(0.1)
-    return max(tasks // 2, enough) if tasks >= enough + 5 else tasks // 2
 
 
 def _pooled_mean(design: Design, kept: Tensor) -> Tensor:

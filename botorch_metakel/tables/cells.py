@@ -96,10 +96,10 @@ def parse_numbers(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     return values[codes], (~valid & ~text.isin(MISSING).to_numpy(bool))[codes]
 
 
-def numbers(table: Table, name: str, ignore: np.ndarray | bool = False) -> np.ndarray:
-    """A column's numbers. Any other cell that is not blank, and not in `ignore`, is an error."""
+def numbers(table: Table, name: str) -> np.ndarray:
+    """A parameter's numbers. Any other cell that is not blank is an error."""
     values, bad = parse_numbers(table, name)
-    if (bad := bad & ~np.asarray(ignore)).any():
+    if bad.any():
         raise table.error(
             int(bad.argmax()),
             name,
@@ -158,7 +158,9 @@ def outcomes(table: Table, objective: str) -> tuple[np.ndarray, np.ndarray]:
         states[words] = np.where(
             np.isin(written, [PENDING, FAILED, PRUNED]), written, states[words]
         )
-        numbers(table, objective, ignore=states != DONE)
+        if (bad := words & (states == DONE)).any():
+            remedy = "Correct it, write 'failed', or leave it empty if the run is pending."
+            raise table.error(int(bad.argmax()), objective, f"that is not a number. {remedy}")
     states[(states == DONE) & np.isinf(values)] = FAILED
     states[(states == DONE) & np.isnan(values)] = PENDING
     return values, states

@@ -70,8 +70,8 @@ def parameter_names(tables: Sequence[Table], task: str | None, objective: str) -
         reasons = "".join(f" {name!r} {reason}." for name, reason in list(doubts.items())[:5])
         raise ValueError(
             f"It is unclear which columns of {tables[0].where} are parameters.{reasons} "
-            "Name them with "
-            f"--parameters (in Python, parameters=). The candidates are: {','.join(names.values())}"
+            "Name them with --parameters (in Python, parameters=). "
+            f"The candidates are: {','.join(names.values())}"
         )
     return list(names.values())
 

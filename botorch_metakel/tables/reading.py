@@ -97,6 +97,8 @@ def read_tasks(
         tables[0].notes.append(
             f"{len(keys)} spellings of task names were read as {len(groups)} tasks"
         )
+    if task is None and len(groups) == 1:
+        tables[0].notes.append("all rows are one task; name a column of tasks with --task (task=)")
     if skipped:
         counts = ", ".join(f"{count} {state}" for state, count in skipped.items())
         warnings.warn(f"Left out trials: {counts}.", MetaKeLWarning, stacklevel=2)
