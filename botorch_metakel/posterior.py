@@ -167,18 +167,16 @@ class TaskPosterior:
             return mean, root * math.sqrt(self.amplitude)
         (mean, root), (size, constant) = self._standard(X), self._sizes
         root = root * size
-        return self._rescale(mean, self.belief), torch.cat(
-            [root, constant.expand_as(root[..., :1])], -1
-        )
+        features = torch.cat([root, constant.expand_as(root[..., :1])], -1)
+        return self._rescale(mean, self.belief), features
 
     @cached_property
     def _sizes(self) -> tuple[Tensor, Tensor]:
         """The factor on g's root and the offset's standard deviation, each `batch x 1 x 1`."""
         assert self.belief is not None
-        std = self.std[..., None, None]
-        return std * self.belief.mean.abs()[
-            ..., None, None
-        ], std * self.belief.offset_variance.sqrt()[..., None, None]
+        size = self.std * self.belief.mean.abs()
+        constant = self.std * self.belief.offset_variance.sqrt()
+        return size[..., None, None], constant[..., None, None]
 
     @cached_property
     def matern(self) -> MaternProcess | None:

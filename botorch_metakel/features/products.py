@@ -88,8 +88,8 @@ class _Legendre(torch.autograd.Function):
     """P_0 to P_degree in one call. Autograd through the recurrence costs ten times as much."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, degree: int) -> Tensor:
-        values = torch.special.legendre_polynomial_p(x[..., None], torch.arange(degree + 1).to(x))
+    def forward(ctx: Any, x: Tensor, orders: Tensor) -> Tensor:
+        values = torch.special.legendre_polynomial_p(x[..., None], orders)
         ctx.save_for_backward(values)
         return values
 
@@ -118,7 +118,7 @@ class LegendreFeatures(_TotalDegreeFeatures):
         if x.numel() and not x.detach().abs().max() <= 1:
             self._check_inside(X.detach())
             x = x + (x.clamp(-1, 1) - x).detach()
-        return _Legendre.apply(x, self.degree)
+        return _Legendre.apply(x, self.orders.to(x))
 
     def _check_inside(self, X: Tensor) -> None:
         low, high = bounds = self._check_width(X)
