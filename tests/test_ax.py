@@ -147,6 +147,18 @@ def test_outcome_constraints_and_tracking_metrics(adaptive):
     assert set(client.predict(points[:1])[0]) == {"y", "cost", "a_note"}
 
 
+@pytest.mark.parametrize("feasible", range(4))
+def test_the_best_trial_is_feasible_even_if_it_is_the_worst(adaptive, feasible):
+    client = client_for(adaptive, constraints=["cost <= 0.8"])
+    places = [0.81, 1.0, 1.2, 1.3, 1.4, 1.5]
+    places.insert(feasible, 0.1 + feasible / 10)
+    for x0 in places:
+        point = {"x0": x0, "x1": 16.0}
+        client.complete_trial(client.attach_trial(point), {"y": height(point), "cost": x0})
+    client.get_next_trials(1)
+    assert client.get_best_parameterization()[2] == feasible
+
+
 def test_analyses(adaptive):
     client = client_for(adaptive)
     advance(client, 5)

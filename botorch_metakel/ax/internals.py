@@ -7,7 +7,9 @@ import os
 from typing import Any
 
 from ax.api.client import Client
+from ax.generators.torch.botorch_modular.surrogate import SurrogateSpec
 
+from botorch_metakel.ax.surrogate import FeasibleFirstSurrogate
 from botorch_metakel.files import write_atomically
 
 
@@ -19,6 +21,19 @@ def experiment_of(holder: Any) -> Any:
 def set_acquisition_options(adapter: Any, **options: Any) -> None:
     # A new dict: the old one belongs to the strategy, and is saved with it.
     adapter.generator._botorch_acqf_options = {**adapter.generator._botorch_acqf_options, **options}
+
+
+def set_surrogate(adapter: Any, spec: SurrogateSpec) -> None:
+    """Make the adapter's next fit use this spec. A surrogate that exists keeps its fitted models."""
+    generator = adapter.generator
+    if generator._surrogate is None:
+        generator._surrogate = FeasibleFirstSurrogate(
+            surrogate_spec=spec,
+            refit_on_cv=generator.refit_on_cv,
+            warm_start_refit=generator.warm_start_refit,
+        )
+    generator.surrogate_spec = spec
+    generator.surrogate.surrogate_spec = spec
 
 
 def refit(client: Client) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import warnings
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -17,11 +16,10 @@ from ax.adapter.transforms.base import Transform
 from ax.core.observation import ObservationData, ObservationFeatures
 from ax.core.parameter import ChoiceParameter, FixedParameter, ParameterType, RangeParameter
 from ax.core.search_space import SearchSpace
-from ax.exceptions.model import ModelError
 from ax.generators.torch.botorch_modular.utils import ModelConfig
 
 from botorch_metakel.ax.history import values_of
-from botorch_metakel.ax.internals import experiment_of, set_acquisition_options
+from botorch_metakel.ax.internals import experiment_of, set_acquisition_options, set_surrogate
 from botorch_metakel.ax.model import AxMetaGP, unpack
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
@@ -148,9 +146,7 @@ class MatchPrior(Transform):
                 )
         spec = deepcopy(adapter.generator.surrogate_spec)  # the original is saved with each trial
         spec.metric_to_model_configs.update(models)
-        adapter.generator.surrogate_spec = spec
-        with suppress(ModelError):  # there is no surrogate before the first fit
-            adapter.generator.surrogate.surrogate_spec = spec
+        set_surrogate(adapter, spec)
 
     def transform_experiment_data(self, experiment_data: ExperimentData) -> ExperimentData:
         data = experiment_data.observation_data.copy()
