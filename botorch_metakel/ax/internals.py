@@ -24,7 +24,7 @@ def set_acquisition_options(adapter: Any, **options: Any) -> None:
 
 
 def set_surrogate(adapter: Any, spec: SurrogateSpec) -> None:
-    """Make the adapter's next fit use this spec. A surrogate that exists keeps its fitted models."""
+    """Make the adapter's next fit use this spec. An existing surrogate keeps its models."""
     generator = adapter.generator
     if generator._surrogate is None:
         generator._surrogate = FeasibleFirstSurrogate(
