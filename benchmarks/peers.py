@@ -11,7 +11,7 @@ from botorch.models import MultiTaskGP, SingleTaskGP
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from scipy.stats import norm, rankdata
 
-from botorch_metakel.baselines import one_hot
+from botorch_metakel.search.baselines import one_hot
 
 _SOURCES = {}
 

@@ -21,10 +21,10 @@ from botorch_metakel import (
     RandomFourierFeatures,
     meta_learn,
 )
-from botorch_metakel.baselines import random_search, regrets
 from botorch_metakel.datasets import load_tasks
 from botorch_metakel.features import ConstantFeatures, JoinedFeatures
-from botorch_metakel.regression import Regression
+from botorch_metakel.numerics.regression import Regression
+from botorch_metakel.search.baselines import random_search, regrets
 
 STEPS = 100
 BOUNDS = {

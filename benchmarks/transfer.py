@@ -16,10 +16,11 @@ import torch
 
 from benchmarks import peers
 from benchmarks.common import draw_curves, estimate, figure, save, show
-from botorch_metakel import MetaGP, RandomFourierFeatures, baselines, meta_learn, read_tasks
-from botorch_metakel.backtesting import with_history
+from botorch_metakel import MetaGP, RandomFourierFeatures, meta_learn, read_tasks
 from botorch_metakel.datasets import FAMILIES, load_tasks
-from botorch_metakel.suggesting import warped_model
+from botorch_metakel.search import baselines
+from botorch_metakel.search.backtesting import with_history
+from botorch_metakel.search.campaign import Campaign, Trials
 
 
 def learned(**options):
@@ -84,9 +85,8 @@ def regret(families, options):
         for history, X, y, seed in episodes(tasks, options.episodes, options.misleading):
             for name in options.methods.split(","):
                 start = time.process_time()
-                curves[name].append(
-                    baselines.play(METHODS[name](history, X, seed), y, options.budget)
-                )
+                tried = baselines.play(METHODS[name](history, X, seed), y, options.budget)
+                curves[name].append(baselines.regret_curve(y, tried, options.budget))
                 seconds[name] += (time.process_time() - start) / options.episodes
             curves["random"].append(baselines.random_search(y, options.budget))
         for name, runs in curves.items():
@@ -114,11 +114,9 @@ def coverage(families, options):
             for t in (5, 10, 20):
                 for design, tried in {"searched": searched[:t], "random": list(range(t))}.items():
                     rest = np.setdiff1d(range(len(y)), tried)
-                    model, warp = warped_model(prior, X[tried], y[tried])
+                    campaign = Campaign(prior, Trials.finished(X[tried], y[tried]))
                     bands = {
-                        "predict": map(
-                            warp.inverse, prior.confidence(warped=True).interval(model, X[rest])
-                        ),
+                        "predict": campaign.predict(X[rest])[1:],
                         "MetaGP": prior.confidence().interval(
                             MetaGP(X[tried], y[tried, None], prior), X[rest]
                         ),

@@ -10,7 +10,6 @@ from botorch_metakel.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from botorch_metakel.acquisition import MetaUCB
-    from botorch_metakel.backtesting import backtest
     from botorch_metakel.confidence import (
         AnalyticMixtureConfidence,
         Confidence,
@@ -25,18 +24,17 @@ if TYPE_CHECKING:
         RandomFourierFeatures,
     )
     from botorch_metakel.kernel import MetaLearnedAdditiveKernel
-    from botorch_metakel.learning import meta_learn
     from botorch_metakel.model import MetaGP
-    from botorch_metakel.prior import MetaPrior
+    from botorch_metakel.prior import MetaPrior, meta_learn
+    from botorch_metakel.search.backtesting import backtest
+    from botorch_metakel.search.suggesting import predict, suggest
     from botorch_metakel.solver import group_lasso, group_lasso_path
     from botorch_metakel.space import Space
-    from botorch_metakel.suggesting import predict, suggest
     from botorch_metakel.tables import read_tasks
     from botorch_metakel.tasks import Tasks
 
 _HOMES = {
     "acquisition": ["MetaUCB"],
-    "backtesting": ["backtest"],
     "confidence": [
         "AnalyticMixtureConfidence",
         "Confidence",
@@ -47,12 +45,12 @@ _HOMES = {
     "errors": ["AssumptionWarning"],
     "features": ["CallableFeatures", "LegendreFeatures", "RandomFourierFeatures"],
     "kernel": ["MetaLearnedAdditiveKernel"],
-    "learning": ["meta_learn"],
     "model": ["MetaGP"],
-    "prior": ["MetaPrior"],
+    "prior": ["MetaPrior", "meta_learn"],
+    "search.backtesting": ["backtest"],
+    "search.suggesting": ["predict", "suggest"],
     "solver": ["group_lasso", "group_lasso_path"],
     "space": ["Space"],
-    "suggesting": ["predict", "suggest"],
     "tables": ["read_tasks"],
     "tasks": ["Tasks"],
 }

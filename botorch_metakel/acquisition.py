@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from botorch.acquisition import AcquisitionFunction
@@ -15,16 +15,29 @@ from botorch.utils.transforms import t_batch_mode_transform
 from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
+from botorch_metakel.confidence.observed import Observed, marginals
+from botorch_metakel.confidence.reading import observe, split_outputs
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.hosts import learned_kernels, marginals, observe, split_outputs
-from botorch_metakel.process import ConditionedProcess, Process
+from botorch_metakel.numerics.process import ConditionedProcess, Process
 
 # Points of a batch repel each other up to this distance, as a fraction of the box.
 _SPACING = 0.1
-# How much worse a point gets for crowding another, and for each unit of certain violation,
-# in units of the outcomes' spread.
-_CROWDING, _VIOLATION = 5.0, 2e3
+# How much worse a point gets for coinciding with another, in units of the outcomes' spread.
+_CROWDING = 5.0
+# The same for each unit of certain violation. It must outweigh any gain in the objective.
+_VIOLATION = 2e3
+# Pending points get this share of the outcome's variance as noise, so that more of them can be
+# pending than the kernel has features.
+_PENDING_NOISE = 1e-8
+# Constraints are tried at every corner of the outcomes' intervals.
 MAX_CONSTRAINED_OUTCOMES = 12
+
+
+class _Waiting(NamedTuple):
+    """One outcome's posterior as if the pending points had been observed."""
+
+    process: Process
+    noise: Tensor
 
 
 class MetaUCB(AcquisitionFunction):
@@ -48,8 +61,14 @@ class MetaUCB(AcquisitionFunction):
             of its outcomes' intervals is, and is otherwise heavily penalised.
 
     Example:
-        >>> acquisition = MetaUCB(MetaGP(train_X, train_Y, prior))  # doctest: +SKIP
-        >>> optimize_acqf(acquisition, bounds, 1, 10, raw_samples=512)  # doctest: +SKIP
+        >>> from botorch.optim import optimize_acqf
+        >>> from botorch_metakel import MetaGP, meta_learn
+        >>> X = torch.linspace(0, 1, 20).double()[:, None]
+        >>> prior = meta_learn([(X, -s * (X - 0.3) ** 2) for s in (1, 2, 3)])
+        >>> acquisition = MetaUCB(MetaGP(X[:0], X[:0], prior))
+        >>> point, _ = optimize_acqf(acquisition, prior.bounds, 1, 4, raw_samples=64)
+        >>> round(point.item(), 1)
+        0.3
     """
 
     def __init__(
@@ -64,11 +83,13 @@ class MetaUCB(AcquisitionFunction):
         super().__init__(model)
         self.outputs = split_outputs(model)
         count = len(self.outputs)
+        self._observed = [observe(output) for output in self.outputs]
         weights, offset = _scalarization(posterior_transform, count)
         if maximize is None:
-            maximize = posterior_transform is not None or _default_direction(model)
+            maximize = posterior_transform is not None or _default_direction(self._observed[0])
         sign = 1.0 if maximize else -1.0
-        self.weights, self.offset = [sign * weight for weight in weights], sign * offset
+        self.weights = [sign * weight for weight in weights]
+        self.offset = sign * offset
         self.constraints = list(constraints or [])
         if self.constraints and count > MAX_CONSTRAINED_OUTCOMES:
             raise ValueError(
@@ -76,7 +97,7 @@ class MetaUCB(AcquisitionFunction):
                 "Leave the unused ones out of the model."
             )
         if confidence is None:
-            confidence = [_default_confidence(output, count) for output in self.outputs]
+            confidence = [_default_confidence(observed, count) for observed in self._observed]
         if not isinstance(confidence, Confidence | Sequence):
             raise TypeError(
                 f"confidence is a {type(confidence).__name__}. For a constant multiplier of the "
@@ -87,14 +108,28 @@ class MetaUCB(AcquisitionFunction):
         )
         if len(self.confidences) != count:
             raise ValueError(f"Got {len(self.confidences)} confidences for {count} outcomes.")
-        self._intervals = [c.bind(o) for c, o in zip(self.confidences, self.outputs, strict=True)]
-        self._observed = [observe(output) for output in self.outputs]
         self._spread = sum(abs(w) * o.spread for w, o in zip(weights, self._observed, strict=True))
+        self._bind()
         self.set_X_pending(X_pending)
 
+    def _bind(self) -> None:
+        pairs = zip(self.confidences, self.outputs, strict=True)
+        self._intervals = [confidence.bind(output) for confidence, output in pairs]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A bound band may be any closure, so a copy or a pickle binds its own.
+        return {**super().__getstate__(), "_intervals": [], "_waiting": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._bind()
+
     def set_X_pending(self, X_pending: Tensor | None = None) -> None:
-        super().set_X_pending(X_pending if X_pending is not None and X_pending.numel() else None)
-        self._waiting: dict[int, tuple[Process, Tensor]] = {}
+        """Replace the `n x d` points that are being evaluated."""
+        if X_pending is not None and not X_pending.numel():
+            X_pending = None
+        super().set_X_pending(X_pending)
+        self._waiting: dict[int, _Waiting] = {}
 
     @t_batch_mode_transform()  # type: ignore[arg-type]
     def forward(self, X: Tensor) -> Tensor:
@@ -114,27 +149,29 @@ class MetaUCB(AcquisitionFunction):
             value = value - _VIOLATION * self._spread * violation.square() / (1 + violation)
         return value.sum(-1)
 
+    @torch.no_grad()
+    def _wait(self, observed: Observed, point: Tensor) -> _Waiting:
+        """Condition on the pending points, with the noise that the model has at `point`."""
+        latent = marginals(observed.model, point).variance
+        noisy = marginals(observed.model, point, observation_noise=True).variance
+        noise = (noisy - latent).clamp_min(0).double() + _PENDING_NOISE * observed.spread**2
+        process = observed.process()
+        if self.X_pending is not None:
+            pending = self.X_pending.double()
+            zeros = torch.zeros_like(pending[..., 0])
+            process = ConditionedProcess(process, pending, zeros, noise + zeros)
+        return _Waiting(process, noise)
+
     def _shrinkage(self, index: int, X: Tensor) -> Tensor:
         """Each point's standard deviation given the pending and earlier points, over its own."""
-        pending = self.X_pending
         if index not in self._waiting:
-            with torch.no_grad():
-                process, point = self._observed[index].process(), X.flatten(0, -2)[:1]
-                latent, noisy = (
-                    marginals(self.outputs[index], point, flag)[1] for flag in (False, True)
-                )
-                # The floor lets more points be pending than the kernel has features.
-                floor = 1e-8 * self._observed[index].spread ** 2
-                noise = (noisy - latent).clamp_min(0).double() + floor
-                if pending is not None:
-                    zeros = torch.zeros_like(pending[..., 0], dtype=torch.float64)
-                    process = ConditionedProcess(process, pending.double(), zeros, noise + zeros)
-            self._waiting[index] = process, noise
+            self._waiting[index] = self._wait(self._observed[index], X.flatten(0, -2)[:1])
         process, noise = self._waiting[index]
-        state = process.embed(X.double())[1]
-        own = left = process.variance(state)
-        if isinstance(process, ConditionedProcess) and pending is not None:
-            own = process.base.variance(state[0])
+        _, state = process.embed(X.double())
+        left = process.variance(state)
+        own = left
+        if isinstance(process, ConditionedProcess) and self.X_pending is not None:
+            own = process.base.variance(state.base)
         if X.shape[-2] > 1:
             covariance = process.covariance(state, state) + torch.diag_embed(noise.expand_as(left))
             left = left - torch.linalg.cholesky_ex(covariance)[0].tril(-1).square().sum(-1)
@@ -182,22 +219,22 @@ def _scalarization(transform: PosteriorTransform | None, count: int) -> tuple[li
     return cast(Tensor, transform.weights).tolist(), float(transform.offset)
 
 
-def _default_direction(model: Model) -> bool:
-    # A stock model's outcomes may have been negated already, so its direction is not guessed.
-    if not hasattr(model, "maximize") and not all(k.maximize for k in learned_kernels(model)):
+def _default_direction(observed: Observed) -> bool:
+    if observed.maximize is not None:
+        return observed.maximize
+    if observed.bands is not None and not observed.bands.maximize:
         warnings.warn(
             "The kernel's prior minimises, but MetaUCB maximises a stock model unless told "
             "otherwise. Pass maximize=False, or maximize=True if you negated train_Y.",
             MetaKeLWarning,
             stacklevel=3,
         )
-    return getattr(model, "maximize", True)
+    return True
 
 
-def _default_confidence(model: Model, shared_by: int) -> Confidence:
-    for kernel in learned_kernels(model):
-        if kernel.default_confidence is not None:
-            return kernel.default_confidence(shared_by)
+def _default_confidence(observed: Observed, shared_by: int) -> Confidence:
+    if observed.bands is not None:
+        return observed.bands.for_search(shared_by)
     raise ValueError(
         "This model's kernel did not come from a prior, so MetaUCB has no default band for it. "
         "Pass confidence=, such as prior.confidence(), MetaKeLConfidence(...) or "

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from botorch_metakel.confidence import CertifiedConfidence
 from botorch_metakel.errors import AssumptionWarning, check_count, check_finite, check_positive
+from botorch_metakel.numerics.regression import Regression
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.regression import Regression
 
 
 class Bandit:

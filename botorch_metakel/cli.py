@@ -161,7 +161,7 @@ def _demo(args: argparse.Namespace) -> None:
 
 def _learn(args: argparse.Namespace) -> None:
     tasks = _history(args, args.output)
-    from botorch_metakel.learning import meta_learn
+    from botorch_metakel.prior import meta_learn
 
     prior = meta_learn(tasks, seed=args.seed)
     prior.save(args.output)
@@ -171,7 +171,7 @@ def _learn(args: argparse.Namespace) -> None:
 
 def _suggest(args: argparse.Namespace) -> None:
     from botorch_metakel.prior import MetaPrior
-    from botorch_metakel.suggesting import suggest
+    from botorch_metakel.search.suggesting import suggest
     from botorch_metakel.tables import read_rows
     from botorch_metakel.tables.writing import worksheet
 
@@ -191,7 +191,7 @@ def _suggest(args: argparse.Namespace) -> None:
 
 def _backtest(args: argparse.Namespace) -> None:
     tasks = _history(args, args.report)
-    from botorch_metakel.backtesting import backtest
+    from botorch_metakel.search.backtesting import backtest
 
     if args.report:
         from botorch_metakel.report import write_report

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from botorch_metakel.backtesting import backtest
 from botorch_metakel.datasets import load_tasks
+from botorch_metakel.search.backtesting import backtest
 
 
 def run_demo(family: str, held_out: int, plot: str, seed: int) -> None:

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import check_probability
-from botorch_metakel.learning import meta_learn
 from botorch_metakel.outcomes import Outcomes
-from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior import MetaPrior, meta_learn
 
 
 def _regression_data(

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from botorch.sampling.pathwise.features import FeatureMap
@@ -26,6 +26,9 @@ from torch import Tensor, nn
 from botorch_metakel.errors import AssumptionWarning, as_float, check_bounds
 from botorch_metakel.features import Features
 from botorch_metakel.features.base import resize_to_saved
+
+if TYPE_CHECKING:
+    from botorch_metakel.confidence.base import Bands
 
 
 def unnormalize(X: Tensor, box: Tensor | None) -> Tensor:
@@ -66,9 +69,9 @@ class MetaLearnedAdditiveKernel(Kernel):
     """
 
     normalized_to: Tensor | None
-    # `MetaPrior.kernel` leaves its own confidence and direction here, for `MetaUCB`.
-    default_confidence: Any = None
-    maximize = True
+    # The bands of the prior that made the kernel. A stock model has no other trace of that prior,
+    # and `MetaUCB` takes its defaults from them.
+    bands: Bands | None = None
 
     def __init__(
         self,

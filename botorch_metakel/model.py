@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from botorch.acquisition.objective import PosteriorTransform
@@ -20,11 +20,32 @@ from gpytorch.likelihoods import GaussianLikelihood
 from gpytorch.models import GP
 from torch import Tensor
 
+from botorch_metakel.confidence.observed import Marginals, Observed, Regressors, marginals
+from botorch_metakel.confidence.reading import view
 from botorch_metakel.errors import AssumptionWarning, check_finite
-from botorch_metakel.hosts import Observed, marginals
-from botorch_metakel.posterior import ProcessPosterior, TaskPosterior
+from botorch_metakel.modes.base import TaskModel
+from botorch_metakel.modes.basis import Basis
+from botorch_metakel.numerics.posterior import ProcessPosterior
+from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.process import ConditionedProcess, MappedProcess, Process
+from botorch_metakel.prior.migrations import upgrade_state
+from botorch_metakel.space import Geometry
+
+
+class _Data(NamedTuple):
+    """Observations as the caller gave them."""
+
+    X: Tensor  # `batch x n x d`
+    Y: Tensor  # `batch x n x 1`
+    Yvar: Tensor | None  # `batch x n x 1`
+
+    @property
+    def variances(self) -> Tensor | None:
+        return None if self.Yvar is None else self.Yvar[..., 0].double()
+
+
+def _concatenate(parts: Sequence[Tensor], batch: torch.Size) -> Tensor:
+    return torch.cat([part.expand(*batch, -1, -1) for part in parts], dim=-2)
 
 
 class MetaGP(GP, GPyTorchModel, FantasizeMixin):
@@ -42,11 +63,17 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         train_Yvar: `batch_shape x n x 1` noise variances, in place of the prior's.
 
     Example:
-        >>> MetaGP(train_X, train_Y, prior).posterior(test_X).mean  # doctest: +SKIP
+        >>> from botorch_metakel import meta_learn
+        >>> X = torch.linspace(0, 1, 20).double()[:, None]
+        >>> prior = meta_learn([(X, s * torch.sin(6 * X)) for s in (1, 2, 3)])
+        >>> model = MetaGP(X[::4], 5 + torch.sin(6 * X[::4]), prior)
+        >>> round(model.posterior(X[5:6]).mean.item())
+        6
     """
 
     _num_outputs = 1
-    constants: Tensor
+    amplitude: Tensor
+    noise_std: Tensor
 
     def __init__(
         self, train_X: Tensor, train_Y: Tensor, prior: MetaPrior, train_Yvar: Tensor | None = None
@@ -58,15 +85,16 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             raise TypeError(
                 "train_X and train_Y must be tensors. Convert them with torch.as_tensor."
             )
-        self.prior, self.maximize, device = prior, prior.maximize, train_X.device
-        self.covar_module, self.mean_module = prior.kernel().to(device), prior.mean().to(device)
-        self.adaptation = prior.adaptation and deepcopy(prior.adaptation).to(device)
-        known = prior.adaptation is None or prior.settings.get("noise_std") is not None
-        constants = [prior.amplitude, prior.noise_std**2 if known else 0.0]
-        constants += prior.calibration.inflations() if prior.calibration else []
-        self.register_buffer(
-            "constants", torch.tensor(constants, dtype=torch.float64, device=device)
-        )
+        device = train_X.device
+        self.prior = prior
+        self.maximize = prior.maximize
+        # The model keeps its own copy of each number that it uses, for its state dict.
+        self.covar_module = prior.kernel().to(device)
+        self.mean_module = prior.mean().to(device)
+        self.inference = deepcopy(prior.inference).to(device)
+        for name, value in [("amplitude", prior.amplitude), ("noise_std", prior.noise_std)]:
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float64, device=device))
+        self.register_load_state_dict_pre_hook(upgrade_state)
         # Hosts ask for one. The noise in use is that of `posterior(observation_noise=True)`.
         self.likelihood = GaussianLikelihood().to(train_X).requires_grad_(False)
         self._set_data(train_X, train_Y, train_Yvar)
@@ -96,93 +124,89 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             check_finite("train_Yvar", Yvar)
             if Yvar.shape != Y.shape or (Yvar < 0).any():
                 raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
-        self._data = X, Y, Yvar
-        self._fantasies: list[tuple[Tensor, Tensor, Tensor | None]] = []
+        self._data = _Data(X, Y, Yvar)
+        self._fantasies: list[_Data] = []
         self._clear_cache()
-        if self.misled:
-            warnings.warn(
-                "The new results do not follow the past tasks, so the model has "
-                "stopped relying on their mean. Check that the history is of the same kind of "
-                "task, with the same direction.",
-                AssumptionWarning,
-                stacklevel=3,
-            )
+        if self.task.warning is not None:
+            warnings.warn(self.task.warning, AssumptionWarning, stacklevel=3)
 
     def _clear_cache(self) -> None:
         # GPyTorch calls this whenever the state or the mode changes.
-        self._task: TaskPosterior | None = None
+        self._task: TaskModel | None = None
         self._conditioned: Process | None = None
 
     def train(self, mode: bool = True) -> MetaGP:
         return torch.nn.Module.train(self, mode)  # the modes do not differ, so the cache stays
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> MetaGP:
-        self._data = tuple(None if part is None else fn(part) for part in self._data)  # type: ignore[assignment]
+        X, Y, Yvar = self._data
+        self._data = _Data(fn(X), fn(Y), None if Yvar is None else fn(Yvar))
         self._clear_cache()
         return super()._apply(fn, recurse)
 
     @property
-    def task(self) -> TaskPosterior:
+    def task(self) -> TaskModel:
         """The posterior given the real observations."""
         if self._task is None:
-            X, Y, Yvar = self._data
-            self._task = TaskPosterior(
-                self.prior.space,
-                self.covar_module,
-                self.mean_module.weights,
-                self.adaptation,
-                self.constants,
-                self._to_natural(X),
-                Y[..., 0].double(),
-                None if Yvar is None else Yvar[..., 0].double(),
+            basis = Basis(
+                space=self.prior.space,
+                features=self.covar_module.features,
+                eta=self.covar_module.eta,
+                mean_weights=self.mean_module.weights,
+                amplitude=float(self.amplitude),
+                noise_std=float(self.noise_std),
+                maximize=self.maximize,
             )
+            X = self._to_natural(self._data.X)
+            y = self._data.Y[..., 0].double()
+            self._task = self.inference.condition(basis, X, y, self._data.variances)
         return self._task
 
     @property
     def _process(self) -> Process:
+        """The posterior given the fantasies too."""
         if self._conditioned is None:
             process = self.task.process
-            for X, Y, noise in self._fantasies:
-                variance = self.task.noise(None if noise is None else noise[..., 0].double())
-                variance = variance + torch.zeros_like(X[..., 0].detach())
-                process = ConditionedProcess(
-                    process, self._to_natural(X), Y[..., 0].double(), variance
-                )
+            for fantasy in self._fantasies:
+                X = self._to_natural(fantasy.X)
+                noise = self.task.noise(fantasy.variances) + torch.zeros_like(X[..., 0].detach())
+                process = ConditionedProcess(process, X, fantasy.Y[..., 0].double(), noise)
             self._conditioned = process
         return self._conditioned
 
     @property
     def misled(self) -> bool:
-        """Whether the results leave under 5% chance that the task follows the history's mean."""
-        return self.task.misled
+        """Whether the results have made the model give up on the history."""
+        return self.task.warning is not None
 
     def rival(self) -> MetaGP | None:
         """This model with the history's mean reversed, if a search should allow for that."""
         if (task := self.task.rival()) is None:
             return None
         model = copy(self)
-        model._task, model._conditioned = task, None
+        model._task = task
+        model._conditioned = None
         return model
 
     @property
-    def batch_shape(self) -> torch.Size:
-        parts = [part for X, Y, _ in [self._data, *self._fantasies] for part in (X, Y)]
-        return torch.broadcast_shapes(*(part.shape[:-2] for part in parts))
+    def _all_data(self) -> list[_Data]:
+        return [self._data, *self._fantasies]
 
-    def _joined(self, position: int) -> Tensor:
-        parts: list[Any] = [data[position] for data in [self._data, *self._fantasies]]
-        return torch.cat([part.expand(*self.batch_shape, -1, -1) for part in parts], dim=-2)
+    @property
+    def batch_shape(self) -> torch.Size:
+        shapes = [part.shape[:-2] for data in self._all_data for part in (data.X, data.Y)]
+        return torch.broadcast_shapes(*shapes)
 
     @property
     def train_inputs(self) -> tuple[Tensor]:
-        return (self._joined(0),)
+        return (_concatenate([data.X for data in self._all_data], self.batch_shape),)
 
     @property
     def train_targets(self) -> Tensor:
-        return self._joined(1)[..., 0]
+        return _concatenate([data.Y for data in self._all_data], self.batch_shape)[..., 0]
 
-    def marginals(self, X: Tensor, observation_noise: bool = False) -> tuple[Tensor, Tensor]:
-        """The posterior's `batch x n` means and variances."""
+    def marginals(self, X: Tensor, observation_noise: bool = False) -> Marginals:
+        """The posterior's `batch x n` means and variances, at `batch x n x d` points."""
         return marginals(self, X, observation_noise)
 
     def forward(self, X: Tensor) -> MultivariateNormal:
@@ -218,23 +242,26 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         """
         model = copy(self)
         if fantasizing.on() or self._fantasies or X.requires_grad or Y.requires_grad:
-            model._task, model._conditioned = self.task, None
-            model._fantasies = [*self._fantasies, (X, Y, noise)]
+            model._task = self.task
+            model._conditioned = None
+            model._fantasies = [*self._fantasies, _Data(X, Y, noise)]
             return model
-        old_X, old_Y, old_noise = self._data
-        if noise is not None or old_noise is not None:
-            default = self.task.declared_noise[..., None].to(Y)
-            noise = (default if noise is None else noise) + torch.zeros_like(Y)
-            old_noise = (default if old_noise is None else old_noise) + torch.zeros_like(old_Y)
-        batch = torch.broadcast_shapes(old_X.shape[:-2], X.shape[:-2], Y.shape[:-2])
-
-        def join(old: Any, new: Any) -> Tensor:
-            return torch.cat([old.expand(*batch, -1, -1), new.expand(*batch, -1, -1)], dim=-2)
-
-        model._set_data(
-            join(old_X, X), join(old_Y, Y), None if noise is None else join(old_noise, noise)
-        )
+        both = [self._data, _Data(X, Y, noise)]
+        batch = torch.broadcast_shapes(self._data.X.shape[:-2], X.shape[:-2], Y.shape[:-2])
+        Yvar = None
+        if any(data.Yvar is not None for data in both):
+            Yvar = _concatenate([self._declared_noise(data) for data in both], batch)
+        all_X = _concatenate([data.X for data in both], batch)
+        all_Y = _concatenate([data.Y for data in both], batch)
+        model._set_data(all_X, all_Y, Yvar)
         return model
+
+    def _declared_noise(self, data: _Data) -> Tensor:
+        """The data's own `batch x n x 1` noise variances, or else the model's."""
+        Yvar = data.Yvar
+        if Yvar is None:
+            Yvar = self.task.declared_noise[..., None].to(data.Y)
+        return Yvar + torch.zeros_like(data.Y)
 
     def get_fantasy_model(
         self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None
@@ -252,32 +279,50 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         """Lets `fit_gpytorch_mll` pass, with nothing to do."""
         return mll.eval()
 
-    def observed(self) -> Observed:
-        """The real observations, as confidence bounds read them."""
-        task, (X, Y, _) = self.task, self._data
 
-        def regressors(points: Tensor) -> tuple[Tensor, Tensor]:
-            mean, root = task.regressors(self._to_natural(points))
-            return mean.to(points), root
+class _MetaObserved(Observed):
+    """A `MetaGP` as bands read it. Fantasies are not among its observations."""
 
-        def data() -> tuple[Tensor, Tensor]:
-            mean, root = task.regressors(self._to_natural(X))
-            return root, Y[..., 0] - mean
+    model: MetaGP
 
-        return Observed(
-            count=X.shape[-2],
-            kernel=self.covar_module,
-            regressors=regressors,
-            data=data,
-            spread=task.spread,
-            to_unit=lambda points: task.geometry.to_unit(self._to_natural(points)).to(points),
-            visited=task.geometry.to_unit(task.X.detach()).to(X),
-            process=lambda: MappedProcess(self._process, self._to_natural),
-            mean_weights=self.mean_module.weights,
-            ridge=task.ridge,
-            noise=None if task.variances is None or not Y.numel() else float(task.variances.max()),
-            fitted=None if self.adaptation is None else "an offset and a scale",
-        )
+    def __init__(self, model: MetaGP) -> None:
+        task = model.task
+        self.model = model
+        self._task = task
+        self._geometry = Geometry(model.prior.space, task.X.device)
+        self.count = task.y.shape[-1]
+        self.spread = task.spread
+        self.visited = self._geometry.to_unit(task.X.detach()).to(model._data.X)
+        self.kernel = model.covar_module
+        self.bands = model.covar_module.bands
+        self.maximize = model.maximize
+        self.mean_weights = model.mean_module.weights
+        self.ridge = task.ridge
+        self.fitted = task.fitted
+        self.misled = model.misled
+        self.lean = task.lean
+        if task.variances is not None and task.variances.numel():
+            self.noise = float(task.variances.max())
+
+    def regressors(self, X: Tensor) -> Regressors:
+        mean, root = self._task.regressors(self.model._to_natural(X))
+        return Regressors(mean.to(X), root)
+
+    def data(self) -> tuple[Tensor, Tensor]:
+        mean, root = self._task.regressors(self._task.X)
+        return root, self._task.y - mean
+
+    def to_unit(self, X: Tensor) -> Tensor:
+        return self._geometry.to_unit(self.model._to_natural(X)).to(X)
+
+    def process(self) -> Process:
+        return MappedProcess(self.model._process, self.model._to_natural)
+
+    def rival(self) -> MetaGP | None:
+        return self.model.rival()
+
+
+view.register(MetaGP, _MetaObserved)
 
 
 class _Paths(SamplePath):

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from botorch_metakel.backtesting import Backtest
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.search.backtesting import Backtest
+from botorch_metakel.search.suggesting import predict, suggest
 from botorch_metakel.space import Parameter
-from botorch_metakel.suggesting import predict, suggest
 
 try:
     from matplotlib.axes import Axes
@@ -56,7 +56,14 @@ def plot_weights(prior: MetaPrior, ax: Axes | None = None, top: int = 10) -> Axe
 
 def plot_path(prior: MetaPrior, ax: Axes | None = None, top: int = 6) -> Axes:
     """The group lasso's weights along the penalties tried, with the heaviest groups named."""
-    ax, path, names = _axes(ax), prior.path, prior.features.group_names
+    path = prior.path
+    if not path:
+        raise ValueError(
+            "This prior has no path, since no group lasso chose its weights. Plot a prior that "
+            "meta_learn learned from past tasks, or use plot_weights."
+        )
+    ax = _axes(ax)
+    names = prior.features.group_names
     weights = np.array(path["weights"])
     order = np.argsort(-weights.max(0))
     ax.plot(path["penalties"], weights[:, order[top:]], color="0.8", linewidth=1)

@@ -12,9 +12,9 @@ from html import escape
 import pandas as pd
 
 from botorch_metakel import plots
-from botorch_metakel.backtesting import COLD, OURS, Backtest
 from botorch_metakel.files import write_atomically
-from botorch_metakel.learning.adaptive import PATTERNS
+from botorch_metakel.modes.adaptive.learner import PATTERNS
+from botorch_metakel.search.backtesting import COLD, OURS, Backtest
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1e21; background: #fff;

@@ -25,7 +25,7 @@ from gpytorch.mlls import ExactMarginalLogLikelihood, SumMarginalLogLikelihood, 
 from torch.testing import assert_close
 
 from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
-from botorch_metakel.hosts import observe, split_outputs
+from botorch_metakel.confidence.reading import observe, split_outputs
 from tests.families import sample, uniform
 
 pytestmark = pytest.mark.filterwarnings("ignore::linear_operator.utils.warnings.NumericalWarning")

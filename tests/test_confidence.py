@@ -22,7 +22,7 @@ from botorch_metakel import (
     MetaUCB,
     meta_learn,
 )
-from botorch_metakel.regression import Regression
+from botorch_metakel.numerics.regression import Regression
 from botorch_metakel.widths import metakel_multiplier, norm_inflation, regret_bound
 from tests.families import BOX, legendre_function, legendre_tasks, sample, uniform
 

@@ -18,7 +18,7 @@ from botorch_metakel.features import (
     LegendreFeatures,
     RandomFourierFeatures,
 )
-from botorch_metakel.learning.dictionary import default_dictionary
+from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from tests.families import uniform
 
 BOUNDS = [[0.1, -3.0], [0.7, 5.0]]

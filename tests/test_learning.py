@@ -8,7 +8,6 @@ from torch.testing import assert_close
 
 from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, Space, Tasks, meta_learn
 from botorch_metakel.bandits import Bandit
-from botorch_metakel.certificate import Certificate
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features import (
     CallableFeatures,
@@ -16,8 +15,9 @@ from botorch_metakel.features import (
     CosineFeatures,
     JoinedFeatures,
 )
-from botorch_metakel.learning.pilot import fit_matern
-from botorch_metakel.stationary import Geometry
+from botorch_metakel.modes.adaptive.pilot import fit_matern
+from botorch_metakel.modes.certified.certificate import Certificate
+from botorch_metakel.space import Geometry
 from tests.families import BOX, SUPPORT, bowl, bowl_tasks, legendre_tasks, sample, uniform
 
 BOWL = [[0.0, 10.0], [2.0, 30.0]]

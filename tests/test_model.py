@@ -47,7 +47,7 @@ def test_adaptive_posterior_equals_the_dense_formulas(adaptive):
         + belief.offset_variance
     )
     for variance, scales in zip(
-        belief.materns, parts.all_lengthscales(model.task.geometry), strict=True
+        belief.materns, parts.all_lengthscales(model.task.setting.geometry), strict=True
     ):
         K = K + variance * torch.tensor(Matern(scales.numpy(), nu=2.5)(unit))
     mean = belief.offset + belief.scale * adaptive.mean()(points)

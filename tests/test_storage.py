@@ -45,9 +45,8 @@ def test_version_1_files_still_open_whole(name):
     assert_close(prior.mean()(X).tolist(), expected["mean"])
     assert_close(prior.kernel()(X).to_dense().tolist(), expected["kernel"])
     assert torch.tensor(probe(prior)).isfinite().all()
-    assert {**json.loads(prior.to_json()), "package_version": "0.1.0"} == json.loads(
-        path.read_text()
-    )
+    assert probe(MetaPrior.from_json(prior.to_json(), {"cube": cube})) == probe(prior)
+    assert prior.settings == json.loads(path.read_text())["settings"]
 
 
 def cube(X):
@@ -114,7 +113,9 @@ def test_broken_files(prior):
         (b"\x80\x04\x95pickle", "not a saved prior"),
         ("[" * 10**5, "not a saved prior"),
         ('{"a": 1}', "not a saved prior"),
-        ({**data, "version": 2}, "version 2.*Upgrade"),
+        ({**data, "version": 3}, "version 3.*Upgrade"),
+        ({**data, "version": "2"}, "damaged"),
+        ({**data, "mode": {"name": "other"}}, "damaged"),
         ({**data, "features": {"kind": "os.system", "command": "true"}}, "damaged"),
         ({**data, "eta": data["eta"][1:]}, "damaged"),
         ({**data, "amplitude": float("nan")}, "number NaN"),

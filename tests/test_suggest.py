@@ -8,9 +8,9 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from botorch_metakel import Space, backtest, meta_learn, predict, suggest
-from botorch_metakel.baselines import random_search, regrets
 from botorch_metakel.datasets import FAMILIES, load_table, load_tasks
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.search.baselines import random_search, regrets
 from tests.families import MIXED, bowl, mixed_rows, mixed_table, read, score
 
 

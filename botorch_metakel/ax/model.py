@@ -15,7 +15,7 @@ from torch import Tensor
 from botorch_metakel.features import CallableFeatures
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.storage import MAX_BYTES
+from botorch_metakel.prior.storage import MAX_BYTES
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {}
 

@@ -28,7 +28,7 @@ from botorch_metakel.acquisition import MetaUCB
 from botorch_metakel.ax.model import AxMetaGP, pack
 from botorch_metakel.ax.transforms import ANY_METRIC, MatchPrior, StartWithoutData
 from botorch_metakel.confidence import ScaledConfidence
-from botorch_metakel.hosts import split_outputs
+from botorch_metakel.confidence.reading import split_outputs
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
 
@@ -50,7 +50,11 @@ def generation_strategy(
             handles several objectives.
 
     Example:
-        >>> client.set_generation_strategy(generation_strategy(prior))  # doctest: +SKIP
+        >>> from botorch_metakel import meta_learn
+        >>> X = torch.linspace(0, 1, 20).double()[:, None]
+        >>> prior = meta_learn([(X, s * torch.sin(6 * X)) for s in (1, 2, 3)])
+        >>> generation_strategy(prior).name  # for client.set_generation_strategy
+        'MetaKeL'
     """
     if acquisition not in ("ucb", "default"):
         raise ValueError(f"acquisition must be 'ucb' or 'default', got {acquisition!r}.")

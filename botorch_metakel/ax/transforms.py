@@ -109,7 +109,9 @@ class MatchPrior(Transform):
                 "MetaUCB optimises one objective. Use a weighted sum such as '2 * a - b', or "
                 "generation_strategy(prior, acquisition='default') for a Pareto front."
             )
-        weights, self.warps, models = dict(goal.objective.metric_weights), {}, {}
+        weights = dict(goal.objective.metric_weights)
+        self.warps: dict[str, Warp] = {}
+        models = {}
         means = experiment_data.observation_data.get("mean", {})
         for metric, packed in config["priors"].items():
             prior = unpack(packed)
@@ -140,10 +142,9 @@ class MatchPrior(Transform):
                 ModelConfig(AxMetaGP, options, input_transform_classes=None, name="MetaGP")
             ]
             # Sums and thresholds need raw units.
-            if list(weights) == [metric] and metric in means and prior.mode == "adaptive":
-                self.warps[metric] = Warp.fit(
-                    torch.tensor(means[metric].dropna().to_numpy()), weights[metric] > 0
-                )
+            if list(weights) == [metric] and metric in means:
+                y = torch.tensor(means[metric].dropna().to_numpy())
+                self.warps[metric] = prior.inference.warp(y, weights[metric] > 0)
         spec = deepcopy(adapter.generator.surrogate_spec)  # the original is saved with each trial
         spec.metric_to_model_configs.update(models)
         set_surrogate(adapter, spec)

@@ -1,6 +1,6 @@
 """Confidence bands: the interface, those that are proved, and those that are measured."""
 
-from botorch_metakel.confidence.base import Confidence
+from botorch_metakel.confidence.base import Bands, Confidence
 from botorch_metakel.confidence.certified import (
     AnalyticMixtureConfidence,
     CertifiedConfidence,
@@ -8,18 +8,15 @@ from botorch_metakel.confidence.certified import (
     MetaKeLConfidence,
 )
 from botorch_metakel.confidence.scaled import (
-    CalibratedConfidence,
     ScaledConfidence,
-    SearchConfidence,
 )
 
 __all__ = [
     "AnalyticMixtureConfidence",
-    "CalibratedConfidence",
+    "Bands",
     "CertifiedConfidence",
     "Confidence",
     "DualMixtureConfidence",
     "MetaKeLConfidence",
     "ScaledConfidence",
-    "SearchConfidence",
 ]

@@ -1,4 +1,4 @@
-"""The interface of a confidence band."""
+"""The interface of a confidence band, and of the set of bands that a prior offers."""
 
 from __future__ import annotations
 
@@ -35,3 +35,23 @@ class Confidence(ABC):
     def guarantee(self) -> str:
         """What the band promises, and under which assumptions."""
         return "No guarantee is stated."
+
+
+class Bands(ABC):
+    """The bands that one prior offers. It is small, because the prior's kernels carry it along.
+
+    Attributes:
+        maximize: The prior's direction.
+    """
+
+    maximize: bool
+
+    @abstractmethod
+    def for_intervals(
+        self, delta: float, norm_bound: float | None, bound: type[Confidence] | None, warped: bool
+    ) -> Confidence:
+        """The tightest band. `MetaPrior.confidence` describes the arguments."""
+
+    @abstractmethod
+    def for_search(self, outcomes: int) -> Confidence:
+        """The band that `MetaUCB` uses by default, in a model with this many outcomes."""

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from botorch_metakel import widths
 from botorch_metakel.confidence.base import Confidence, Intervals
+from botorch_metakel.confidence.observed import Observed
+from botorch_metakel.confidence.reading import observe
 from botorch_metakel.errors import AssumptionWarning, check_positive, check_probability
-from botorch_metakel.hosts import Observed, observe
-from botorch_metakel.regression import Regression
+from botorch_metakel.numerics.regression import Regression
 
 
 class CertifiedConfidence(Confidence):
@@ -44,7 +45,8 @@ class CertifiedConfidence(Confidence):
         self.noise_std = check_positive("noise_std", noise_std)
         self.delta = check_probability("delta", delta)
         self.ridge = None if ridge is None else check_positive("ridge", ridge)
-        self.origin, self.total_delta = "", self.delta
+        self.origin = ""
+        self.total_delta = self.delta
         self.learned_for: tuple[Tensor, Tensor] | None = None
         self.misfit: str | None = None
 

@@ -1,0 +1,90 @@
+"""The one view of a model that bands and acquisition functions have."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from botorch.models.model import Model
+from torch import Tensor
+
+from botorch_metakel.confidence.base import Bands
+from botorch_metakel.kernel import MetaLearnedAdditiveKernel
+from botorch_metakel.numerics.process import Process
+
+
+class Regressors(NamedTuple):
+    """A linear model at `batch x n` points."""
+
+    mean: Tensor  # `batch x n`, in the units of Y
+    root: Tensor  # `batch x n x d_hat`, such that the learned kernel is root root'
+
+
+class Marginals(NamedTuple):
+    """A posterior at `batch x n` points, one at a time."""
+
+    mean: Tensor
+    variance: Tensor
+
+
+def marginals(model: Model, X: Tensor, observation_noise: bool = False) -> Marginals:
+    """The posterior of a model of one outcome, at `batch x n x d` points."""
+    posterior = model.posterior(X, observation_noise=observation_noise)
+    return Marginals(posterior.mean[..., 0], posterior.variance[..., 0])  # type: ignore[attr-defined]
+
+
+class Observed(ABC):
+    """One outcome's real observations, with the parts of its model that were fixed before them.
+
+    Get one from `observe`. Points are always in the coordinates that the model's caller uses.
+
+    Attributes:
+        model: The model of this one outcome.
+        count: t, the number of observations.
+        spread: The size of the outcome's variation, in its units.
+        visited: `batch x t x d`, the observed points under `to_unit`.
+        kernel: The learned kernel, without any scale, if it is the model's whole kernel.
+        bands: The bands of the prior that the model was built from, if any.
+        maximize: The direction, if the model knows it. A stock model does not, since its
+            outcomes may have been negated.
+        mean_weights: The fixed mean's weights, if it is a learned one.
+        ridge: The model's noise over its amplitude, if that is one number fixed in advance.
+        noise: The largest noise variance that the caller declared, if any.
+        fitted: What was fitted to the observations and cannot be undone, if anything.
+        misled: Whether the model has concluded that its history misleads.
+        lean: `batch`, the shared mean's average at the observations, if the model has one.
+    """
+
+    model: Model
+    count: int
+    spread: float
+    visited: Tensor
+    kernel: MetaLearnedAdditiveKernel | None = None
+    bands: Bands | None = None
+    maximize: bool | None = None
+    mean_weights: Tensor | None = None
+    ridge: float | None = None
+    noise: float | None = None
+    fitted: str | None = None
+    misled: bool = False
+    lean: Tensor | None = None
+
+    @abstractmethod
+    def regressors(self, X: Tensor) -> Regressors:
+        """The fixed mean and the kernel's root at `batch x n x d` points."""
+
+    @abstractmethod
+    def data(self) -> tuple[Tensor, Tensor]:
+        """The observations' `batch x t x d_hat` root, and their values less the fixed mean."""
+
+    @abstractmethod
+    def to_unit(self, X: Tensor) -> Tensor:
+        """Scale points so that the box has sides of about one."""
+
+    @abstractmethod
+    def process(self) -> Process:
+        """The model's posterior, over points in float64."""
+
+    def rival(self) -> Model | None:
+        """The model with its history reversed, if a search should allow for that."""
+        return None

@@ -1,0 +1,85 @@
+"""An adaptive prior's bands. They are measured on past tasks, and prove nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+
+import torch
+from botorch.models.model import Model
+from torch import Tensor
+
+from botorch_metakel.confidence import Bands, Confidence, DualMixtureConfidence, ScaledConfidence
+from botorch_metakel.confidence.base import Intervals
+from botorch_metakel.confidence.observed import Observed
+from botorch_metakel.confidence.reading import observe
+from botorch_metakel.modes.adaptive.calibration import Calibration
+
+# After one result, a search's band closes within this fraction of the box around it.
+_TRIED_RADIUS = 0.08
+# It closes around this many of the newest points, which bounds the cost of a step.
+_REMEMBERED = 64
+
+
+class CalibratedConfidence(ScaledConfidence):
+    """Intervals for a new result, as wide as the replay of past tasks found them to need."""
+
+    def __init__(
+        self, calibration: Calibration, delta: float, warped: bool, maximize: bool
+    ) -> None:
+        super().__init__(calibration.multipliers(delta, warped), True, str(calibration))
+        self.calibration = calibration
+        self.warped = warped
+        self.sign = 1 if maximize else -1
+
+    def _multiplier(self, observed: Observed) -> Tensor | float:
+        nu = super()._multiplier(observed)
+        if observed.lean is None:
+            return nu
+        lean = self.sign * observed.lean[..., None]
+        return nu * self.calibration.widening(observed.count, lean, self.warped)
+
+
+class SearchConfidence(ScaledConfidence):
+    """The band for `MetaUCB`.
+
+    It closes around the points already tried. What the model calls noise is often fine structure,
+    which a repeat would only see again, and without this a narrow band can stall on one point.
+    While `MetaGP.rival` gives a second model, it spans both models' bands.
+    """
+
+    def bind(self, model: Model) -> Intervals:
+        observed = observe(model)
+        rival = observed.rival()
+        bands = [ScaledConfidence.bind(self, each) for each in (model, rival) if each is not None]
+        visited = observed.visited[..., None, -_REMEMBERED:, :]
+        radius = _TRIED_RADIUS / max(observed.count, 1) ** 0.5  # so that it can still close in
+
+        def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
+            gaps = (observed.to_unit(X)[..., None, :] - visited).square().sum(-1) / radius**2
+            closed = (1 - ((1e-9 - (-gaps).expm1()).log().sum(-1) / 2).exp()).clamp_min(0) / 2
+            ends = [(a.lerp(b, closed), b.lerp(a, closed)) for a, b in (band(X) for band in bands)]
+            lower, upper = zip(*ends, strict=True)
+            return reduce(torch.minimum, lower), reduce(torch.maximum, upper)
+
+        return intervals
+
+
+@dataclass
+class AdaptiveBands(Bands):
+    """Multiples of the posterior's standard deviation, from a calibration."""
+
+    calibration: Calibration
+    maximize: bool
+
+    def for_intervals(
+        self, delta: float, norm_bound: float | None, bound: type[Confidence] | None, warped: bool
+    ) -> Confidence:
+        if norm_bound is not None or bound not in (None, DualMixtureConfidence):
+            raise ValueError("norm_bound and bound need a prior learned with mode='certified'.")
+        return CalibratedConfidence(self.calibration, delta, warped, self.maximize)
+
+    def for_search(self, outcomes: int) -> Confidence:
+        # With the noise included, a search explores less where there is less to learn.
+        multipliers = self.calibration.search_multipliers()
+        return SearchConfidence(multipliers, True, "It is meant for searching.")

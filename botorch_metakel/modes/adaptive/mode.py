@@ -1,0 +1,72 @@
+"""The adaptive mode."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.modes.adaptive.adaptation import Adaptation
+from botorch_metakel.modes.adaptive.bands import AdaptiveBands
+from botorch_metakel.modes.adaptive.calibration import Calibration
+from botorch_metakel.modes.adaptive.task import AdaptiveTask, Setting
+from botorch_metakel.modes.base import Mode
+from botorch_metakel.modes.basis import Basis, TermsOf
+from botorch_metakel.space import Geometry
+from botorch_metakel.warp import Warp
+
+
+class Adaptive(Mode):
+    """Each task has its own offset and scale, and may not follow the history.
+
+    Args:
+        adaptation: How the prior meets a new task.
+        calibration: How large its errors were on past tasks.
+        noise_given: Whether the basis's `noise_std` is the user's, and so holds for a new task.
+    """
+
+    name = "adaptive"
+    takes_guesses = True
+    inflations: Tensor
+    noise_given: Tensor
+
+    def __init__(self, adaptation: Adaptation, calibration: Calibration, noise_given: bool) -> None:
+        super().__init__()
+        self.adaptation = adaptation
+        self.calibration = calibration
+        inflations = torch.tensor(calibration.inflations(), dtype=torch.float64)
+        self.register_buffer("inflations", inflations)
+        self.register_buffer("noise_given", torch.tensor(noise_given))
+
+    def condition(
+        self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None
+    ) -> AdaptiveTask:
+        setting = Setting(
+            terms=TermsOf(basis, self.adaptation.uncertainty),
+            amplitude=basis.amplitude,
+            geometry=Geometry(basis.space, X.device),
+            adaptation=self.adaptation,
+            inflation=float(self.inflations[min(y.shape[-1], len(self.inflations) - 1)]),
+            noise_std=basis.noise_std if self.noise_given else None,
+        )
+        return AdaptiveTask(setting, X, y, variances)
+
+    def bands(self, basis: Basis) -> AdaptiveBands:
+        return AdaptiveBands(self.calibration, basis.maximize)
+
+    def warp(self, y: Tensor, maximize: bool) -> Warp:
+        return Warp.fit(y, maximize)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "noise_given": bool(self.noise_given),
+            "adaptation": self.adaptation.to_dict(),
+            "calibration": self.calibration.to_dict(),
+        }
+
+    @classmethod
+    def from_dict(cls, entry: dict[str, Any], basis: Basis) -> Adaptive:
+        adaptation = Adaptation.from_dict(entry["adaptation"], basis)
+        calibration = Calibration.from_dict(entry["calibration"])
+        return cls(adaptation, calibration, bool(entry["noise_given"]))

@@ -1,0 +1,212 @@
+"""A new task under an adaptive prior. `adaptation.py` states the model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.confidence.observed import Regressors
+from botorch_metakel.modes.adaptive.adaptation import MAX_JUDGED, Adaptation
+from botorch_metakel.modes.adaptive.matern import MaternProcess
+from botorch_metakel.modes.base import TaskModel
+from botorch_metakel.modes.basis import Terms
+from botorch_metakel.numerics.process import (
+    ConditionedProcess,
+    FeatureProcess,
+    Process,
+    SumProcess,
+    draw_functions,
+)
+from botorch_metakel.space import Geometry
+
+# The Matern term is exact for this many of the newest results. To older ones it is noise, so that
+# they can be absorbed in feature space.
+MAX_EXACT = 256
+# Sample paths draw the Matern term's prior from this many features.
+_FOURIER_FEATURES = 512
+# The least noise over the task's variance, which keeps repeated points well conditioned.
+_LEAST_NOISE = 1e-6
+# Below this probability that the task follows the history, the model says that it was misled.
+_MISLED_BELOW = 0.05
+# A reversed history is worth a trial once its probability, times the results past two, is this.
+_PROBE = 0.22
+_LAST_PROBE = 30
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that the model of a task takes from the history.
+
+    Attributes:
+        terms: Maps points to the shared mean and the kernel's root, in standardised units.
+        amplitude: The variance by which the kernel is multiplied.
+        geometry: The space's distances.
+        adaptation: The hypotheses about a new task.
+        inflation: The factor on all standard deviations that the calibration asks for.
+        noise_std: The noise in the units of Y, if the user gave it.
+    """
+
+    terms: Callable[[Tensor], Terms]
+    amplitude: float
+    geometry: Geometry
+    adaptation: Adaptation
+    inflation: float = 1.0
+    noise_std: float | None = None
+
+
+class AdaptiveTask(TaskModel):
+    """The posterior under the hypothesis, offset and scale that fit the results best.
+
+    Attributes:
+        belief: That hypothesis, offset and scale.
+        std: `batch`, the scale, widened as the calibration says.
+    """
+
+    fitted = "an offset and a scale"
+
+    def __init__(self, setting: Setting, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
+        super().__init__(X, y, variances)
+        self.setting = setting
+        stride = max(1, math.ceil(y.shape[-1] / MAX_JUDGED))
+        points = X[..., ::stride, :].detach()
+        mean, root = self._standard(points)
+        grams = setting.adaptation.grams(setting.geometry, points, points)
+        self.lean = mean.sum(-1) / max(mean.shape[-1], 1)
+        self._judged = y[..., ::stride].detach(), mean, root @ root.mT, grams
+        self.belief = setting.adaptation.believe(*self._judged)
+
+    @property
+    def std(self) -> Tensor:
+        return self.belief.scale * self.setting.inflation
+
+    def rival(self) -> AdaptiveTask | None:
+        adaptation = self.setting.adaptation
+        t = self.y.shape[-1]
+        doubtful = (self.belief.doubt * (t - 2) > _PROBE) & (self.belief.mean >= 0)
+        if adaptation.trust < 0.5 or t > _LAST_PROBE or not doubtful.any():
+            return None
+        other = copy(self)
+        other.belief = adaptation.believe(*self._judged, reverse=True)
+        for cached in ("matern", "process", "_sizes", "_finite"):
+            vars(other).pop(cached, None)
+        return other
+
+    @property
+    def warning(self) -> str | None:
+        if self.setting.adaptation.trust < 0.5 or (self.belief.trust >= _MISLED_BELOW).all():
+            return None
+        return (
+            "The new results do not follow the past tasks, so the model has stopped relying on "
+            "their mean. Check that the history is of the same kind of task, with the same "
+            "direction."
+        )
+
+    @property
+    def spread(self) -> float:
+        return float(self.belief.scale.max())
+
+    @property
+    def own_noise(self) -> Tensor:
+        if self.setting.noise_std is not None:
+            return self.y.new_full((1,), self.setting.noise_std**2)
+        return (self.std.square() * self.belief.noise)[..., None]
+
+    @property
+    def least_noise(self) -> Tensor:
+        return _LEAST_NOISE * self.std.square()[..., None]
+
+    def _standard(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The shared mean and the root of g's covariance, in standardised units."""
+        terms = self.setting.terms(X)
+        root = terms.root * math.sqrt(self.setting.amplitude)
+        return terms.mean, torch.cat([root, terms.mean_root], -1)
+
+    def _rescale(self, mean: Tensor) -> Tensor:
+        """The shared mean in the units of Y."""
+        belief = self.belief
+        return torch.addcmul(
+            belief.offset[..., None], mean, (belief.scale * belief.mean)[..., None]
+        )
+
+    def regressors(self, X: Tensor) -> Regressors:
+        terms = self.setting.terms(X)
+        return Regressors(self._rescale(terms.mean), terms.root)
+
+    def _finite_prior(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The prior's mean and features in the units of Y, all but the Matern term."""
+        mean, root = self._standard(X)
+        size, constant = self._sizes
+        root = root * size
+        return self._rescale(mean), torch.cat([root, constant.expand_as(root[..., :1])], -1)
+
+    @cached_property
+    def _sizes(self) -> tuple[Tensor, Tensor]:
+        """The factor on g's root and the offset's standard deviation, each `batch x 1 x 1`."""
+        size = self.std * self.belief.mean.abs()
+        constant = self.std * self.belief.offset_variance.sqrt()
+        return size[..., None, None], constant[..., None, None]
+
+    @cached_property
+    def matern(self) -> MaternProcess:
+        geometry = self.setting.geometry
+        lengthscales = self.setting.adaptation.all_lengthscales(geometry)
+        variance = self.std.square()
+        variances = variance[..., None] * self.belief.materns
+        return MaternProcess(geometry, lengthscales, variances, variance)
+
+    @property
+    def _old(self) -> int:
+        """How many results are absorbed in feature space."""
+        return max(0, self.y.shape[-1] - MAX_EXACT)
+
+    @property
+    def _noises(self) -> Tensor:
+        return self.noise(self.variances).expand_as(self.y)
+
+    @cached_property
+    def _finite(self) -> FeatureProcess:
+        """The features given the older results."""
+        old = self._old
+        blurred = self._noises[..., :old] + self.matern.variances.sum(-1)
+        return FeatureProcess(self._finite_prior, self.X[..., :old, :], self.y[..., :old], blurred)
+
+    def _newest(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The points, results and noise variances that are not absorbed."""
+        old = self._old
+        return self.X[..., old:, :], self.y[..., old:], self._noises[..., old:]
+
+    @cached_property
+    def process(self) -> Process:
+        prior = SumProcess(self._finite, self.matern)
+        if not self.y.shape[-1]:
+            return prior
+        return ConditionedProcess(prior, *self._newest())
+
+    def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
+        """Posterior functions, by Matheron's rule. Only the Matern term's prior is approximate."""
+        fourier = self.matern.random_features(_FOURIER_FEATURES)
+
+        def embed(X: Tensor) -> tuple[Tensor, Tensor]:
+            mean, root = self._finite.embed(X)
+            return mean, torch.cat([root, fourier(X)], -1)
+
+        function = draw_functions(embed, self.X, sample_shape)
+        process = self.process
+        if not isinstance(process, ConditionedProcess):
+            return function
+        points, y, noise = self._newest()
+        missed = y - function(points)
+        missed = missed - noise.sqrt() * torch.randn_like(missed)
+        residual = process.whiten.mT @ missed[..., None]
+
+        def conditioned(X: Tensor) -> Tensor:
+            _, state = process.embed(X)
+            return function(X) + (state.known @ residual)[..., 0]
+
+        return conditioned

@@ -1,0 +1,128 @@
+"""What a mode must provide: a model of a new task, bands around it, and its saved form."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from botorch_metakel.confidence import Bands
+from botorch_metakel.confidence.observed import Regressors
+from botorch_metakel.modes.basis import Basis
+from botorch_metakel.numerics.process import Process
+from botorch_metakel.warp import Warp
+
+
+class TaskModel(ABC):
+    """A new task given its observations: the algebra behind `MetaGP`.
+
+    It works in float64, on points in natural units and results in the units of Y.
+
+    Attributes:
+        X: `batch x t x d` points.
+        y: `batch x t` results.
+        variances: `batch x t` noise variances, if the caller declared them.
+        fitted: What the model fits to the observations, in words, if anything.
+        lean: `batch`, the shared mean's average at the observations, if it is of use.
+    """
+
+    fitted: ClassVar[str | None] = None
+    lean: Tensor | None = None
+
+    def __init__(self, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
+        self.X = X
+        self.y = y
+        self.variances = variances
+
+    @property
+    @abstractmethod
+    def process(self) -> Process:
+        """The posterior."""
+
+    @property
+    @abstractmethod
+    def spread(self) -> float:
+        """The prior standard deviation of f, roughly."""
+
+    @property
+    @abstractmethod
+    def own_noise(self) -> Tensor:
+        """`batch x 1`, the noise variance if the caller declares none."""
+
+    @property
+    @abstractmethod
+    def least_noise(self) -> Tensor:
+        """`batch x 1`, a noise variance that keeps repeated points well conditioned."""
+
+    @abstractmethod
+    def regressors(self, X: Tensor) -> Regressors:
+        """The prior mean and the learned kernel's root, at `batch x n x d` points."""
+
+    @abstractmethod
+    def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
+        """Functions from the posterior, drawn with torch's global generator."""
+
+    @property
+    def declared_noise(self) -> Tensor:
+        """`batch x 1`, what stands in for `train_Yvar` at new points."""
+        if self.variances is not None and self.variances.shape[-1]:
+            return self.variances.mean(-1, keepdim=True)
+        return self.own_noise
+
+    def noise(self, declared: Tensor | None = None) -> Tensor:
+        """The noise variance in use where this one is declared. It is never quite zero."""
+        if declared is None:
+            declared = self.declared_noise
+        return declared.maximum(self.least_noise)
+
+    @property
+    def ridge(self) -> float | None:
+        """The noise over the amplitude, if that is one number fixed in advance."""
+        return None
+
+    @property
+    def warning(self) -> str | None:
+        """Why the model has stopped relying on the history, if it has."""
+        return None
+
+    def rival(self) -> TaskModel | None:
+        """The posterior if the history points the wrong way, when that is worth a trial."""
+        return None
+
+
+class Mode(nn.Module, ABC):
+    """All that a prior knows besides its `Basis`. Nothing outside a mode asks which one it is.
+
+    It is a module, so that its buffers follow a `MetaGP` to a device and into its state dict.
+
+    Attributes:
+        name: What `meta_learn` and saved priors call it.
+        takes_guesses: Whether a search may put a guess in place of a failed trial's result.
+    """
+
+    name: ClassVar[str]
+    takes_guesses: ClassVar[bool]
+
+    @abstractmethod
+    def condition(self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None) -> TaskModel:
+        """The model of a task with these observations, shaped as in `TaskModel`."""
+
+    @abstractmethod
+    def bands(self, basis: Basis) -> Bands:
+        """The bands around such models."""
+
+    @abstractmethod
+    def warp(self, y: Tensor, maximize: bool) -> Warp:
+        """What a search applies to a new task's `t` results before it models them."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """The mode's entry in a saved prior. Its keys are part of the file format."""
+
+    @classmethod
+    @abstractmethod
+    def from_dict(cls, entry: dict[str, Any], basis: Basis) -> Mode:
+        """The inverse of `to_dict`. It raises `ValueError` if the entry does not fit the basis."""

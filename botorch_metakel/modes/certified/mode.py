@@ -1,0 +1,115 @@
+"""The certified mode, and its bands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from botorch_metakel.confidence import Bands, CertifiedConfidence, Confidence, DualMixtureConfidence
+from botorch_metakel.modes.base import Mode
+from botorch_metakel.modes.basis import Basis
+from botorch_metakel.modes.certified.certificate import Certificate
+from botorch_metakel.modes.certified.task import CertifiedTask
+from botorch_metakel.warp import Warp
+
+# The chance that a search's default bands ever miss, for all of its outcomes together.
+SEARCH_DELTA = 0.1
+
+
+@dataclass
+class CertifiedBands(Bands):
+    """Proved bands, with B and sigma from a certificate.
+
+    Attributes:
+        norm_bound: The user's B, if any.
+        dim: d_hat, the number of kept features.
+    """
+
+    certificate: Certificate
+    norm_bound: float | None
+    noise_std: float
+    eta: Tensor
+    mean_weights: Tensor
+    dim: int
+    maximize: bool
+
+    def for_intervals(
+        self, delta: float, norm_bound: float | None, bound: type[Confidence] | None, warped: bool
+    ) -> Confidence:
+        kind = bound or DualMixtureConfidence
+        if not issubclass(kind, CertifiedConfidence):
+            raise TypeError(f"bound must be a class of proved bands, and {kind.__name__} is not.")
+        if norm_bound is None:
+            norm_bound = self.norm_bound
+        found = self.certificate.constants(delta, self.noise_std, norm_bound)
+        ridge = found.noise_std**2 * self.dim / found.norm_bound**2
+        confidence = kind(found.norm_bound, found.noise_std, found.delta, ridge=ridge)
+        confidence.origin = found.account
+        confidence.learned_for = (self.eta, self.mean_weights)
+        confidence.misfit = self.certificate.misfit
+        confidence.total_delta = delta
+        return confidence
+
+    def for_search(self, outcomes: int) -> Confidence:
+        return self.for_intervals(SEARCH_DELTA / outcomes, None, None, warped=False)
+
+
+class Certified(Mode):
+    """The tasks lie in the dictionary's span, in raw units.
+
+    Args:
+        certificate: What held-out tasks showed.
+        norm_bound: The user's B, if any.
+    """
+
+    name = "certified"
+    takes_guesses = False  # a proof holds for real observations only
+
+    def __init__(self, certificate: Certificate, norm_bound: float | None) -> None:
+        super().__init__()
+        self.certificate = certificate
+        self.norm_bound = norm_bound
+
+    def condition(
+        self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None
+    ) -> CertifiedTask:
+        return CertifiedTask(basis, X, y, variances)
+
+    def bands(self, basis: Basis) -> CertifiedBands:
+        return CertifiedBands(
+            certificate=self.certificate,
+            norm_bound=self.norm_bound,
+            noise_std=basis.noise_std,
+            eta=basis.eta,
+            mean_weights=basis.mean_weights,
+            dim=int(basis.features.spread(basis.eta).count_nonzero()),
+            maximize=basis.maximize,
+        )
+
+    def warp(self, y: Tensor, maximize: bool) -> Warp:
+        return Warp()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "norm_bound": self.norm_bound,
+            "norms": self.certificate.norms,
+            "errors": self.certificate.errors,
+            "residual": self.certificate.residual,
+            "freedom": self.certificate.freedom,
+            "misfit": self.certificate.misfit,
+        }
+
+    @classmethod
+    def from_dict(cls, entry: dict[str, Any], basis: Basis) -> Certified:
+        certificate = Certificate(
+            norms=entry["norms"],
+            errors=entry["errors"],
+            residual=entry["residual"],
+            freedom=entry["freedom"],
+            misfit=entry["misfit"],
+        )
+        if len(certificate.norms) != len(certificate.errors):
+            raise ValueError("the sizes of its parts disagree")
+        return cls(certificate, entry["norm_bound"])

@@ -1,0 +1,1 @@
+"""Linear algebra of Gaussian processes, on plain tensors."""

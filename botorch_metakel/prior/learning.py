@@ -1,0 +1,201 @@
+"""How tasks become a prior."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from botorch_metakel.errors import check_count, check_positive
+from botorch_metakel.features import Features
+from botorch_metakel.modes import MODES
+from botorch_metakel.modes.basis import Basis
+from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
+from botorch_metakel.prior.prior import MetaPrior
+from botorch_metakel.space import Space
+from botorch_metakel.tasks import Tasks
+
+# The groups' shares are measured on the first rows of about this many tasks.
+_SHARE_TASKS = 16
+_SHARE_ROWS = 64
+# Seconds of work after which progress appears by default.
+_PATIENCE = 5.0
+
+
+def meta_learn(
+    tasks: Tasks | Sequence[tuple[Tensor, Tensor]],
+    *,
+    bounds: Tensor | Sequence[Sequence[float]] | None = None,
+    features: Features | None = None,
+    mode: Literal["adaptive", "certified"] = "adaptive",
+    maximize: bool | None = None,
+    noise_std: float | None = None,
+    norm_bound: float | None = None,
+    penalty: float | None = None,
+    shared_mean: bool | None = None,
+    warm_start: MetaPrior | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> MetaPrior:
+    """Learn a kernel, and what goes with it, from past tasks.
+
+    Args:
+        tasks: From `read_tasks`, or pairs of `n x d` X and `n x 1` Y, in natural units.
+        bounds: `2 x d`. The default is the tasks' space, the dictionary's box, or else the
+            range of the points.
+        features: The dictionary. Adaptive mode builds one from the history if there is none.
+        mode: `"adaptive"` suits real logs: each task has its own offset and scale, and widths are
+            measured, not proved. `"certified"` suits a dictionary that really holds the tasks, and
+            gives bands that are guaranteed.
+        maximize: Whether larger Y is better, for tasks that do not say; the default is True.
+            Adaptive mode attends more to the better results.
+        noise_std: The noise's standard deviation in the units of Y. Estimated if not given.
+        norm_bound: Certified only: B under the learned kernel. If not given, half of the tasks
+            are held out to learn it.
+        penalty: The group lasso's lambda. Chosen automatically if not given.
+        shared_mean: Whether to learn a mean. The default is yes if adaptive, no if certified.
+        warm_start: A prior of much the same history, such as before its latest task was added.
+            Learning starts from its lengthscales or weights.
+        seed: For the choice of held-out tasks and simulated noise.
+        progress: Whether to show progress on standard error. The default is only in long runs.
+
+    Returns:
+        The prior. Print it for a summary.
+
+    Example:
+        >>> X = torch.linspace(0, 1, 20).double()[:, None]
+        >>> prior = meta_learn([(X, s * torch.sin(6 * X) + X) for s in (1, 2, 3)])
+        >>> prior.mode, prior.bounds.tolist()
+        ('adaptive', [[0.0], [1.0]])
+    """
+    if mode not in MODES:
+        raise ValueError(f"mode must be {' or '.join(map(repr, MODES))}, got {mode!r}.")
+    if hasattr(tasks, "columns") or isinstance(tasks, str):
+        raise TypeError(
+            "tasks must be pairs (X, Y). Turn a table or a file into tasks with read_tasks."
+        )
+    if not isinstance(features, Features | None):
+        raise TypeError(
+            f"features is a {type(features).__name__}. Wrap a function in CallableFeatures."
+        )
+    given = {"noise_std": noise_std, "norm_bound": norm_bound, "penalty": penalty}
+    numbers = {k: None if v is None else check_positive(k, v) for k, v in given.items()}
+    seed = check_count("seed", seed, 0)
+    options = Options(
+        **numbers, shared_mean=shared_mean, warm_start=_earlier(warm_start), seed=seed
+    )
+
+    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+    if maximize not in (None, history.maximize):
+        history = replace(history, maximize=bool(maximize))
+    space = _space(history, bounds, features)
+    like = history[0][0]
+    if features is not None:
+        check_design_size(history, features)
+        features = deepcopy(features).to(like.device)
+    with _stages(progress) as step:
+        learned = MODES[mode].learn(history, space, features, options, step)
+
+    unbounded = history.space is None and bounds is None and features is None
+    settings = {
+        **numbers,
+        "seed": seed,
+        "inferred": history.inferred or unbounded,
+        "tasks": len(history),
+        "points": sum(len(Y) for _, Y in history),
+        **learned.settings,
+    }
+    basis = learned.basis
+    return MetaPrior(
+        features=basis.features,
+        eta=basis.eta.to(like),
+        mean_weights=basis.mean_weights.to(like),
+        amplitude=basis.amplitude,
+        noise_std=basis.noise_std,
+        space=space,
+        objective=history.objective,
+        maximize=history.maximize,
+        settings=settings,
+        shares=_shares(basis, history),
+        path=learned.path,
+        inference=learned.mode,
+    )
+
+
+def _earlier(prior: MetaPrior | None) -> Learned | None:
+    if prior is None:
+        return None
+    return Learned(prior.basis, prior.inference, prior.settings, prior.path)
+
+
+@contextmanager
+def _stages(progress: bool | None) -> Iterator[Step]:
+    """Yield a function that shows the name of the current stage."""
+    with tqdm(
+        bar_format="meta_learn: {desc} [{elapsed}]",
+        disable=progress is False,
+        delay=_PATIENCE if progress is None else 0.0,
+        leave=False,
+        mininterval=0,
+    ) as bar:
+
+        def step(name: str) -> None:
+            bar.desc = name
+            bar.update()
+
+        yield step
+
+
+def _shares(basis: Basis, tasks: Tasks) -> dict[str, list[float]]:
+    """Each group's part in the kernel's variance and in the mean's, on a sample of the points."""
+    stride = max(1, len(tasks) // _SHARE_TASKS)
+    X = torch.cat([X[:_SHARE_ROWS] for X, _ in tasks.pairs[::stride]]).double()
+    features = basis.features
+    with torch.no_grad():
+        values = features(X)
+    effects = features.sum_groups(values * basis.mean_weights)
+    parts = {
+        "kernel": basis.eta * features.sum_groups(values.square().mean(0)),
+        "mean": effects.var(0, correction=0),
+    }
+    return {name: (part / part.sum().clamp_min(1e-300)).tolist() for name, part in parts.items()}
+
+
+def _space(
+    tasks: Tasks, bounds: Tensor | Sequence[Sequence[float]] | None, features: Features | None
+) -> Space:
+    """The tasks' own space, or else a box that holds all their points."""
+    if tasks.space is not None:
+        if bounds is not None:
+            raise ValueError(
+                "These tasks have a space already. Leave out bounds, or edit the space."
+            )
+        return tasks.space
+    width = tasks[0][0].shape[1]
+    if bounds is None and features is not None and features.bounds is not None:
+        bounds = features.bounds
+    low = torch.stack([X.amin(0) for X, _ in tasks]).double().cpu()
+    high = torch.stack([X.amax(0) for X, _ in tasks]).double().cpu()
+    if bounds is None:
+        return Space.from_bounds(torch.stack([low.amin(0), high.amax(0)]))
+    space = Space.from_bounds(bounds)
+    if len(space) != width:
+        raise ValueError(f"bounds have {len(space)} columns, but the tasks' X have {width}.")
+    box = space.bounds
+    slack = 1e-5 * (box[1] - box[0]) + 2e-7 * box.abs().amax(0)
+    outside = (low < box[0] - slack) | (high > box[1] + slack)
+    if outside.any():
+        s, column = outside.nonzero()[0].tolist()
+        x = tasks[s][0][:, column]
+        row = int((x - box[:, column].mean().item()).abs().argmax())
+        raise ValueError(
+            f"In task {tasks.names[s]}, row {row} has {x[row].item():.6g} in column {column}, "
+            f"outside the bounds {box[:, column].tolist()}. Widen the bounds or drop the row."
+        )
+    return space

@@ -1,0 +1,64 @@
+"""Everything that is known about older saved forms. The rest of the package reads only the newest.
+
+A change to the format adds one step here, and one folder to `tests/fixtures`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+Document = dict[str, Any]
+
+
+def _from_version_1(old: Document) -> Document:
+    """Version 1 had a key for each part of either mode, and null for those of the other."""
+    new = dict(old)
+    certificate = new.pop("certificate")
+    adaptation = new.pop("adaptation")
+    calibration = new.pop("calibration")
+    settings = old["settings"]
+    if certificate is not None:
+        new["mode"] = {"name": "certified", "norm_bound": settings.get("norm_bound"), **certificate}
+    else:
+        new["mode"] = {
+            "name": "adaptive",
+            "noise_given": settings.get("noise_std") is not None,
+            "adaptation": adaptation,
+            "calibration": calibration,
+        }
+    return new
+
+
+# Step i turns version i + 1 into the next.
+_STEPS: list[Callable[[Document], Document]] = [_from_version_1]
+VERSION = len(_STEPS) + 1
+
+
+def upgrade(document: Document) -> Document:
+    """A saved prior of any version up to `VERSION`, in the form of `VERSION`."""
+    for step in _STEPS[document["version"] - 1 :]:
+        document = step(document)
+    return document
+
+
+def upgrade_state(model: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A `load_state_dict` hook for the state of a `MetaGP` from the time of version 1.
+
+    That state packed into `constants` the amplitude, the noise variance or zero if the user had
+    not given it, and then an adaptive prior's inflations.
+    """
+    constants = state.pop(prefix + "constants", None)
+    if constants is None:
+        return
+    amplitude, noise_variance = constants[:2]
+    inflations = constants[2:]
+    state[prefix + "amplitude"] = amplitude
+    state[prefix + "noise_std"] = noise_variance.sqrt()
+    if len(inflations):
+        state[prefix + "inference.inflations"] = inflations
+        state[prefix + "inference.noise_given"] = noise_variance > 0
+    for key in [key for key in state if key.startswith(prefix + "adaptation.")]:
+        state[prefix + "inference." + key.removeprefix(prefix)] = state.pop(key)

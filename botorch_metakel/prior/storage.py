@@ -1,0 +1,201 @@
+"""The saved prior's format. docs/files.md describes it.
+
+Every key is written out, here or in a `to_dict` or `arguments` method, so that renaming a field or
+a class cannot change a file.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from botorch_metakel import features as dictionaries
+from botorch_metakel.errors import check_positive
+from botorch_metakel.features import CallableFeatures, Features
+from botorch_metakel.modes import MODES
+from botorch_metakel.modes.basis import Basis
+from botorch_metakel.prior.migrations import VERSION, Document, upgrade
+from botorch_metakel.space import Space
+from botorch_metakel.version import __version__
+
+if TYPE_CHECKING:
+    from botorch_metakel.prior.prior import MetaPrior
+
+FORMAT = "botorch_metakel.prior"
+MAX_BYTES = 2**28
+
+Functions = Mapping[str, Callable[[Tensor], Tensor]]
+
+_KINDS: dict[str, type[Features]] = {
+    "AnovaFeatures": dictionaries.AnovaFeatures,
+    "AugmentedFeatures": dictionaries.AugmentedFeatures,
+    "CallableFeatures": dictionaries.CallableFeatures,
+    "ColumnFeatures": dictionaries.ColumnFeatures,
+    "ConstantFeatures": dictionaries.ConstantFeatures,
+    "CosineFeatures": dictionaries.CosineFeatures,
+    "IndicatorFeatures": dictionaries.IndicatorFeatures,
+    "JoinedFeatures": dictionaries.JoinedFeatures,
+    "LegendreFeatures": dictionaries.LegendreFeatures,
+    "RandomFourierFeatures": dictionaries.RandomFourierFeatures,
+}
+_KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
+_DTYPES = {"float32": torch.float32, "float64": torch.float64}
+# What a wrong or missing entry can raise on its way into a prior.
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, ArithmeticError)
+_REMEDY = "Restore it from a copy, or learn the prior again."
+
+
+class _MissingFunctionError(Exception):
+    pass
+
+
+def dumps(prior: MetaPrior) -> str:
+    """The prior as JSON, in the newest version."""
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "package_version": __version__,
+        "dtype": "float32" if prior.eta.dtype == torch.float32 else "float64",
+        "features": prior.features,
+        "eta": prior.eta,
+        "mean_weights": prior.mean_weights,
+        "amplitude": prior.amplitude,
+        "noise_std": prior.noise_std,
+        "space": prior.space.to_dicts(),
+        "objective": prior.objective,
+        "maximize": prior.maximize,
+        "settings": prior.settings,
+        "shares": prior.shares,
+        "path": prior.path,
+        "mode": {"name": prior.inference.name, **prior.inference.to_dict()},
+    }
+    return json.dumps(document, default=_encode, allow_nan=False, separators=(",", ":"))
+
+
+def _encode(value: object) -> object:
+    if isinstance(value, Tensor):
+        return value.tolist()
+    kind = type(value).__name__
+    if not isinstance(value, Features):
+        raise ValueError(f"Cannot save the {kind} {value!r}. Labels must be texts or numbers.")
+    nameless = isinstance(value, CallableFeatures) and value.name is None
+    if nameless or type(value) not in _KIND_NAMES:
+        raise ValueError(
+            f"Cannot save this {kind}, since a saved prior holds no code. Learn with "
+            "CallableFeatures(function, group_sizes, name='mine'), and load with "
+            "MetaPrior.load(path, functions={'mine': function})."
+        )
+    return {"kind": _KIND_NAMES[type(value)], **value.arguments()}
+
+
+def loads(text: str | bytes, functions: Functions, where: str, cls: type[MetaPrior]) -> MetaPrior:
+    """Parse, upgrade and check a saved prior.
+
+    Args:
+        text: The JSON.
+        functions: The functions of any `CallableFeatures`, by their names.
+        where: What errors call the text.
+        cls: The class to build.
+    """
+    document = _parse(text, where)
+    try:
+        return _decode(upgrade(document), functions, cls)
+    except _MissingFunctionError as error:
+        raise ValueError(
+            f"{where} uses the feature function {error.args[0]!r}, and a file holds no code. "
+            f"Load it with MetaPrior.load(path, functions={{{error.args[0]!r}: function}})."
+        ) from None
+    except _DAMAGE as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"{where} is damaged ({cause}). {_REMEDY}") from error
+
+
+def _finite(text: str) -> float:
+    value = float(text)
+    if not math.isfinite(value):
+        raise ValueError(f"it holds the number {text}")
+    return value
+
+
+def _parse(text: str | bytes, where: str) -> Document:
+    """The JSON of a saved prior, in a version that this release knows."""
+    try:
+        document = json.loads(text, parse_float=_finite, parse_constant=_finite)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{where} is truncated or is not a saved prior: it is not valid JSON "
+            f"({error}). {_REMEDY}"
+        ) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(
+            f"{where} is not a saved prior. Make one with `metakel learn` or prior.save."
+        )
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{where} is damaged (its format version is {version!r}). {_REMEDY}")
+    if version > VERSION:
+        raise ValueError(
+            f"{where} has format version {version}, written by botorch_metakel "
+            f"{document.get('package_version')}. This release, {__version__}, reads up to version "
+            f"{VERSION} and nothing newer. Upgrade the package."
+        )
+    return document
+
+
+def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> MetaPrior:
+    if not isinstance(document["maximize"], bool) or not isinstance(document["objective"], str):
+        raise ValueError("maximize or objective has the wrong type")
+    dtype = _DTYPES[document["dtype"]]
+    basis = Basis(
+        space=Space.from_dicts(document["space"]),
+        features=_features(document["features"], functions),
+        eta=torch.tensor(document["eta"], dtype=dtype),
+        mean_weights=torch.tensor(document["mean_weights"], dtype=dtype),
+        amplitude=check_positive("amplitude", document["amplitude"]),
+        noise_std=check_positive("noise_std", document["noise_std"]),
+        maximize=document["maximize"],
+    )
+    entry = document["mode"]
+    prior = cls(
+        **vars(basis),
+        objective=document["objective"],
+        settings=document["settings"],
+        shares=document["shares"],
+        path=document["path"],
+        inference=MODES[entry["name"]].kind.from_dict(entry, basis),
+    )
+    # Using the prior once shows whether its parts fit together.
+    centre = prior.space.snap(prior.space.bounds.mean(0, keepdim=True))
+    prior.kernel().root(centre)
+    prior.mean()(centre)
+    prior.summary()
+    return prior
+
+
+def _features(entry: dict[str, Any], functions: Functions) -> Features:
+    arguments = dict(entry)
+    kind = _KINDS[arguments.pop("kind")]
+    if "features" in arguments:
+        arguments["features"] = _features(arguments["features"], functions)
+    if "parts" in arguments:
+        arguments["parts"] = [_features(part, functions) for part in arguments["parts"]]
+    if kind is CallableFeatures:
+        if arguments["name"] not in functions:
+            raise _MissingFunctionError(arguments["name"])
+        arguments["function"] = functions[arguments["name"]]
+    return kind(**arguments)
+
+
+def read(path: str | os.PathLike[str]) -> bytes:
+    """The bytes of a file that is small enough to be a saved prior."""
+    with Path(path).open("rb") as stream:
+        if os.fstat(stream.fileno()).st_size > MAX_BYTES:
+            raise ValueError(f"{path} is above {MAX_BYTES >> 20} MB, the limit for a saved prior.")
+        return stream.read(MAX_BYTES)

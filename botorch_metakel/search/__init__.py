@@ -1,0 +1,1 @@
+"""The search of a new task, and its rehearsal on past tasks."""

@@ -1,0 +1,209 @@
+"""What a history would have saved on its own tasks, each held out in turn."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from scipy.stats import t as student
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from botorch_metakel.errors import MetaKeLWarning, check_count
+from botorch_metakel.prior import MetaPrior, meta_learn
+from botorch_metakel.search import baselines
+from botorch_metakel.search.campaign import Campaign, Trials
+from botorch_metakel.tasks import Tasks
+
+# What the methods are called in a backtest's tables.
+OURS = "with history"
+COLD = "cold GP"
+RANDOM = "random search"
+# The nominal levels at which coverage is measured.
+LEVELS = [0.5, 0.7, 0.8, 0.9, 0.95]
+# A held-out task is searched on at most this many of its rows, which bounds the time.
+_MAX_CANDIDATES = 1000
+# With fewer rows than this, a task leaves a search nothing to choose.
+_LEAST_ROWS = 4
+# The verdict takes a side if a one-sided t-test at this level does.
+_VERDICT_LEVEL = 0.95
+
+
+@dataclass(frozen=True, repr=False)
+class Backtest:
+    """The result of `backtest`. Print it for the verdict.
+
+    Attributes:
+        curves: For each method, the regret after each trial: a row for each held-out task.
+            Regret is the distance from a task's best row over its median row's, capped at 1.
+        coverage: For each nominal level, the share of untried rows inside their intervals at
+            the end of the searches. Empty for a certified prior, whose bands are for f.
+        prior: The prior learned from all tasks.
+        agreement: For each past task, the rank correlation of its results with the shared mean.
+    """
+
+    curves: dict[str, pd.DataFrame]
+    coverage: pd.Series
+    prior: MetaPrior
+    agreement: pd.Series
+
+    @property
+    def regret(self) -> pd.DataFrame:
+        """The mean regret over trials, for each held-out task and method."""
+        return pd.DataFrame({method: curve.mean(axis=1) for method, curve in self.curves.items()})
+
+    @property
+    def trials_saved(self) -> int:
+        """How many trials sooner the history reaches the cold GP's final mean regret.
+
+        If it is the one behind, minus the trials by which the cold GP reaches its own sooner.
+        """
+        ours, cold = (self.curves[method].mean().to_numpy() for method in (OURS, COLD))
+        level = max(ours[-1], cold[-1]) + 1e-12
+        return int((cold <= level).argmax() - (ours <= level).argmax())
+
+    @property
+    def verdict(self) -> str:
+        regret = self.regret
+        gains = regret[COLD] - regret[OURS]
+        saved = self.trials_saved
+        count, budget = self.curves[OURS].shape
+        margin = student.ppf(_VERDICT_LEVEL, count - 1) * gains.sem() if count > 1 else np.inf
+        opening = "It is unclear whether this history helps."
+        if abs(gains.mean()) > margin:
+            opening = "This history helps." if gains.mean() > 0 else "This history does not help."
+        return (
+            f"{opening} It {'saves' if saved >= 0 else 'costs'} about {abs(saved)} of {budget} "
+            f"trials against a cold start, and did better on {(gains > 0).sum()} of {count} "
+            "held-out tasks."
+        )
+
+    def __repr__(self) -> str:
+        regret = self.regret
+        lines = [f"  {m:<14} {regret[m].mean():.3f} ± {regret[m].sem():.3f}" for m in regret]
+        return "\n".join([self.verdict, "Mean regret over the trials, lower being better:", *lines])
+
+
+class _Episode(NamedTuple):
+    """One held-out task: each method's regret by trial, and the coverage at each of `LEVELS`."""
+
+    curves: dict[str, np.ndarray]
+    coverage: list[float]
+
+
+def with_history(prior: MetaPrior, X: Tensor) -> baselines.Chooser:
+    """`suggest`'s rule, on tensors. Like any `Chooser`, it is told values where more is better."""
+    sign = 1 if prior.maximize else -1
+
+    def choose(tried: list[int], values: Tensor) -> int:
+        untried = np.setdiff1d(np.arange(len(X)), tried)
+        campaign = Campaign(prior, Trials.finished(X[tried], sign * values))
+        return int(untried[campaign.choose(X[untried], 1)[0]])
+
+    return choose
+
+
+def _coverage(prior: MetaPrior, X: Tensor, y: Tensor, tried: list[int]) -> list[float]:
+    """The share of the untried rows inside their intervals, at each of `LEVELS`."""
+    untried = np.setdiff1d(np.arange(len(X)), tried)
+    if prior.calibration is None or not len(untried):
+        return []
+    campaign = Campaign(prior, Trials.finished(X[tried], y[tried]))
+    shares = []
+    for level in LEVELS:
+        found = campaign.predict(X[untried], 1 - level)
+        inside = (found.lower <= y[untried]) & (y[untried] <= found.upper)
+        shares.append(float(inside.double().mean()))
+    return shares
+
+
+def _episode(
+    tasks: Tasks, held_out: int, budget: int, seed: int, options: dict[str, Any]
+) -> _Episode:
+    X, Y = tasks[held_out]
+    rows = np.random.default_rng([seed, held_out]).permutation(len(X))[:_MAX_CANDIDATES]
+    X = X[rows].double()
+    y = Y[rows, 0].double()
+    values = y if tasks.maximize else -y
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MetaKeLWarning)  # learning from all tasks has given them
+        others = tasks.select([s for s in range(len(tasks)) if s != held_out])
+        prior = meta_learn(others, seed=seed, progress=False, **options)
+        ours = baselines.play(with_history(prior, X), values, budget)
+        coverage = _coverage(prior, X, y, ours)
+    cold = baselines.play(baselines.cold_start(prior.space, X, seed + held_out), values, budget)
+    curves = {
+        OURS: baselines.regret_curve(values, ours, budget),
+        COLD: baselines.regret_curve(values, cold, budget),
+        RANDOM: baselines.random_search(values, budget),
+    }
+    return _Episode(curves, coverage)
+
+
+def backtest(
+    tasks: Tasks | list[tuple[Tensor, Tensor]],
+    *,
+    budget: int = 20,
+    max_tasks: int = 12,
+    n_jobs: int = 1,
+    seed: int = 0,
+    progress: bool = False,
+    **options: Any,
+) -> Backtest:
+    """Hold out past tasks in turn, and search each one's rows with and without the others.
+
+    Only rows that were really run can be chosen. Where an optimiser gathered them, most are
+    good, which flatters every method and random search the most.
+
+    Args:
+        tasks: As for `meta_learn`; two at least.
+        budget: Trials in each search. It is cut to half of the median task's rows.
+        max_tasks: How many tasks to hold out, chosen at random.
+        n_jobs: How many processes to use; -1 for one on each core.
+        seed: For all random choices.
+        progress: Whether to show a bar on standard error.
+        options: Passed to `meta_learn`.
+
+    Returns:
+        The regrets and the coverage. Print it for the verdict.
+    """
+    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+    budget = check_count("budget", budget)
+    max_tasks = check_count("max_tasks", max_tasks)
+    usable = [s for s, (_, Y) in enumerate(history) if len(Y) >= _LEAST_ROWS and Y.min() < Y.max()]
+    if len(usable) < 2:
+        raise ValueError(
+            f"A backtest needs two tasks with {_LEAST_ROWS} rows or more and differing results; "
+            f"this history has {len(usable)}. If one table holds several tasks, name its "
+            "task column."
+        )
+    prior = meta_learn(history, seed=seed, **options)
+    options.pop("bounds", None)
+    # One space for all episodes, so that a held-out task lies inside it.
+    history = replace(history, space=prior.space, maximize=prior.maximize)
+    chosen = sorted(np.random.default_rng(seed).permutation(usable)[:max_tasks].tolist())
+    budget = min(budget, int(np.median([len(history[s][1]) for s in chosen])) // 2)
+    jobs = (delayed(_episode)(history, s, budget, seed, options) for s in chosen)
+    runs = Parallel(n_jobs, return_as="generator")(jobs)
+    episodes = list(tqdm(runs, "held-out tasks", len(chosen), disable=not progress, leave=False))
+
+    names = [history.names[s] for s in chosen]
+    trials = range(1, budget + 1)
+    curves = {
+        method: pd.DataFrame([episode.curves[method] for episode in episodes], names, trials)
+        for method in (OURS, COLD, RANDOM)
+    }
+    shares = [episode.coverage for episode in episodes if episode.coverage]
+    coverage = pd.DataFrame(shares, columns=LEVELS).mean().dropna()
+    return Backtest(curves, coverage, prior, _agreement(prior, history))
+
+
+def _agreement(prior: MetaPrior, tasks: Tasks) -> pd.Series:
+    """Each task's rank correlation with the shared mean."""
+    mean = prior.mean()
+    pairs = [pd.DataFrame({"mean": mean(X).cpu(), "y": Y[:, 0].cpu()}) for X, Y in tasks]
+    return pd.Series([pair.corr("spearman").iloc[0, 1] for pair in pairs], list(tasks.names))

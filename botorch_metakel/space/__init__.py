@@ -1,0 +1,15 @@
+"""The parameters of a family of tasks."""
+
+from botorch_metakel.space.geometry import Geometry
+from botorch_metakel.space.parameter import MAX_LABELS, Parameter, label_key, text_key
+from botorch_metakel.space.space import MAX_PARAMETERS, Space
+
+__all__ = [
+    "MAX_LABELS",
+    "MAX_PARAMETERS",
+    "Geometry",
+    "Parameter",
+    "Space",
+    "label_key",
+    "text_key",
+]
