@@ -1,9 +1,11 @@
 """Transfer methods that a BoTorch user can run today, on a list of candidates.
 
-Both see Gaussian scores of each task's ranks, which serve them better than raw values, and follow
-the past tasks' mean until they have three results.
+RGPE and the multi-task GP see Gaussian scores of each task's ranks, which serve them better than
+raw values, and follow the past tasks' mean until they have three results. They have no rule for
+batches, and no use for pruned trials, so compare them in other situations.
 """
 
+import numpy as np
 import torch
 from botorch.acquisition import LogExpectedImprovement
 from botorch.fit import fit_gpytorch_mll
@@ -11,8 +13,9 @@ from botorch.models import MultiTaskGP, SingleTaskGP
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from scipy.stats import norm, rankdata
 
-from botorch_metakel.search.baselines import one_hot
+from botorch_metakel.search.baselines import cold_start, one_hot
 
+_ENQUEUED = 5
 _SOURCES = {}
 
 
@@ -27,10 +30,30 @@ def fit(model, **options):
     return model
 
 
-def untried(values, tried):
-    return int(
-        values.detach().index_fill(0, torch.tensor(tried, dtype=torch.long), -torch.inf).argmax()
-    )
+def untried(values, tried, q):
+    """The q best positions that were not tried."""
+    left = values.detach().index_fill(0, torch.tensor(tried, dtype=torch.long), -torch.inf)
+    return left.topk(q).indices.tolist()
+
+
+def past_bests(history, X, seed):
+    """The usual warm start: the rows nearest to five of the past tasks' best, then a cold GP."""
+    unit = one_hot(history.space, X)
+    shuffled = history.select(np.random.default_rng(seed).permutation(len(history)).tolist())
+    ranked = [points[Y[:, 0].argsort(descending=True)] for points, Y in shuffled]
+    bests = [points[k] for k in range(_ENQUEUED) for points in ranked if k < len(points)]
+    bests = one_hot(history.space, torch.stack(bests[:_ENQUEUED]))
+    cold = cold_start(history.space, X, seed)
+
+    def choose(tried, values, q):
+        if len(tried) + q > len(bests):
+            return cold(tried, values, q)
+        picks = []
+        for best in bests[len(tried) : len(tried) + q]:
+            picks += untried(-(unit - best).norm(dim=-1), tried + picks, 1)
+        return picks
+
+    return choose
 
 
 def sources(history):
@@ -54,9 +77,9 @@ def rgpe(history, X, seed):
     unit, models = one_hot(history.space, X), [model for model, _, _ in sources(history)]
     past = torch.stack([moments(model, unit) for model in models])
 
-    def choose(tried, values):
+    def choose(tried, values, q):
         if len(tried) < 3:
-            return untried(past[:, 0].mean(0), tried)
+            return untried(past[:, 0].mean(0), tried, q)
         z = scores(values)
         own = fit(SingleTaskGP(unit[tried], z, outcome_transform=None))
         with torch.no_grad():
@@ -76,7 +99,7 @@ def rgpe(history, X, seed):
         every = torch.cat([past, moments(own, unit)[None]])
         mean, std = weights.double() @ every[:, 0], (weights.double() ** 2 @ every[:, 1]).sqrt()
         gain = ((mean - mean[tried].max()) / std).numpy()
-        return untried(std * torch.tensor(gain * norm.cdf(gain) + norm.pdf(gain)), tried)
+        return untried(std * torch.tensor(gain * norm.cdf(gain) + norm.pdf(gain)), tried, q)
 
     return choose
 
@@ -90,9 +113,9 @@ def multitask(history, X, seed):
     unit, past, kept = one_hot(history.space, X), list(sources(history)), {}
     means = torch.stack([moments(model, unit)[0] for model, _, _ in past])
 
-    def choose(tried, values):
+    def choose(tried, values, q):
         if len(tried) < 3:
-            return untried(means.mean(0), tried)
+            return untried(means.mean(0), tried, q)
         z, fresh = scores(values), len(tried) % 5 == 3
         if fresh:
             kept["tasks"] = [past[s][1:] for s in (means[:, tried] - z.T).var(1).argsort()[:2]]
@@ -107,6 +130,6 @@ def multitask(history, X, seed):
             kept["state"] = fit(model, maxiter=60).state_dict()
         model.load_state_dict(kept["state"])
         with torch.no_grad():
-            return untried(LogExpectedImprovement(model, z.max())(unit[:, None]), tried)
+            return untried(LogExpectedImprovement(model, z.max())(unit[:, None]), tried, q)
 
     return choose

@@ -17,7 +17,7 @@ from torch import Tensor
 from botorch_metakel.confidence import Confidence
 from botorch_metakel.confidence.observed import Observed, marginals
 from botorch_metakel.confidence.reading import observe, split_outputs
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.errors import MetaKeLWarning, check_positive
 from botorch_metakel.numerics.process import ConditionedProcess, Process
 
 # Points of a batch repel each other up to this distance, as a fraction of the box.
@@ -59,6 +59,8 @@ class MetaUCB(AcquisitionFunction):
         constraints: Functions from `... x m` outcomes to values that are feasible where at most
             zero, as elsewhere in BoTorch. A point counts as feasible if the centre or a corner
             of its outcomes' intervals is, and is otherwise heavily penalised.
+        explore: A factor on the objective's optimism. With 0 the band's centre is maximised. A
+            certified band's bound on the regret needs 1.
 
     Example:
         >>> from botorch.optim import optimize_acqf
@@ -79,8 +81,11 @@ class MetaUCB(AcquisitionFunction):
         maximize: bool | None = None,
         X_pending: Tensor | None = None,
         constraints: Sequence[Callable[[Tensor], Tensor]] | None = None,
+        *,
+        explore: float = 1.0,
     ) -> None:
         super().__init__(model)
+        self.explore = check_positive("explore", explore, or_zero=True)
         self.outputs = split_outputs(model)
         count = len(self.outputs)
         self._observed = [observe(output) for output in self.outputs]
@@ -139,8 +144,11 @@ class MetaUCB(AcquisitionFunction):
         value = X.new_full((), self.offset)
         for index, (weight, (lower, upper)) in enumerate(zip(self.weights, bands, strict=True)):
             best = upper if weight > 0 else lower
+            optimism: Tensor | float = self.explore
             if in_company and weight:
-                best = torch.lerp((lower + upper) / 2, best, self._shrinkage(index, X).to(best))
+                optimism = optimism * self._shrinkage(index, X).to(best)
+            if in_company or self.explore != 1:
+                best = torch.lerp((lower + upper) / 2, best, optimism)
             value = value + weight * best
         if in_company:
             value = value - _CROWDING * self._spread * self._crowding(X)

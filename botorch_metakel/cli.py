@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from botorch_metakel.version import __version__
 
 if TYPE_CHECKING:
+    from botorch_metakel.prior import MetaPrior
     from botorch_metakel.tasks import Tasks
 
 _EXAMPLES = """examples:
@@ -26,6 +27,9 @@ _EXAMPLES = """examples:
 Data goes to standard output, and progress to standard error. The exit status is 0 for success,
 1 for bad input, 2 for bad arguments and 130 if interrupted."""
 
+_SOURCES = "folders, or .csv, .tsv, .txt, .xlsx, .parquet or .jsonl files"
+_BAD_STATES = {"both": ["pruned", "failed"], "pruned": ["pruned"], "failed": ["failed"], "none": []}
+
 
 def _whole(least: int) -> Any:
     def whole_number(text: str) -> int:
@@ -34,6 +38,13 @@ def _whole(least: int) -> Any:
         return int(text)
 
     return whole_number
+
+
+def _limits(text: str) -> tuple[float | None, ...]:
+    ends = text.split(":")
+    if len(ends) != 2:
+        raise argparse.ArgumentTypeError("must be LOW:HIGH, such as 0:100, or 0: for one end")
+    return tuple(float(end) if end.strip() else None for end in ends)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,12 +69,6 @@ def _parser() -> argparse.ArgumentParser:
     history = argparse.ArgumentParser(add_help=False)
     add = history.add_argument
     add(
-        "history",
-        nargs="+",
-        metavar="HISTORY",
-        help="folders, or .csv, .tsv, .txt, .xlsx, .parquet or .jsonl files",
-    )
-    add(
         "--task",
         metavar="COLUMN",
         help="the column of task names (default: a task for each file or sheet)",
@@ -74,6 +79,25 @@ def _parser() -> argparse.ArgumentParser:
     add("--parameters", metavar="A,B", help="the parameters' columns, where that is unclear")
     add("--space", metavar="FILE", help="the parameters' types and ranges (default: inferred)")
     add("--save-space", metavar="FILE", help="write the space here, to edit and pass as --space")
+
+    add(
+        "--limits",
+        type=_limits,
+        metavar="LOW:HIGH",
+        help="the values that a result can take, such as 0:100; predictions stay within them",
+    )
+    add(
+        "--count-as-bad",
+        choices=list(_BAD_STATES),
+        default="both",
+        help="which past trials without a result mark bad settings (default: both)",
+    )
+    add(
+        "--budget-column",
+        default="auto",
+        metavar="COLUMN",
+        help="how long each trial ran, or none; shorter runs count as pruned (default: auto)",
+    )
 
     def command(run: Any, text: str, *parents: argparse.ArgumentParser) -> Any:
         sub = commands.add_parser(
@@ -87,6 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--held-out", type=_whole(2), default=4, metavar="N", help="tasks to search (default: 4)")
     add("--plot", default="metakel_demo.png", metavar="FILE", help="(default: %(default)s)")
     add = command(_learn, "Learn a prior from past tasks, and save it.", history, files)
+    add("history", nargs="*", metavar="HISTORY", help=f"{_SOURCES}; or none, with --space")
     add("-o", "--output", required=True, metavar="FILE", help="the prior, as JSON")
     add = command(_suggest, "Print the next experiments for a new task, as CSV.", files)
     add("prior", metavar="PRIOR", help="a file from `metakel learn`")
@@ -97,9 +122,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--candidates", metavar="FILE", help="rows to choose from (default: the whole space)")
     add("-n", type=_whole(1), default=1, metavar="Q", help="how many (default: 1)")
+    add(
+        "--explore",
+        type=float,
+        default=1.0,
+        metavar="X",
+        help="0 for the best bets only, 2 for mostly rows that teach something (default: 1)",
+    )
+    add("--replicates", type=_whole(1), default=1, metavar="N", help="list each row N times")
+    add("--repeats", action="store_true", help="allow rows that have a result already")
     add = command(
         _backtest, "Measure what a history would have saved on its own tasks.", history, files
     )
+    add("history", nargs="+", metavar="HISTORY", help=_SOURCES)
+    add("-n", type=_whole(1), default=1, metavar="Q", help="trials in a batch (default: 1)")
     add("--report", metavar="FILE", help="also write a self-contained HTML page")
     add(
         "--budget", type=_whole(1), default=20, metavar="N", help="trials in a search (default: 20)"
@@ -145,6 +181,8 @@ def _history(args: argparse.Namespace, output: str | None) -> Tasks:
         else None,
         encoding=args.encoding,
         decimal=args.decimal,
+        count_as_bad=_BAD_STATES[args.count_as_bad],
+        budget=None if args.budget_column == "none" else args.budget_column,
     )
     _say(tasks)
     if args.save_space and tasks.space:
@@ -159,11 +197,26 @@ def _demo(args: argparse.Namespace) -> None:
     run_demo(args.family, args.held_out, args.plot, args.seed)
 
 
-def _learn(args: argparse.Namespace) -> None:
-    tasks = _history(args, args.output)
-    from botorch_metakel.prior import meta_learn
+def _cold_prior(args: argparse.Namespace) -> MetaPrior:
+    if not args.space:
+        raise ValueError("Name the files of past tasks, or give --space to start without any.")
+    _check_output(args.output, [args.space])
+    from botorch_metakel.prior import MetaPrior
+    from botorch_metakel.tables import read_space
 
-    prior = meta_learn(tasks, seed=args.seed)
+    objective = args.maximize or args.minimize
+    maximize = args.maximize is not None
+    return MetaPrior.from_space(read_space(args.space), objective, maximize, args.limits)
+
+
+def _learn(args: argparse.Namespace) -> None:
+    if args.history:
+        tasks = _history(args, args.output)
+        from botorch_metakel.prior import meta_learn
+
+        prior = meta_learn(tasks, limits=args.limits, seed=args.seed)
+    else:
+        prior = _cold_prior(args)
     prior.save(args.output)
     print(prior)
     _say(f"Saved the prior as {args.output}")
@@ -185,7 +238,8 @@ def _suggest(args: argparse.Namespace) -> None:
             "Results: "
             + (", ".join(f"{count} {state}" for state, count in states.items()) or "none")
         )
-    rows = suggest(prior, results, args.n, candidates, args.seed)
+    batch = {"explore": args.explore, "replicates": args.replicates, "repeats": args.repeats}
+    rows = suggest(prior, results, args.n, candidates, args.seed, **batch)
     sys.stdout.write(worksheet(rows, prior.space, prior.objective, rounded=not candidates))
 
 
@@ -198,6 +252,8 @@ def _backtest(args: argparse.Namespace) -> None:
     result = backtest(
         tasks,
         budget=args.budget,
+        q=args.n,
+        limits=args.limits,
         max_tasks=args.held_out,
         n_jobs=args.jobs,
         seed=args.seed,

@@ -53,5 +53,8 @@ class MetaLearnedMean(Mean):
     def forward(self, x: Tensor) -> Tensor:
         if self.active_dims is not None:
             x = x[..., self.active_dims]
-        values = self.features(unnormalize(x, self.normalized_to))
-        return (values @ self.weights.to(x)[..., None])[..., 0]
+        columns = self.weights.reshape(-1, self.weights.shape[-1]).any(0).nonzero()[:, 0]
+        if not len(columns):
+            return x[..., 0] * self.weights[..., :1].to(x)
+        values = self.features.evaluate(unnormalize(x, self.normalized_to), columns)
+        return (values @ self.weights[..., columns, None].to(x))[..., 0]

@@ -179,15 +179,6 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         """Whether the results have made the model give up on the history."""
         return self.task.warning is not None
 
-    def rival(self) -> MetaGP | None:
-        """This model with the history's mean reversed, if a search should allow for that."""
-        if (task := self.task.rival()) is None:
-            return None
-        model = copy(self)
-        model._task = task
-        model._conditioned = None
-        return model
-
     @property
     def _all_data(self) -> list[_Data]:
         return [self._data, *self._fantasies]
@@ -317,9 +308,6 @@ class _MetaObserved(Observed):
 
     def process(self) -> Process:
         return MappedProcess(self.model._process, self.model._to_natural)
-
-    def rival(self) -> MetaGP | None:
-        return self.model.rival()
 
 
 view.register(MetaGP, _MetaObserved)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -40,8 +41,10 @@ class Tasks:
         objective: The outcome's name.
         maximize: Whether larger outcomes are better.
         inferred: Whether the space is only the range of these tasks, and not the user's limits.
-        skipped: How many rows of the source were left out, by reason.
+        skipped: How many rows of the source gave no result, by reason.
         notes: What else the reader decided or passed over.
+        bad: For each task, the `n' x d` points of trials that were pruned or failed; or empty if
+            no task has any. Adaptive mode takes them to be worse than all the task's results.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
@@ -52,11 +55,12 @@ class Tasks:
     inferred: bool = False
     skipped: dict[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    bad: Sequence[Tensor] = ()
 
     def __post_init__(self) -> None:
         given = list(self.pairs)
         if not given:
-            raise ValueError("There are no tasks. Give at least one pair (X, Y).")
+            raise ValueError("There are no tasks. Give a pair (X, Y), or use MetaPrior.from_space.")
         names = list(self.names) or [str(s) for s in range(len(given))]
         if len(names) != len(given):
             raise ValueError(f"Got {len(names)} names for {len(given)} tasks.")
@@ -77,6 +81,25 @@ class Tasks:
             pairs.append((X.to(first), Y.to(first)))
         object.__setattr__(self, "pairs", pairs)
         object.__setattr__(self, "names", names)
+        object.__setattr__(self, "bad", self._checked_bad())
+
+    def _checked_bad(self) -> list[Tensor]:
+        if len(self.bad) not in (0, len(self)):
+            raise ValueError(f"Got {len(self.bad)} sets of bad points for {len(self)} tasks.")
+        like = self.pairs[0][0]
+        bad = [as_float(points).to(like) for points in self.bad]
+        for name, points in zip(self.names, bad, strict=False):
+            if points.shape[1:] != like.shape[1:]:
+                raise ValueError(
+                    f"The bad points of task {name} must be n x {like.shape[1]}, got "
+                    f"{tuple(points.shape)}."
+                )
+            check_finite(f"The bad points of task {name}", points)
+        return bad if any(map(len, bad)) else []
+
+    def bad_points(self, index: int) -> Tensor:
+        """The `n' x d` points at which one task's trials were pruned or failed."""
+        return self.bad[index] if self.bad else self.pairs[index][0][:0]
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -89,19 +112,33 @@ class Tasks:
 
     def select(self, indices: Sequence[int]) -> Tasks:
         """The tasks at these positions."""
-        pairs, names = [self.pairs[s] for s in indices], [self.names[s] for s in indices]
-        return replace(self, pairs=pairs, names=names, skipped={}, notes=())
+        return replace(
+            self,
+            pairs=[self.pairs[s] for s in indices],
+            names=[self.names[s] for s in indices],
+            bad=[self.bad_points(s) for s in indices] if self.bad else (),
+            skipped={},
+            notes=(),
+        )
 
     def __add__(self, other: Tasks | Sequence[tuple[Tensor, Tensor]]) -> Tasks:
-        names: Sequence[str] = [str(len(self) + s) for s in range(len(other))]
-        if isinstance(other, Tasks):
-            if (other.space, other.maximize) != (self.space, self.maximize):
-                raise ValueError(
-                    "The histories differ in space or direction. Read both with the same "
-                    "space= and maximize=, or read all their files in one call."
-                )
-            names = other.names
-        return replace(self, pairs=[*self, *other], names=[*self.names, *names])
+        if not isinstance(other, Tasks):
+            if not len(other):
+                return self
+            names = [str(len(self) + s) for s in range(len(other))]
+            other = Tasks(other, names, self.space, maximize=self.maximize)
+        if (other.space, other.maximize) != (self.space, self.maximize):
+            raise ValueError(
+                "The histories differ in space or direction. Read both with the same "
+                "space= and maximize=, or read all their files in one call."
+            )
+        return replace(
+            self,
+            pairs=[*self, *other],
+            names=[*self.names, *other.names],
+            bad=[part.bad_points(s) for part in (self, other) for s in range(len(part))],
+            skipped=dict(Counter(self.skipped) + Counter(other.skipped)),
+        )
 
     def __repr__(self) -> str:
         sizes = [len(Y) for _, Y in self]
@@ -109,5 +146,7 @@ class Tasks:
         count = f"{len(self)} tasks of {min(sizes)} to" if len(self) > 1 else "1 task of"
         lines = [f"{count} {max(sizes)} rows, {direction} {self.objective}"]
         lines += [f"  {parameter}" for parameter in self.space or []]
-        lines += [f"  left out: {count} {reason}" for reason, count in self.skipped.items()]
+        lines += [f"  no result: {count} {reason}" for reason, count in self.skipped.items()]
+        if self.bad:
+            lines.append(f"  used as bad settings: {sum(map(len, self.bad))} pruned or failed")
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])

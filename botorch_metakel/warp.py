@@ -5,24 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
-
-# Ranks among a task's best results matter more than ranks among its worst.
-_TILT = 0.45
-
-
-def rank_scores(y: Tensor, maximize: bool) -> Tensor:
-    """exp(0.45 z), standardised, where z are the Gaussian quantiles of a past task's ranks.
-
-    Ties share a score, and the scores rise with y in either direction.
-    """
-    gains = y if maximize else -y
-    ordered = gains.sort().values
-    ranks = torch.searchsorted(ordered, gains) + torch.searchsorted(ordered, gains, right=True)
-    scores = (_TILT * torch.special.ndtri(ranks.to(y) / (2 * len(y)))).exp()
-    scores = (scores - scores.mean()) / scores.std(correction=0)
-    return scores if maximize else -scores
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from botorch_metakel import MetaPrior, plots, predict
 from botorch_metakel.cli import main
-from tests.families import mixed_rows, mixed_table, python, score
+from botorch_metakel.tables import write_space
+from tests.families import MIXED, mixed_rows, mixed_table, python, score
 
 HOSTILE = "<script>alert(1)</script> $\\oops{$"
 
@@ -42,9 +43,41 @@ def test_learn_then_suggest_then_suggest_again(run):
     assert out.splitlines()[1][:-1] in mixed_rows(20).to_csv(index=False).splitlines()
 
 
+def test_a_first_campaign_starts_from_a_space_alone(run):
+    write_space(MIXED, "space.json")
+    run(
+        *[
+            "learn",
+            "--space",
+            "space.json",
+            "--minimize",
+            "cost",
+            "--limits",
+            "0:",
+            "-o",
+            "prior.json",
+        ]
+    )
+    prior = MetaPrior.load("prior.json")
+    assert (prior.objective, prior.maximize, prior.limits) == ("cost", False, (0, None))
+    out, _ = run(*["suggest", "prior.json", "-n", "3", "--replicates", "2", "--explore", "2"])
+    rows = pd.read_csv(io.StringIO(out))
+    assert (len(rows), len(rows.drop_duplicates())) == (6, 3)
+
+
+def test_failed_trials_are_counted_and_can_be_ignored(run):
+    table = mixed_table(3)
+    table["y"] = table["y"].astype(object).mask(table.index < 4, "failed")
+    table.to_csv("runs.csv")
+    arguments = ["learn", "--maximize", "y", "runs.csv", "-o", "prior.json"]
+    assert "4 pruned or failed" in run(*arguments).out
+    assert "pruned or failed" not in run(*arguments, "--count-as-bad", "pruned").out
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("learn --maximize y -o p.json", "give --space to start without"),
         ("learn nothing.csv --maximize y -o p.json", "no file or folder nothing.csv"),
         ("learn runs.csv --maximize z -o p.json", "no column 'z'"),
         ("learn runs.csv --maximize y -o runs.csv", "one of the inputs"),

@@ -17,9 +17,10 @@ from botorch_metakel.features import (
     JoinedFeatures,
     LegendreFeatures,
     RandomFourierFeatures,
+    SectionFeatures,
 )
 from botorch_metakel.modes.adaptive.dictionary import default_dictionary
-from tests.families import uniform
+from tests.families import MIXED, uniform
 
 BOUNDS = [[0.1, -3.0], [0.7, 5.0]]
 SIDE = [[-3.0], [5.0]]
@@ -29,6 +30,9 @@ DICTIONARIES = {
     "fourier": lambda: RandomFourierFeatures(BOUNDS, 4),
     "frequencies": lambda: RandomFourierFeatures(BOUNDS, 4, group_by="frequency"),
     "default": lambda: default_dictionary(Space.from_bounds(BOUNDS), torch.tensor([0.4, 0.8])),
+    "sections": lambda: SectionFeatures(
+        BOUNDS, [True, False], [False, False], [0.4, 0.8], uniform(BOUNDS, 6)
+    ),
     "module": lambda: CallableFeatures(torch.nn.Linear(2, 5).double(), [2, 3]),
     "joined": lambda: JoinedFeatures(
         [ConstantFeatures(), ColumnFeatures(LegendreFeatures(SIDE, 3), [1])]
@@ -51,6 +55,20 @@ def test_contract(name):
     columns = torch.arange(1, features.num_features, 2)
     assert_close(features.evaluate(X, columns), values[..., columns])
     assert torch.autograd.gradcheck(features, X[0, 0].requires_grad_())
+
+
+def test_sections_match_scikit_learn_on_log_scales_and_labels():
+    anchors, X = MIXED.sample(7), MIXED.sample(9, seed=1)
+    X[0, 0] = 3  # a label that no anchor has
+    scales = torch.tensor([0.7, 0.3, 2.0, 0.5]).double()
+    labels = [True, False, False, False]
+    sections = SectionFeatures(MIXED.bounds, [p.log for p in MIXED], labels, scales, anchors)
+
+    def stretched(points):
+        corners = torch.eye(4).double()[points[:, 0].long()] / math.sqrt(2) / scales[0]
+        return torch.cat([corners, (MIXED.to_unit(points) / scales)[:, 1:]], dim=-1)
+
+    assert_close(sections(X), torch.tensor(Matern(nu=2.5)(stretched(X), stretched(anchors))))
 
 
 def test_legendre_matches_numpy():

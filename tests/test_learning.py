@@ -15,7 +15,9 @@ from botorch_metakel.features import (
     CosineFeatures,
     JoinedFeatures,
 )
-from botorch_metakel.modes.adaptive.pilot import fit_matern
+from botorch_metakel.features.anova import matern
+from botorch_metakel.modes.adaptive.likelihood import Covariance, Kernels
+from botorch_metakel.modes.adaptive.pilot import fit_pilot
 from botorch_metakel.modes.certified.certificate import Certificate
 from botorch_metakel.space import Geometry
 from tests.families import BOX, SUPPORT, bowl, bowl_tasks, legendre_tasks, sample, uniform
@@ -196,20 +198,38 @@ def test_flat_tasks_and_structureless_histories_are_reported():
         meta_learn([*bowl_tasks(3), (X, torch.ones(30, 1)), (X[:1], torch.ones(1, 1))])
     with pytest.warns(MetaKeLWarning, match="no more structure than noise"):
         prior = meta_learn([(uniform(BOWL, 30), torch.randn(30, 1)) for _ in range(8)], bounds=BOWL)
-    assert MetaGP(X[:0], X[:0, :1], prior).task.belief.mean == 0
+    mean, variance = MetaGP(X[:1], X[:1, :1], prior).marginals(X[1:])
+    assert mean.std() < 0.2 * variance.sqrt().mean()
 
 
-def test_the_pilot_recovers_the_lengthscales_of_simulated_tasks():
-    X = torch.rand(20, 50, 2).double()
-    draws = [
-        GaussianProcessRegressor(Matern([0.2, 1.0], nu=2.5)).sample_y(x, random_state=s)
-        for s, x in enumerate(X)
-    ]
-    y = torch.tensor(np.stack(draws))[..., 0] + 0.2 * torch.randn(20, 50)
-    scales, _, noise = fit_matern(
-        Geometry(Space.from_bounds([[0, 0], [1, 1]])), X, y, torch.ones_like(y)
-    )
-    assert [*scales.tolist(), noise] == pytest.approx([0.2, 1.0, 0.04], rel=0.25)
+def test_the_pilot_recovers_the_model_of_simulated_tasks():
+    X = torch.rand(15, 50, 2).double()
+    process = GaussianProcessRegressor(Matern([0.2, 1.0], nu=2.5))
+    shared = process.sample_y(X.flatten(0, 1), random_state=99).reshape(15, 50)
+    own = np.stack([process.sample_y(x, random_state=s)[:, 0] for s, x in enumerate(X)])
+    y = torch.tensor(shared + 0.5 * own) + 0.2 * torch.randn(15, 50)
+    geometry = Geometry(Space.from_bounds([[0, 0], [1, 1]]))
+    pilot = fit_pilot(Tasks(list(zip(X, y, strict=True))), geometry, None, np.random.default_rng(0))
+    assert [*pilot.lengthscales.tolist(), pilot.noise] == pytest.approx([0.2, 1.0, 0.04], rel=0.25)
+    # One draw of a smooth process says little of its variance.
+    assert [pilot.shared, pilot.own] == pytest.approx([1.0, 0.25], rel=0.6)
+
+
+def test_the_likelihood_and_its_gradient_match_torch():
+    unit, z = torch.rand(9, 2).double(), torch.randn(1, 9).double()
+    gaps = (unit[:, None] - unit).square()
+    identity = torch.eye(9).double()
+    masks = torch.stack([torch.ones(9, 9).double(), identity], dim=-1)
+    logs = torch.randn(5).double().requires_grad_()
+    values = logs.exp()
+    matrix = matern(gaps @ values[:2] ** -2) * (masks @ values[2:4]) + values[4] * identity + 1
+    normal = torch.distributions.MultivariateNormal(0 * z, matrix)
+    loss = -normal.log_prob(z) - 4.5 * np.log(2 * np.pi)
+    kernels = Kernels(gaps, masks, identity[..., None], fixed=masks[..., 0])
+    covariance = Covariance(kernels, logs.detach()[None])
+    assert_close(covariance.loss(z), loss, atol=1e-6, rtol=0)
+    gradient = torch.autograd.grad(loss, logs)[0]
+    assert_close(covariance.slope(z).gradient[0], gradient, atol=1e-6, rtol=0)
 
 
 def test_progress_goes_to_standard_error(capsys):

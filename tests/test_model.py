@@ -41,15 +41,9 @@ def test_adaptive_posterior_equals_the_dense_formulas(adaptive):
     model, points, parts = MetaGP(X, Y, adaptive), torch.cat([X, test]), adaptive.adaptation
     belief, std = model.task.belief, model.task.std
     uncertain, unit = adaptive.features(points) @ parts.uncertainty, adaptive.space.to_unit(points)
-    K = (
-        adaptive.amplitude * adaptive.kernel()(points).to_dense()
-        + uncertain @ uncertain.T
-        + belief.offset_variance
-    )
-    for variance, scales in zip(
-        belief.materns, parts.all_lengthscales(model.task.setting.geometry), strict=True
-    ):
-        K = K + variance * torch.tensor(Matern(scales.numpy(), nu=2.5)(unit))
+    learned = adaptive.amplitude * adaptive.kernel()(points).to_dense() + uncertain @ uncertain.T
+    residual = torch.tensor(Matern(belief.lengthscales.numpy(), nu=2.5)(unit))
+    K = belief.departure * learned + belief.residual * residual + belief.offset_variance
     mean = belief.offset + belief.scale * adaptive.mean()(points)
     mean, covariance = dense_posterior(std**2 * K, mean, Y, (std**2 * belief.noise).expand(12))
     assert_close(model.posterior(test).mean[:, 0], mean)
@@ -95,8 +89,9 @@ def test_many_results_are_absorbed(adaptive):
 def test_a_misleading_history_is_noticed_and_overruled(adaptive):
     (X, Y), test = sample(adaptive, 25), uniform(adaptive.bounds, 50)
     assert not MetaGP(X, Y, adaptive).misled
-    with pytest.warns(AssumptionWarning, match="do not follow the past tasks"):
+    with pytest.warns(AssumptionWarning, match="direction may be wrong"):
         model = MetaGP(X, -Y, adaptive)
+    assert model.task.belief.mean == 0  # cold, and not reversed
     assert model.misled and adaptive.confidence().contradicted(model)
     assert (model.posterior(test).mean + 5 + 3 * bowl(test)).abs().mean() < 0.1
 

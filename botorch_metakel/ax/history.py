@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ from botorch_metakel.ax.internals import experiment_of
 from botorch_metakel.space import Space
 from botorch_metakel.tables import read_tasks
 from botorch_metakel.tables.files import read_text
+from botorch_metakel.tables.unfinished import STOPPED
 from botorch_metakel.tasks import Tasks
 
 Past: TypeAlias = Client | Experiment | pd.DataFrame | str | os.PathLike[str]
@@ -31,13 +32,15 @@ def read_experiments(
     maximize: bool | None = None,
     space: Space | None = None,
     parameters: Sequence[str] | None = None,
+    count_as_bad: Collection[str] = STOPPED,
 ) -> Tasks:
     """One task for each past Client, Experiment, saved JSON file or `summarize()` table.
 
     The space is the smallest that covers all of theirs, and the objective and direction are
     theirs. An ordered choice of numbers becomes their range, so that a new Client may use others.
     Summaries record none of these, so if there is nothing else, give `objective`,
-    `maximize`, and `parameters` or `space`.
+    `maximize`, and `parameters` or `space`. Trials that were stopped early count as "pruned", and
+    those that failed or were abandoned as "failed"; see `read_tasks` for `count_as_bad`.
     """
     listed = (
         [sources]
@@ -72,7 +75,12 @@ def read_experiments(
     if space is None and experiments:
         space = _space(experiments, parameters)
     return read_tasks(
-        tables, objective=objective, maximize=maximize, space=space, parameters=parameters
+        tables,
+        objective=objective,
+        maximize=maximize,
+        space=space,
+        parameters=parameters,
+        count_as_bad=count_as_bad,
     )
 
 

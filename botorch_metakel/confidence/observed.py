@@ -84,7 +84,3 @@ class Observed(ABC):
     @abstractmethod
     def process(self) -> Process:
         """The model's posterior, over points in float64."""
-
-    def rival(self) -> Model | None:
-        """The model with its history reversed, if a search should allow for that."""
-        return None

@@ -5,6 +5,7 @@ from botorch_metakel.features.base import Features
 from botorch_metakel.features.compose import AugmentedFeatures, ColumnFeatures, JoinedFeatures
 from botorch_metakel.features.fourier import RandomFourierFeatures
 from botorch_metakel.features.products import CosineFeatures, LegendreFeatures
+from botorch_metakel.features.sections import SectionFeatures
 from botorch_metakel.features.simple import CallableFeatures, ConstantFeatures, IndicatorFeatures
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "JoinedFeatures",
     "LegendreFeatures",
     "RandomFourierFeatures",
+    "SectionFeatures",
 ]

@@ -13,6 +13,7 @@ from botorch_metakel.confidence import Bands
 from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.numerics.process import Process
+from botorch_metakel.space import Geometry
 from botorch_metakel.warp import Warp
 
 
@@ -88,10 +89,6 @@ class TaskModel(ABC):
         """Why the model has stopped relying on the history, if it has."""
         return None
 
-    def rival(self) -> TaskModel | None:
-        """The posterior if the history points the wrong way, when that is worth a trial."""
-        return None
-
 
 class Mode(nn.Module, ABC):
     """All that a prior knows besides its `Basis`. Nothing outside a mode asks which one it is.
@@ -117,6 +114,10 @@ class Mode(nn.Module, ABC):
     @abstractmethod
     def warp(self, y: Tensor, maximize: bool) -> Warp:
         """What a search applies to a new task's `t` results before it models them."""
+
+    def lengthscales(self, basis: Basis) -> Tensor:
+        """`d` lengthscales for a stationary kernel on the unit box."""
+        return Geometry(basis.space, basis.eta.device).lengthscales
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:

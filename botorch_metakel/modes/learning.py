@@ -18,14 +18,18 @@ from botorch_metakel.tasks import Tasks
 
 # Points times features: 16 GB in float64.
 MAX_DESIGN = 2_000_000_000
+# The groups' shares are measured on the first rows of about this many tasks.
+_SHARE_TASKS = 16
+_SHARE_ROWS = 64
 
 
 class Learned(NamedTuple):
-    """What a learner gives. `MetaPrior` describes the settings and the path."""
+    """What a learner gives. `MetaPrior` describes the settings, shares and path."""
 
     basis: Basis
     mode: Mode
     settings: dict[str, Any]
+    shares: dict[str, list[float]]
     path: dict[str, list[Any]]
 
 
@@ -110,3 +114,18 @@ def summarize_path(fits: list[GroupLassoFit]) -> dict[str, list[Any]]:
     groups = etas.any(0).nonzero()[:, 0]
     penalties = [fit.penalty for fit in fits]
     return {"penalties": penalties, "groups": groups.tolist(), "weights": etas[:, groups].tolist()}
+
+
+def shares_of(basis: Basis, tasks: Tasks) -> dict[str, list[float]]:
+    """Each group's part in the kernel's variance and in the mean's, on a sample of the points."""
+    stride = max(1, len(tasks) // _SHARE_TASKS)
+    X = torch.cat([X[:_SHARE_ROWS] for X, _ in tasks.pairs[::stride]]).double()
+    features = basis.features
+    with torch.no_grad():
+        values = features(X)
+    effects = features.sum_groups(values * basis.mean_weights)
+    parts = {
+        "kernel": basis.eta * features.sum_groups(values.square().mean(0)),
+        "mean": effects.var(0, correction=0),
+    }
+    return {name: (part / part.sum().clamp_min(1e-300)).tolist() for name, part in parts.items()}

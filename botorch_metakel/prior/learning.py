@@ -15,15 +15,12 @@ from tqdm.auto import tqdm
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import Features
 from botorch_metakel.modes import MODES
-from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
+from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.prior import MetaPrior
 from botorch_metakel.space import Space
 from botorch_metakel.tasks import Tasks
 
-# The groups' shares are measured on the first rows of about this many tasks.
-_SHARE_TASKS = 16
-_SHARE_ROWS = 64
 # Seconds of work after which progress appears by default.
 _PATIENCE = 5.0
 
@@ -35,6 +32,7 @@ def meta_learn(
     features: Features | None = None,
     mode: Literal["adaptive", "certified"] = "adaptive",
     maximize: bool | None = None,
+    limits: Sequence[float | None] | None = None,
     noise_std: float | None = None,
     norm_bound: float | None = None,
     penalty: float | None = None,
@@ -55,6 +53,8 @@ def meta_learn(
             gives bands that are guaranteed.
         maximize: Whether larger Y is better, for tasks that do not say; the default is True.
             Adaptive mode attends more to the better results.
+        limits: The least and the greatest value that Y can take, such as `(0, 100)` or
+            `(0, None)`. `predict` stays within them.
         noise_std: The noise's standard deviation in the units of Y. Estimated if not given.
         norm_bound: Certified only: B under the learned kernel. If not given, half of the tasks
             are held out to learn it.
@@ -94,6 +94,10 @@ def meta_learn(
     history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
     if maximize not in (None, history.maximize):
         history = replace(history, maximize=bool(maximize))
+    outcome_limits = Limits.parse(limits)
+    if outcome_limits != UNLIMITED:
+        for name, (_, Y) in zip(history.names, history, strict=True):
+            outcome_limits.check(Y, f"task {name}")
     space = _space(history, bounds, features)
     like = history[0][0]
     if features is not None:
@@ -122,8 +126,9 @@ def meta_learn(
         objective=history.objective,
         maximize=history.maximize,
         settings=settings,
-        shares=_shares(basis, history),
+        shares=learned.shares,
         path=learned.path,
+        limits=outcome_limits,
         inference=learned.mode,
     )
 
@@ -131,7 +136,7 @@ def meta_learn(
 def _earlier(prior: MetaPrior | None) -> Learned | None:
     if prior is None:
         return None
-    return Learned(prior.basis, prior.inference, prior.settings, prior.path)
+    return Learned(prior.basis, prior.inference, prior.settings, prior.shares, prior.path)
 
 
 @contextmanager
@@ -150,21 +155,6 @@ def _stages(progress: bool | None) -> Iterator[Step]:
             bar.update()
 
         yield step
-
-
-def _shares(basis: Basis, tasks: Tasks) -> dict[str, list[float]]:
-    """Each group's part in the kernel's variance and in the mean's, on a sample of the points."""
-    stride = max(1, len(tasks) // _SHARE_TASKS)
-    X = torch.cat([X[:_SHARE_ROWS] for X, _ in tasks.pairs[::stride]]).double()
-    features = basis.features
-    with torch.no_grad():
-        values = features(X)
-    effects = features.sum_groups(values * basis.mean_weights)
-    parts = {
-        "kernel": basis.eta * features.sum_groups(values.square().mean(0)),
-        "mean": effects.var(0, correction=0),
-    }
-    return {name: (part / part.sum().clamp_min(1e-300)).tolist() for name, part in parts.items()}
 
 
 def _space(

@@ -8,14 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+
+from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, JoinedFeatures
 
 Document = dict[str, Any]
 
 
 def _from_version_1(old: Document) -> Document:
     """Version 1 had a key for each part of either mode, and null for those of the other."""
-    new = dict(old)
+    new = {**old, "limits": [None, None]}
     certificate = new.pop("certificate")
     adaptation = new.pop("adaptation")
     calibration = new.pop("calibration")
@@ -27,7 +30,8 @@ def _from_version_1(old: Document) -> Document:
             "name": "adaptive",
             "noise_given": settings.get("noise_std") is not None,
             "adaptation": adaptation,
-            "calibration": calibration,
+            # Its coverage was measured on the tasks that set the widths.
+            "calibration": {**calibration, "checked": 0},
         }
     return new
 
@@ -62,3 +66,20 @@ def upgrade_state(model: nn.Module, state: dict[str, Tensor], prefix: str, *_: A
         state[prefix + "inference.noise_given"] = noise_variance > 0
     for key in [key for key in state if key.startswith(prefix + "adaptation.")]:
         state[prefix + "inference." + key.removeprefix(prefix)] = state.pop(key)
+
+
+def upgrade_dictionary(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A `load_state_dict` hook for a kernel or a mean, which may meet version 1's dictionary.
+
+    The default dictionary was then `AnovaFeatures` alone, perhaps augmented by patterns. The
+    module takes that form, and loading then resizes and fills it.
+    """
+    features = module.features
+    if not (isinstance(features, JoinedFeatures) and isinstance(features.parts[0], AnovaFeatures)):
+        return
+    anova = features.parts[0]
+    if prefix + "features.knots" in state:
+        module.features = anova
+    elif prefix + "features.features.knots" in state:
+        patterns = AugmentedFeatures(anova, torch.zeros(anova.num_features), [1], ["patterns"])
+        module.features = patterns.to(anova.knots.device)

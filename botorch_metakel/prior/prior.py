@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from gpytorch.kernels import AdditiveKernel
 from torch import Tensor
 
 from botorch_metakel.confidence import CertifiedConfidence, Confidence, DualMixtureConfidence
@@ -20,12 +21,16 @@ from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.modes.adaptive.adaptation import Adaptation
 from botorch_metakel.modes.adaptive.calibration import Calibration
+from botorch_metakel.modes.adaptive.cold import start_cold
 from botorch_metakel.modes.adaptive.mode import Adaptive
 from botorch_metakel.modes.base import Mode
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.certified.certificate import Certificate
 from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.prior import storage
+from botorch_metakel.prior.limits import UNLIMITED, Limits
+from botorch_metakel.prior.migrations import upgrade_dictionary
+from botorch_metakel.residual import with_residual
 from botorch_metakel.space import Space
 
 # The summary lists this many groups, which fills about half a screen.
@@ -51,6 +56,7 @@ class MetaPrior:
         shares: For each group, its share of the variance in which tasks differ (`"kernel"`), and
             of that of the shared mean (`"mean"`), over the history's points.
         path: The penalties tried, the groups that ever entered, and their raw weights at each.
+        limits: The least and the greatest value that the outcome can take, or None for either.
         inference: The mode, as an object: how the prior models a new task and bounds it.
     """
 
@@ -65,6 +71,7 @@ class MetaPrior:
     settings: dict[str, Any] = field(default_factory=dict)
     shares: dict[str, list[float]] = field(default_factory=dict)
     path: dict[str, list[Any]] = field(default_factory=dict)
+    limits: Limits = field(default=UNLIMITED, kw_only=True)
     inference: Mode = field(kw_only=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> MetaPrior:
@@ -104,6 +111,40 @@ class MetaPrior:
             inference=Certified(Certificate([], [], 0.0, 0, None), norm_bound),
         )
 
+    @classmethod
+    def from_space(
+        cls,
+        space: Space,
+        objective: str = "y",
+        maximize: bool = True,
+        limits: Sequence[float | None] | None = None,
+    ) -> MetaPrior:
+        """An adaptive prior without a history, for a first campaign. It searches like a cold GP.
+
+        Args:
+            space: The parameters.
+            objective: The outcome's name.
+            maximize: Whether larger outcomes are better.
+            limits: As for `meta_learn`.
+
+        Example:
+            >>> MetaPrior.from_space(Space.from_bounds([[0], [1]])).settings["tasks"]
+            0
+        """
+        if not isinstance(space, Space):
+            raise TypeError(f"space is a {type(space).__name__}. Make one with Space.from_dicts.")
+        if objective in space.names:
+            raise ValueError(f"{objective!r} is the objective, so it cannot be a parameter.")
+        cold = start_cold(space, bool(maximize))
+        return cls(
+            **vars(cold.basis),
+            objective=objective,
+            settings=cold.settings,
+            shares=cold.shares,
+            limits=Limits.parse(limits),
+            inference=cold.mode,
+        )
+
     @property
     def mode(self) -> str:
         """`"certified"` or `"adaptive"`."""
@@ -138,6 +179,11 @@ class MetaPrior:
         return self.inference.calibration if isinstance(self.inference, Adaptive) else None
 
     @property
+    def is_cold(self) -> bool:
+        """Whether it was made from a space alone."""
+        return bool(self.settings.get("cold"))
+
+    @property
     def bounds(self) -> Tensor:
         """`2 x d`, in natural units."""
         return self.space.bounds.to(self.eta)
@@ -153,7 +199,10 @@ class MetaPrior:
         return used.iloc[(-importance).argsort(kind="stable")]
 
     def kernel(self, normalized: bool = False, **options: Any) -> MetaLearnedAdditiveKernel:
-        """A fresh kernel, for the `covar_module` of any model.
+        """A fresh copy of the learned kernel alone, which has nothing to fit.
+
+        It is finite, so in a stock model it cannot resolve an optimum that its features miss.
+        Use `covar_module` there, unless you need a certified band.
 
         Args:
             normalized: Whether it takes points that are normalised to `bounds`.
@@ -162,7 +211,29 @@ class MetaPrior:
         box = self.space.bounds if normalized else None
         kernel = MetaLearnedAdditiveKernel(self.features, self.eta, normalized_to=box, **options)
         kernel.bands = self.inference.bands(self.basis)
+        kernel.register_load_state_dict_pre_hook(upgrade_dictionary)
         return kernel
+
+    def covar_module(self, normalized: bool = False, **options: Any) -> AdditiveKernel:
+        """The learned kernel plus a residual, for a stock model that `fit_gpytorch_mll` trains.
+
+        It suits BoTorch's default outcome transform. See `kernel` for the options.
+
+        Example:
+            >>> from botorch.models import SingleTaskGP
+            >>> from botorch_metakel import meta_learn
+            >>> X = torch.linspace(0, 1, 20).double()[:, None]
+            >>> prior = meta_learn([(X, s * torch.sin(6 * X)) for s in (1, 2, 3)])
+            >>> modules = {"covar_module": prior.covar_module(), "mean_module": prior.mean()}
+            >>> model = SingleTaskGP(X[::5], X[::5].sin(), **modules)
+        """
+        return with_residual(
+            learned=self.kernel(normalized, **options),
+            mean=self.mean(normalized),
+            space=self.space,
+            lengthscales=self.inference.lengthscales(self.basis),
+            active_dims=options.get("active_dims"),
+        )
 
     def mean(self, normalized: bool = False, **options: Any) -> MetaLearnedMean:
         """A fresh shared mean, for the `mean_module` of any model. See `kernel` for the options.
@@ -171,7 +242,9 @@ class MetaPrior:
         transform. A certified prior's is in the units of Y.
         """
         box = self.space.bounds if normalized else None
-        return MetaLearnedMean(self.features, self.mean_weights, normalized_to=box, **options)
+        mean = MetaLearnedMean(self.features, self.mean_weights, normalized_to=box, **options)
+        mean.register_load_state_dict_pre_hook(upgrade_dictionary)
+        return mean
 
     def confidence(
         self,
@@ -206,25 +279,38 @@ class MetaPrior:
 
     def summary(self) -> str:
         """Which base kernels survived, with their weights, and what the prior promises."""
+        if self.is_cold:
+            lines = [f"Prior for {self.objective} without a history, so a search starts cold"]
+        else:
+            lines = [*self._history_lines(), *self._group_lines()]
+        if self.limits != UNLIMITED:
+            lines.append(f"Predictions stay within {self.limits}")
+        return "\n".join([*lines, textwrap.fill(self.guarantee, 88)])
+
+    def _history_lines(self) -> list[str]:
+        settings = self.settings
+        history = f"{settings.get('tasks')} tasks and {settings.get('points')} points"
+        if settings.get("bad_trials"):
+            history += f", with {settings['bad_trials']} pruned or failed trials as bad settings"
+        source = "estimated" if settings.get("noise_std") is None else "given"
+        return [
+            f"{self.mode.capitalize()} prior for {self.objective}, from {history}",
+            f"Noise {self.noise_std:.3g} ({source}), penalty {settings.get('penalty', 0):.3g}",
+        ]
+
+    def _group_lines(self) -> list[str]:
         groups = self.groups
-        known = self.settings.get("noise_std") is not None
         shown = groups.head(_SHOWN_GROUPS)
         width = max(len(name) for name in [*shown.index, "group"])
         lines = [
-            f"{self.mode.capitalize()} prior for {self.objective}, from "
-            f"{self.settings.get('tasks')} tasks and {self.settings.get('points')} points",
-            f"Noise {self.noise_std:.3g} ({'given' if known else 'estimated'}), "
-            f"penalty {self.settings.get('penalty', 0):.3g}",
             f"{int(self.eta.count_nonzero())} of {len(self.eta)} base kernels survive",
             f"  {'group':<{width}}     weight  share of kernel  share of mean",
-            *(
-                f"  {name:<{width}}  {eta:9.3g}  {kernel:15.0%}  {mean:13.0%}"
-                for name, eta, kernel, mean in shown[["eta", "kernel", "mean"]].itertuples()
-            ),
         ]
+        for name, eta, kernel, mean in shown[["eta", "kernel", "mean"]].itertuples():
+            lines.append(f"  {name:<{width}}  {eta:9.3g}  {kernel:15.0%}  {mean:13.0%}")
         if len(groups) > len(shown):
             lines.append(f"  and {len(groups) - len(shown)} lesser groups; see prior.groups")
-        return "\n".join([*lines, textwrap.fill(self.guarantee, 88)])
+        return lines
 
     __repr__ = summary
 

@@ -21,6 +21,7 @@ from botorch_metakel.errors import check_positive
 from botorch_metakel.features import CallableFeatures, Features
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.basis import Basis
+from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
 from botorch_metakel.space import Space
 from botorch_metakel.version import __version__
@@ -44,6 +45,7 @@ _KINDS: dict[str, type[Features]] = {
     "JoinedFeatures": dictionaries.JoinedFeatures,
     "LegendreFeatures": dictionaries.LegendreFeatures,
     "RandomFourierFeatures": dictionaries.RandomFourierFeatures,
+    "SectionFeatures": dictionaries.SectionFeatures,
 }
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
@@ -71,6 +73,7 @@ def dumps(prior: MetaPrior) -> str:
         "space": prior.space.to_dicts(),
         "objective": prior.objective,
         "maximize": prior.maximize,
+        "limits": list(prior.limits),
         "settings": prior.settings,
         "shares": prior.shares,
         "path": prior.path,
@@ -169,6 +172,7 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
         settings=document["settings"],
         shares=document["shares"],
         path=document["path"],
+        limits=Limits.parse(document["limits"]),
         inference=MODES[entry["name"]].kind.from_dict(entry, basis),
     )
     # Using the prior once shows whether its parts fit together.

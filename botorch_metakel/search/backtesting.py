@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from botorch_metakel.errors import MetaKeLWarning, check_count
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.search import baselines
-from botorch_metakel.search.campaign import Campaign, Trials
+from botorch_metakel.search.campaign import Campaign, Request, Trials
 from botorch_metakel.tasks import Tasks
 
 # What the methods are called in a backtest's tables.
@@ -99,10 +99,10 @@ def with_history(prior: MetaPrior, X: Tensor) -> baselines.Chooser:
     """`suggest`'s rule, on tensors. Like any `Chooser`, it is told values where more is better."""
     sign = 1 if prior.maximize else -1
 
-    def choose(tried: list[int], values: Tensor) -> int:
+    def choose(tried: list[int], values: Tensor, q: int) -> list[int]:
         untried = np.setdiff1d(np.arange(len(X)), tried)
         campaign = Campaign(prior, Trials.finished(X[tried], sign * values))
-        return int(untried[campaign.choose(X[untried], 1)[0]])
+        return untried[campaign.choose(X[untried], Request(q))].tolist()
 
     return choose
 
@@ -122,7 +122,7 @@ def _coverage(prior: MetaPrior, X: Tensor, y: Tensor, tried: list[int]) -> list[
 
 
 def _episode(
-    tasks: Tasks, held_out: int, budget: int, seed: int, options: dict[str, Any]
+    tasks: Tasks, held_out: int, budget: int, q: int, seed: int, options: dict[str, Any]
 ) -> _Episode:
     X, Y = tasks[held_out]
     rows = np.random.default_rng([seed, held_out]).permutation(len(X))[:_MAX_CANDIDATES]
@@ -133,13 +133,13 @@ def _episode(
         warnings.simplefilter("ignore", MetaKeLWarning)  # learning from all tasks has given them
         others = tasks.select([s for s in range(len(tasks)) if s != held_out])
         prior = meta_learn(others, seed=seed, progress=False, **options)
-        ours = baselines.play(with_history(prior, X), values, budget)
+        ours = baselines.play(with_history(prior, X), values, budget, q)
         coverage = _coverage(prior, X, y, ours)
-    cold = baselines.play(baselines.cold_start(prior.space, X, seed + held_out), values, budget)
+    cold = baselines.play(baselines.cold_start(prior.space, X, seed + held_out), values, budget, q)
     curves = {
-        OURS: baselines.regret_curve(values, ours, budget),
-        COLD: baselines.regret_curve(values, cold, budget),
-        RANDOM: baselines.random_search(values, budget),
+        OURS: baselines.regret_curve(values, ours, budget, q),
+        COLD: baselines.regret_curve(values, cold, budget, q),
+        RANDOM: baselines.random_search(values, budget, q),
     }
     return _Episode(curves, coverage)
 
@@ -148,6 +148,7 @@ def backtest(
     tasks: Tasks | list[tuple[Tensor, Tensor]],
     *,
     budget: int = 20,
+    q: int = 1,
     max_tasks: int = 12,
     n_jobs: int = 1,
     seed: int = 0,
@@ -162,6 +163,7 @@ def backtest(
     Args:
         tasks: As for `meta_learn`; two at least.
         budget: Trials in each search. It is cut to half of the median task's rows.
+        q: How many trials are chosen at a time. Their results all arrive with the last of them.
         max_tasks: How many tasks to hold out, chosen at random.
         n_jobs: How many processes to use; -1 for one on each core.
         seed: For all random choices.
@@ -187,7 +189,13 @@ def backtest(
     history = replace(history, space=prior.space, maximize=prior.maximize)
     chosen = sorted(np.random.default_rng(seed).permutation(usable)[:max_tasks].tolist())
     budget = min(budget, int(np.median([len(history[s][1]) for s in chosen])) // 2)
-    jobs = (delayed(_episode)(history, s, budget, seed, options) for s in chosen)
+    if check_count("q", q) > budget:
+        raise ValueError(
+            f"A batch of {q} is more than the {budget} trials of each search, which is the budget "
+            "or half of the median task's rows. Use smaller batches."
+        )
+    budget -= budget % q
+    jobs = (delayed(_episode)(history, s, budget, q, seed, options) for s in chosen)
     runs = Parallel(n_jobs, return_as="generator")(jobs)
     episodes = list(tqdm(runs, "held-out tasks", len(chosen), disable=not progress, leave=False))
 

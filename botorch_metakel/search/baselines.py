@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +18,8 @@ from torch import Tensor
 
 from botorch_metakel.space import Space
 
-# Given the positions tried and their values, larger being better, names the next position.
-Chooser = Callable[[list[int], Tensor], int]
+# Given the positions tried, their values with larger being better, and q, names q new positions.
+Chooser = Callable[[list[int], Tensor, int], list[int]]
 # A cold start tries this many random rows before it fits a model.
 _RANDOM_STARTS = 3
 
@@ -34,21 +35,32 @@ def one_hot(space: Space, X: Tensor) -> Tensor:
 
 
 def cold_start(space: Space, X: Tensor, seed: int) -> Chooser:
-    """BoTorch's default: three random rows, then a fitted `SingleTaskGP` and LogEI."""
+    """BoTorch's default: three random rows, then a fitted `SingleTaskGP` and LogEI.
+
+    In a batch, each pick is believed to give its predicted result.
+    """
     unit = one_hot(space, X.double())
     first = np.random.default_rng(seed).permutation(len(X))
 
-    def choose(tried: list[int], values: Tensor) -> int:
+    def choose(tried: list[int], values: Tensor, q: int) -> list[int]:
         if len(tried) < _RANDOM_STARTS:
-            return int(first[len(tried)])
+            return first[len(tried) : len(tried) + q].tolist()
+        picks: list[int] = []
         with manual_seed(seed), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of tied values and of restarts, on the peer's behalf
-            model = SingleTaskGP(unit[tried], values.double()[:, None])
+            model: Any = SingleTaskGP(unit[tried], values.double()[:, None])
             fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+            best = values.double().max()
             with torch.no_grad():
-                scores = LogExpectedImprovement(model, values.max())(unit[:, None])
-        scores[tried] = -torch.inf
-        return int(scores.argmax())
+                for _ in range(q):
+                    if picks:
+                        believed = model.posterior(unit[picks[-1:]]).mean
+                        model = model.condition_on_observations(unit[picks[-1:]], believed)
+                        best = best.maximum(believed.max())
+                    scores = LogExpectedImprovement(model, best)(unit[:, None])
+                    scores[tried + picks] = -torch.inf
+                    picks.append(int(scores.argmax()))
+        return picks
 
     return choose
 
@@ -59,24 +71,31 @@ def regrets(values: np.ndarray) -> np.ndarray:
     return np.minimum((values.max() - values) / scale, 1.0)
 
 
-def play(choose: Chooser, values: Tensor, budget: int) -> list[int]:
-    """The positions that a method tries, in order, among `n` rows with these values."""
+def play(choose: Chooser, values: Tensor, budget: int, q: int = 1) -> list[int]:
+    """The positions that a method tries, q at a time, among `n` rows with these values."""
     tried: list[int] = []
-    for _ in range(min(budget, len(values))):
-        tried.append(choose(tried, values[tried]))
+    while (left := min(budget, len(values)) - len(tried)) > 0:
+        tried += choose(list(tried), values[tried], min(q, left))
     return tried
 
 
-def regret_curve(values: Tensor, tried: list[int], budget: int) -> np.ndarray:
-    """The best regret so far after each of `budget` trials."""
+def _by_batch(curve: np.ndarray, q: int) -> np.ndarray:
+    """Give each trial the regret at the end of its batch, since their order within it is moot."""
+    ends = np.minimum((np.arange(len(curve)) // q + 1) * q, len(curve))
+    return curve[ends - 1]
+
+
+def regret_curve(values: Tensor, tried: list[int], budget: int, q: int = 1) -> np.ndarray:
+    """The best regret so far after each of `budget` trials, taken q at a time."""
     curve = np.minimum.accumulate(regrets(values.cpu().numpy())[tried])
-    return np.pad(curve, (0, budget - len(curve)))
+    return _by_batch(np.pad(curve, (0, budget - len(curve))), q)
 
 
-def random_search(values: Tensor, budget: int) -> np.ndarray:
+def random_search(values: Tensor, budget: int, q: int = 1) -> np.ndarray:
     """The exact expectation of `regret_curve` for rows in random order."""
     ordered = np.sort(regrets(values.cpu().numpy()))
     n = len(values)
     trials = np.minimum(np.arange(1, budget + 1), n)[:, None]
     # The regret passes the k-th gap if none of the best k rows has been drawn.
-    return np.exp(hypergeom.logpmf(0, n, np.arange(1, n), trials)) @ np.diff(ordered)
+    curve = np.exp(hypergeom.logpmf(0, n, np.arange(1, n), trials)) @ np.diff(ordered)
+    return _by_batch(curve, q)

@@ -14,9 +14,12 @@ from botorch_metakel.confidence import Confidence
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.optimize import evaluate, search
+from botorch_metakel.space import Geometry
 
 # Points this close, as a fraction of the box, are the same experiment.
 _SAME = 1e-4
+# Points of one batch that are this close in every parameter are near-copies.
+_NEAR = 0.05
 # Long lists of points are handled this many at a time, which bounds the memory.
 _CHUNK = 4096
 
@@ -43,6 +46,23 @@ class Trials:
         return cls(X, y, pending=X[:0], failed=X[:0])
 
 
+@dataclass(frozen=True)
+class Request:
+    """What kind of batch is wanted.
+
+    Attributes:
+        q: How many different experiments.
+        explore: A factor on the optimism. 0 gives the best bets only.
+        repeats: Whether an experiment that has a result may be suggested again.
+        confidence: The band to be optimistic in, if not the prior's own.
+    """
+
+    q: int = 1
+    explore: float = 1.0
+    repeats: bool = False
+    confidence: Confidence | None = None
+
+
 class Prediction(NamedTuple):
     """Predictions at `n` points, in the objective's own units."""
 
@@ -65,13 +85,15 @@ class Campaign:
         >>> from botorch_metakel import meta_learn
         >>> X = torch.linspace(0, 1, 21).double()[:, None]
         >>> prior = meta_learn([(X, s * (X - 0.3) ** 2) for s in (1, 2, 3)], maximize=False)
-        >>> Campaign(prior, Trials.finished(X[:0], X[:0, 0])).choose(X, q=1)
+        >>> Campaign(prior, Trials.finished(X[:0], X[:0, 0])).choose(X, Request(q=1))
         [6]
     """
 
     def __init__(self, prior: MetaPrior, trials: Trials) -> None:
         self.prior = prior
         self.trials = trials
+        self._geometry = Geometry(prior.space, trials.X.device)
+        prior.limits.check(trials.y, "the results")
         self.warp = prior.inference.warp(trials.y, prior.maximize)
         self.model = MetaGP(trials.X, self.warp(trials.y)[:, None], prior)
         if prior.inference.takes_guesses and len(trials.y) and len(trials.failed):
@@ -95,43 +117,53 @@ class Campaign:
         """The points without a result, which are never suggested."""
         return torch.cat([self.trials.pending, self.trials.failed])
 
-    def propose(self, q: int, seed: int = 0, confidence: Confidence | None = None) -> Tensor:
-        """`q x d` new points from anywhere in the space.
+    def propose(self, request: Request, seed: int = 0) -> Tensor:
+        """`q x d` points from anywhere in the space. The seed is for the search of it."""
+        acquisition = MetaUCB(self.model, request.confidence)
+        batch = self.trials.X[:0]
+        for index in range(request.q):
+            self._aim(acquisition, request, batch)
+            pool = search(acquisition, self.prior.space, seed + index, batch)
+            if request.repeats:
+                pool = torch.cat([self._repeatable(), pool])
+            allowed = self._allowed(pool, batch, request.repeats, last_resort=False)
+            batch = torch.cat(
+                [batch, pool[_best(acquisition, pool, allowed, request, index), None]]
+            )
+        return batch
 
-        Args:
-            q: How many.
-            seed: For the search of the space.
-            confidence: The band to be optimistic in, if not the prior's own.
+    def choose(self, pool: Tensor, request: Request) -> list[int]:
+        """The positions of q of the `n x d` candidates in `pool`.
+
+        Unless repeats are allowed, one that has a result is chosen only when no other is left.
         """
-        acquisition = MetaUCB(self.model, confidence)
-        busy = self._busy
-        for index in range(q):
-            acquisition.set_X_pending(busy)
-            pool = search(acquisition, self.prior.space, seed + index, busy)
-            allowed = ~self._among(pool, torch.cat([busy, self.trials.X]))
-            pick = _best(acquisition, pool, allowed, q, index)
-            busy = torch.cat([busy, pool[pick, None]])
-        return busy[-q:]
-
-    def choose(self, pool: Tensor, q: int, confidence: Confidence | None = None) -> list[int]:
-        """The positions of q of the `n x d` candidates in `pool`. See `propose` for the rest.
-
-        A candidate that has a result already is chosen only when no other is left.
-        """
-        acquisition = MetaUCB(self.model, confidence)
-        busy = self._busy
-        free = ~self._among(pool, busy)
-        untried = ~self._among(pool, self.trials.X)
-        picks = []
-        for index in range(q):
-            acquisition.set_X_pending(busy)
-            allowed = free & untried
-            if not allowed.any():
-                allowed = free
-            picks.append(_best(acquisition, pool, allowed, q, index))
-            busy = torch.cat([busy, pool[picks[-1], None]])
-            free &= ~self._among(pool, busy[-1:])
+        acquisition = MetaUCB(self.model, request.confidence)
+        picks: list[int] = []
+        for index in range(request.q):
+            self._aim(acquisition, request, pool[picks])
+            allowed = self._allowed(pool, pool[picks], request.repeats, last_resort=True)
+            picks.append(_best(acquisition, pool, allowed, request, index))
         return picks
+
+    def _aim(self, acquisition: MetaUCB, request: Request, batch: Tensor) -> None:
+        """Set the acquisition function up for the point that follows those of `batch`."""
+        acquisition.set_X_pending(torch.cat([self._busy, batch]))
+        acquisition.explore = request.explore
+
+    def _repeatable(self) -> Tensor:
+        """The points with a result that lie in the space."""
+        X = self.trials.X
+        return X[(self.prior.space.snap(X) == X).all(-1)]
+
+    def _allowed(self, pool: Tensor, batch: Tensor, repeats: bool, last_resort: bool) -> Tensor:
+        """Which of the `n x d` points may follow those of `batch`."""
+        allowed = self._distance(pool, torch.cat([self._busy, batch])) >= _SAME
+        if not repeats:
+            untried = allowed & (self._distance(pool, self.trials.X) >= _SAME)
+            if untried.any() or not last_resort:
+                allowed = untried
+        apart = allowed & (self._distance(pool, torch.cat([self.trials.pending, batch])) >= _NEAR)
+        return apart if apart.any() else allowed
 
     def predict(self, X: Tensor, delta: float = 0.1) -> Prediction:
         """Predict at `n x d` points. `prior.confidence(delta)` says what the intervals mean."""
@@ -141,22 +173,24 @@ class Campaign:
                 torch.stack([self.model.marginals(part).mean, *intervals(part)])
                 for part in X.split(_CHUNK)
             ]
-        return Prediction(*self.warp.inverse(torch.cat(parts, dim=-1)))
+        # Quantiles pass through a monotone map, and so through both of these.
+        values = self.warp.inverse(torch.cat(parts, dim=-1)).clamp(*self.prior.limits.ends)
+        return Prediction(*values)
 
-    def _among(self, points: Tensor, others: Tensor) -> Tensor:
-        """Which of the `n x d` points are the same experiment as one of the others."""
-        space = self.prior.space
-        known = space.to_unit(others)
-        parts = space.to_unit(points).split(_CHUNK)
-        return torch.cat(
-            [(torch.cdist(part, known, p=torch.inf) < _SAME).any(-1) for part in parts]
-        )
+    def _distance(self, points: Tensor, others: Tensor) -> Tensor:
+        """Each point's distance from the nearest other, in the parameter that differs most."""
+        if not len(others):
+            return torch.full_like(points[:, 0], torch.inf)
+        known = self._geometry.to_unit(others)
+        parts = self._geometry.to_unit(points).split(_CHUNK)
+        return torch.cat([torch.cdist(part, known, p=torch.inf).amin(-1) for part in parts])
 
 
-def _best(acquisition: MetaUCB, pool: Tensor, allowed: Tensor, q: int, found: int) -> int:
+def _best(acquisition: MetaUCB, pool: Tensor, allowed: Tensor, request: Request, found: int) -> int:
     if not allowed.any():
         raise ValueError(
-            f"Asked for {q}, but only {found} points are left that are neither tried, pending "
-            "nor failed. To repeat a finished experiment, pass it in candidates."
+            f"Asked for {request.q}, but only {found} points are left that are neither tried, "
+            "pending nor failed. To repeat a finished experiment, allow it with --repeats "
+            "(repeats=True)."
         )
     return int(evaluate(acquisition, pool).masked_fill(~allowed, -torch.inf).argmax())

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import warnings
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
-from botorch_metakel.errors import MetaKeLWarning, check_count
+from botorch_metakel.errors import MetaKeLWarning, check_count, check_positive
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.search.campaign import Campaign, Trials
+from botorch_metakel.search.campaign import Campaign, Request, Trials
 from botorch_metakel.tables import cells
 from botorch_metakel.tables.reading import Rows, outside, read_rows
 from botorch_metakel.tables.sources import Source
@@ -76,6 +77,9 @@ def suggest(
     seed: int = 0,
     *,
     confidence: Confidence | None = None,
+    explore: float = 1.0,
+    replicates: int = 1,
+    repeats: bool = False,
 ) -> pd.DataFrame:
     """The next q experiments for a new task: valid, distinct, and not tried before.
 
@@ -89,9 +93,13 @@ def suggest(
             that has a result already is chosen only when no other is left.
         seed: For the search of the space.
         confidence: The band to be optimistic in, if not the prior's own.
+        explore: How far to explore. 0 gives the best bets only, 1 mixes them with rows that teach
+            something, and 2 or more gives mostly the latter.
+        replicates: How many times to list each of the q experiments.
+        repeats: Whether an experiment that has a result may be suggested again.
 
     Returns:
-        q rows with the parameters' columns, or q rows of `candidates`.
+        `q * replicates` rows with the parameters' columns, or as many rows of `candidates`.
 
     Example:
         >>> from botorch_metakel import meta_learn
@@ -101,13 +109,17 @@ def suggest(
             x0
         1  0.3
     """
-    if check_count("q", q) > MAX_BATCH:
-        raise ValueError(f"q={q} is above the limit of {MAX_BATCH}. Ask for fewer at a time.")
+    size = check_count("q", q) * check_count("replicates", replicates)
+    if size > MAX_BATCH:
+        raise ValueError(
+            f"{size} rows are above the limit of {MAX_BATCH}. Ask for fewer at a time."
+        )
+    request = Request(q, check_positive("explore", explore, or_zero=True), repeats, confidence)
     seed = check_count("seed", seed, 0)
     tables = _Tables(prior)
     campaign = Campaign(prior, tables.trials(results))
     if candidates is None:
-        return prior.space.decode(campaign.propose(q, seed, confidence))
+        return prior.space.decode(campaign.propose(request, seed).repeat_interleave(replicates, 0))
 
     listed = tables.rows(candidates, "the candidates")
     if len(listed.parameters) < q:
@@ -115,7 +127,7 @@ def suggest(
             f"Asked for {q} suggestions, but {listed.where} has {len(listed.parameters)} rows."
         )
     pool = tables.points(listed, strict=not prior.settings.get("inferred"))
-    return listed.source.iloc[campaign.choose(pool, q, confidence)]
+    return listed.source.iloc[np.repeat(campaign.choose(pool, request), replicates)]
 
 
 def predict(
@@ -134,6 +146,11 @@ def predict(
     """
     tables = _Tables(prior)
     campaign = Campaign(prior, tables.trials(results))
+    if prior.is_cold and len(campaign.trials.y.unique()) < 2:
+        raise ValueError(
+            "This prior has no history, so it cannot predict until two results differ. Run the "
+            "first suggestions, and pass their results."
+        )
     listed = tables.rows(rows, "the rows")
     found = campaign.predict(tables.points(listed), delta)
     values = torch.stack(list(found), dim=-1).cpu().numpy()

@@ -43,7 +43,7 @@ class Geometry:
     def square_gaps(self, left: Tensor, right: Tensor) -> Tensor:
         """`batch x n x n' x d` squared distances between unit points, parameter by parameter."""
         gaps = left[..., :, None, :] - right[..., None, :, :]
-        return gaps.square().clamp_max(self._largest_gap)
+        return gaps.square().clamp_max(self._largest_gap.to(gaps))
 
     def novelty(self, unit: Tensor) -> Tensor:
         """For `batch x d` unit points: 0 in the space, and 1 at a new label or well beyond it."""

@@ -98,10 +98,12 @@ class Parameter:
 
     def positions(self, values: pd.Series) -> np.ndarray:
         """Each label's position among the choices: -1 if it is none of them, NaN if missing."""
-        loose = {label_key(choice): i for i, choice in enumerate(self.choices)}
         exact = {str(choice): i for i, choice in enumerate(self.choices)}
-        codes, labels = pd.factorize(values)
-        found = [exact.get(str(label), loose.get(label_key(label), -1)) for label in labels]
+        codes, labels = pd.factorize(values.to_numpy(object))
+        found = [exact.get(str(label), -1) for label in labels]
+        if -1 in found:
+            loose = {label_key(choice): i for i, choice in enumerate(self.choices)}
+            found = [exact.get(str(label), loose.get(label_key(label), -1)) for label in labels]
         return np.array([*found, np.nan])[codes]
 
     def to_dict(self) -> dict[str, Any]:

@@ -145,13 +145,38 @@ class Space:
         parameters = []
         for p in self:
             if p.is_label and p.name in rows:
-                unknown = rows[p.name][p.positions(rows[p.name]) < 0].unique()
+                column = rows[p.name]
+                unknown = pd.unique(column.to_numpy(object)[p.positions(column) < 0])
                 new = {label_key(label): label for label in unknown}
-                p = replace(p, choices=(*p.choices, *new.values())) if new else p
-            elif p.type == "int" and p.name in rows and (rows[p.name] % 1 > 0).any():
+                if new:
+                    p = replace(p, choices=(*p.choices, *new.values()))
+            elif p.type == "int" and p.name in rows and (rows[p.name].to_numpy() % 1 > 0).any():
                 p = replace(p, type="float")
             parameters.append(p)
         return Space(parameters)
+
+    def _read(self, rows: pd.DataFrame) -> tuple[Tensor, Tensor]:
+        """A table's `n x d` points, and which of their active entries are no valid value."""
+        columns = []
+        valid = []
+        for p in self:
+            if p.is_label:
+                x = p.positions(rows[p.name])
+                valid.append(x >= 0)
+            else:
+                x = pd.to_numeric(rows[p.name], errors="coerce").to_numpy(float, na_value=np.nan)
+                in_scale = (x > 0) | (not p.log)
+                whole = (x == x.round()) | (p.type != "int")
+                valid.append(np.isfinite(x) & in_scale & whole)
+            columns.append(x)
+        X = torch.from_numpy(np.stack(columns, axis=1))
+        active = self.active(X)
+        invalid = active & ~torch.from_numpy(np.stack(valid, axis=1))
+        return X.where(active, X.new_tensor([p.resting for p in self])), invalid
+
+    def encodable(self, rows: pd.DataFrame) -> np.ndarray:
+        """Which rows of a table `encode` would accept."""
+        return ~self._read(rows)[1].any(-1).numpy()
 
     def encode(self, rows: pd.DataFrame, where: str = "the table") -> Tensor:
         """Turn a table with the parameters' columns into `n x d` points.
@@ -162,28 +187,17 @@ class Space:
             raise ValueError(
                 f"No column {missing[0]!r} in {where}, whose columns are {list(rows.columns)}."
             )
-        columns = [
-            p.positions(rows[p.name])
-            if p.is_label
-            else pd.to_numeric(rows[p.name], errors="coerce").to_numpy(float, na_value=np.nan)
-            for p in self
-        ]
-        X = torch.from_numpy(np.stack(columns, axis=1))
-        active = self.active(X)
-        for i, p in enumerate(self):
-            x = X[:, i]
-            valid = (x >= 0) if p.is_label else x.isfinite() & ((x > 0) | (not p.log))
-            if p.type == "int":
-                valid &= x == x.round()
-            if (bad := active[:, i] & ~valid).any():
-                row = int(bad.nonzero()[0])
-                value = rows[p.name].iloc[row]
-                found = "is empty" if pd.isna(value) else f"holds {str(value)!r}"
-                raise ValueError(
-                    f"In {where}, row {rows.index[row]}, column {p.name!r} {found}, but the "
-                    f"parameter is {p}. Correct the cell, drop the row, or change the space."
-                )
-        return X.where(active, X.new_tensor([p.resting for p in self]))
+        X, invalid = self._read(rows)
+        if invalid.any():
+            column, row = invalid.T.nonzero()[0].tolist()
+            p = self.parameters[column]
+            value = rows[p.name].iloc[row]
+            found = "is empty" if pd.isna(value) else f"holds {str(value)!r}"
+            raise ValueError(
+                f"In {where}, row {rows.index[row]}, column {p.name!r} {found}, but the "
+                f"parameter is {p}. Correct the cell, drop the row, or change the space."
+            )
+        return X
 
     def decode(self, X: Tensor) -> pd.DataFrame:
         """Turn `n x d` points into a table of valid rows, with inactive parameters left empty."""

@@ -112,12 +112,14 @@ def numbers(table: Table, name: str) -> np.ndarray:
 def labels(table: Table, name: str) -> pd.Series:
     """A column's labels. Only an empty cell is missing: "None" and "NA" are labels."""
     column = table.frame[name]
-    if column.dtype == object:
-        column = column.map(
-            lambda cell: str(cell) if isinstance(cell, list | dict | np.ndarray) else cell
-        )
-    column = column.astype(object)
-    return column.where(column.notna() & (column != ""), None)
+    values = column.to_numpy(object, copy=True)
+    if pd.api.types.infer_dtype(column).startswith("mixed"):
+        for row, cell in enumerate(values):
+            if isinstance(cell, list | dict | np.ndarray):
+                values[row] = str(cell)
+    values[pd.isna(values)] = None
+    values[values == ""] = None
+    return pd.Series(values, index=column.index, dtype=object)
 
 
 def _states(column: pd.Series) -> np.ndarray:

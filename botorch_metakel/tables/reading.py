@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.space import Space, text_key
-from botorch_metakel.tables import cells, exports
+from botorch_metakel.tables import cells, exports, unfinished
 from botorch_metakel.tables.inference import infer_space
 from botorch_metakel.tables.sources import Source, Sources, open_tables
 from botorch_metakel.tables.table import Table, split_unit
@@ -31,6 +31,8 @@ def read_tasks(
     parameters: Sequence[str] | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    count_as_bad: Collection[str] = unfinished.STOPPED,
+    budget: str | None = unfinished.AUTO,
 ) -> Tasks:
     """Read past tasks from tables. Print the result to see the space and what was left out.
 
@@ -46,6 +48,14 @@ def read_tasks(
         parameters: The columns to infer it from, where that is unclear.
         encoding: Of text files, if the guess is wrong.
         decimal: "." or ",", if a file leaves that ambiguous.
+        count_as_bad: Which trials without a result mark bad settings: "pruned", "failed", both or
+            neither. Leave "failed" out if failures have nothing to do with the settings.
+        budget: The column that says how long each trial ran, such as its epochs. A result below
+            its task's largest budget counts as pruned. By default this is Ray Tune's
+            `training_iteration` or scikit-learn's `n_resources`. None compares all results.
+
+    Returns:
+        The tasks, in the order of their names.
 
     Example:
         >>> frame = pd.DataFrame({"task": list("aabb"), "C": [1, 3, 2, 5], "y": [0.1, 0.4, 2, 3]})
@@ -59,6 +69,7 @@ def read_tasks(
         raise TypeError(
             "parameters must be a list of names, and space a Space; see Space.from_dicts."
         )
+    bad_states = unfinished.check_states(count_as_bad)
     names = list(space.names if space else parameters or [])
     goals = [objective] if objective else exports.DEFAULT_OBJECTIVES
     tables = open_tables(source, [*goals, *names, task or "task"], encoding, decimal, "the table")
@@ -74,7 +85,22 @@ def read_tasks(
         exports.prepare(table)
     _check_units(tables, [objective, *names])
     skipped: Counter[str] = Counter()
-    results = [_keep_finished(table, objective, skipped) for table in tables]
+    results = []
+    stopped_tables = []
+    for table in tables:
+        values, states = cells.outcomes(table, table.require(objective, "objective"))
+        if column := unfinished.budget_column(table, budget, names):
+            states = unfinished.mark_short_runs(table, states, column, task)
+            if table.find(column) not in map(table.find, names):
+                table.frame = table.frame.drop(columns=column)
+        done = states == cells.DONE
+        skipped.update(states[~done])
+        if not done.any():
+            table.notes.append(f"{table.where} has no finished trial")
+        if (counted := np.isin(states, bad_states)).any():
+            stopped_tables.append(replace(table, frame=table.frame[counted]))
+        table.frame = table.frame[done]
+        results.append(values[done])
     if not any(map(len, results)):
         raise ValueError(f"No row of {tables[0].where} has a finished result in {objective!r}.")
     owners = pd.Series(np.concatenate([_owners(table, task) for table in tables]))
@@ -83,6 +109,14 @@ def read_tasks(
         names = names or exports.parameter_names(tables, task, objective)
         _check_units(tables, names)
         space = infer_space(tables, names, keep_constants=parameters is not None)
+    stopped = None
+    if stopped_tables:
+        stopped = unfinished.read_stopped(stopped_tables, space, task)
+        if inferred:  # a label that always failed is a choice too, and a bad one
+            labels = [p.name for p in space if p.is_label]
+            space = space.widened(stopped.parameters[labels])
+        usable = space.encodable(stopped.parameters)
+        stopped = unfinished.Stopped(stopped.parameters[usable], stopped.tasks[usable])
 
     points = [space.encode(_parameters(table, space), table.where) for table in tables]
     for table, X in zip(tables, points, strict=True):
@@ -99,19 +133,29 @@ def read_tasks(
         )
     if task is None and len(groups) == 1:
         tables[0].notes.append("all rows are one task; name a column of tasks with --task (task=)")
-    if skipped:
-        counts = ", ".join(f"{count} {state}" for state, count in skipped.items())
-        warnings.warn(f"Left out trials: {counts}.", MetaKeLWarning, stacklevel=2)
-    return Tasks(
-        [(X[rows], Y[rows]) for rows in groups],
-        [owners[rows[0]] for rows in groups],
-        space,
-        objective,
-        maximize,
-        inferred,
-        dict(skipped),
-        list(dict.fromkeys(note for table in tables for note in table.notes)),
-    )
+    pairs = [(X[rows], Y[rows]) for rows in groups]
+    task_names = [owners[rows[0]] for rows in groups]
+    bad = []
+    if stopped is not None:
+        bad = [
+            stopped.points(space, keys[name], finished)
+            for name, (finished, _) in zip(task_names, pairs, strict=True)
+        ]
+    _report_unfinished(skipped, sum(map(len, bad)))
+    notes = list(dict.fromkeys(note for table in tables for note in table.notes))
+    return Tasks(pairs, task_names, space, objective, maximize, inferred, dict(skipped), notes, bad)
+
+
+def _report_unfinished(skipped: Counter[str], used: int) -> None:
+    counts = ", ".join(f"{count} {state}" for state, count in skipped.items())
+    if used:
+        message = (
+            f"Left out of the results: {counts}. {used} of these trials are used to mark bad "
+            "settings; --count-as-bad (count_as_bad=) changes that."
+        )
+        warnings.warn(message, MetaKeLWarning, stacklevel=3)
+    elif skipped:
+        warnings.warn(f"Left out trials: {counts}.", MetaKeLWarning, stacklevel=3)
 
 
 def _check_units(tables: Sequence[Table], names: Sequence[str]) -> None:
@@ -121,16 +165,6 @@ def _check_units(tables: Sequence[Table], names: Sequence[str]) -> None:
         ]
         for table in tables if found else []:
             table.find(found[0])  # raises for another unit
-
-
-def _keep_finished(table: Table, objective: str, skipped: Counter[str]) -> np.ndarray:
-    values, states = cells.outcomes(table, table.require(objective, "objective"))
-    done = states == cells.DONE
-    skipped.update(states[~done])
-    if not done.any():
-        table.notes.append(f"{table.where} has no finished trial")
-    table.frame = table.frame[done]
-    return values[done]
 
 
 def _owners(table: Table, task: str | None) -> np.ndarray:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
 
-import torch
 from botorch.models.model import Model
 from torch import Tensor
 
@@ -15,6 +13,8 @@ from botorch_metakel.confidence.observed import Observed
 from botorch_metakel.confidence.reading import observe
 from botorch_metakel.modes.adaptive.calibration import Calibration
 
+# A search is optimistic by this many standard deviations.
+_SEARCH_MULTIPLIER = 2.3
 # After one result, a search's band closes within this fraction of the box around it.
 _TRIED_RADIUS = 0.08
 # It closes around this many of the newest points, which bounds the cost of a step.
@@ -45,22 +45,21 @@ class SearchConfidence(ScaledConfidence):
 
     It closes around the points already tried. What the model calls noise is often fine structure,
     which a repeat would only see again, and without this a narrow band can stall on one point.
-    While `MetaGP.rival` gives a second model, it spans both models' bands.
     """
 
     def bind(self, model: Model) -> Intervals:
         observed = observe(model)
-        rival = observed.rival()
-        bands = [ScaledConfidence.bind(self, each) for each in (model, rival) if each is not None]
+        band = super().bind(model)
         visited = observed.visited[..., None, -_REMEMBERED:, :]
         radius = _TRIED_RADIUS / max(observed.count, 1) ** 0.5  # so that it can still close in
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
             gaps = (observed.to_unit(X)[..., None, :] - visited).square().sum(-1) / radius**2
-            closed = (1 - ((1e-9 - (-gaps).expm1()).log().sum(-1) / 2).exp()).clamp_min(0) / 2
-            ends = [(a.lerp(b, closed), b.lerp(a, closed)) for a, b in (band(X) for band in bands)]
-            lower, upper = zip(*ends, strict=True)
-            return reduce(torch.minimum, lower), reduce(torch.maximum, upper)
+            # Each tried point scales the width by sqrt(1 - exp(-gap)).
+            openness = ((1e-9 - (-gaps).expm1()).log().sum(-1) / 2).exp().clamp_max(1)
+            lower, upper = band(X)
+            centre = (lower + upper) / 2
+            return centre.lerp(lower, openness), centre.lerp(upper, openness)
 
         return intervals
 
@@ -80,6 +79,7 @@ class AdaptiveBands(Bands):
         return CalibratedConfidence(self.calibration, delta, warped, self.maximize)
 
     def for_search(self, outcomes: int) -> Confidence:
-        # With the noise included, a search explores less where there is less to learn.
-        multipliers = self.calibration.search_multipliers()
-        return SearchConfidence(multipliers, True, "It is meant for searching.")
+        inflations = self.calibration.inflations()
+        # The calibration widens the model for the sake of its intervals, which a search undoes.
+        multipliers = {t: _SEARCH_MULTIPLIER / factor for t, factor in enumerate(inflations)}
+        return SearchConfidence(multipliers, origin="It is meant for searching.")

@@ -1,4 +1,11 @@
-"""How wide an adaptive prior's bands must be, as measured on held-out past tasks."""
+"""How wide an adaptive prior's bands must be, as measured by replaying past tasks.
+
+Terms:
+    ratio: A quantile of the errors, in posterior standard deviations, over a Gaussian's.
+    inflation: The factor by which `MetaGP` widens its own standard deviations.
+    lean: The shared mean's average over a task's results, signed so that more is better. It is
+        about 0 for random rows, and larger for an optimiser's.
+"""
 
 from __future__ import annotations
 
@@ -11,28 +18,39 @@ from torch import Tensor
 
 from botorch_metakel.errors import check_probability
 
+# Errors are measured after these numbers of results, and at these levels.
 COUNTS = [0, 1, 2, 3, 5, 10, 20]
 LEVELS = [0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99]
+# The ratio and the slope that are assumed where nothing was measured.
+UNMEASURED_RATIO = 1.2
+UNMEASURED_SLOPE = 0.7
+# The inflation is the warped ratio at this level, within these limits. A Gaussian wide enough to
+# cover diverged runs would send every acquisition function to the corners, so only bands do that.
+_INFLATED_LEVEL = 0.9
+_INFLATION_LIMITS = (0.5, 2.0)
+# A lean counts as at most this far below and above the replays'.
+_LEAN_LIMITS = (-1.0, 1.5)
 
 
 def gaussian_multiplier(level: float | np.ndarray) -> np.ndarray:
+    """The half width of a standard normal's central interval at this level."""
     return ndtri((1 + np.asarray(level)) / 2)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Quantiles of held-out errors in posterior standard deviations, over a Gaussian's.
+    """The errors that a prior made on past tasks.
 
     Attributes:
         counts: The numbers of results t at which errors were measured.
         raw: For each t and each of `LEVELS`, the ratio for a model of raw outcomes.
         warped: The same for a model of outcomes that went through a `Warp`.
-        leans: For each t, the shared mean's average over the revealed rows, signed so that more
-            is better. It is about 0 for random rows, and larger for an optimiser's.
+        leans: For each t, the replays' average lean.
         slopes: How fast the log of the errors grows with the lean, raw and then warped.
-        coverage: The share of held-out rows inside the resulting nominal 90% intervals, each
-            task's set without that task's own errors; None if there were too few to tell.
-        tasks: How many tasks were replayed.
+        tasks: How many tasks set these.
+        coverage: The share of other tasks' rows inside the resulting nominal 90% intervals, or
+            None if there were too few to tell.
+        checked: How many such other tasks there were.
     """
 
     counts: list[int]
@@ -40,8 +58,18 @@ class Calibration:
     warped: list[list[float]]
     leans: list[float]
     slopes: list[float]
-    coverage: float | None
     tasks: int
+    coverage: float | None = None
+    checked: int = 0
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Calibration:
+        return self  # it is frozen, and every new model would copy its lists
+
+    @classmethod
+    def unmeasured(cls) -> Calibration:
+        """The calibration of a prior without a history."""
+        ratios = [[UNMEASURED_RATIO] * len(LEVELS)]
+        return cls([0], ratios, ratios, leans=[0.0], slopes=[0.0, 0.0], tasks=0)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -50,8 +78,9 @@ class Calibration:
             "warped": self.warped,
             "leans": self.leans,
             "slopes": self.slopes,
-            "coverage": self.coverage,
             "tasks": self.tasks,
+            "coverage": self.coverage,
+            "checked": self.checked,
         }
 
     @classmethod
@@ -62,8 +91,9 @@ class Calibration:
             warped=entry["warped"],
             leans=entry["leans"],
             slopes=entry["slopes"],
-            coverage=entry["coverage"],
             tasks=entry["tasks"],
+            coverage=entry["coverage"],
+            checked=entry["checked"],
         )
         rows = len(found.counts)
         sizes = (np.shape([found.raw, found.warped]), len(found.leans), len(found.slopes))
@@ -75,13 +105,13 @@ class Calibration:
         rows = self.warped if warped else self.raw
         return np.array([np.interp(level, LEVELS, row) for row in rows])
 
-    def inflations(self) -> list[float]:
-        """For t = 0, 1, ..., the factor that brings `MetaGP`'s 90% intervals into line.
+    def ratio(self, level: float, count: int, warped: bool) -> float:
+        """The ratio after `count` results."""
+        return float(np.interp(count, self.counts, self._ratios(level, warped)))
 
-        It ignores heavy tails, and is capped: a Gaussian wide enough to cover diverged runs would
-        send every acquisition function to the corners. `multipliers` cover them.
-        """
-        ratios = self._ratios(0.9, True).clip(0.5, 2.0)
+    def inflations(self) -> list[float]:
+        """The inflation for t = 0, 1, and so on. The last holds for every larger t."""
+        ratios = self._ratios(_INFLATED_LEVEL, warped=True).clip(*_INFLATION_LIMITS)
         return np.interp(range(COUNTS[-1] + 1), self.counts, ratios).tolist()
 
     def multipliers(self, delta: float, warped: bool) -> dict[int, float]:
@@ -94,26 +124,16 @@ class Calibration:
     def widening(self, count: int, lean: Tensor, warped: bool) -> Tensor:
         """A factor on the multipliers. Results that are all good hide how bad the rest can be."""
         usual = float(np.interp(count, self.counts, self.leans))
-        return (self.slopes[warped] * (lean - usual).clamp(-1.0, 1.5)).exp()
-
-    def search_multipliers(self) -> dict[int, float]:
-        """nu_t for a search, again for `MetaGP`'s standard deviations.
-
-        It is the replay's ratio, times a factor that grows from 0.85 with the number of replayed
-        tasks, since exploring pays only along well-known differences, times (t / 8)^(1/4). Early
-        errors mostly come from the unknown scale, which does not reorder the candidates, so only
-        the later ones count.
-        """
-        late = self._ratios(0.7, True)[np.array(self.counts) >= min(5, self.counts[-1])]
-        nu = float(late.mean().clip(0.5, 1.5)) * (0.85 + self.tasks / (self.tasks + 20))
-        inflations = self.inflations()
-        counts = [*range(len(inflations)), 50, 100, 200]
-        return {t: nu * (t / 8) ** 0.25 / inflations[min(t, len(inflations) - 1)] for t in counts}
+        return (self.slopes[warped] * (lean - usual).clamp(*_LEAN_LIMITS)).exp()
 
     def __str__(self) -> str:
-        if self.coverage is None:
-            return "The history is too small to measure the coverage of its intervals."
+        if not self.tasks:
+            return "There is no history, so the widths of its intervals are a guess."
+        origin = f"Widths were set by replaying {self.tasks} past task(s)."
+        if self.coverage is None or not self.checked:
+            return f"{origin} Their coverage was not measured on other tasks."
         return (
-            f"Widths are scaled by replaying {self.tasks} held-out past tasks, where nominal 90% "
-            f"intervals covered {self.coverage:.0%} of the untried results."
+            f"{origin} On {self.checked} other(s), nominal 90% intervals covered "
+            f"{self.coverage:.0%} of the untried results. A backtest measures this after real "
+            "searches."
         )

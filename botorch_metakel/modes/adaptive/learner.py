@@ -1,8 +1,10 @@
 """Adaptive learning: a shared mean, and a kernel for how tasks depart from it.
 
-Each task's values become scores of their ranks, and its offset is projected out. Whatever must not
-see a task's own data (the mean that it departs from, and the patterns of the other tasks) is
-computed without that task's fold.
+    scores -> pilot -> shared mean and patterns -> group lasso -> replay
+
+Whatever must not see a task's own data, namely the mean that it departs from and the patterns of
+the other tasks, is computed without that task's fold. `belief.py` and `pooling.py` define the
+terms.
 """
 
 from __future__ import annotations
@@ -10,26 +12,25 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.features import AugmentedFeatures, Features
+from botorch_metakel.features import AugmentedFeatures, Features, JoinedFeatures
 from botorch_metakel.modes.adaptive.adaptation import Adaptation
+from botorch_metakel.modes.adaptive.anchors import Whitened, anchored
 from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from botorch_metakel.modes.adaptive.mode import Adaptive
-from botorch_metakel.modes.adaptive.pilot import fit_pilot
-from botorch_metakel.modes.adaptive.pooling import (
-    Pool,
-    centred_design,
-    held_out_folds,
-    mean_squares,
-    whiten,
-)
+from botorch_metakel.modes.adaptive.pilot import Pilot, fit_pilot
+from botorch_metakel.modes.adaptive.pooling import Pool, mean_squares
 from botorch_metakel.modes.adaptive.replay import replay
-from botorch_metakel.modes.adaptive.weights import choose_weights
+from botorch_metakel.modes.adaptive.scores import scored
+from botorch_metakel.modes.adaptive.sharing import SAMPLED_TASKS, Shared, equal_groups, learn_shared
+from botorch_metakel.modes.adaptive.weights import Choice, choose_weights
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.learning import (
     Learned,
@@ -38,132 +39,124 @@ from botorch_metakel.modes.learning import (
     check_design_size,
     design_of,
     normalize,
+    shares_of,
 )
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.tasks import Tasks
-from botorch_metakel.warp import rank_scores
 
-# The mean uses every task. Lengthscales and weights are few, and samples of this size fix them.
-SAMPLED_TASKS = 256
 MAX_FEATURES = 5000
 PATTERNS = "patterns of past tasks"
-_UNCERTAIN_DIRECTIONS = 24
-# The learned kernel is fitted to few tasks and trusts them too much, so this share of the
-# variance goes to the Matern kernel instead.
-_HEDGE = 0.4
+# The learned kernel is finite and fitted to few tasks, so the residual gets this share of the
+# variance in which tasks differ.
+_RESIDUAL_SHARE = 0.35
+# The lasso's weights on the dictionary are multiplied by this, to leave the residual its room.
+_KERNEL_SHARE = 0.5
+# Past departures are estimates, and so too small. The patterns' weight is at least this for many
+# tasks, and half of it for this many, even where the lasso has too few rows to confirm them.
+_PATTERN_WEIGHT = 2.0
+_PATTERN_TASKS = 10
+# Unexplained variance above this is taken for structure that the history was too small to show.
+_MOST_NOISE = 0.3
+# The probability, before any result, that a history helps.
+_TRUST = 0.95
+# A history of this many rows is reported if it gains less log likelihood than this over noise.
+_TELLING_ROWS = 100
+_LEAST_GAIN = 2.0
+# The kernel is normalised at the points of this many tasks.
+_NORMALIZING_TASKS = 32
 
 
 def learn_adaptive(
-    tasks: Tasks,
-    space: Space,
-    features: Features | None,
-    options: Options,
-    step: Step,
+    tasks: Tasks, space: Space, features: Features | None, options: Options, step: Step
 ) -> Learned:
-    if options.norm_bound is not None:
-        raise ValueError("norm_bound needs mode='certified'.")
-    shared_mean = options.shared_mean is not False
-    earlier = None
-    if options.warm_start is not None and isinstance(options.warm_start.mode, Adaptive):
-        earlier = options.warm_start.mode.adaptation.lengthscales
+    """Learn a basis, how new tasks will differ from it, and how wide their bands must be."""
+    _check(features, options)
     rng = np.random.default_rng(options.seed)
     raw = tasks.select(rng.permutation(_informative(tasks)).tolist())
-    scored = replace(
-        raw, pairs=[(X.double(), rank_scores(Y[:, 0].double(), tasks.maximize)) for X, Y in raw]
-    )
-    sample = scored.select(range(min(len(scored), SAMPLED_TASKS)))
+    scores = scored(raw)
+    sample = scores.select(range(min(len(scores), SAMPLED_TASKS)))
     geometry = Geometry(space, tasks[0][0].device)
 
     step("lengthscales")
-    lengthscales, variance, noise = fit_pilot(sample, geometry, earlier, rng)
-    base = features or default_dictionary(space, lengthscales.cpu()).to(lengthscales.device)
-    if base.num_features > MAX_FEATURES:
-        raise ValueError(
-            f"Adaptive mode takes up to {MAX_FEATURES:,} features, got {base.num_features:,}. "
-            "Use fewer, leave out features=, or use mode='certified'."
-        )
-    check_design_size(sample, base)
-    step("features")
-    design = centred_design(sample, base)
-    energy = mean_squares(design)
-    # The default dictionary's groups come in their natural sizes; a user's start out equal.
-    sizes = base.sum_groups(energy) if features else energy.new_ones(base.num_groups)
-    start = base.spread((sizes > 1e-20 * sizes.max()) / sizes.clamp_min(1e-300))
-    if not (start @ energy) > 0:
-        raise ValueError("No feature varies within a task, so there is nothing to learn.")
-    start = start * max(1 - noise, 0.05) / (start @ energy) / 2
-    mean_variance = 0.6 * start * shared_mean
-
-    step("group lasso")
-    folds = held_out_folds(design, start, mean_variance, noise, patterns=features is None)
-    chosen = choose_weights(design, base, folds, start, noise, options)
-    dictionary, weights = base, chosen.weights
-    if rank := folds.patterns.shape[-1]:
-        dictionary = AugmentedFeatures(base, _rounded(folds.patterns), [rank], [PATTERNS])
-
-    pool = Pool(base.num_features, start)
-    # A floor keeps the groups that were dropped from counting as shared for certain.
-    spread = dictionary.spread(weights) + torch.nn.functional.pad(start / 10, (0, rank))
-    for first in range(0, len(scored), SAMPLED_TASKS):
-        step(f"mean, task {first} of {len(scored)}")
-        chunk = scored.select(range(first, min(first + SAMPLED_TASKS, len(scored))))
-        for block in (design if first == 0 else centred_design(chunk, base)).blocks:
-            pool.add(*whiten(block, spread, chosen.noise, folds.patterns))
-    mean, covariance = pool.posterior(mean_variance, base)
-    uncertainty = _leading_root(covariance, base, space)
-
-    # Each kept group gains about half a nat by chance alone.
-    trusted = chosen.gain > 1.5 + 0.6 * int(weights.count_nonzero())
-    if not trusted:
+    pilot = fit_pilot(sample, geometry, _earlier_lengthscales(options), rng)
+    if pilot.rows >= _TELLING_ROWS and pilot.gain < _LEAST_GAIN:
         warnings.warn(
-            "The past tasks show no more structure than noise would, so a new task starts cold. "
-            "Check the objective and the parameters, or gather more points.",
+            "The past tasks show no more structure than noise would, so a new task starts almost "
+            "cold. Check the objective and the parameters, or gather more points.",
             MetaKeLWarning,
             stacklevel=3,
         )
-    offsets = torch.stack([Y.double().mean() for _, Y in raw])
-    scale = torch.stack([Y.double().std() for _, Y in raw]).median()
-    adaptation = Adaptation(
-        lengthscales=lengthscales,
-        uncertainty=torch.nn.functional.pad(_rounded(uncertainty), (0, 0, 0, rank)),
-        residual=_HEDGE * min(variance, 2.0) * 0.9,
-        noise=chosen.noise,
-        trust=0.93 if trusted else 0.1,
-        offset=offsets.mean(),
-        offset_std=offsets.std() if len(offsets) > 1 else scale,
-        scale=scale,
-    )
+    if options.shared_mean is False:
+        pilot = replace(pilot, shared=0.0, own=pilot.shared + pilot.own)
+
+    step("shared mean")
+    dictionary = features
+    sections = None
+    if dictionary is None:
+        dictionary = default_dictionary(space, pilot.lengthscales.cpu()).to(geometry.low.device)
+        sections = anchored(sample, space, pilot.lengthscales, rng)
+    check_design_size(sample, dictionary)
+    shared = learn_shared(scores, space, dictionary, sections, pilot, step)
+
+    step("group lasso")
+    unit = _first_variances(dictionary, shared, natural=features is None)
+    choice = _weigh(dictionary, shared, unit, pilot, options.penalty)
+    parts = _assemble(dictionary, shared, choice)
+    adaptation = _adaptation(raw, pilot, shared.leftover, parts.uncertainty)
+
     step("replay")
-    weights = weights * (1 - _HEDGE)
-    calibration = replay(raw, base, dictionary.spread(weights), folds, adaptation, geometry, rng)
-    eta = normalize(
-        weights,
-        design_of(sample.select(range(min(len(sample), 32))), dictionary),
-        dictionary,
-        space,
-    )
+    calibration = replay(raw, dictionary, choice.weights, shared, adaptation, geometry, rng)
+    some = sample.select(range(min(len(sample), _NORMALIZING_TASKS)))
+    eta = normalize(parts.weights, design_of(some, parts.features), parts.features, space)
     basis = Basis(
         space=space,
-        features=dictionary,
+        features=parts.features,
         eta=eta,
-        mean_weights=torch.nn.functional.pad(mean, (0, rank)),
-        amplitude=float(weights.max() / eta.max()),
-        noise_std=options.noise_std or math.sqrt(chosen.noise) * float(scale),
+        mean_weights=parts.mean_weights,
+        amplitude=float(parts.weights.max() / eta.max()),
+        noise_std=options.noise_std or math.sqrt(pilot.noise) * float(adaptation.scale),
         maximize=tasks.maximize,
     )
-    mode = Adaptive(adaptation, calibration, noise_given=options.noise_std is not None)
-    settings = {"shared_mean": shared_mean, "penalty": chosen.penalty}
-    return Learned(basis, mode, settings, chosen.path)
+    settings = {
+        "shared_mean": options.shared_mean is not False,
+        "penalty": choice.penalty,
+        "bad_trials": sum(map(len, raw.bad)),
+    }
+    return Learned(
+        basis=basis,
+        mode=Adaptive(adaptation, calibration, noise_given=options.noise_std is not None),
+        settings=settings,
+        shares=shares_of(_in_groups(basis, shared, unit), tasks),
+        path={**choice.path, "groups": [parts.positions[j] for j in choice.path["groups"]]},
+    )
+
+
+def _check(features: Features | None, options: Options) -> None:
+    if options.norm_bound is not None:
+        raise ValueError("norm_bound needs mode='certified'.")
+    if features is not None and features.num_features > MAX_FEATURES:
+        raise ValueError(
+            f"Adaptive mode takes up to {MAX_FEATURES:,} features, got {features.num_features:,}. "
+            "Use fewer, leave out features=, or use mode='certified'."
+        )
+
+
+def _earlier_lengthscales(options: Options) -> Tensor | None:
+    if options.warm_start is None:
+        return None
+    return options.warm_start.mode.lengthscales(options.warm_start.basis)
 
 
 def _informative(tasks: Tasks) -> list[int]:
-    """The tasks whose values differ. The others say nothing about where the good points lie."""
-    varies = [bool(Y.min() < Y.max()) for _, Y in tasks]
+    """The tasks whose trials differ. The others say nothing about where the good points lie."""
+    varies = [
+        bool(Y.min() < Y.max()) or len(tasks.bad_points(s)) > 0 for s, (_, Y) in enumerate(tasks)
+    ]
     flat = [name for name, kept in zip(tasks.names, varies, strict=True) if not kept]
     if len(flat) == len(tasks):
         raise ValueError(
             "Every task is constant or has one point, so nothing tells good points from bad. "
-            "Add a task with two different results."
+            "Add a task with two different results, or start cold with MetaPrior.from_space."
         )
     if flat:
         warnings.warn(
@@ -174,16 +167,90 @@ def _informative(tasks: Tasks) -> list[int]:
     return np.flatnonzero(varies).tolist()
 
 
-def _leading_root(covariance: Tensor, features: Features, space: Space) -> Tensor:
-    """A thin root of the weights' covariance, which keeps the most variance over the space."""
-    with torch.no_grad():
-        points = space.sample(256).to(covariance)
-        size = features(points).nan_to_num(0, 0, 0).square().mean(0).sqrt()
-    size = size.clamp_min(1e-6 * size.max())
-    values, vectors = torch.linalg.eigh(size[:, None] * covariance * size)
-    return (vectors * values.clamp_min(0).sqrt() / size[:, None])[:, -_UNCERTAIN_DIRECTIONS:]
+def _first_variances(dictionary: Features, shared: Shared, natural: bool) -> Tensor:
+    """Variances of the dictionary's features that add up to one within a task.
+
+    The default dictionary's groups come in their `natural` sizes, and a user's start out equal.
+    """
+    equal = equal_groups(dictionary, shared.fitted)
+    if not natural:
+        return equal
+    return torch.ones_like(equal) / mean_squares(shared.fitted).sum()
+
+
+def _weigh(
+    dictionary: Features, shared: Shared, unit: Tensor, pilot: Pilot, penalty: float | None
+) -> Choice:
+    """Run the group lasso on the dictionary's groups and, after them, the patterns."""
+    rank = shared.folds.patterns.shape[-1]
+    sizes = dictionary.group_sizes + [rank] * bool(rank)
+    start = pad(unit * pilot.own * pilot.contrast, (0, rank), value=0.5)
+    choice = choose_weights(shared.departures, sizes, start, pilot.noise, penalty)
+    weights = choice.weights.clone()
+    weights[: dictionary.num_groups] *= _KERNEL_SHARE
+    tasks = shared.departures.num_tasks
+    weights[dictionary.num_groups :].clamp_(min=_PATTERN_WEIGHT * tasks / (tasks + _PATTERN_TASKS))
+    return replace(choice, weights=weights)
+
+
+class _Parts(NamedTuple):
+    """The prior's whole dictionary, and what was learned in its terms."""
+
+    features: Features
+    weights: Tensor  # `p` variances
+    mean_weights: Tensor  # `d`
+    uncertainty: Tensor  # `d x r`
+    positions: list[int]  # where each of the lasso's groups is among the p
+
+
+def _assemble(dictionary: Features, shared: Shared, choice: Choice) -> _Parts:
+    """Put the mean's sections, and then the patterns, after the dictionary's own groups."""
+    p = dictionary.num_groups
+    whitened = shared.features
+    if not isinstance(whitened, Whitened):
+        return _Parts(dictionary, choice.weights, shared.mean, shared.uncertainty, list(range(p)))
+    sections: Features = whitened.sections
+    rank = shared.folds.patterns.shape[-1]
+    if rank:
+        patterns = _rounded(whitened.mixing @ shared.folds.patterns)
+        sections = AugmentedFeatures(sections, patterns, [rank], [PATTERNS])
+    margins = (dictionary.num_features, rank)
+    return _Parts(
+        features=JoinedFeatures([dictionary, sections]),
+        weights=torch.cat([pad(choice.weights[:p], (0, 1)), choice.weights[p:]]),
+        mean_weights=pad(whitened.mixing @ shared.mean, margins),
+        uncertainty=pad(_rounded(whitened.mixing @ shared.uncertainty), (0, 0, *margins)),
+        positions=[*range(p), p + 1],
+    )
 
 
 def _rounded(values: Tensor) -> Tensor:
-    """Five significant digits, which make a saved prior less than half as long."""
-    return values.new_tensor([[float(f"{value:.5g}") for value in row] for row in values.tolist()])
+    """Weights on the sections to five decimals, which makes a saved prior half as long."""
+    return values.round(decimals=5)
+
+
+def _adaptation(raw: Tasks, pilot: Pilot, leftover: float, uncertainty: Tensor) -> Adaptation:
+    offsets = torch.stack([Y.double().mean() for _, Y in raw])
+    scales = [Y.double().std() for _, Y in raw if Y.min() < Y.max()]
+    scale = torch.stack(scales).median() if scales else offsets.abs().max().clamp_min(1.0)
+    noise = min(pilot.noise, _MOST_NOISE)
+    return Adaptation(
+        lengthscales=pilot.lengthscales,
+        uncertainty=uncertainty,
+        residual=_RESIDUAL_SHARE * pilot.own + leftover + pilot.noise - noise,
+        noise=noise,
+        trust=_TRUST,
+        offset=offsets.mean(),
+        offset_std=offsets.std() if len(offsets) > 1 else scale,
+        scale=scale,
+    )
+
+
+def _in_groups(basis: Basis, shared: Shared, unit: Tensor) -> Basis:
+    """The basis with its mean projected onto the named groups, for a summary of what matters."""
+    if not isinstance(shared.features, Whitened):
+        return basis
+    pools = [Pool.of(block.features, block.targets) for block in shared.fitted.blocks]
+    # A light ridge shares the mean out between groups that the points cannot tell apart.
+    weights = sum(pools[1:], start=pools[0]).mean(10 * unit)
+    return replace(basis, mean_weights=pad(weights, (0, len(basis.mean_weights) - len(weights))))

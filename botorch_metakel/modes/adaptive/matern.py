@@ -1,10 +1,10 @@
-"""Matern kernels over a `Space`, for whatever the learned features cannot express."""
+"""A Matern process over a `Space`, for whatever the learned features cannot express."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,70 +12,73 @@ from torch import Tensor
 from botorch_metakel.features.anova import matern
 from botorch_metakel.space import Geometry
 
-MIN_NOISE = 1e-4
+
+class _State(NamedTuple):
+    unit: Tensor  # `batch x n x d` points in the unit box
+    extra: Tensor | None  # `batch x n` further standard deviations, if any point is outside
 
 
 class MaternProcess:
-    """A zero-mean sum of Matern kernels, with more variance outside the space.
+    """A zero-mean Matern-5/2 process, with more variance outside the space.
 
     Args:
         geometry: The space's distances.
-        lengthscales: `j x d`.
-        variances: `batch x j`.
-        outside: `batch`, the variance that the first kernel adds outside the space, where the
-            learned features know nothing.
+        lengthscales: `batch x d`.
+        variance: `batch`.
+        outside: `batch`, the variance that is added outside the space, where the learned
+            features know nothing.
     """
 
     def __init__(
-        self, geometry: Geometry, lengthscales: Tensor, variances: Tensor, outside: Tensor
+        self, geometry: Geometry, lengthscales: Tensor, variance: Tensor, outside: Tensor
     ) -> None:
-        used = variances.reshape(-1, len(lengthscales)).any(0)
-        used[0] = True
-        self.geometry, self.precisions = geometry, lengthscales[used].pow(-2).T
-        self.variances, self.outside = variances[..., None, used], outside.sqrt()[..., None]
+        self.geometry = geometry
+        self.lengthscales = lengthscales
+        self.precisions = lengthscales.pow(-2)[..., None, :, None]
+        if lengthscales.ndim == 1:  # a plain vector makes one product, not one for each point
+            self.precisions = self.precisions[0]
+        self.size = variance[..., None]
+        self.outside = outside.sqrt()[..., None]
 
-    def embed(self, X: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor | None]]:
+    def embed(self, X: Tensor) -> tuple[Tensor, _State]:
         unit = self.geometry.to_unit(X)
         novelty = self.geometry.novelty(unit.detach())
-        return X.new_zeros(()), (unit, self.outside * novelty if (novelty > 1e-9).any() else None)
+        extra = self.outside * novelty if (novelty > 1e-9).any() else None
+        return X.new_zeros(()), _State(unit, extra)
 
-    def covariance(
-        self, left: tuple[Tensor, Tensor | None], right: tuple[Tensor, Tensor | None]
-    ) -> Tensor:
-        kernels = matern(self.geometry.square_gaps(left[0], right[0]) @ self.precisions)
-        total = (kernels * self.variances[..., None, :]).sum(-1)
-        if left[1] is None or right[1] is None:
-            return total
-        return total + kernels[..., 0] * left[1][..., :, None] * right[1][..., None, :]
+    def covariance(self, left: _State, right: _State) -> Tensor:
+        gaps = self.geometry.square_gaps(left.unit, right.unit)
+        size = self.size[..., None]
+        if left.extra is not None and right.extra is not None:
+            size = size + left.extra[..., :, None] * right.extra[..., None, :]
+        return size * matern((gaps @ self.precisions)[..., 0])
 
-    def variance(self, state: tuple[Tensor, Tensor | None]) -> Tensor:
-        total = self.variances.sum(-1)
-        return total if state[1] is None else total + state[1].square()
+    def variance(self, state: _State) -> Tensor:
+        return self.size if state.extra is None else self.size + state.extra.square()
 
     def random_features(self, count: int) -> Callable[[Tensor], Tensor]:
-        """Fourier features of the kernels inside the space, from torch's global generator."""
-        geometry, (d, j) = self.geometry, self.precisions.shape
-        like: dict[str, Any] = {"dtype": torch.float64, "device": self.precisions.device}
+        """Fourier features of the kernel inside the space, from torch's global generator."""
+        geometry = self.geometry
+        like: dict[str, Any] = {"dtype": torch.float64, "device": self.size.device}
         # A Matern-5/2 kernel's frequencies follow Student's t with five degrees of freedom.
-        rates = (
-            self.precisions.sqrt()[..., None]
-            / torch.randn(5, j, count, **like).square().mean(0).sqrt()
-        )
-        rates = rates.flatten(1)
-        slopes = rates * torch.randn_like(rates) * ~geometry.labels[:, None]
-        tables = {
-            i: rates[i] * torch.randn(int(geometry.top[i]) + 2, j * count, **like) / math.sqrt(2)
-            for i in range(d)
-            if geometry.labels[i]
+        radii = torch.randn(5, count, **like).square().mean(0).rsqrt()
+        slopes = radii * torch.randn(len(geometry.labels), count, **like)
+        slopes = slopes * ~geometry.labels[:, None]
+        # Each label has its own random angle, and so have all new labels together.
+        angles_of_labels = {
+            column: radii * torch.randn(int(geometry.top[column]) + 2, count, **like) / math.sqrt(2)
+            for column in geometry.labels.nonzero()[:, 0].tolist()
         }
-        phases = 2 * math.pi * torch.rand(j * count, **like)
-        amplitudes = (2 * self.variances / count).sqrt().repeat_interleave(count, dim=-1)
+        phases = 2 * math.pi * torch.rand(count, **like)
+        amplitude = (2 * self.size[..., None] / count).sqrt()
+        lengthscales = self.lengthscales[..., None, :]
 
         def features(X: Tensor) -> Tensor:
             unit = geometry.to_unit(X)
-            angles = unit @ slopes + phases
-            for i, table in tables.items():
-                angles = angles + table[unit[..., i].round().long().clamp(0, len(table) - 1)]
-            return amplitudes * angles.cos()
+            angles = (unit / lengthscales) @ slopes + phases
+            for column, table in angles_of_labels.items():
+                label = unit[..., column].round().long().clamp(0, len(table) - 1)
+                angles = angles + table[label] / lengthscales[..., column, None]
+            return amplitude * angles.cos()
 
         return features

@@ -58,6 +58,9 @@ class Adaptive(Mode):
     def warp(self, y: Tensor, maximize: bool) -> Warp:
         return Warp.fit(y, maximize)
 
+    def lengthscales(self, basis: Basis) -> Tensor:
+        return self.adaptation.lengthscales
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "noise_given": bool(self.noise_given),

@@ -1,82 +1,135 @@
-"""One Matern kernel for all past tasks, from which the default dictionary is built."""
+"""A first, rough model of the history, which sizes everything that follows.
+
+A task's scores are a Matern process that all tasks share, plus one of its own with the same
+lengthscales, plus an offset and noise. It is fitted on a sample of fixed cost: a few groups of a
+few tasks each, which are taken to be independent.
+"""
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from botorch_metakel.modes.adaptive.matern import MIN_NOISE
+from botorch_metakel.modes.adaptive.likelihood import Covariance, Kernels, Slope, newton_step
 from botorch_metakel.space import Geometry
 from botorch_metakel.tasks import Tasks
 
-_TASKS, _ROWS = 24, 64
+# The cost is cubic in a group's rows, and linear in the number of groups.
+_GROUP_ROWS = 160
+_GROUPS = 5
+# A group has room for this many tasks, if there are as many, to tell shared from own.
+_TASKS_IN_GROUP = 3
+_STEPS = 7
+# Before the data, tasks are expected to be mostly alike. These are variances of the scores.
+_SHARED_GUESS = 0.8
+_OWN_GUESS = 0.35
+_NOISE_GUESS = 0.1
+# The standard deviations of the logarithms of the lengthscales, and of those variances.
+_LENGTHSCALE_STD = 1.0
+_VARIANCE_STD = 1.0
+# Less noise than this would make later regressions ill-conditioned.
+MIN_NOISE = 1e-4
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """The fitted model. Variances are those of the scores.
+
+    Attributes:
+        lengthscales: `d`.
+        shared: The variance of the process that all tasks share.
+        own: The variance of each task's own.
+        noise: The rest.
+        contrast: The share of a process's variance that shows within a task. It is small if the
+            lengthscales are long, since the task's offset then absorbs most.
+        gain: The log likelihood over that of pure noise.
+        rows: How many rows it was fitted to.
+    """
+
+    lengthscales: Tensor
+    shared: float
+    own: float
+    noise: float
+    contrast: float
+    gain: float
+    rows: int
+
+
+def _groups(tasks: Tasks, rng: np.random.Generator) -> list[list[tuple[Tensor, Tensor]]]:
+    """Some rows of the longest tasks, in groups."""
+    most = _GROUP_ROWS // min(len(tasks), _TASKS_IN_GROUP)
+    groups: list[list[tuple[Tensor, Tensor]]] = [[]]
+    room = _GROUP_ROWS
+    for X, Y in sorted(tasks, key=lambda pair: -min(len(pair[0]), most)):
+        rows = rng.permutation(len(X))[:most]
+        if len(rows) > room:
+            if len(groups) == _GROUPS:
+                break
+            groups.append([])
+            room = _GROUP_ROWS
+        groups[-1].append((X[rows], Y[rows, 0]))
+        room -= len(rows)
+    return groups
+
+
+def _arrange(tasks: Tasks, geometry: Geometry, rng: np.random.Generator) -> tuple[Kernels, Tensor]:
+    """The covariance's parts for g groups padded to n rows, and their `g x 1 x n` scores."""
+    points = []
+    values = []
+    owners = []
+    for group in _groups(tasks, rng):
+        points.append(geometry.to_unit(torch.cat([X for X, _ in group])))
+        values.append(torch.cat([y for _, y in group]))
+        owners.append(torch.cat([torch.full_like(y, s + 1) for s, (_, y) in enumerate(group)]))
+    unit, z, owner = (pad_sequence(part, batch_first=True) for part in (points, values, owners))
+    real = (owner > 0).to(z)
+    both_real = real[:, :, None] * real[:, None, :]
+    same_task = (owner[:, :, None] == owner[:, None, :]) * both_real
+    kernels = Kernels(
+        gaps=geometry.square_gaps(unit, unit),
+        masks=torch.stack([both_real, same_task], dim=-1),
+        plain=torch.diag_embed(real)[..., None],
+        fixed=same_task + torch.diag_embed(1 - real + MIN_NOISE * real),
+    )
+    return kernels, z[:, None]
 
 
 def fit_pilot(
     tasks: Tasks, geometry: Geometry, start: Tensor | None, rng: np.random.Generator
-) -> tuple[Tensor, float, float]:
-    """`fit_matern` on a sample of fixed cost: some rows of the longest tasks."""
-    longest = sorted(range(len(tasks)), key=lambda s: -min(len(tasks[s][0]), _ROWS))
-    pairs = [tasks[s] for s in longest[:_TASKS]]
-    size = int(_ROWS * (_TASKS / len(pairs)) ** (1 / 3))
-    rows = [rng.permutation(len(X))[:size] for X, _ in pairs]
-    unit = [geometry.to_unit(X[kept]) for (X, _), kept in zip(pairs, rows, strict=True)]
-    y = [Y[kept, 0] for (_, Y), kept in zip(pairs, rows, strict=True)]
-    padded = [
-        pad_sequence(part, batch_first=True) for part in (unit, y, [*map(torch.ones_like, y)])
-    ]
-    if start is not None and start.shape != geometry.lengthscales.shape:
-        raise ValueError("warm_start was learned on other parameters. Leave it out.")
-    return fit_matern(geometry, padded[0], padded[1], padded[2], start)
+) -> Pilot:
+    """Fit the model to scored tasks, beginning at the `d` lengthscales `start` if there are any."""
+    kernels, z = _arrange(tasks, geometry, rng)
+    d = len(geometry.lengthscales)
+    guesses = z.new_tensor([_SHARED_GUESS, _OWN_GUESS, _NOISE_GUESS])
+    centre = torch.cat([geometry.lengthscales, guesses]).log()
+    std = z.new_tensor([_LENGTHSCALE_STD] * d + [_VARIANCE_STD] * len(guesses))
+    logs = centre.clone()
+    if start is not None:
+        if start.shape != (d,):
+            raise ValueError("warm_start was learned on other parameters. Leave it out.")
+        logs[:d] = start.log()
+    for index in range(_STEPS):
+        slope = Covariance(kernels, logs[None]).slope(z)
+        total = Slope(slope.gradient.sum((0, 1)), slope.information.sum((0, 1)))
+        logs = newton_step(logs, total, centre, std, index)
 
-
-def fit_matern(
-    geometry: Geometry, unit: Tensor, y: Tensor, mask: Tensor, start: Tensor | None = None
-) -> tuple[Tensor, float, float]:
-    """The lengthscales, variance and noise that b standardised tasks share, at their joint mode.
-
-    Args:
-        geometry: The space's distances.
-        unit: `b x n x d` points.
-        y: `b x n` values, zero where padded.
-        mask: `b x n`, one for real rows and zero for padding.
-        start: Lengthscales to start from.
-    """
-    gaps, d = geometry.square_gaps(unit, unit), unit.shape[-1]
-    real, count = mask[..., None] * mask[..., None, :], mask.sum()
-    centre = torch.cat([geometry.lengthscales.log(), y.new_tensor([0.0, -2.0])])
-
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = y.new_tensor(values)
-        precisions, noise = (-2 * logs[:d]).exp(), logs[-1].exp()
-        r = (5 * (gaps @ precisions)).sqrt()
-        decay = (logs[d] - r).exp() * real
-        kernel = (1 + r + r * r / 3) * decay
-        diagonal = torch.diag_embed((noise + MIN_NOISE) * mask + (1 - mask))
-        root = torch.linalg.cholesky(kernel + real + diagonal)  # `real` is each task's own offset
-        inverse = torch.cholesky_inverse(root)
-        alpha = inverse @ y[..., None]
-        value = (alpha[..., 0] * y).sum() / 2 + root.diagonal(dim1=1, dim2=2).log().sum()
-        # The gradient in closed form takes a third of autograd's time and memory.
-        weight = (inverse - alpha * alpha.mT) / 2
-        slopes = (weight * decay * (1 + r)).flatten() @ gaps.flatten(0, 2) * precisions * (5 / 3)
-        noise_slope = (weight.diagonal(dim1=1, dim2=2) * mask).sum() * noise
-        gradient = torch.cat([slopes, torch.stack([(weight * kernel).sum(), noise_slope])])
-        off = logs - centre  # a standard normal prior on each logarithm
-        return float((value + off @ off / 2) / count), ((gradient + off) / count).cpu().numpy()
-
-    first = centre if start is None else torch.cat([start.to(y).log(), centre[d:]])
-    found = minimize(
-        loss,
-        first.cpu().numpy(),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(-4.0, 5.0)] * (d + 1) + [(-12.0, 1.0)],
-        options={"maxiter": 20, "ftol": 1e-4},
-    ).x
-    return y.new_tensor(found[:d]).exp(), math.exp(found[d]), math.exp(found[-1]) + MIN_NOISE
+    fitted = Covariance(kernels, logs[None])
+    only_noise = torch.cat([logs[:d], z.new_tensor([-math.inf, -math.inf, 0.0])])
+    gain = Covariance(kernels, only_noise[None]).loss(z).sum() - fitted.loss(z).sum()
+    same_task = kernels.masks[..., 1]
+    contrast = ((1 - fitted.correlation[:, 0]) * same_task).sum() / same_task.sum()
+    shared, own, noise = logs[d:].exp().tolist()
+    return Pilot(
+        lengthscales=logs[:d].exp(),
+        shared=shared,
+        own=own,
+        noise=noise + MIN_NOISE,
+        contrast=float(contrast),
+        gain=float(gain),
+        rows=int(kernels.plain.sum()),
+    )

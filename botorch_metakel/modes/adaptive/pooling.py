@@ -1,8 +1,15 @@
-"""The mean that tasks share, by generalised least squares, with and without each fold."""
+"""The mean that tasks share, by generalised least squares, and the patterns in which they differ.
+
+Terms:
+    departure: A task's scores less the shared mean.
+    pattern: A principal direction of the tasks' departures.
+    fold: A subset of the tasks. What a task is later compared with comes from the other folds.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,9 +20,25 @@ from botorch_metakel.numerics.regression import compress
 from botorch_metakel.solver.design import Block, Design
 from botorch_metakel.tasks import Tasks
 
-_FOLDS, _MAX_PATTERNS, _MEAN_UPDATES = 6, 24, 4
+# Each fold costs one factorisation, and leaves out this fraction of the history: one over it.
+_FOLDS = 6
+# Further patterns hold little variance, and lengthen a saved prior.
+_MAX_PATTERNS = 24
 # Patterns of fewer tasks than this mislead a search more than they guide it.
-_LEAST_TASKS = 5
+_LEAST_TASKS = 3
+# How often the mean's prior variances are updated from the evidence.
+_MEAN_UPDATES = 3
+# In those updates, each group has this many imaginary weights of its first variance.
+_IMAGINARY_WEIGHTS = 4
+
+
+@dataclass(frozen=True)
+class Variances:
+    """The prior variances of d features' weights in the mean and in a departure, and the noise."""
+
+    shared: Tensor
+    own: Tensor
+    noise: float
 
 
 def centred_design(tasks: Tasks, features: Features) -> Design:
@@ -26,7 +49,8 @@ def centred_design(tasks: Tasks, features: Features) -> Design:
         lengths = rows.new_tensor(block.lengths)[:, None, None]
         real = torch.arange(rows.shape[1], device=rows.device)[:, None] < lengths
         rows = compress((rows - rows.sum(1, keepdim=True) / lengths) * real)
-        block.features, block.targets = rows[..., :-1], rows[..., -1:]
+        block.features = rows[..., :-1]
+        block.targets = rows[..., -1:]
     return design
 
 
@@ -37,105 +61,122 @@ def mean_squares(design: Design) -> Tensor:
 
 
 def factor(features: Tensor, variances: Tensor, noise: float) -> Tensor:
-    """The Cholesky factor of each task's covariance."""
+    """The Cholesky factor of each task's covariance, from `b x n x d` features."""
     covariance = (features * variances) @ features.mT
     covariance.diagonal(dim1=-2, dim2=-1).add_(noise)
     return torch.linalg.cholesky(covariance)
 
 
-def whiten(
-    block: Block, variances: Tensor, noise: float, patterns: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """Features and targets in which each task's own departure from the mean is white noise."""
-    own = block.features
-    root = factor(
-        own if patterns is None else torch.cat([own, own @ patterns], -1), variances, noise
-    )
-    both = torch.linalg.solve_triangular(root, torch.cat([own, block.targets], -1), upper=False)
-    return both[..., :-1], both[..., -1:]
+class White(NamedTuple):
+    """Features and targets in which each task's departure has become white noise."""
+
+    features: Tensor  # `b x n x d`
+    targets: Tensor  # `b x n x 1`
 
 
+def whiten(block: Block, variances: Tensor, noise: float) -> White:
+    root = factor(block.features, variances, noise)
+    both = torch.cat([block.features, block.targets], dim=-1)
+    both = torch.linalg.solve_triangular(root, both, upper=False)
+    return White(both[..., :-1], both[..., -1:])
+
+
+@dataclass(frozen=True)
 class Pool:
-    """Sums over tasks of what they say about the mean's weights."""
+    """Sums over tasks of what they say about the mean's d weights. Pools add and subtract."""
 
-    def __init__(self, width: int, like: Tensor) -> None:
-        self.gram, self.moment = like.new_zeros(width, width), like.new_zeros(width, 1)
+    gram: Tensor
+    moment: Tensor
 
-    def add(self, features: Tensor, targets: Tensor) -> None:
+    @classmethod
+    def of(cls, features: Tensor, targets: Tensor) -> Pool:
         rows = features.flatten(0, 1)
-        self.gram += rows.T @ rows
-        self.moment += rows.T @ targets.flatten(0, 1)
+        return cls(rows.T @ rows, rows.T @ targets.flatten())
+
+    def __add__(self, other: Pool) -> Pool:
+        return Pool(self.gram + other.gram, self.moment + other.moment)
+
+    def __sub__(self, other: Pool) -> Pool:
+        return Pool(self.gram - other.gram, self.moment - other.moment)
+
+    def _precision_root(self, scales: Tensor) -> Tensor:
+        precision = scales[:, None] * self.gram * scales
+        precision.diagonal().add_(1.0)
+        return torch.linalg.cholesky(precision)
+
+    def mean(self, variances: Tensor) -> Tensor:
+        """The weights' posterior mean, given their prior variances."""
+        scales = variances.sqrt()
+        moment = (scales * self.moment)[:, None]
+        return scales * torch.cholesky_solve(moment, self._precision_root(scales))[:, 0]
 
     def root(self, variances: Tensor) -> Tensor:
-        """R such that R R' is the weights' posterior covariance, given their prior variances."""
+        """R such that R R' is the weights' posterior covariance."""
         scales = variances.sqrt()
-        precision = scales[:, None] * self.gram * scales + torch.eye(len(scales)).to(scales)
-        return torch.linalg.solve_triangular(
-            torch.linalg.cholesky(precision), scales.diag(), upper=False
-        ).T
+        lower = self._precision_root(scales)
+        return torch.linalg.solve_triangular(lower, scales.diag(), upper=False).T
 
-    def posterior(self, start: Tensor, features: Features) -> tuple[Tensor, Tensor]:
-        """The weights' mean and covariance, with each group's prior variance set by the evidence.
-
-        These are MacKay's updates, as if each group had two more weights of variance `start`.
-        """
-        variances, unit = start, start.clamp_min(1e-300)
+    def likeliest(self, start: Tensor, features: Features) -> Tensor:
+        """Prior variances, with each group's scaled to the evidence by MacKay's updates."""
+        variances = start
         for _ in range(_MEAN_UPDATES):
             root = self.root(variances)
-            mean = (root @ (root.T @ self.moment))[:, 0]
+            mean = root @ (root.T @ self.moment)
+            size = features.sum_groups(mean.square() / start.clamp_min(1e-300))
             determined = 1 - root.square().sum(-1) / variances.clamp_min(1e-300)
-            size, count = features.sum_groups(torch.stack([mean.square() / unit, determined]))
-            variances = start * features.spread((size + 2) / (count + 2))
-        return mean, root @ root.T
+            count = features.sum_groups(determined)
+            ratio = (size + _IMAGINARY_WEIGHTS) / (count + _IMAGINARY_WEIGHTS)
+            variances = start * features.spread(ratio)
+        return variances
 
 
-@dataclass
+@dataclass(frozen=True)
 class Folds:
     """What the other folds say, for each of k folds. Task s is in fold s mod k.
 
     Attributes:
         means: `k x d` weights of the mean.
-        roots: k roots of their covariance.
-        others: `k x d x r` principal directions of the tasks' departures from the mean.
-        patterns: `d x r`, the same from all tasks.
+        others: `k x d x r` patterns.
+        patterns: `d x r`, the patterns of all tasks.
+        pool: The pool of all tasks.
     """
 
     means: Tensor
-    roots: list[Tensor]
     others: Tensor
     patterns: Tensor
+    pool: Pool
 
     def of(self, block: Block) -> list[int]:
+        """The fold of each task in a block."""
         return [task % len(self.means) for task in block.tasks]
 
 
-def held_out_folds(
-    design: Design, variances: Tensor, mean_variances: Tensor, noise: float, patterns: bool
-) -> Folds:
-    m, d = design.num_tasks, len(variances)
+def held_out_folds(design: Design, variances: Variances, patterns: bool) -> Folds:
+    """Fit the mean, and the patterns if they are wanted, without each fold in turn."""
+    m = design.num_tasks
     k = min(m, _FOLDS)
-    white = [whiten(block, variances, noise) for block in design.blocks]
-    pools, total = [Pool(d, variances) for _ in range(k)], Pool(d, variances)
-    for block, (features, targets) in zip(design.blocks, white, strict=True):
-        total.add(features, targets)
-        for fold, pool in enumerate(pools):
-            own = [i for i, task in enumerate(block.tasks) if task % k == fold]
-            pool.add(features[own], targets[own])
-    for pool in pools:
-        pool.gram, pool.moment = total.gram - pool.gram, total.moment - pool.moment
-    roots = [pool.root(mean_variances) for pool in [*pools, total]]
-    means = torch.cat(
-        [r @ (r.T @ p.moment) for r, p in zip(roots, [*pools, total], strict=True)], -1
-    )
+    own = variances.own
+    whites = [whiten(block, own, variances.noise) for block in design.blocks]
+    pools = [Pool(own.new_zeros(len(own), len(own)), torch.zeros_like(own))] * k
+    for block, white in zip(design.blocks, whites, strict=True):
+        for fold in range(k):
+            members = [i for i, task in enumerate(block.tasks) if task % k == fold]
+            pools[fold] += Pool.of(white.features[members], white.targets[members])
+    total = sum(pools[1:], start=pools[0])
+    # The last of these k + 1 leaves no task out.
+    rests = [*(total - pool for pool in pools), total]
+    means = torch.stack([pool.mean(variances.shared) for pool in rests])
 
-    departures = variances.new_zeros(k + 1, m, d)
-    for block, (features, targets) in zip(design.blocks, white, strict=True):
-        departures[:, block.tasks] = ((targets - features @ means).mT @ features).transpose(0, 1)
     rank = min(m - 1, _MAX_PATTERNS) if patterns and m >= _LEAST_TASKS else 0
-    directions = variances.new_zeros(k + 1, d, rank)
-    size = mean_squares(design).sqrt().clamp_min(1e-12)
-    for fold in range(k + 1 if rank else 0):
-        rows = departures[fold, [s for s in range(m) if s % k != fold]] * variances
-        leading = torch.linalg.eigh((rows * size.square()) @ rows.T)[1][:, -rank:]
-        directions[fold, :, : leading.shape[1]] = rows.T @ leading / len(rows) ** 0.5
-    return Folds(means.T[:k], roots[:k], directions[:k], directions[k])
+    directions = own.new_zeros(k + 1, len(own), rank)
+    if rank:
+        departures = own.new_zeros(k + 1, m, len(own))
+        for block, white in zip(design.blocks, whites, strict=True):
+            left = white.targets - white.features @ means.T
+            departures[:, block.tasks] = (left.mT @ white.features).transpose(0, 1) * own
+        metric = sum(Pool.of(block.features, block.targets).gram for block in design.blocks)
+        for fold in range(k + 1):
+            rows = departures[fold, [s for s in range(m) if s % k != fold]]
+            leading = torch.linalg.eigh(rows @ metric @ rows.T).eigenvectors[:, -rank:]
+            directions[fold, :, : leading.shape[1]] = rows.T @ leading / len(rows) ** 0.5
+    return Folds(means[:k], directions[:k], directions[k], total)

@@ -1,6 +1,15 @@
-"""Measure an adaptive prior's errors by treating past tasks as new ones."""
+"""Measure an adaptive prior's errors by treating past tasks as new ones.
+
+A replay reveals some of a task's rows, and compares its other rows with the predictions. The task
+meets the mean and the patterns of the other folds. The group weights, lengthscales and noise have
+seen it, but they are few. Half of the replays reveal rows at random, and half lean towards
+promising rows, as an optimiser does. `calibration.py` defines the terms.
+"""
 
 from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,121 +21,210 @@ from botorch_metakel.modes.adaptive.adaptation import Adaptation
 from botorch_metakel.modes.adaptive.calibration import (
     COUNTS,
     LEVELS,
+    UNMEASURED_RATIO,
+    UNMEASURED_SLOPE,
     Calibration,
     gaussian_multiplier,
 )
-from botorch_metakel.modes.adaptive.pooling import Folds
+from botorch_metakel.modes.adaptive.sharing import Shared
 from botorch_metakel.modes.adaptive.task import AdaptiveTask, Setting
 from botorch_metakel.modes.basis import Terms
-from botorch_metakel.numerics.regression import compress
 from botorch_metakel.space import Geometry
 from botorch_metakel.tasks import Tasks
 from botorch_metakel.warp import Warp
 
-_REPLAYS, _ROWS, _LEAST_UNTRIED = 32, 64, 2
-# Few tasks are weak evidence: this many imaginary ones err by this multiple of a Gaussian's.
-_IMAGINARY_TASKS, _IMAGINARY_RATIO, _IMAGINARY_SLOPE = 2, 1.2, 0.7
+# Each of at most this many tasks is replayed, and there are this many replays if tasks are fewer.
+_REPLAYS = 24
+# No task is replayed more often than this.
+_REPEATS = 4
+# A replay uses at most this many of a task's rows, and needs this many to be left untried.
+_ROWS = 64
+_LEAST_UNTRIED = 2
+# One task in this many sets no width, and is kept to measure the coverage.
+_CHECKED_EVERY = 4
+# The coverage is that of intervals at this level, after this many results or more.
+_CHECKED_LEVEL = 0.9
+_CHECKED_FROM = 5
+# Few tasks are weak evidence, so this many imaginary ones have the unmeasured ratio and slope.
+_IMAGINARY_TASKS = 2
+# The slope is measured after this many results or more, and is at most this.
+_SLOPE_FROM = 3
+_MOST_SLOPE = 2.0
+
+
+class _Replays(NamedTuple):
+    """b tasks' rows in the order of their reveal, padded to n."""
+
+    X: Tensor  # `b x n x d`
+    y: Tensor  # `b x n`
+    lengths: Tensor  # `b`
+    terms: Terms
+
+    def first_terms(self, X: Tensor) -> Terms:
+        """The model is only ever asked about each task's first rows, so they are looked up."""
+        return Terms(*(part[:, : X.shape[-2]] for part in self.terms))
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """b replays after `count` results.
+
+    Attributes:
+        raw: `b x n` errors at the untried rows in standard deviations, and NaN at other rows.
+        warped: The same for a model of warped results.
+        lean: `b`.
+    """
+
+    count: int
+    raw: np.ndarray
+    warped: np.ndarray
+    lean: np.ndarray
+
+    def of(self, chosen: np.ndarray) -> _Errors:
+        return _Errors(self.count, self.raw[chosen], self.warped[chosen], self.lean[chosen])
 
 
 def replay(
     tasks: Tasks,
-    features: Features,
-    variances: Tensor,
-    folds: Folds,
+    dictionary: Features,
+    weights: Tensor,
+    shared: Shared,
     adaptation: Adaptation,
     geometry: Geometry,
     rng: np.random.Generator,
 ) -> Calibration:
-    """Reveal some of each task's rows, and compare its other rows with the predictions.
+    """Set the widths on some tasks, and measure their coverage on others.
 
-    A task meets the mean and the patterns of the other folds. The group weights, lengthscales and
-    noise have seen it, but they are few. Half of the replays reveal rows at random, and half lean
-    towards promising rows, as an optimiser does.
+    Args:
+        tasks: In their own units, and in the order that the folds refer to.
+        dictionary: The p groups.
+        weights: Their variances, and then that of the patterns if there are any.
+        shared: The mean and the patterns.
+        adaptation: What to expect of a new task.
+        geometry: The space's distances.
+        rng: For the order of the rows.
     """
     count = min(len(tasks), _REPLAYS)
-    parts: list[list[Tensor]] = []
-    for index in range(_REPLAYS):
-        task = index % count
-        fold, rows = task % len(folds.means), rng.permutation(len(tasks[task][0]))[:_ROWS]
-        X, y = tasks[task][0][rows].double(), tasks[task][1][rows, 0].double()
-        with torch.no_grad():
-            values = features(X)
-        mean = values @ folds.means[fold]
-        lean = (index + index // count * (1 - count % 2)) % 2 * (1 if tasks.maximize else -1)
-        order = (mean.new_tensor(rng.normal(size=len(X))) - lean * mean).argsort()
-        own = torch.cat([values, values @ folds.others[fold]], -1) * variances.sqrt()
-        root = torch.cat([own, values @ folds.roots[fold]], -1)
-        parts.append([part[order] for part in (X, y, mean, root)])
-    lengths = torch.tensor([len(part[0]) for part in parts], device=variances.device)
-    X, y, mean, root = (
-        pad_sequence(list(part), batch_first=True) for part in zip(*parts, strict=True)
-    )
-    root = compress(root.mT).mT  # the same covariance, in no more columns than rows
+    owners = np.arange(min(_REPLAYS, _REPEATS * count)) % count
+    replays = _arrange(tasks, owners, dictionary, weights, shared, rng)
+    setting = Setting(replays.first_terms, 1.0, geometry, adaptation)
+    longest = int(replays.lengths.max())
+    counts = [t for t in COUNTS if t == 0 or t + _LEAST_UNTRIED <= longest]
+    errors = [_errors(setting, replays, t, tasks.maximize) for t in counts]
+
+    checked = owners % _CHECKED_EVERY == _CHECKED_EVERY - 1
+    calibration = _calibrate([step.of(~checked) for step in errors], owners[~checked])
+    return _check(calibration, [step.of(checked) for step in errors], owners[checked])
+
+
+def _arrange(
+    tasks: Tasks,
+    owners: np.ndarray,
+    dictionary: Features,
+    weights: Tensor,
+    shared: Shared,
+    rng: np.random.Generator,
+) -> _Replays:
+    points = []
+    results = []
+    for task in owners:
+        X, Y = tasks[task]
+        rows = rng.permutation(len(X))[:_ROWS]
+        points.append(X[rows].double())
+        results.append(Y[rows, 0].double())
+    X = pad_sequence(points, batch_first=True)
+    y = pad_sequence(results, batch_first=True)
+    lengths = torch.tensor([len(values) for values in results], device=X.device)
     real = torch.arange(X.shape[1], device=X.device) < lengths[:, None]
     X = X.where(real[..., None], X[:, :1])
 
-    def terms(points: Tensor) -> Terms:
-        # The model is only ever asked about each task's first rows, so they are looked up.
-        first = points.shape[-2]
-        return Terms(mean[:, :first], root[:, :first], root[:, :first, :0])
+    folds = owners % len(shared.folds.means)
+    variances = dictionary.spread(weights[: dictionary.num_groups])
+    kept = variances.nonzero()[:, 0]
+    with torch.no_grad():
+        values = shared.features(X)
+        groups = dictionary.evaluate(X, kept) * variances[kept].sqrt()
+    mean = (values @ shared.folds.means[folds, :, None])[..., 0]
+    patterns = values @ shared.folds.others[folds] * weights[-1].sqrt()
+    terms = Terms(mean, torch.cat([groups, patterns], dim=-1), values @ shared.uncertainty)
 
-    setting = Setting(terms, 1.0, geometry, adaptation)
-    counts = [t for t in COUNTS if t == 0 or (lengths >= t + _LEAST_UNTRIED).any()]
-    owners = np.arange(_REPLAYS) % count
-    raw, warped = [], []
-    for t in counts:
-        untried = (real & (lengths >= t + _LEAST_UNTRIED)[:, None])[:, t:]
-        bent = torch.stack([Warp.fit(row[:t], tasks.maximize)(row) for row in y])
-        raw.append(_errors(setting, t, X, y).masked_fill(~untried, torch.nan).cpu().numpy())
-        errors = _errors(setting, t, X, bent).masked_fill(~untried, torch.nan)
-        warped.append(errors.cpu().numpy())
-    tables = [[_ratios(errors, owners).tolist() for errors in table] for table in (raw, warped)]
-    late = [errors for t, errors in zip(counts, raw, strict=True) if t >= 5]
-    sign = 1 if tasks.maximize else -1
-    leans = np.stack([(sign * mean[:, :t].sum(-1) / max(t, 1)).cpu().numpy() for t in counts])
-    slopes = [_slope(table[COUNTS.index(3) :], leans[COUNTS.index(3) :]) for table in (raw, warped)]
-    raw_table, warped_table = tables
-    coverage = _coverage(late, owners)
+    leaning = rng.permutation(len(owners)) % 2 * (1 if tasks.maximize else -1)
+    lateness = y.new_tensor(rng.normal(size=y.shape)) - y.new_tensor(leaning)[:, None] * mean
+    order = lateness.masked_fill(~real, torch.inf).argsort(-1)
+    each = torch.arange(len(X), device=X.device)[:, None]
+    terms = Terms(*(part[each, order] for part in terms))
+    return _Replays(X[each, order], y[each, order], lengths, terms)
+
+
+def _errors(setting: Setting, replays: _Replays, t: int, maximize: bool) -> _Errors:
+    """Run the model of a task on the first t rows, both raw and warped."""
+    warped = torch.stack([Warp.fit(row[:t], maximize)(row) for row in replays.y])
+    y = torch.stack([replays.y, warped])
+    task = AdaptiveTask(setting, replays.X[:, :t], y[..., :t], None)
+    mean, state = task.process.embed(replays.X)
+    errors = (y - mean).abs() / (task.process.variance(state) + task.noise()).sqrt()
+
+    lengths = replays.lengths[:, None]
+    position = torch.arange(y.shape[-1], device=y.device)
+    untried = (position >= t) & (position < lengths) & (lengths >= t + _LEAST_UNTRIED)
+    raw_errors, warped_errors = errors.masked_fill(~untried, torch.nan).cpu().numpy()
+    lean = (1 if maximize else -1) * task.lean.cpu().numpy()
+    return _Errors(t, raw_errors, warped_errors, lean)
+
+
+def _calibrate(errors: list[_Errors], owners: np.ndarray) -> Calibration:
+    late = [step for step in errors if step.count >= _SLOPE_FROM]
     return Calibration(
-        counts, raw_table, warped_table, leans.mean(1).tolist(), slopes, coverage, count
+        counts=[step.count for step in errors],
+        raw=[_ratios(step.raw, owners) for step in errors],
+        warped=[_ratios(step.warped, owners) for step in errors],
+        leans=[float(step.lean.mean()) for step in errors],
+        slopes=[
+            _slope([(step.raw, step.lean) for step in late]),
+            _slope([(step.warped, step.lean) for step in late]),
+        ],
+        tasks=len(set(owners)),
     )
 
 
-def _errors(setting: Setting, t: int, X: Tensor, y: Tensor) -> Tensor:
-    """The untried rows' errors in predictive standard deviations, given the first t rows."""
-    task = AdaptiveTask(setting, X[:, :t], y[:, :t], None)
-    mean, state = task.process.embed(X)
-    variance = task.process.variance(state) + task.noise()
-    return ((y - mean).abs() / variance.sqrt())[:, t:]
-
-
-def _ratios(errors: np.ndarray, owners: np.ndarray) -> np.ndarray:
+def _ratios(errors: np.ndarray, owners: np.ndarray) -> list[float]:
+    """The errors' quantiles at `LEVELS`, over a Gaussian's."""
     known = np.isfinite(errors)
     tasks = len(set(owners[known.any(1)]))
     if not tasks:
-        return np.full(len(LEVELS), _IMAGINARY_RATIO)
+        return [UNMEASURED_RATIO] * len(LEVELS)
     measured = np.quantile(errors[known], LEVELS) / gaussian_multiplier(np.array(LEVELS))
-    return (tasks * measured + _IMAGINARY_TASKS * _IMAGINARY_RATIO) / (tasks + _IMAGINARY_TASKS)
+    total = tasks * measured + _IMAGINARY_TASKS * UNMEASURED_RATIO
+    return (total / (tasks + _IMAGINARY_TASKS)).tolist()
 
 
-def _slope(tables: list[np.ndarray], leans: np.ndarray) -> float:
+def _slope(steps: list[tuple[np.ndarray, np.ndarray]]) -> float:
     """The regression, over replays, of the log of their large errors on their lean."""
-    covariance, variance = _IMAGINARY_SLOPE * _IMAGINARY_TASKS, float(_IMAGINARY_TASKS)
-    for errors, lean in zip(tables, leans, strict=True):
+    covariance = UNMEASURED_SLOPE * _IMAGINARY_TASKS
+    variance = float(_IMAGINARY_TASKS)
+    for errors, lean in steps:
         known = np.isfinite(errors).any(1)
-        size = np.log(np.nanquantile(errors[known], 0.9, axis=1).clip(0.1, 1e3))
-        centred = lean[known] - lean[known].mean()
-        covariance, variance = covariance + centred @ size, variance + centred @ centred
-    # Replays lean far less than a search does, and a flatter slope under-covered after one.
-    return float(np.clip(covariance / variance, _IMAGINARY_SLOPE, 2.0))
+        if known.any():
+            large = torch.from_numpy(errors[known]).nanquantile(0.9, dim=1).numpy()
+            centred = lean[known] - lean[known].mean()
+            covariance += centred @ np.log(large.clip(0.1, 1e3))
+            variance += centred @ centred
+    # Replays lean far less than a search does, and a flatter slope covers too little after one.
+    return float(np.clip(covariance / variance, UNMEASURED_SLOPE, _MOST_SLOPE))
 
 
-def _coverage(tables: list[np.ndarray], owners: np.ndarray) -> float | None:
-    """The share of errors within 90% intervals that were set without their own task."""
-    groups, hits = owners % 8, []
-    for errors in tables if len(set(owners)) > 1 else []:
-        for group in set(groups):
-            own, others = errors[groups == group], groups != group
-            ratio = _ratios(errors[others], owners[others])[LEVELS.index(0.9)]
-            hits.append(own[np.isfinite(own)] <= ratio * gaussian_multiplier(0.9))
-    return float(np.concatenate(hits).mean()) if hits else None
+def _check(calibration: Calibration, errors: list[_Errors], owners: np.ndarray) -> Calibration:
+    """Add the coverage of `predict`'s intervals on replays that had no say in their widths."""
+    hits = []
+    tasks = set()
+    for step in errors:
+        if step.count >= _CHECKED_FROM:
+            ratio = calibration.ratio(_CHECKED_LEVEL, step.count, warped=True)
+            widening = calibration.widening(step.count, torch.from_numpy(step.lean), warped=True)
+            limit = gaussian_multiplier(_CHECKED_LEVEL) * ratio * widening.numpy()[:, None]
+            known = np.isfinite(step.warped)
+            hits += (step.warped <= limit)[known].tolist()
+            tasks |= set(owners[known.any(1)])
+    if not hits:
+        return calibration
+    return replace(calibration, coverage=float(np.mean(hits)), checked=len(tasks))

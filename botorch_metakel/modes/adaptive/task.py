@@ -1,10 +1,9 @@
-"""A new task under an adaptive prior. `adaptation.py` states the model."""
+"""A new task under an adaptive prior. `belief.py` states the model."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +11,8 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.confidence.observed import Regressors
-from botorch_metakel.modes.adaptive.adaptation import MAX_JUDGED, Adaptation
+from botorch_metakel.modes.adaptive.adaptation import Adaptation
+from botorch_metakel.modes.adaptive.belief import believe
 from botorch_metakel.modes.adaptive.matern import MaternProcess
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Terms
@@ -32,11 +32,15 @@ MAX_EXACT = 256
 _FOURIER_FEATURES = 512
 # The least noise over the task's variance, which keeps repeated points well conditioned.
 _LEAST_NOISE = 1e-6
+# The belief is formed from at most this many results, evenly spaced in time.
+_MAX_JUDGED = 128
 # Below this probability that the task follows the history, the model says that it was misled.
-_MISLED_BELOW = 0.05
-# A reversed history is worth a trial once its probability, times the results past two, is this.
-_PROBE = 0.22
-_LAST_PROBE = 30
+_MISLED_BELOW = 0.001
+# Above this probability that it runs against the history, the model questions the direction.
+_REVERSED_ABOVE = 0.7
+# Neither alarm is raised while the results' correlation with the shared mean is above this: the
+# history may then be too sure of itself, but it does not mislead.
+_AGREEING = 0.2
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Setting:
         terms: Maps points to the shared mean and the kernel's root, in standardised units.
         amplitude: The variance by which the kernel is multiplied.
         geometry: The space's distances.
-        adaptation: The hypotheses about a new task.
+        adaptation: What to expect of a new task.
         inflation: The factor on all standard deviations that the calibration asks for.
         noise_std: The noise in the units of Y, if the user gave it.
     """
@@ -69,43 +73,39 @@ class AdaptiveTask(TaskModel):
     """
 
     fitted = "an offset and a scale"
+    lean: Tensor
 
     def __init__(self, setting: Setting, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
         super().__init__(X, y, variances)
         self.setting = setting
-        stride = max(1, math.ceil(y.shape[-1] / MAX_JUDGED))
+        stride = max(1, math.ceil(y.shape[-1] / _MAX_JUDGED))
         points = X[..., ::stride, :].detach()
+        results = y[..., ::stride].detach()
         mean, root = self._standard(points)
-        grams = setting.adaptation.grams(setting.geometry, points, points)
         self.lean = mean.sum(-1) / max(mean.shape[-1], 1)
-        self._judged = y[..., ::stride].detach(), mean, root @ root.mT, grams
-        self.belief = setting.adaptation.believe(*self._judged)
-
-    @property
-    def std(self) -> Tensor:
-        return self.belief.scale * self.setting.inflation
-
-    def rival(self) -> AdaptiveTask | None:
-        adaptation = self.setting.adaptation
-        t = self.y.shape[-1]
-        doubtful = (self.belief.doubt * (t - 2) > _PROBE) & (self.belief.mean >= 0)
-        if adaptation.trust < 0.5 or t > _LAST_PROBE or not doubtful.any():
-            return None
-        other = copy(self)
-        other.belief = adaptation.believe(*self._judged, reverse=True)
-        for cached in ("matern", "process", "_sizes", "_finite"):
-            vars(other).pop(cached, None)
-        return other
+        self._agreement = torch.cosine_similarity(
+            results - results.mean(-1, keepdim=True), mean - self.lean[..., None], -1, eps=1e-150
+        )
+        self.belief = believe(setting.adaptation, setting.geometry, points, results, mean, root)
+        self.std = self.belief.scale * setting.inflation
 
     @property
     def warning(self) -> str | None:
-        if self.setting.adaptation.trust < 0.5 or (self.belief.trust >= _MISLED_BELOW).all():
+        if self.setting.adaptation.trust < 0.5:  # nothing was expected of this history
             return None
-        return (
-            "The new results do not follow the past tasks, so the model has stopped relying on "
-            "their mean. Check that the history is of the same kind of task, with the same "
-            "direction."
-        )
+        doubtful = self._agreement < _AGREEING
+        if (doubtful & (self.belief.reversed_chance > _REVERSED_ABOVE)).any():
+            return (
+                "The new results do not follow the past tasks: they run against them, so the "
+                "direction may be wrong. Check that the history and the results measure the same "
+                "quantity, with the same sign. Meanwhile the search goes on without the history."
+            )
+        if (doubtful & (self.belief.warm_chance < _MISLED_BELOW)).any():
+            return (
+                "The new results do not follow the past tasks, so the search goes on without the "
+                "history. Check that it is of the same kind of task, with the same direction."
+            )
+        return None
 
     @property
     def spread(self) -> float:
@@ -148,17 +148,17 @@ class AdaptiveTask(TaskModel):
     @cached_property
     def _sizes(self) -> tuple[Tensor, Tensor]:
         """The factor on g's root and the offset's standard deviation, each `batch x 1 x 1`."""
-        size = self.std * self.belief.mean.abs()
+        size = self.std * self.belief.departure.sqrt()
         constant = self.std * self.belief.offset_variance.sqrt()
         return size[..., None, None], constant[..., None, None]
 
     @cached_property
     def matern(self) -> MaternProcess:
-        geometry = self.setting.geometry
-        lengthscales = self.setting.adaptation.all_lengthscales(geometry)
+        belief = self.belief
         variance = self.std.square()
-        variances = variance[..., None] * self.belief.materns
-        return MaternProcess(geometry, lengthscales, variances, variance)
+        return MaternProcess(
+            self.setting.geometry, belief.lengthscales, variance * belief.residual, variance
+        )
 
     @property
     def _old(self) -> int:
@@ -173,7 +173,7 @@ class AdaptiveTask(TaskModel):
     def _finite(self) -> FeatureProcess:
         """The features given the older results."""
         old = self._old
-        blurred = self._noises[..., :old] + self.matern.variances.sum(-1)
+        blurred = self._noises[..., :old] + self.matern.size
         return FeatureProcess(self._finite_prior, self.X[..., :old, :], self.y[..., :old], blurred)
 
     def _newest(self) -> tuple[Tensor, Tensor, Tensor]:

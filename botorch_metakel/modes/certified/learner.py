@@ -13,7 +13,7 @@ from botorch_metakel.modes.certified.checks import certify
 from botorch_metakel.modes.certified.least_squares import LeastSquares, subtract
 from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.modes.certified.selection import select_groups, trace_path
-from botorch_metakel.modes.learning import Learned, Options, Step, design_of, normalize
+from botorch_metakel.modes.learning import Learned, Options, Step, design_of, normalize, shares_of
 from botorch_metakel.solver import Design
 from botorch_metakel.space import Space
 from botorch_metakel.tasks import Tasks
@@ -66,7 +66,8 @@ def learn_certified(
         "held_out": count,
         "raw_eta": fit.eta.tolist(),
     }
-    return Learned(basis, Certified(certificate, options.norm_bound), settings, path)
+    mode = Certified(certificate, options.norm_bound)
+    return Learned(basis, mode, settings, shares_of(basis, tasks), path)
 
 
 def _amplitude(design: Design, weights: Tensor, noise_std: float) -> float:

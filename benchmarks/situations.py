@@ -1,0 +1,106 @@
+"""The histories that people have, made from a table of related tasks.
+
+An episode holds one task out, and turns each other task into a past one. Results are signed so
+that more is better.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from botorch_metakel import Tasks
+from botorch_metakel.search.baselines import one_hot
+
+CANDIDATES = 1000
+# The tuner's trials, how many of them are random, and the bandwidth of its densities.
+TUNED = 30
+RANDOM_START = 8
+BANDWIDTH = 0.25
+
+
+class Past(NamedTuple):
+    """One past task, as positions among its table's rows."""
+
+    finished: np.ndarray
+    pruned: np.ndarray = np.zeros(0, dtype=int)
+
+
+def random_rows(count):
+    return lambda unit, y, order: Past(order[:count])
+
+
+def tuned(prune):
+    """A Parzen-window tuner. If it prunes, it stops each trial below the median so far."""
+
+    def log(unit, y, order):
+        pool = order[:CANDIDATES]
+        near = torch.exp(-torch.cdist(unit[pool], unit[pool]).square() / (2 * BANDWIDTH**2)).numpy()
+        values = y[pool].numpy()
+        tried = list(range(RANDOM_START))
+        stopped = []
+        while len(tried) < min(TUNED, len(pool) // 2):
+            ranked = sorted(tried, key=lambda row: -values[row])
+            good, poor = np.split(ranked, [len(ranked) // 4])
+            promise = near[good].mean(0) / (near[poor].mean(0) + near.mean())
+            promise[tried] = -1
+            pick = int(promise.argmax())
+            if prune and values[pick] < np.median(values[np.setdiff1d(tried, stopped)]):
+                stopped.append(pick)
+            tried.append(pick)
+        return Past(pool[np.setdiff1d(tried, stopped)], pool[stopped])
+
+    return log
+
+
+class Situation(NamedTuple):
+    gather: Callable
+    tasks: int | None = None  # how many past tasks are kept, if not all
+    q: int = 1
+    spoil: Callable = lambda y, rng: y
+
+
+SITUATIONS = {
+    "random": Situation(random_rows(50)),
+    "plates": Situation(random_rows(50), q=5),
+    "logs": Situation(tuned(prune=True)),
+    "one": Situation(tuned(prune=False), tasks=1),
+    "short": Situation(random_rows(10)),
+    "unrelated": Situation(random_rows(50), spoil=lambda y, rng: y[rng.permutation(len(y))]),
+    "reversed": Situation(random_rows(50), spoil=lambda y, rng: -y),
+}
+
+
+class Episode(NamedTuple):
+    history: Tasks
+    X: torch.Tensor
+    y: torch.Tensor
+    seed: int
+
+
+def episodes(tasks, count, situation):
+    sign = 1 if tasks.maximize else -1
+    targets = [s for s in np.random.default_rng(0).permutation(len(tasks)) if tasks[s][1].std() > 0]
+    for seed in range(count):
+        lap, position = divmod(seed, len(targets))
+        target = targets[position]
+        rng = np.random.default_rng(lap)
+        orders = [rng.permutation(len(X)) for X, _ in tasks]
+        others = np.setdiff1d(range(len(tasks)), target)
+        if situation.tasks:
+            others = np.random.default_rng(seed).choice(others, situation.tasks, replace=False)
+        pairs = []
+        bad = []
+        for s in others:
+            X, Y = tasks[s]
+            y = sign * Y[:, 0]
+            past = situation.gather(one_hot(tasks.space, X), y, orders[s])
+            results = situation.spoil(y[past.finished], np.random.default_rng([seed, s]))
+            pairs.append((X[past.finished], results))
+            bad.append(X[past.pruned])
+        history = replace(tasks, pairs=pairs, bad=bad, names=(), maximize=True)
+        X, Y = tasks[target]
+        rows = orders[target][:CANDIDATES]
+        yield Episode(history, X[rows], sign * Y[rows, 0], seed)

@@ -1,0 +1,89 @@
+"""A Matern kernel between a point and some fixed anchors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.features.anova import matern, to_scale
+from botorch_metakel.features.base import Columns, Features
+
+NAME = "shape of the shared mean"
+
+
+class SectionFeatures(Features):
+    """One group, whose feature i is the Matern-5/2 correlation of x with anchor i.
+
+    Any Gaussian process mean under that kernel is a sum of such features, so they keep detail
+    near the anchors that a truncated expansion would smooth away.
+
+    Args:
+        bounds: `2 x k`.
+        log: For each column, whether it is on a log scale.
+        labels: For each column, whether its values are only equal or unequal.
+        lengthscales: For each column, as a share of the box, or of the gap between two labels.
+        anchors: `a x k` points in natural units.
+    """
+
+    log: Tensor
+    labels: Tensor
+    lengthscales: Tensor
+    anchors: Tensor
+
+    def __init__(
+        self,
+        bounds: Tensor,
+        log: Sequence[bool],
+        labels: Sequence[bool],
+        lengthscales: Tensor | Sequence[float],
+        anchors: Tensor,
+    ) -> None:
+        super().__init__([len(anchors)], [NAME], bounds)
+        self.register_buffer("log", torch.tensor(list(log)))
+        self.register_buffer("labels", torch.tensor(list(labels)))
+        self.register_buffer("lengthscales", torch.as_tensor(lengthscales, dtype=torch.float64))
+        self.register_buffer("anchors", torch.as_tensor(anchors, dtype=torch.float64))
+
+    def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
+        # Weights on nearby anchors cancel, by more than float32 can bear.
+        points = X.double().flatten(0, -2)
+        anchors = self.anchors.to(points)[columns]
+        log = self.log.to(X.device)
+        labels = self.labels.to(X.device)
+        lengthscales = self.lengthscales.to(points)
+        low, high = to_scale(self._check_width(points), log)
+        slopes = ~labels / ((high - low) * lengthscales)
+        left = (to_scale(points, log) - low) * slopes
+        right = (to_scale(anchors, log) - low) * slopes
+        squares = torch.addmm(right.square().sum(-1), left, right.T, alpha=-2)
+        squares = squares + left.square().sum(-1, keepdim=True)
+        if labels.any():
+            squares = squares + _label_squares(
+                points[:, labels], anchors[:, labels], lengthscales[labels].pow(-2)
+            )
+        return matern(squares.clamp_min(0)).reshape(*X.shape[:-1], len(anchors)).to(X)
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "bounds": self.bounds,
+            "log": self.log,
+            "labels": self.labels,
+            "lengthscales": self.lengthscales,
+            "anchors": self.anchors,
+        }
+
+
+def _label_squares(points: Tensor, anchors: Tensor, precisions: Tensor) -> Tensor:
+    """`n x a` sums of the precisions of the columns in which two points' labels differ.
+
+    It is one product of tables that say how much of each label a point has. A value between two
+    labels has some of both, so that optimisers which relax labels see a continuous function.
+    """
+    counts = anchors.amax(0).round().long() + 1
+    column = torch.repeat_interleave(counts)
+    label = torch.arange(len(column), device=column.device) - (counts.cumsum(0) - counts)[column]
+    left, right = ((1 - (X[:, column] - label).abs()).clamp_min(0) for X in (points, anchors))
+    return precisions.sum() - left @ (right * precisions[column]).T

@@ -1,0 +1,124 @@
+"""The marginal likelihood of a Matern kernel plus fixed kernels, and steps up its slope.
+
+Past tasks and a new task are both fitted with it. The covariance of n values is
+
+    C = fixed + matern(lengthscales) * sum_j w_j mask_j + sum_k v_k plain_k,
+
+and the unknowns are the logarithms of the d lengthscales, the w_j and the v_k, in that order.
+With alpha = C^-1 z, and C_i the derivative by unknown i, the negative log likelihood has
+
+    gradient_i = trace((C^-1 - alpha alpha') C_i) / 2,
+    information_ij = (C_i alpha)' C^-1 (C_j alpha) / 2.
+
+The second is the "average information" of Gilmour, Thompson and Cullis (1995). It stands in for
+the Hessian, costs no more than the gradient, and is never indefinite. A fixed number of steps with
+it serves a whole batch at once, and gives each member what it would get alone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# A Cholesky factor exists with this much on the diagonal, next to variances of about one.
+_JITTER = 1e-8
+# No logarithm moves further than this in the first step.
+_FIRST_REACH = 1.5
+# Each later step's limit is this share of the one before, which damps any zigzag.
+_REACH_DECAY = 0.8
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """The parts of C at `batch x n` points.
+
+    Attributes:
+        gaps: `batch x n x n x d` squared distances, parameter by parameter.
+        masks: `batch x n x n x j` factors on the Matern kernel.
+        plain: `batch x n x n x k` kernels that have only a variance.
+        fixed: `batch x n x n`.
+    """
+
+    gaps: Tensor
+    masks: Tensor
+    plain: Tensor
+    fixed: Tensor
+
+
+class Slope(NamedTuple):
+    """The negative log likelihood's `batch x h x p` gradient, and its information matrix."""
+
+    gradient: Tensor
+    information: Tensor
+
+
+def _combine(weights: Tensor, parts: Tensor) -> Tensor:
+    """Sum `batch x n x n x k` parts with `batch x h x k` weights, giving `batch x h x n x n`."""
+    return (weights @ parts.flatten(-3, -2).mT).unflatten(-1, parts.shape[-3:-1])
+
+
+class Covariance:
+    """C under each of h settings of the p unknowns.
+
+    Args:
+        kernels: Its parts.
+        logs: `batch x h x p` logarithms.
+
+    Attributes:
+        inverse: `batch x h x n x n`.
+        half_log_det: `batch x h`.
+    """
+
+    def __init__(self, kernels: Kernels, logs: Tensor) -> None:
+        self.kernels = kernels
+        sizes = [part.shape[-1] for part in (kernels.gaps, kernels.masks, kernels.plain)]
+        lengthscales, self.weights, self.variances = logs.exp().split(sizes, dim=-1)
+        self.precisions = lengthscales.pow(-2)
+        r = _combine(5 * self.precisions, kernels.gaps).sqrt()
+        decay = (-r).exp()
+        self.first_order = torch.addcmul(decay, decay, r)
+        self.correlation = torch.addcmul(self.first_order, decay, r.square(), value=1 / 3)
+        self.size = _combine(self.weights, kernels.masks)
+        rest = _combine(self.variances, kernels.plain) + kernels.fixed[..., None, :, :]
+        matrix = torch.addcmul(rest, self.correlation, self.size)
+        matrix.diagonal(dim1=-2, dim2=-1).add_(_JITTER)
+        root = torch.linalg.cholesky(matrix)
+        identity = torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
+        half = torch.linalg.solve_triangular(root, identity, upper=False)
+        self.inverse = half.mT @ half
+        self.half_log_det = root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+    def loss(self, z: Tensor) -> Tensor:
+        """The negative log likelihood of `batch x h x n` values, less a constant."""
+        return ((self.inverse @ z[..., None])[..., 0] * z).sum(-1) / 2 + self.half_log_det
+
+    def slope(self, z: Tensor) -> Slope:
+        """The slope of `loss` in the logarithms."""
+        alpha = self.inverse @ z[..., None]
+        excess = self.inverse - alpha * alpha.mT
+        # Each C_i is a scalar, times a matrix that its whole family shares, times one part.
+        families = [
+            (self.precisions * (5 / 3), self.first_order * self.size, self.kernels.gaps),
+            (self.weights, self.correlation, self.kernels.masks),
+            (self.variances, torch.ones_like(excess), self.kernels.plain),
+        ]
+        traces = []
+        images = []
+        for scalars, shared, parts in families:
+            traces.append(scalars * ((excess * shared).flatten(-2) @ parts.flatten(-3, -2)))
+            image = (shared * alpha.mT).transpose(-3, -2) @ parts
+            images.append(scalars[..., None, :] * image.transpose(-3, -2))
+        moved = torch.cat(images, dim=-1)
+        return Slope(torch.cat(traces, dim=-1) / 2, moved.mT @ self.inverse @ moved / 2)
+
+
+def newton_step(logs: Tensor, slope: Slope, centre: Tensor, std: Tensor, index: int) -> Tensor:
+    """Step number `index` towards the mode, under independent normal priors on the logarithms."""
+    precision = std.pow(-2)
+    gradient = slope.gradient + precision * (logs - centre)
+    move = torch.linalg.solve(slope.information + torch.diag_embed(precision), gradient)
+    reach = _FIRST_REACH * _REACH_DECAY**index
+    return logs - move.clamp(-reach, reach)
