@@ -21,9 +21,8 @@ from botorch_metakel.errors import check_probability
 # Errors are measured after these numbers of results, and at these levels.
 COUNTS = [0, 1, 2, 3, 5, 10, 20]
 LEVELS = [0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99]
-# The ratio and the slope that are assumed where nothing was measured.
+# The ratio that is assumed where nothing was measured.
 UNMEASURED_RATIO = 1.2
-UNMEASURED_SLOPE = 0.7
 # The inflation is the warped ratio at this level, within these limits. A Gaussian wide enough to
 # cover diverged runs would send every acquisition function to the corners, so only bands do that.
 _INFLATED_LEVEL = 0.9

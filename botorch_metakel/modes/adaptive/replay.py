@@ -22,7 +22,6 @@ from botorch_metakel.modes.adaptive.calibration import (
     COUNTS,
     LEVELS,
     UNMEASURED_RATIO,
-    UNMEASURED_SLOPE,
     Calibration,
     gaussian_multiplier,
 )
@@ -45,11 +44,15 @@ _CHECKED_EVERY = 4
 # The coverage is that of intervals at this level, after this many results or more.
 _CHECKED_LEVEL = 0.9
 _CHECKED_FROM = 5
-# Few tasks are weak evidence, so this many imaginary ones have the unmeasured ratio and slope.
+# Few tasks are weak evidence, so this many imaginary ones have the ratio and slope assumed.
 _IMAGINARY_TASKS = 2
 # The slope is measured after this many results or more, and is at most this.
 _SLOPE_FROM = 3
 _MOST_SLOPE = 2.0
+# Replays lean far less than a search does, and flatter slopes than these cover too little after
+# one. Raw results need the steeper, since no warp draws in the bad ones that a search avoids.
+_LEAST_RAW_SLOPE = 0.7
+_LEAST_WARPED_SLOPE = 0.2
 
 
 class _Replays(NamedTuple):
@@ -180,8 +183,8 @@ def _calibrate(errors: list[_Errors], owners: np.ndarray) -> Calibration:
         warped=[_ratios(step.warped, owners) for step in errors],
         leans=[float(step.lean.mean()) for step in errors],
         slopes=[
-            _slope([(step.raw, step.lean) for step in late]),
-            _slope([(step.warped, step.lean) for step in late]),
+            _slope([(step.raw, step.lean) for step in late], _LEAST_RAW_SLOPE),
+            _slope([(step.warped, step.lean) for step in late], _LEAST_WARPED_SLOPE),
         ],
         tasks=len(set(owners)),
     )
@@ -198,9 +201,9 @@ def _ratios(errors: np.ndarray, owners: np.ndarray) -> list[float]:
     return (total / (tasks + _IMAGINARY_TASKS)).tolist()
 
 
-def _slope(steps: list[tuple[np.ndarray, np.ndarray]]) -> float:
+def _slope(steps: list[tuple[np.ndarray, np.ndarray]], least: float) -> float:
     """The regression, over replays, of the log of their large errors on their lean."""
-    covariance = UNMEASURED_SLOPE * _IMAGINARY_TASKS
+    covariance = least * _IMAGINARY_TASKS
     variance = float(_IMAGINARY_TASKS)
     for errors, lean in steps:
         known = np.isfinite(errors).any(1)
@@ -209,8 +212,7 @@ def _slope(steps: list[tuple[np.ndarray, np.ndarray]]) -> float:
             centred = lean[known] - lean[known].mean()
             covariance += centred @ np.log(large.clip(0.1, 1e3))
             variance += centred @ centred
-    # Replays lean far less than a search does, and a flatter slope covers too little after one.
-    return float(np.clip(covariance / variance, UNMEASURED_SLOPE, _MOST_SLOPE))
+    return float(np.clip(covariance / variance, least, _MOST_SLOPE))
 
 
 def _check(calibration: Calibration, errors: list[_Errors], owners: np.ndarray) -> Calibration:
