@@ -50,7 +50,7 @@ def tuned(prune):
             if prune and values[pick] < np.median(values[np.setdiff1d(tried, stopped)]):
                 stopped.append(pick)
             tried.append(pick)
-        return Past(pool[np.setdiff1d(tried, stopped)], pool[stopped])
+        return Past(pool[[row for row in tried if row not in stopped]], pool[stopped])
 
     return log
 

@@ -16,6 +16,7 @@ from botorch_metakel.version import __version__
 
 if TYPE_CHECKING:
     from botorch_metakel.prior import MetaPrior
+    from botorch_metakel.tables.reading import Rows
     from botorch_metakel.tasks import Tasks
 
 _EXAMPLES = """examples:
@@ -45,6 +46,12 @@ def _limits(text: str) -> tuple[float | None, ...]:
     if len(ends) != 2:
         raise argparse.ArgumentTypeError("must be LOW:HIGH, such as 0:100, or 0: for one end")
     return tuple(float(end) if end.strip() else None for end in ends)
+
+
+def _tolerance(text: str) -> dict[str, float]:
+    if text.endswith("%"):
+        return {"top": float(text.removesuffix("%")) / 100}
+    return {"tolerance": float(text)}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -112,6 +119,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--plot", default="metakel_demo.png", metavar="FILE", help="(default: %(default)s)")
     add = command(_learn, "Learn a prior from past tasks, and save it.", history, files)
     add("history", nargs="*", metavar="HISTORY", help=f"{_SOURCES}; or none, with --space")
+    add(
+        "--stop-within",
+        type=_tolerance,
+        metavar="X|X%",
+        help="also certify when to stop: within X of the best candidate, or among the best X%%",
+    )
+    add("--delta", type=float, default=0.1, help="the chance of a wrong stop (default: 0.1)")
+    add("-n", type=_whole(1), default=1, metavar="Q", help="that rule's batch size (default: 1)")
+    add("--pool", type=_whole(1), metavar="N", help="its number of candidates (default: a table's)")
     add("-o", "--output", required=True, metavar="FILE", help="the prior, as JSON")
     add = command(_suggest, "Print the next experiments for a new task, as CSV.", files)
     add("prior", metavar="PRIOR", help="a file from `metakel learn`")
@@ -198,6 +214,8 @@ def _demo(args: argparse.Namespace) -> None:
 
 
 def _cold_prior(args: argparse.Namespace) -> MetaPrior:
+    if args.stop_within:
+        raise ValueError("A stopping rule is certified on past tasks. Name their files.")
     if not args.space:
         raise ValueError("Name the files of past tasks, or give --space to start without any.")
     _check_output(args.output, [args.space])
@@ -209,14 +227,31 @@ def _cold_prior(args: argparse.Namespace) -> MetaPrior:
     return MetaPrior.from_space(read_space(args.space), objective, maximize, args.limits)
 
 
-def _learn(args: argparse.Namespace) -> None:
-    if args.history:
-        tasks = _history(args, args.output)
-        from botorch_metakel.prior import meta_learn
+def _learned_prior(args: argparse.Namespace) -> MetaPrior:
+    tasks = _history(args, args.output)
+    from botorch_metakel.prior import meta_learn
+    from botorch_metakel.search.stopping import certify_stopping
 
-        prior = meta_learn(tasks, limits=args.limits, seed=args.seed)
-    else:
-        prior = _cold_prior(args)
+    options = {"limits": args.limits, "seed": args.seed}
+    if args.stop_within is None:
+        return meta_learn(tasks, **options)
+    rule = {"delta": args.delta, "q": args.n, "pool": args.pool, **args.stop_within}
+    return certify_stopping(tasks, progress=True, **rule, **options).prior
+
+
+def _stopping_advice(prior: MetaPrior, results: Rows | None, candidates: Rows | None) -> str:
+    from botorch_metakel.search.stopping import StoppingRule
+
+    if candidates is None:
+        return "The stopping rule needs --candidates."
+    try:
+        return StoppingRule(prior).advice(results, candidates)
+    except ValueError as error:  # the suggestions are still of use
+        return f"The stopping rule does not apply. {error}"
+
+
+def _learn(args: argparse.Namespace) -> None:
+    prior = _learned_prior(args) if args.history else _cold_prior(args)
     prior.save(args.output)
     print(prior)
     _say(f"Saved the prior as {args.output}")
@@ -238,6 +273,8 @@ def _suggest(args: argparse.Namespace) -> None:
             "Results: "
             + (", ".join(f"{count} {state}" for state, count in states.items()) or "none")
         )
+    if prior.stopping is not None:
+        _say(_stopping_advice(prior, results, candidates))
     batch = {"explore": args.explore, "replicates": args.replicates, "repeats": args.repeats}
     rows = suggest(prior, results, args.n, candidates, args.seed, **batch)
     sys.stdout.write(worksheet(rows, prior.space, prior.objective, rounded=not candidates))

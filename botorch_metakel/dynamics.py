@@ -53,6 +53,10 @@ class DynamicsModel:
     probability at least 1 - delta under the priors' assumptions. Each dimension gets an equal
     share of delta.
 
+    The states must be read exactly; only their change may be noisy. An error in a reading enters
+    both a transition's input and its target, which biases the fit and voids the guarantee.
+    `learn_dynamics` warns of it only if the transitions follow on from each other.
+
     Args:
         priors: From `learn_dynamics`.
         delta: The total probability of failure.

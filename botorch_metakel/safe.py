@@ -12,7 +12,7 @@ from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
 from botorch_metakel.confidence import CertifiedConfidence
-from botorch_metakel.errors import check_finite, check_probability
+from botorch_metakel.errors import AssumptionWarning, check_finite, check_probability
 from botorch_metakel.outcomes import Outcomes
 from botorch_metakel.prior import MetaPrior
 
@@ -37,7 +37,8 @@ class SafeOptimizer:
         safe_X: `k x d` points that are known to be safe, in the dtype and on the device to use.
         delta: Shared between the constraints. The objective's band has its own, equal one.
         accept_unproved: Allows priors that prove nothing: adaptive ones, and certified ones whose
-            history contradicted their dictionary.
+            history contradicted their dictionary. It also silences the warning about a prior
+            whose assumptions are merely in doubt.
         seed: For the search of a box.
     """
 
@@ -73,9 +74,12 @@ class SafeOptimizer:
         check_finite("The thresholds", self.thresholds)
         shares = [check_probability("delta", delta), *[delta / len(constraints)] * len(constraints)]
         bands = [prior.confidence(share) for prior, share in zip(priors, shares, strict=True)]
-        for band in bands:
+        for name, band in zip(self._names, bands, strict=True):
             if isinstance(band, CertifiedConfidence):
-                band.misfit = None  # accepted above, so it need not warn at every step
+                if band.doubts and not accept_unproved:
+                    message = f"Safety is not guaranteed. For {name}, {band.doubts[0]}"
+                    warnings.warn(message, AssumptionWarning, stacklevel=2)
+                band.doubts = []  # they are said once, and not at every step
         self.outcomes = Outcomes(priors, bands, safe_X)
         self.space, self.safe_X, self.seed = objective.space, safe_X, seed
         self._sign = 1.0 if objective.maximize else -1.0

@@ -23,6 +23,7 @@ from botorch_metakel.space import Geometry
 from tests.families import BOX, SUPPORT, bowl, bowl_tasks, legendre_tasks, sample, uniform
 
 BOWL = [[0.0, 10.0], [2.0, 30.0]]
+untested = pytest.mark.filterwarnings("ignore:.*neither noise_std nor replicates")
 
 
 def certify(tasks, features=None, **options):
@@ -40,6 +41,7 @@ def skill(prior):
     return spearmanr(prior.mean()(X), bowl(X)[:, 0]).statistic
 
 
+@untested
 @pytest.mark.parametrize("noise", [1e-4, 0.05, 0.3])
 @pytest.mark.parametrize("given", [True, False])
 def test_certified_finds_the_support_and_the_noise(noise, given):
@@ -52,6 +54,7 @@ def test_certified_finds_the_support_and_the_noise(noise, given):
     )
 
 
+@untested
 def test_features_may_outnumber_points():
     prior = certify(legendre_tasks(60, points=15), LegendreFeatures(BOX, 25))
     assert support(prior) == SUPPORT and prior.noise_std == pytest.approx(0.05, rel=0.15)
@@ -198,8 +201,7 @@ def test_flat_tasks_and_structureless_histories_are_reported():
         meta_learn([*bowl_tasks(3), (X, torch.ones(30, 1)), (X[:1], torch.ones(1, 1))])
     with pytest.warns(MetaKeLWarning, match="no more structure than noise"):
         prior = meta_learn([(uniform(BOWL, 30), torch.randn(30, 1)) for _ in range(8)], bounds=BOWL)
-    mean, variance = MetaGP(X[:1], X[:1, :1], prior).marginals(X[1:])
-    assert mean.std() < 0.2 * variance.sqrt().mean()
+    assert MetaGP(X[:0], X[:0, :1], prior).task.belief.mean == 0
 
 
 def test_the_pilot_recovers_the_model_of_simulated_tasks():

@@ -12,8 +12,10 @@ from ax.api.configs import StorageConfig
 from ax.storage.sqa_store.db import init_engine_and_session_factory
 from torch.testing import assert_close
 
-from botorch_metakel import LegendreFeatures, MetaGP, MetaPrior, meta_learn
+from benchmarks.stopping import search
+from botorch_metakel import LegendreFeatures, MetaGP, MetaPrior, StoppingRule, meta_learn
 from botorch_metakel.ax import refit
+from botorch_metakel.search import stopping
 from botorch_metakel.tables import read_space
 from tests.families import BOX, MIXED, legendre_tasks, mixed_table, read
 from tests.fixtures.make import answers
@@ -69,6 +71,19 @@ def test_a_saved_state_replaces_all_that_another_prior_gave_a_model(folder, mode
     assert not torch.allclose(model.marginals(points)[1], saved[1])
     model.load_state_dict(torch.load(folder / f"{mode}_state.pt", weights_only=True))
     assert_close(model.marginals(points), saved)
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda path: path.name)
+def test_a_saved_stopping_rule_meets_the_search_that_it_was_certified_for(folder):
+    """If the search has changed on purpose, raise `stopping.POLICY`."""
+    expected = recorded(folder, "stopping")
+    rule = StoppingRule.load(folder / "stopping.json")
+    table = pd.DataFrame(expected["table"])
+    if rule.prior.stopping.policy == stopping.POLICY:
+        assert search(rule, table, 1).index.tolist() == expected["tried"]
+    else:
+        with pytest.raises(ValueError, match="Certify it again"):
+            rule.should_stop(None, table)
 
 
 def test_a_saved_space(folder):

@@ -35,6 +35,7 @@ def test_a_fresh_process_predicts_identically(certified, mixed, tmp_path):
     assert MetaPrior.load(tmp_path / "b.json").to_json() == mixed.to_json()
 
 
+@pytest.mark.filterwarnings("ignore:.*neither noise_std nor replicates")
 @pytest.mark.parametrize("name", ["certified", "adaptive"])
 def test_version_1_files_still_open_whole(name):
     """Never regenerate these fixtures: they stand for users' files."""
@@ -46,6 +47,7 @@ def test_version_1_files_still_open_whole(name):
     assert_close(prior.kernel()(X).to_dense().tolist(), expected["kernel"])
     assert torch.tensor(probe(prior)).isfinite().all()
     assert probe(MetaPrior.from_json(prior.to_json(), {"cube": cube})) == probe(prior)
+    assert prior.guarantee.startswith("No guarantee")  # this certified one estimated its noise
     assert prior.settings == json.loads(path.read_text())["settings"]
 
 

@@ -36,6 +36,7 @@ class CertifiedConfidence(Confidence):
         total_delta: `delta`, plus the chance that those two are wrong.
         learned_for: The kernel weights and mean weights that B refers to, if known.
         misfit: How the prior's own history contradicts the assumptions, if it does.
+        doubts: That, and every other reason that the history gives not to trust the band.
     """
 
     def __init__(
@@ -49,15 +50,25 @@ class CertifiedConfidence(Confidence):
         self.total_delta = self.delta
         self.learned_for: tuple[Tensor, Tensor] | None = None
         self.misfit: str | None = None
+        self.doubts: list[str] = []
 
     @property
     def guarantee(self) -> str:
-        return (
+        promise = (
             f"With probability at least {1 - self.total_delta:.4g}, the band contains f at every x "
             "and every step. It rests on f less the model's fixed mean having norm at most "
             f"{self._norm:.4g} under the learned kernel, and on {self.noise_std:.4g}-sub-Gaussian "
             f"noise. {self.origin}"
         ).strip()
+        if not self.doubts:
+            return promise
+        problem = (
+            "THE HISTORY CONTRADICTS AN ASSUMPTION" if self.misfit else "an assumption is in doubt"
+        )
+        return (
+            f"No guarantee, because {problem}: {' Also, '.join(self.doubts)} "
+            f"The claim would otherwise be this. {promise}"
+        )
 
     def __repr__(self) -> str:
         return (
@@ -104,6 +115,9 @@ class CertifiedConfidence(Confidence):
                 "perhaps scaled. Put all terms into one dictionary with JoinedFeatures, or use "
                 "ScaledConfidence, which takes any model and proves nothing."
             )
+        if self.learned_for is not None:
+            # B was learned around the prior's own mean, so no other has any place in the band.
+            observed.ignore_unknown_mean()
         with torch.no_grad():
             features, targets = observed.data()
         return observed, Regression(features.double(), targets.double())
@@ -113,19 +127,29 @@ class CertifiedConfidence(Confidence):
         return self.refuted(regression, observed.ridge)
 
     def check(self, eta: Tensor, mean_weights: Tensor | None, reason: str | None = None) -> bool:
-        """Whether the guarantee applies to this kernel and mean. If not, or for `reason`, warn."""
+        """Warn of `reason`, of another kernel or mean than B is for, or else of any doubts.
+
+        Returns:
+            False if an assumption is known to fail, and True if at most it is in doubt.
+        """
         if self.learned_for is not None and not _same(self.learned_for[0], eta):
             reason = "the model's kernel weights are not those that B was learned for."
         elif self.learned_for is not None and not _same(self.learned_for[1], mean_weights):
             reason = "the model's mean is not prior.mean(), which B was learned for."
-        if reason := reason or self.misfit:
-            warnings.warn(f"The band is not guaranteed: {reason}", AssumptionWarning, stacklevel=4)
-        return not reason
+        for objection in [reason] if reason else self.doubts:
+            message = f"The band is not guaranteed: {objection}"
+            warnings.warn(message, AssumptionWarning, stacklevel=4)
+        return not (reason or self.misfit)
 
     def bind(self, model: Model) -> Intervals:
         observed, regression = self._read(model)
         assert observed.kernel is not None
         reason = observed.fitted and f"the model fits {observed.fitted} to the observations."
+        if observed.unknown_mean:
+            reason = (
+                "nothing shows whether the model's frozen mean was fitted to these observations. "
+                "If it was fixed before them, subtract it from train_Y and use a ZeroMean."
+            )
         if observed.noise is not None and observed.noise > 1.001 * self.noise_std**2:
             reason = f"train_Yvar reaches {observed.noise:.3g}, above noise_std squared."
         self.check(observed.kernel.eta, observed.mean_weights, reason)

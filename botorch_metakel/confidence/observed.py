@@ -48,6 +48,7 @@ class Observed(ABC):
         maximize: The direction, if the model knows it. A stock model does not, since its
             outcomes may have been negated.
         mean_weights: The fixed mean's weights, if it is a learned one.
+        unknown_mean: Whether it has a frozen mean that is neither zero nor a learned one.
         ridge: The model's noise over its amplitude, if that is one number fixed in advance.
         noise: The largest noise variance that the caller declared, if any.
         fitted: What was fitted to the observations and cannot be undone, if anything.
@@ -63,11 +64,16 @@ class Observed(ABC):
     bands: Bands | None = None
     maximize: bool | None = None
     mean_weights: Tensor | None = None
+    unknown_mean: bool = False
     ridge: float | None = None
     noise: float | None = None
     fitted: str | None = None
     misled: bool = False
     lean: Tensor | None = None
+
+    def ignore_unknown_mean(self) -> None:
+        """Take an unknown mean to be zero from now on."""
+        self.unknown_mean = False
 
     @abstractmethod
     def regressors(self, X: Tensor) -> Regressors:

@@ -99,8 +99,11 @@ class StockObserved(Observed):
         if isinstance(gp.mean_module, MetaLearnedMean):
             self._mean = gp.mean_module
             self.mean_weights = gp.mean_module.weights
+            if _is_fitted(gp.mean_module):
+                self.fitted = "the weights of its mean"
         elif raw and not _is_fitted(gp.mean_module):
             self._mean = gp.mean_module
+            self.unknown_mean = any(values.any() for values in gp.mean_module.parameters())
         if raw and not self._batched and self._task is None:
             self.ridge = _fixed_ridge(kernel, whole.likelihood)
 
@@ -140,6 +143,11 @@ class StockObserved(Observed):
         own = self._X.flatten(0, -2)[: self._X.shape[-2], self._task_column] == self._task
         self._X = self._X[..., own, :]
         self._y = self._y[..., own]
+
+    def ignore_unknown_mean(self) -> None:
+        if self.mean_weights is None:
+            self._mean = None
+        super().ignore_unknown_mean()
 
     def _transformed(self, X: Tensor) -> Tensor:
         """The caller's points as the kernel sees them."""

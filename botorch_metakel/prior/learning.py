@@ -13,7 +13,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from botorch_metakel.errors import check_count, check_positive
-from botorch_metakel.features import Features
+from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
 from botorch_metakel.prior.limits import UNLIMITED, Limits
@@ -22,7 +22,7 @@ from botorch_metakel.space import Space
 from botorch_metakel.tasks import Tasks
 
 # Seconds of work after which progress appears by default.
-_PATIENCE = 5.0
+PATIENCE = 5.0
 
 
 def meta_learn(
@@ -37,6 +37,7 @@ def meta_learn(
     norm_bound: float | None = None,
     penalty: float | None = None,
     shared_mean: bool | None = None,
+    constant: bool = False,
     warm_start: MetaPrior | None = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -56,10 +57,13 @@ def meta_learn(
         limits: The least and the greatest value that Y can take, such as `(0, 100)` or
             `(0, None)`. `predict` stays within them.
         noise_std: The noise's standard deviation in the units of Y. Estimated if not given.
-        norm_bound: Certified only: B under the learned kernel. If not given, half of the tasks
-            are held out to learn it.
+        norm_bound: Certified only: B under the learned kernel, whose weights are below one, so
+            that B exceeds the coefficients' norm; see `MetaPrior.norm_bound_for`. If it is not
+            given, half of the tasks are held out to learn it.
         penalty: The group lasso's lambda. Chosen automatically if not given.
         shared_mean: Whether to learn a mean. The default is yes if adaptive, no if certified.
+        constant: Whether to add a constant to the dictionary, for certified tasks that differ by
+            an offset. Adaptive mode always allows for offsets.
         warm_start: A prior of much the same history, such as before its latest task was added.
             Learning starts from its lengthscales or weights.
         seed: For the choice of held-out tasks and simulated noise.
@@ -98,10 +102,12 @@ def meta_learn(
     if outcome_limits != UNLIMITED:
         for name, (_, Y) in zip(history.names, history, strict=True):
             outcome_limits.check(Y, f"task {name}")
-    space = _space(history, bounds, features)
+    space = space_of(history, bounds, features)
     like = history[0][0]
     if features is not None:
         check_design_size(history, features)
+        if constant:
+            features = JoinedFeatures([features, ConstantFeatures()])
         features = deepcopy(features).to(like.device)
     with _stages(progress) as step:
         learned = MODES[mode].learn(history, space, features, options, step)
@@ -145,7 +151,7 @@ def _stages(progress: bool | None) -> Iterator[Step]:
     with tqdm(
         bar_format="meta_learn: {desc} [{elapsed}]",
         disable=progress is False,
-        delay=_PATIENCE if progress is None else 0.0,
+        delay=PATIENCE if progress is None else 0.0,
         leave=False,
         mininterval=0,
     ) as bar:
@@ -157,7 +163,7 @@ def _stages(progress: bool | None) -> Iterator[Step]:
         yield step
 
 
-def _space(
+def space_of(
     tasks: Tasks, bounds: Tensor | Sequence[Sequence[float]] | None, features: Features | None
 ) -> Space:
     """The tasks' own space, or else a box that holds all their points."""

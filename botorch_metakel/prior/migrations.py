@@ -12,19 +12,27 @@ import torch
 from torch import Tensor, nn
 
 from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, JoinedFeatures
+from botorch_metakel.modes.certified.certificate import UNTESTED_DICTIONARY
 
 Document = dict[str, Any]
 
 
 def _from_version_1(old: Document) -> Document:
     """Version 1 had a key for each part of either mode, and null for those of the other."""
-    new = {**old, "limits": [None, None]}
+    new: Document = {**old, "limits": [None, None], "stopping": None}
     certificate = new.pop("certificate")
     adaptation = new.pop("adaptation")
     calibration = new.pop("calibration")
     settings = old["settings"]
     if certificate is not None:
-        new["mode"] = {"name": "certified", "norm_bound": settings.get("norm_bound"), **certificate}
+        new["mode"] = {
+            **certificate,
+            "name": "certified",
+            "norm_bound": settings.get("norm_bound"),
+            # An estimated noise was not compared with replicates, nor a given B with the tasks.
+            "doubts": [UNTESTED_DICTIONARY] if certificate["freedom"] else [],
+            "least_norm": 0.0,
+        }
     else:
         new["mode"] = {
             "name": "adaptive",

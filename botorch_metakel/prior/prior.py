@@ -30,11 +30,13 @@ from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.prior import storage
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.migrations import upgrade_dictionary
+from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.residual import with_residual
 from botorch_metakel.space import Space
 
 # The summary lists this many groups, which fills about half a screen.
 _SHOWN_GROUPS = 12
+_LINE_WIDTH = 88
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +59,7 @@ class MetaPrior:
             of that of the shared mean (`"mean"`), over the history's points.
         path: The penalties tried, the groups that ever entered, and their raw weights at each.
         limits: The least and the greatest value that the outcome can take, or None for either.
+        stopping: When a search under this prior may stop, if `certify_stopping` made it.
         inference: The mode, as an object: how the prior models a new task and bounds it.
     """
 
@@ -72,6 +75,7 @@ class MetaPrior:
     shares: dict[str, list[float]] = field(default_factory=dict)
     path: dict[str, list[Any]] = field(default_factory=dict)
     limits: Limits = field(default=UNLIMITED, kw_only=True)
+    stopping: StoppingThreshold | None = field(default=None, kw_only=True)
     inference: Mode = field(kw_only=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> MetaPrior:
@@ -265,6 +269,21 @@ class MetaPrior:
         """
         return self.inference.bands(self.basis).for_intervals(delta, norm_bound, bound, warped)
 
+    def norm_bound_for(self, coefficient_norm: float) -> float:
+        """The B under `kernel()` that covers every function with coefficients of this length.
+
+        The coefficients are those of f - mean on the kept features, and their length is Euclidean.
+        Pass the result as `confidence(norm_bound=...)`.
+
+        Example:
+            >>> from botorch_metakel import LegendreFeatures
+            >>> features = LegendreFeatures([[0], [1]], 2)
+            >>> MetaPrior.from_weights(features, [0.75, 0.25], 0.1, 1).norm_bound_for(3)
+            6.0
+        """
+        least = float(self.eta[self.eta > 0].min())
+        return check_positive("coefficient_norm", coefficient_norm) / least**0.5
+
     def search_confidence(self, outcomes: int = 1) -> Confidence:
         """The band that `MetaUCB` uses by default, in a model with this many outcomes."""
         return self.inference.bands(self.basis).for_search(outcomes)
@@ -285,7 +304,10 @@ class MetaPrior:
             lines = [*self._history_lines(), *self._group_lines()]
         if self.limits != UNLIMITED:
             lines.append(f"Predictions stay within {self.limits}")
-        return "\n".join([*lines, textwrap.fill(self.guarantee, 88)])
+        lines.append(textwrap.fill(self.guarantee, _LINE_WIDTH))
+        if self.stopping is not None:
+            lines.append(textwrap.fill(f"Stopping rule: {self.stopping}", _LINE_WIDTH))
+        return "\n".join(lines)
 
     def _history_lines(self) -> list[str]:
         settings = self.settings

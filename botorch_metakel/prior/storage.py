@@ -23,6 +23,7 @@ from botorch_metakel.modes import MODES
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
+from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.space import Space
 from botorch_metakel.version import __version__
 
@@ -77,6 +78,7 @@ def dumps(prior: MetaPrior) -> str:
         "settings": prior.settings,
         "shares": prior.shares,
         "path": prior.path,
+        "stopping": None if prior.stopping is None else prior.stopping.to_dict(),
         "mode": {"name": prior.inference.name, **prior.inference.to_dict()},
     }
     return json.dumps(document, default=_encode, allow_nan=False, separators=(",", ":"))
@@ -166,6 +168,7 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
         maximize=document["maximize"],
     )
     entry = document["mode"]
+    stopping = document["stopping"]
     prior = cls(
         **vars(basis),
         objective=document["objective"],
@@ -173,6 +176,7 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
         shares=document["shares"],
         path=document["path"],
         limits=Limits.parse(document["limits"]),
+        stopping=None if stopping is None else StoppingThreshold.from_dict(stopping),
         inference=MODES[entry["name"]].kind.from_dict(entry, basis),
     )
     # Using the prior once shows whether its parts fit together.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from botorch.models.utils.assorted import fantasize
+from scipy.stats import t as student
 from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
@@ -17,9 +18,13 @@ from botorch_metakel.search.optimize import evaluate, search
 from botorch_metakel.space import Geometry
 
 # Points this close, as a fraction of the box, are the same experiment.
-_SAME = 1e-4
+SAME = 1e-4
 # Points of one batch that are this close in every parameter are near-copies.
 _NEAR = 0.05
+# Acquisition values this close, in units of the outcome's spread, are a tie.
+_TIE = 1e-6
+# Errors have heavier tails than a Gaussian's, and are given Student's with these degrees.
+_TAIL_FREEDOM = 4
 # Long lists of points are handled this many at a time, which bounds the memory.
 _CHUNK = 4096
 
@@ -127,22 +132,24 @@ class Campaign:
             if request.repeats:
                 pool = torch.cat([self._repeatable(), pool])
             allowed = self._allowed(pool, batch, request.repeats, last_resort=False)
-            batch = torch.cat(
-                [batch, pool[_best(acquisition, pool, allowed, request, index), None]]
-            )
+            pick = _best(evaluate(acquisition, pool), allowed, request, index)
+            batch = torch.cat([batch, pool[pick, None]])
         return batch
 
-    def choose(self, pool: Tensor, request: Request) -> list[int]:
+    def choose(self, pool: Tensor, request: Request, favoured: Tensor | None = None) -> list[int]:
         """The positions of q of the `n x d` candidates in `pool`.
 
         Unless repeats are allowed, one that has a result is chosen only when no other is left.
+        Ties, up to rounding, go to the candidates in the mask `favoured`.
         """
+        bonus = 0.0 if favoured is None else _TIE * self.model.task.spread * favoured.to(pool)
         acquisition = MetaUCB(self.model, request.confidence)
         picks: list[int] = []
         for index in range(request.q):
             self._aim(acquisition, request, pool[picks])
             allowed = self._allowed(pool, pool[picks], request.repeats, last_resort=True)
-            picks.append(_best(acquisition, pool, allowed, request, index))
+            values = evaluate(acquisition, pool) + bonus
+            picks.append(_best(values, allowed, request, index))
         return picks
 
     def _aim(self, acquisition: MetaUCB, request: Request, batch: Tensor) -> None:
@@ -157,9 +164,9 @@ class Campaign:
 
     def _allowed(self, pool: Tensor, batch: Tensor, repeats: bool, last_resort: bool) -> Tensor:
         """Which of the `n x d` points may follow those of `batch`."""
-        allowed = self._distance(pool, torch.cat([self._busy, batch])) >= _SAME
+        allowed = self._distance(pool, torch.cat([self._busy, batch])) >= SAME
         if not repeats:
-            untried = allowed & (self._distance(pool, self.trials.X) >= _SAME)
+            untried = allowed & (self._distance(pool, self.trials.X) >= SAME)
             if untried.any() or not last_resort:
                 allowed = untried
         apart = allowed & (self._distance(pool, torch.cat([self.trials.pending, batch])) >= _NEAR)
@@ -177,6 +184,15 @@ class Campaign:
         values = self.warp.inverse(torch.cat(parts, dim=-1)).clamp(*self.prior.limits.ends)
         return Prediction(*values)
 
+    @torch.no_grad()
+    def expected_better(self, X: Tensor, margin: float) -> float:
+        """How many of `n x d` points are expected to beat the best result by more than a margin."""
+        sign = 1 if self.prior.maximize else -1
+        bar = self.warp(sign * ((sign * self.trials.y).max() + margin))
+        mean, variance = self.model.marginals(X, observation_noise=True)
+        gaps = sign * (bar - mean) / variance.sqrt()
+        return float(student.sf(gaps.cpu().numpy(), _TAIL_FREEDOM).sum())
+
     def _distance(self, points: Tensor, others: Tensor) -> Tensor:
         """Each point's distance from the nearest other, in the parameter that differs most."""
         if not len(others):
@@ -186,11 +202,11 @@ class Campaign:
         return torch.cat([torch.cdist(part, known, p=torch.inf).amin(-1) for part in parts])
 
 
-def _best(acquisition: MetaUCB, pool: Tensor, allowed: Tensor, request: Request, found: int) -> int:
+def _best(values: Tensor, allowed: Tensor, request: Request, found: int) -> int:
     if not allowed.any():
         raise ValueError(
             f"Asked for {request.q}, but only {found} points are left that are neither tried, "
             "pending nor failed. To repeat a finished experiment, allow it with --repeats "
             "(repeats=True)."
         )
-    return int(evaluate(acquisition, pool).masked_fill(~allowed, -torch.inf).argmax())
+    return int(values.masked_fill(~allowed, -torch.inf).argmax())

@@ -57,11 +57,14 @@ _PATTERN_WEIGHT = 2.0
 _PATTERN_TASKS = 10
 # Unexplained variance above this is taken for structure that the history was too small to show.
 _MOST_NOISE = 0.3
-# The probability, before any result, that a history helps.
+# The probability, before any result, that a history helps; and that one without structure does.
 _TRUST = 0.95
-# A history of this many rows is reported if it gains less log likelihood than this over noise.
+_LOW_TRUST = 0.1
+# Fewer rows than this may well fail to show structure that is there.
 _TELLING_ROWS = 100
-_LEAST_GAIN = 2.0
+# On shuffled results the pilot seldom gains more log likelihood than this, plus so much a row.
+_CHANCE_GAIN = 1.5
+_CHANCE_GAIN_PER_ROW = 1 / 60
 # The kernel is normalised at the points of this many tasks.
 _NORMALIZING_TASKS = 32
 
@@ -79,10 +82,10 @@ def learn_adaptive(
 
     step("lengthscales")
     pilot = fit_pilot(sample, geometry, _earlier_lengthscales(options), rng)
-    if pilot.rows >= _TELLING_ROWS and pilot.gain < _LEAST_GAIN:
+    if _is_noise(pilot):
         warnings.warn(
-            "The past tasks show no more structure than noise would, so a new task starts almost "
-            "cold. Check the objective and the parameters, or gather more points.",
+            "The past tasks show no more structure than noise would, so a new task starts cold. "
+            "Check the objective and the parameters, or gather more points.",
             MetaKeLWarning,
             stacklevel=3,
         )
@@ -139,6 +142,11 @@ def _check(features: Features | None, options: Options) -> None:
             f"Adaptive mode takes up to {MAX_FEATURES:,} features, got {features.num_features:,}. "
             "Use fewer, leave out features=, or use mode='certified'."
         )
+
+
+def _is_noise(pilot: Pilot) -> bool:
+    chance = _CHANCE_GAIN + _CHANCE_GAIN_PER_ROW * pilot.rows
+    return pilot.rows >= _TELLING_ROWS and pilot.gain < chance
 
 
 def _earlier_lengthscales(options: Options) -> Tensor | None:
@@ -239,7 +247,7 @@ def _adaptation(raw: Tasks, pilot: Pilot, leftover: float, uncertainty: Tensor) 
         uncertainty=uncertainty,
         residual=_RESIDUAL_SHARE * pilot.own + leftover + pilot.noise - noise,
         noise=noise,
-        trust=_TRUST,
+        trust=_LOW_TRUST if _is_noise(pilot) else _TRUST,
         offset=offsets.mean(),
         offset_std=offsets.std() if len(offsets) > 1 else scale,
         scale=scale,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from scipy.stats import chi2
@@ -20,6 +20,11 @@ _NOISE_SHARE = 0.08
 # Enough tasks are held out for this delta, if that leaves this many to fit the kernel.
 _USUAL_DELTA = 0.1
 _LEAST_FITTING_TASKS = 5
+
+UNTESTED_DICTIONARY = (
+    "with neither noise_std nor replicates, misfit passes for noise, so it is untested whether the "
+    "dictionary holds the tasks. Give noise_std, or repeat some points within each past task."
+)
 
 
 def tasks_needed(delta: float) -> int:
@@ -54,6 +59,8 @@ class Certificate:
         residual: A sum of squared residuals, if the noise was estimated.
         freedom: Its degrees of freedom; zero if the user gave the noise.
         misfit: Why the dictionary seems not to hold the tasks, if it seems not to.
+        doubts: The other assumptions that could not be tested, or that look wrong.
+        least_norm: A norm that several past tasks certainly reach, under the learned kernel.
     """
 
     norms: list[float]
@@ -61,9 +68,23 @@ class Certificate:
     residual: float
     freedom: int
     misfit: str | None
+    doubts: list[str] = field(default_factory=list)
+    least_norm: float = 0.0
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Certificate:
         return self  # it is frozen, and every new model would copy its lists
+
+    def objections(self, norm_bound: float | None) -> list[str]:
+        """Every reason not to call a band guaranteed, if it has this B or else a learned one."""
+        found = [self.misfit] if self.misfit else []
+        found += self.doubts
+        if norm_bound is not None and norm_bound < self.least_norm:
+            found.append(
+                f"norm_bound is {norm_bound:.3g}, but under the learned kernel past tasks have "
+                f"norms of {self.least_norm:.3g} and more. Leave it out, or convert a bound on "
+                "the coefficients with prior.norm_bound_for."
+            )
+        return found
 
     def constants(self, delta: float, noise_std: float, norm_bound: float | None) -> Constants:
         """Bound whichever of sigma and B the user did not give, out of a total of `delta`."""
@@ -87,8 +108,6 @@ class Certificate:
             )
         if account:
             account.append(f"The total of {delta:.3g} counts this, and {left:.3g} for the band.")
-        if self.misfit:
-            account.append(f"BUT THE HISTORY CONTRADICTS THIS: {self.misfit}")
         norm_bound = check_positive("norm_bound", norm_bound)
         return Constants(norm_bound, noise_std, left, " ".join(account))
 

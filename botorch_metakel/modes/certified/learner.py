@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from botorch_metakel.errors import AssumptionWarning
 from botorch_metakel.features import Features
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.certified.certificate import held_out
-from botorch_metakel.modes.certified.checks import certify
+from botorch_metakel.modes.certified.checks import Examination
+from botorch_metakel.modes.certified.dropped import keep_unrefuted
 from botorch_metakel.modes.certified.least_squares import LeastSquares, subtract
 from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.modes.certified.selection import select_groups, trace_path
@@ -42,6 +46,9 @@ def learn_certified(
     fit = selection.fit
     path = trace_path(design, features, fit.penalty)
     eta = selection.eta
+    if options.penalty is None and count:
+        # A B of the user's cannot have allowed for groups of tiny weight, so it gets a doubt.
+        eta = keep_unrefuted(eta, design, features, space, selection.noise_std)
     mean_weights = torch.zeros_like(fit.coefficients[0])
     if options.shared_mean:
         # The mean stays within the kept groups, and none of them is dropped afterwards, because
@@ -59,7 +66,13 @@ def learn_certified(
     basis = Basis(
         space, features, eta, mean_weights, amplitude, selection.noise_std, tasks.maximize
     )
-    basis, certificate = certify(basis, checking, count > 0, options, selection.least_noise)
+    examination = Examination(basis, checking, options.noise_std is not None, selection.least_noise)
+    basis = examination.basis
+    certificate = examination.certificate(unseen=count > 0, history=tasks)
+    for objection in certificate.objections(options.norm_bound):
+        warnings.warn(
+            f"The bounds are not guaranteed: {objection}", AssumptionWarning, stacklevel=3
+        )
     settings = {
         "shared_mean": bool(options.shared_mean),
         "penalty": fit.penalty,

@@ -1,27 +1,28 @@
-"""Each task's own least-squares fit on a few features."""
+"""Each task's own least-squares fit on a few features, and what it leaves over."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from botorch_metakel.solver import Design
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.solver.design import Block
 
 # The chance that noise alone passes a test for a signal.
 TEST_LEVEL = 1e-4
 # Choices and tests that need no guarantee look at about this many tasks of a long history.
-_SAMPLED_TASKS = 200
-# Neighbours are sought among this many points of a task, since all distances are formed.
-_NEIGHBOUR_POINTS = 500
+SAMPLED_TASKS = 200
+# A singular value below this share of the largest is rounding.
+RANK_TOLERANCE = 1e-13
 
 
 def sample_of(design: Design) -> Design:
     """Evenly spaced tasks of a long history, or all of a short one."""
-    step = math.ceil(design.num_tasks / _SAMPLED_TASKS)
+    step = math.ceil(design.num_tasks / SAMPLED_TASKS)
     return design if step == 1 else design.subsample(step)
 
 
@@ -32,6 +33,34 @@ def subtract(design: Design, mean_weights: Tensor) -> Design:
         for block in design.blocks
     ]
     return replace(design, blocks=blocks)
+
+
+def noise_ceiling(freedom: Tensor | int, level: float) -> Tensor | float:
+    """What the squared norm of unit sub-Gaussian noise exceeds with probability at most `level`.
+
+    This is Hsu, Kakade and Zhang's bound, for a projection onto `freedom` dimensions.
+    """
+    tail = -math.log(level)
+    return freedom + 2 * (freedom * tail) ** 0.5 + 2 * tail
+
+
+class Projection(NamedTuple):
+    """A block of b designs with r tasks each, split along k features and across them."""
+
+    basis: Tensor  # `b x n x k` orthonormal columns, and zeros where the design has no rank
+    singular: Tensor  # `b x k`, and zeros likewise
+    along: Tensor  # `b x k x r`, the targets in that basis
+    leftover: Tensor  # `b x n x r` residuals
+    freedom: Tensor  # `b`, their degrees of freedom
+
+    @classmethod
+    def of(cls, block: Block, columns: Tensor, scales: Tensor | float = 1.0) -> Projection:
+        left, singular, _ = torch.linalg.svd(block.features[..., columns] * scales, False)
+        seen = singular > RANK_TOLERANCE * singular[..., :1]
+        basis = left * seen[..., None, :]
+        along = basis.mT @ block.targets
+        freedom = singular.new_tensor(block.lengths) - seen.sum(-1)
+        return cls(basis, singular * seen, along, block.targets - basis @ along, freedom)
 
 
 class LeastSquares:
@@ -53,36 +82,13 @@ class LeastSquares:
         table = torch.zeros(4, design.num_tasks, dtype=torch.float64, device=design.device)
         self.leftovers: dict[int, Tensor] = {}
         for block in design.blocks:
-            left, singular, _ = torch.linalg.svd(block.features[..., columns] * scales, False)
-            seen = singular > 1e-13 * singular[..., :1]
-            rotated = seen[..., None] * (left.mT @ block.targets)
-            leftover = block.targets - left @ rotated
-            inverse = singular.reciprocal().where(seen, math.inf)
-            error = torch.nn.functional.pad(inverse, (0, rank), value=math.inf)[..., rank - 1, None]
-            rows = [
-                (rotated * inverse.nan_to_num(posinf=0)[..., None]).norm(dim=-2),
-                error,
-                leftover.square().sum(-2),
-                (singular.new_tensor(block.lengths) - seen.sum(-1))[..., None],
-            ]
+            split = Projection.of(block, columns, scales)
+            inverse = split.singular.reciprocal()
+            norms = (split.along * inverse.nan_to_num(posinf=0)[..., None]).norm(dim=-2)
+            errors = torch.nn.functional.pad(inverse, (0, rank), value=math.inf)[:, rank - 1, None]
+            rows = [norms, errors, split.leftover.square().sum(-2), split.freedom[:, None]]
             table[:, block.tasks] = torch.stack(torch.broadcast_tensors(*rows)).flatten(1)
-            self.leftovers |= dict(zip(block.tasks, leftover.mT.flatten(0, 1), strict=True))
+            self.leftovers |= dict(zip(block.tasks, split.leftover.mT.flatten(0, 1), strict=True))
         self.norms, self.errors, self.residuals, self.freedoms = table
         self.residual = float(self.residuals.sum())
         self.freedom = int(self.freedoms.sum())
-
-
-def neighbour_correlation(tasks: Tasks, fits: LeastSquares) -> float:
-    """A z-score for the products of residuals at nearest neighbours. Noise makes it about zero."""
-    total = 0.0
-    variance = 0.0
-    for s in range(min(len(tasks), _SAMPLED_TASKS)):
-        X = tasks[s][0][:_NEIGHBOUR_POINTS].double()
-        if len(X) > 2:
-            residual = fits.leftovers[s][: len(X)]
-            X = X / X.std(0).clamp_min(1e-300)
-            nearest = torch.cdist(X, X).fill_diagonal_(math.inf).argmin(-1)
-            products = residual * residual[nearest]
-            total += float(products.sum())
-            variance += 2 * float(products.square().sum())  # a pair may be counted twice
-    return total / math.sqrt(variance) if variance else 0.0

@@ -49,6 +49,7 @@ class CertifiedBands(Bands):
         confidence.origin = found.account
         confidence.learned_for = (self.eta, self.mean_weights)
         confidence.misfit = self.certificate.misfit
+        confidence.doubts = self.certificate.objections(norm_bound)
         confidence.total_delta = delta
         return confidence
 
@@ -99,6 +100,8 @@ class Certified(Mode):
             "residual": self.certificate.residual,
             "freedom": self.certificate.freedom,
             "misfit": self.certificate.misfit,
+            "doubts": self.certificate.doubts,
+            "least_norm": self.certificate.least_norm,
         }
 
     @classmethod
@@ -109,6 +112,8 @@ class Certified(Mode):
             residual=entry["residual"],
             freedom=entry["freedom"],
             misfit=entry["misfit"],
+            doubts=entry["doubts"],
+            least_norm=entry["least_norm"],
         )
         if len(certificate.norms) != len(certificate.errors):
             raise ValueError("the sizes of its parts disagree")

@@ -1,0 +1,346 @@
+"""When a search of a table may stop, with a guarantee that rests on exchangeability alone.
+
+Terms:
+    reason to go on, h_t: The number of untried candidates that the model expects to beat the best
+        result by more than the tolerance, over a power of t. Any function of the first t
+        results would be valid; a poor one costs trials.
+    score: A task's least h_t over the steps at which stopping would have been wrong.
+    level: The floor(delta (n + 1))-th smallest score of n replayed tasks. A search stops once h_t
+        is below it.
+
+A wrong stop puts the new task's score below the level. Among n + 1 exchangeable scores, that has
+probability at most delta. docs/guarantees.md has the conditions.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from botorch_metakel.errors import AssumptionWarning, check_count, check_probability
+from botorch_metakel.prior import MetaPrior, meta_learn
+from botorch_metakel.prior.learning import PATIENCE, space_of
+from botorch_metakel.prior.threshold import Goal, StoppingThreshold
+from botorch_metakel.search import pools
+from botorch_metakel.search.campaign import SAME, Campaign, Request, Trials
+from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.space import Geometry
+from botorch_metakel.tables.reading import Rows
+from botorch_metakel.tables.sources import Source
+from botorch_metakel.tasks import Tasks
+
+# A level holds only for the search that was replayed. Raise this whenever a release changes what
+# a saved prior suggests among candidates, or the reason to go on.
+POLICY = 1
+# With fewer results than this, the model's scale is too uncertain for a stop.
+_FIRST_STOP = 5
+# The power of t. Without one, a task that the model never feels sure of is searched to its end.
+_IMPATIENCE = 1.5
+# No stop is certified after this many batches, which bounds the time of a replay.
+MAX_BATCHES = 150
+# At most this share of the tasks is replayed, unless delta needs more. The rest teach the prior.
+_REPLAYED_SHARE = 0.6
+# More replays than this many times the fewest possible hardly steady the level.
+_MOST_RANK = 10
+
+
+class _Step(NamedTuple):
+    """What the rule makes of a search so far."""
+
+    reason: float  # h_t, or infinity where no stop is allowed
+    picks: list[int]  # the next batch
+
+
+@dataclass(frozen=True)
+class _Policy:
+    """The search that is replayed, and that a new task must follow."""
+
+    prior: MetaPrior
+    goal: Goal
+    q: int
+
+    def step(self, pool: Tensor, tried: list[int], y: Tensor, known: Tensor | None = None) -> _Step:
+        """Judge the rows `tried` of a pool, which gave `y`. Ties go to the mask `known`."""
+        untried = np.setdiff1d(np.arange(len(pool)), tried)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", AssumptionWarning)  # the proof allows for a poor model
+            campaign = Campaign(self.prior, Trials.finished(pool[tried], y))
+        reason = math.inf
+        if _FIRST_STOP <= len(tried) <= MAX_BATCHES * self.q:
+            better = campaign.expected_better(pool[untried], self.goal.tolerance or 0.0)
+            reason = better / len(tried) ** _IMPATIENCE
+        favoured = None if known is None else known[untried]
+        picks = campaign.choose(pool[untried], Request(min(self.q, len(untried))), favoured)
+        return _Step(reason, untried[picks].tolist())
+
+
+def _distinct(X: Tensor, geometry: Geometry) -> np.ndarray:
+    """The position of the first of each set of rows that are the same experiment."""
+    cells = (geometry.to_unit(X) / SAME).round().cpu().numpy()
+    return np.sort(np.unique(cells, axis=0, return_index=True)[1])
+
+
+class _Replay(NamedTuple):
+    score: float
+    trials: float  # until the goal was met, or infinity
+
+
+def _replay(policy: _Policy, pool: Tensor, y: Tensor) -> _Replay:
+    """Search a past table until stopping would be right, after which no stop can be wrong."""
+    met = policy.goal.met(y if policy.prior.maximize else -y)
+    tried: list[int] = []
+    score = math.inf
+    for _ in range(MAX_BATCHES + 1):
+        if met[tried].any():
+            return _Replay(score, len(tried))
+        step = policy.step(pool, tried, y[tried])
+        score = min(score, step.reason)
+        tried += step.picks
+    return _Replay(score, math.inf)
+
+
+def _replayed_count(tasks: int, delta: float) -> int:
+    """As many as can be spared, such that delta (n + 1) is just a whole number."""
+
+    def needed(rank: int) -> int:
+        return math.ceil(rank / delta - 1 - 1e-9)
+
+    if tasks <= needed(1):
+        raise ValueError(
+            f"A stopping rule at delta={delta:.3g} needs {needed(1) + 1} past tasks: {needed(1)} "
+            f"to replay, and one at least to learn from. There are {tasks}. Add tasks"
+            + (f", or raise delta to {math.ceil(100 / tasks) / 100}." if tasks > 2 else ".")
+        )
+    counts = [needed(rank) for rank in range(1, _MOST_RANK + 1)]
+    return max(count for count in counts if count <= max(_REPLAYED_SHARE * tasks, counts[0]))
+
+
+def certify_stopping(
+    tasks: Tasks | Sequence[tuple[Tensor, Tensor]],
+    tolerance: float | None = None,
+    delta: float = 0.1,
+    seed: int = 0,
+    *,
+    top: float | None = None,
+    q: int = 1,
+    pool: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> StoppingRule:
+    """Learn a prior from some past tasks, and replay its search on the others to see when to stop.
+
+    Args:
+        tasks: Whole tables: each task's results on one grid, or on a random pool of candidates.
+            An optimiser's logs are refused.
+        tolerance: A stop is right if the best result is within this of the best candidate's, in
+            the outcome's units.
+        delta: The most that the chance of a wrong stop may be. It needs 1 / delta tasks.
+        seed: For the choice of the tasks to replay.
+        top: In place of `tolerance`, a stop is right if the best result is among this share of the
+            best candidates, such as 0.05.
+        q: How many trials the new search will run at a time.
+        pool: How many candidates it will have, if they are a random part of a table's rows.
+        progress: Whether to show progress on standard error. The default is only in long runs.
+        options: Passed to `meta_learn`.
+
+    Returns:
+        The rule. Search with `rule.prior`, and ask `rule.should_stop`.
+
+    Example:
+        >>> X = torch.linspace(0, 1, 30).double()[:, None]
+        >>> tasks = [(X, -((X - 0.3 - s / 100) ** 2)) for s in range(12)]
+        >>> certify_stopping(tasks, tolerance=0.01).guarantee[:29]
+        'With probability at least 0.9'
+    """
+    goal = Goal(tolerance, top)
+    check_probability("delta", delta)
+    check_count("q", q)
+    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+    if options.get("maximize") is not None:
+        history = replace(history, maximize=bool(options["maximize"]))
+    count = _replayed_count(len(history), delta)
+    space = space_of(history, options.pop("bounds", None), options.get("features"))
+    history = replace(history, space=space, inferred=history.inferred or history.space is None)
+    pools.check_not_logs(history, space)
+
+    rng = np.random.default_rng(check_count("seed", seed, 0))
+    order = rng.permutation(len(history)).tolist()
+    tables = [_table(history, s, pool, rng) for s in order[:count]]
+    prior = meta_learn(history.select(order[count:]), seed=seed, progress=progress, **options)
+    delay = PATIENCE if progress is None else 0.0
+    shown = tqdm(tables, "replays", disable=progress is False, delay=delay, leave=False)
+    replays = [_replay(_Policy(prior, goal, q), X, y) for X, y in shown]
+
+    rank = math.floor(delta * (count + 1) + 1e-9)
+    level = sorted(replay.score for replay in replays)[rank - 1]
+    budget = sorted(replay.trials for replay in replays)[-rank]
+    threshold = StoppingThreshold(
+        goal=goal,
+        delta=delta,
+        q=q,
+        level=level if math.isfinite(level) else None,
+        tasks=count,
+        fixed_budget=int(budget) if math.isfinite(budget) else None,
+        pools=pools.describe(space, [X for X, _ in tables]),
+        policy=POLICY,
+    )
+    return StoppingRule(replace(prior, stopping=threshold))
+
+
+def _table(
+    tasks: Tasks, index: int, size: int | None, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """A task's distinct points and their results, in an order that can give nothing away."""
+    X, Y = tasks[index]
+    assert tasks.space is not None
+    rows = rng.permutation(len(X))
+    rows = rows[_distinct(X[rows].double(), Geometry(tasks.space, X.device))]
+    if size is not None and len(rows) < check_count("pool", size):
+        raise ValueError(
+            f"Task {tasks.names[index]} has {len(rows)} different rows, fewer than the pool of "
+            f"{size}. A table must be as large as the pool that it stands for."
+        )
+    return X[rows[:size]].double(), Y[rows[:size], 0].double()
+
+
+class _Checked(NamedTuple):
+    """A search that followed the policy without a stop, so that the next call need not redo it."""
+
+    pool: bytes
+    results: bytes
+    tried: list[int]  # the positions of those results, in the order of the policy
+
+
+def _fingerprint(X: Tensor, y: Tensor) -> bytes:
+    return torch.cat([X, y[:, None]], dim=-1).cpu().numpy().tobytes()
+
+
+class StoppingRule:
+    """Says when a search under one prior may stop. `certify_stopping` makes it.
+
+    Args:
+        prior: A prior from `certify_stopping`, perhaps saved and loaded since.
+
+    Attributes:
+        prior: The prior to search with. It holds the rule, so saving it saves both.
+    """
+
+    def __init__(self, prior: MetaPrior) -> None:
+        if prior.stopping is None:
+            raise ValueError(
+                "This prior has no stopping rule. Make one with certify_stopping, or with "
+                "`metakel learn --stop-within`."
+            )
+        self.prior = prior
+        self._threshold = prior.stopping
+        self._policy = _Policy(prior, prior.stopping.goal, prior.stopping.q)
+        self._checked = _Checked(b"", b"", [])
+
+    @property
+    def guarantee(self) -> str:
+        """What is promised, and under which conditions."""
+        return str(self._threshold)
+
+    @property
+    def fixed_budget(self) -> int | None:
+        """The fixed number of trials that has the same guarantee, if the replays found one."""
+        return self._threshold.fixed_budget
+
+    def __repr__(self) -> str:
+        return self.guarantee
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Save the prior, with this rule in it."""
+        self.prior.save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **options: Any) -> StoppingRule:
+        """Read a saved prior that has a rule. The options are those of `MetaPrior.load`."""
+        return cls(MetaPrior.load(path, **options))
+
+    def should_stop(self, results: Source | Rows | None, candidates: Source | Rows) -> bool:
+        """Whether the search may stop. Once it may, further results do not change that.
+
+        Args:
+            results: The new task so far, as for `suggest`, in any order.
+            candidates: The whole pool, with or without the rows that were tried.
+
+        Raises:
+            ValueError: If the guarantee does not cover these candidates or this search.
+        """
+        threshold = self._threshold
+        if threshold.policy != POLICY:
+            raise ValueError(
+                "This rule was certified for the search of another release. Certify it again."
+            )
+        reader = TaskReader(self.prior)
+        trials = reader.trials(results)
+        if len(trials.failed):
+            raise ValueError(
+                "A trial has failed, and no replayed search had failures. Run it again, and enter "
+                "its result."
+            )
+        listed = reader.points(reader.rows(candidates, "the candidates"))
+        geometry = Geometry(self.prior.space, listed.device)
+        everything = torch.cat([trials.X, trials.pending, listed])
+        kept = _distinct(everything, geometry)
+        if (kept < len(trials.y)).sum() < len(trials.y):
+            raise ValueError(
+                "A setting has two results, and no replayed search had replicates. Keep only the "
+                "first result of each."
+            )
+        pool = everything[kept]
+        pools.check_pool(threshold.pools, self.prior.space, pool)
+        return self._follow(pool, trials.y)
+
+    def _follow(self, pool: Tensor, y: Tensor) -> bool:
+        """Retrace the policy on a pool whose first rows gave the results `y`."""
+        level = self._threshold.level
+        known = torch.arange(len(pool), device=pool.device) < len(y)
+        contents = np.unique(pool.cpu().numpy(), axis=0).tobytes()
+        tried = list(self._checked.tried)
+        if not (
+            self._checked.pool == contents
+            and max(tried, default=-1) < len(y)
+            and self._checked.results == _fingerprint(pool[tried], y[tried])
+        ):
+            tried = []
+        while len(tried) < len(pool):
+            step = self._policy.step(pool, tried, y[tried], known)
+            if step.reason < (math.inf if level is None else level):
+                return True
+            if not known[step.picks].all():
+                if len(tried) + int(known[step.picks].sum()) < len(y):
+                    raise self._strayed(pool[step.picks], len(tried))
+                self._checked = _Checked(contents, _fingerprint(pool[tried], y[tried]), tried)
+                return False
+            tried += step.picks
+        return True
+
+    def _strayed(self, expected: Tensor, count: int) -> ValueError:
+        q = self._threshold.q
+        rows = self.prior.space.decode(expected).to_dict("records")
+        return ValueError(
+            f"After {count} result(s), the search did not follow the policy that was replayed, "
+            f"which tries {rows} next. Choose every trial with suggest(rule.prior, results, q={q}, "
+            "candidates=...), on the same candidates and with the default options."
+        )
+
+    def advice(self, results: Source | Rows | None, candidates: Source | Rows) -> str:
+        """`should_stop` as a sentence."""
+        threshold = self._threshold
+        if self.should_stop(results, candidates):
+            return (
+                f"You can stop: the rule takes the best result to be {threshold.goal}. It stops "
+                f"too early in at most {100 * threshold.delta:.3g}% of searches."
+            )
+        return f"Go on: the best result is not yet certified to be {threshold.goal}."
