@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -280,10 +281,8 @@ class _MetaObserved(Observed):
         task = model.task
         self.model = model
         self._task = task
-        self._geometry = Geometry(model.prior.space, task.X.device)
         self.count = task.y.shape[-1]
         self.spread = task.spread
-        self.visited = self._geometry.to_unit(task.X.detach()).to(model._data.X)
         self.kernel = model.covar_module
         self.bands = model.covar_module.bands
         self.maximize = model.maximize
@@ -294,6 +293,13 @@ class _MetaObserved(Observed):
         self.lean = task.lean
         if task.variances is not None and task.variances.numel():
             self.noise = float(task.variances.max())
+
+    @cached_property
+    def _geometry(self) -> Geometry:
+        return Geometry(self.model.prior.space, self._task.X.device)
+
+    def visited(self) -> Tensor:
+        return self._geometry.to_unit(self._task.X.detach()).to(self.model._data.X)
 
     def regressors(self, X: Tensor) -> Regressors:
         mean, root = self._task.regressors(self.model._to_natural(X))

@@ -66,3 +66,9 @@ def test_a_backtest_in_batches_learns_only_at_their_ends():
         assert (curve[1] == curve[3]).all() and (curve[4] == curve[6]).all()
     with pytest.raises(ValueError, match="batch of 30 is more than the 20 trials"):
         backtest(tasks, q=30)
+
+
+def test_a_backtest_fills_a_batch_with_replicates_and_allows_for_float32_at_a_limit():
+    X = torch.tensor([[0.0], [1.0]]).repeat(6, 1)
+    result = backtest([(X, 0.1 * X), (X, 0.1 * X)], q=3, limits=(0, 0.1))
+    assert (result.curves["with history"] == 0).all(axis=None)

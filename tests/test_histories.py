@@ -14,6 +14,7 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 from torch.testing import assert_close
 
 from botorch_metakel import (
+    LegendreFeatures,
     MetaPrior,
     Space,
     Tasks,
@@ -25,6 +26,7 @@ from botorch_metakel import (
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.search.backtesting import with_history
 from botorch_metakel.search.baselines import play
+from botorch_metakel.tables import read_rows
 from tests.families import (
     MIXED,
     bowl,
@@ -116,6 +118,51 @@ def test_a_budget_column_is_compared_within_each_task_and_promoted_settings_are_
     assert [points.tolist() for points in tasks.bad] == [[[7]], []]
 
 
+def ray_csv(path, lengths, epochs=None):
+    table = pd.DataFrame(
+        {"training_iteration": lengths, "config/lr": 0.1 ** np.arange(len(lengths))}
+    )
+    table = table.assign(trial_id=[f"t{i}" for i in table.index], y=table.index % 3)
+    (table if epochs is None else table.assign(**{"config/epochs": epochs})).to_csv(
+        path, index=False
+    )
+    return path
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize(
+    ("lengths", "epochs", "results"),
+    [
+        ([5, 10, 20, 20], [5, 10, 20, 20], 4),  # the length was tuned
+        ([5, 10, 20, 3], [5, 10, 20, 20], 3),  # and one trial was cut short
+        ([31, 20, 14, 25], None, 4),  # each ran until it converged
+        ([16, 4, 4, 1, 1, 1], None, 1),  # a scheduler's rungs
+    ],
+)
+def test_ray_tunes_budgets_in_a_file(tmp_path, lengths, epochs, results):
+    tasks = read_tasks(ray_csv(tmp_path / "ray.csv", lengths, epochs))
+    assert (len(tasks[0][1]), len(tasks.bad_points(0))) == (results, len(lengths) - results)
+    # Pruned trials show the space as well as finished ones do.
+    assert tasks.space["lr"].log and ("epochs" in tasks.space.names) == (epochs is not None)
+    assert (
+        list(read_rows(tmp_path / "ray.csv", tasks.space, "y").states).count("complete") == results
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_budgets_span_files_and_stopped_trials_may_hold_anything():
+    table = pd.DataFrame({"task": "a", "x": np.arange(6) / 10, "epochs": [1, 1, 1, 9, 9, 9]})
+    table["y"] = table["x"]
+    crashed = pd.DataFrame({"task": "a", "x": [0.9, "?"], "epochs": "crashed", "y": "failed"})
+    tasks = read_tasks([table[:3], pd.concat([table[3:], crashed])], budget="epochs")
+    assert tasks.bad[0][:, 0].tolist() == [0, 0.1, 0.2, 0.9]
+    assert tasks.space["x"].bounds == (0, 0.5)
+    prior = meta_learn(tasks, features=LegendreFeatures(tasks.space.bounds, 2))
+    assert prior.settings["bad_trials"] == 3
+    with pytest.raises(ValueError, match="is the budget"):
+        read_tasks(table, budget="epochs", parameters=["x", "epochs"])
+
+
 def test_one_result_among_failures_is_still_a_lesson():
     X = torch.linspace(0, 1, 11).double()[:, None]
     tasks = Tasks([(X[8:9], X[8])] * 3, bad=[X[:7]] * 3)
@@ -172,6 +219,11 @@ def test_a_prior_from_a_space_alone_finds_the_top_and_is_saved():
         rows = suggest(prior, done, q=3)
         done = pd.concat([done, rows.assign(gain=bowl(torch.tensor(rows.to_numpy()))[:, 0])])
     assert done["gain"].max() > -0.003
+
+
+def test_a_first_plate_without_a_history_spreads_over_the_labels_and_off_the_corners():
+    plate = suggest(MetaPrior.from_space(MIXED), q=8)
+    assert plate["kernel"].nunique() == 3 and plate["C"].between(0.011, 90).sum() >= 7
 
 
 def test_predictions_stay_within_the_outcomes_limits():

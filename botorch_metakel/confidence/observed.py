@@ -42,7 +42,6 @@ class Observed(ABC):
         model: The model of this one outcome.
         count: t, the number of observations.
         spread: The size of the outcome's variation, in its units.
-        visited: `batch x t x d`, the observed points under `to_unit`.
         kernel: The learned kernel, without any scale, if it is the model's whole kernel.
         bands: The bands of the prior that the model was built from, if any.
         maximize: The direction, if the model knows it. A stock model does not, since its
@@ -59,7 +58,6 @@ class Observed(ABC):
     model: Model
     count: int
     spread: float
-    visited: Tensor
     kernel: MetaLearnedAdditiveKernel | None = None
     bands: Bands | None = None
     maximize: bool | None = None
@@ -86,6 +84,10 @@ class Observed(ABC):
     @abstractmethod
     def to_unit(self, X: Tensor) -> Tensor:
         """Scale points so that the box has sides of about one."""
+
+    @abstractmethod
+    def visited(self) -> Tensor:
+        """`batch x t x d`, the observed points under `to_unit`."""
 
     @abstractmethod
     def process(self) -> Process:

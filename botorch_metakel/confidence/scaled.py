@@ -55,7 +55,9 @@ class ScaledConfidence(Confidence):
         return observe(model).misled
 
     def bind(self, model: Model) -> Intervals:
-        observed = observe(model)
+        return self._bind(observe(model))
+
+    def _bind(self, observed: Observed) -> Intervals:
         nu = self.multiplier(observed.model)
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:

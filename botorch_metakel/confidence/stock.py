@@ -113,7 +113,6 @@ class StockObserved(Observed):
         if self._y.numel() > 1:
             self.spread = float(self._y.detach().std()) or 1.0
         self._sides = _sides(gp, self._X)
-        self.visited = self._X.detach() / self._sides
 
     def _read_observations(self, gp: Any) -> None:
         """Set the points as the kernel sees them, and the outcome in the caller's units."""
@@ -176,6 +175,9 @@ class StockObserved(Observed):
 
     def to_unit(self, X: Tensor) -> Tensor:
         return self._transformed(X) / self._sides
+
+    def visited(self) -> Tensor:
+        return self._X.detach() / self._sides
 
     def process(self) -> Process:
         return _StockProcess(self.model, self._X)

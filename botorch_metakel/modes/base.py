@@ -28,10 +28,12 @@ class TaskModel(ABC):
         variances: `batch x t` noise variances, if the caller declared them.
         fitted: What the model fits to the observations, in words, if anything.
         lean: `batch`, the shared mean's average at the observations, if it is of use.
+        warning: Why the model has stopped relying on the history, if it has.
     """
 
     fitted: ClassVar[str | None] = None
     lean: Tensor | None = None
+    warning: str | None = None
 
     def __init__(self, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
         self.X = X
@@ -82,11 +84,6 @@ class TaskModel(ABC):
     @property
     def ridge(self) -> float | None:
         """The noise over the amplitude, if that is one number fixed in advance."""
-        return None
-
-    @property
-    def warning(self) -> str | None:
-        """Why the model has stopped relying on the history, if it has."""
         return None
 
 

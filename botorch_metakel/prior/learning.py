@@ -106,6 +106,7 @@ def meta_learn(
     like = history[0][0]
     if features is not None:
         check_design_size(history, features)
+        history = _within(history, features)
         if constant:
             features = JoinedFeatures([features, ConstantFeatures()])
         features = deepcopy(features).to(like.device)
@@ -137,6 +138,14 @@ def meta_learn(
         limits=outcome_limits,
         inference=learned.mode,
     )
+
+
+def _within(tasks: Tasks, features: Features) -> Tasks:
+    """The tasks without any bad points beyond the dictionary's box, where it has no values."""
+    if features.bounds is None or not tasks.bad:
+        return tasks
+    low, high = features.bounds.to(tasks.bad[0])
+    return replace(tasks, bad=[X[((low <= X) & (high >= X)).all(-1)] for X in tasks.bad])
 
 
 def _earlier(prior: MetaPrior | None) -> Learned | None:

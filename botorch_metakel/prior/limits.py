@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -41,7 +42,8 @@ class Limits(NamedTuple):
 
     def check(self, y: Tensor, where: str) -> None:
         """Refuse results beyond the limits, since then one or the other is wrong."""
-        beyond = y != y.clamp(*self.ends)
+        # A result at a limit may have passed through float32.
+        beyond = ~torch.isclose(y, y.clamp(*self.ends), rtol=1e-6, atol=0)
         if beyond.any():
             raise ValueError(
                 f"In {where}, the result {y[beyond][0].item():.6g} is outside the outcome's limits "

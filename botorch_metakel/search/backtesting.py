@@ -17,6 +17,7 @@ from botorch_metakel.errors import MetaKeLWarning, check_count
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.search import baselines
 from botorch_metakel.search.campaign import Campaign, Request, Trials
+from botorch_metakel.space import Geometry
 from botorch_metakel.tasks import Tasks
 
 # What the methods are called in a backtest's tables.
@@ -102,7 +103,10 @@ def with_history(prior: MetaPrior, X: Tensor) -> baselines.Chooser:
     def choose(tried: list[int], values: Tensor, q: int) -> list[int]:
         untried = np.setdiff1d(np.arange(len(X)), tried)
         campaign = Campaign(prior, Trials.finished(X[tried], sign * values))
-        return untried[campaign.choose(X[untried], Request(q))].tolist()
+        distinct = len(Geometry(prior.space, X.device).distinct(X[untried]))
+        picks = untried[campaign.choose(X[untried], Request(min(q, distinct)))]
+        # A table with replicates can run out of different rows before the batch is full.
+        return [*picks.tolist(), *np.setdiff1d(untried, picks).tolist()][:q]
 
     return choose
 

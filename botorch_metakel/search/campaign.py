@@ -15,16 +15,16 @@ from botorch_metakel.confidence import Confidence
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.optimize import evaluate, search
-from botorch_metakel.space import Geometry
+from botorch_metakel.space.geometry import SAME, Geometry
 
-# Points this close, as a fraction of the box, are the same experiment.
-SAME = 1e-4
 # Points of one batch that are this close in every parameter are near-copies.
 _NEAR = 0.05
 # Acquisition values this close, in units of the outcome's spread, are a tie.
 _TIE = 1e-6
 # Errors have heavier tails than a Gaussian's, and are given Student's with these degrees.
 _TAIL_FREEDOM = 4
+# A first plate without a history is taken from this many Sobol points.
+_DESIGN_POINTS = 4096
 # Long lists of points are handled this many at a time, which bounds the memory.
 _CHUNK = 4096
 
@@ -127,12 +127,18 @@ class Campaign:
         acquisition = MetaUCB(self.model, request.confidence)
         batch = self.trials.X[:0]
         for index in range(request.q):
-            self._aim(acquisition, request, batch)
-            pool = search(acquisition, self.prior.space, seed + index, batch)
-            if request.repeats:
-                pool = torch.cat([self._repeatable(), pool])
+            if self.prior.is_cold and not len(self.trials.y):
+                # With nothing known, optimism would fill a plate with the box's corners.
+                pool = self.prior.space.sample(_DESIGN_POINTS, seed).to(batch)
+                values = -torch.arange(len(pool)).to(batch)
+            else:
+                self._aim(acquisition, request, batch)
+                pool = search(acquisition, self.prior.space, seed + index, batch)
+                if request.repeats:
+                    pool = torch.cat([self._repeatable(), pool])
+                values = evaluate(acquisition, pool)
             allowed = self._allowed(pool, batch, request.repeats, last_resort=False)
-            pick = _best(evaluate(acquisition, pool), allowed, request, index)
+            pick = _best(values, allowed, request, index)
             batch = torch.cat([batch, pool[pick, None]])
         return batch
 

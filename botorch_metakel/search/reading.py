@@ -31,9 +31,13 @@ class TaskReader:
     def points(self, rows: Rows, strict: bool = False) -> Tensor:
         """Labels and numbers beyond the prior's space are unexplored, or errors if `strict`."""
         known = self.space
-        if not strict:
+        try:
+            X = known.encode(rows.parameters, rows.where)
+        except ValueError:
+            if strict:
+                raise
             self.space = known.widened(rows.parameters)
-        X = self.space.encode(rows.parameters, rows.where)
+            X = self.space.encode(rows.parameters, rows.where)
         place = outside(self.space, X, rows.parameters.index)
         if place and strict:
             raise ValueError(

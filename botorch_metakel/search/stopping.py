@@ -31,7 +31,7 @@ from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import PATIENCE, space_of
 from botorch_metakel.prior.threshold import Goal, StoppingThreshold
 from botorch_metakel.search import pools
-from botorch_metakel.search.campaign import SAME, Campaign, Request, Trials
+from botorch_metakel.search.campaign import Campaign, Request, Trials
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.space import Geometry
 from botorch_metakel.tables.reading import Rows
@@ -81,12 +81,6 @@ class _Policy:
         favoured = None if known is None else known[untried]
         picks = campaign.choose(pool[untried], Request(min(self.q, len(untried))), favoured)
         return _Step(reason, untried[picks].tolist())
-
-
-def _distinct(X: Tensor, geometry: Geometry) -> np.ndarray:
-    """The position of the first of each set of rows that are the same experiment."""
-    cells = (geometry.to_unit(X) / SAME).round().cpu().numpy()
-    return np.sort(np.unique(cells, axis=0, return_index=True)[1])
 
 
 class _Replay(NamedTuple):
@@ -203,7 +197,7 @@ def _table(
     X, Y = tasks[index]
     assert tasks.space is not None
     rows = rng.permutation(len(X))
-    rows = rows[_distinct(X[rows].double(), Geometry(tasks.space, X.device))]
+    rows = rows[Geometry(tasks.space, X.device).distinct(X[rows].double())]
     if size is not None and len(rows) < check_count("pool", size):
         raise ValueError(
             f"Task {tasks.names[index]} has {len(rows)} different rows, fewer than the pool of "
@@ -292,7 +286,7 @@ class StoppingRule:
         listed = reader.points(reader.rows(candidates, "the candidates"))
         geometry = Geometry(self.prior.space, listed.device)
         everything = torch.cat([trials.X, trials.pending, listed])
-        kept = _distinct(everything, geometry)
+        kept = geometry.distinct(everything)
         if (kept < len(trials.y)).sum() < len(trials.y):
             raise ValueError(
                 "A setting has two results, and no replayed search had replicates. Keep only the "

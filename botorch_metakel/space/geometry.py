@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from botorch_metakel.features.anova import to_scale
 from botorch_metakel.space.space import Space
 
+# Points this close, as a fraction of the box, are the same experiment.
+SAME = 1e-4
 # The lengthscale that a cold start assumes in one dimension, for a number and for a label.
 _NUMBER_LENGTHSCALE = 0.3
 _LABEL_LENGTHSCALE = 1.0
@@ -44,6 +47,11 @@ class Geometry:
         """`batch x n x n' x d` squared distances between unit points, parameter by parameter."""
         gaps = left[..., :, None, :] - right[..., None, :, :]
         return gaps.square().clamp_max(self._largest_gap.to(gaps))
+
+    def distinct(self, X: Tensor) -> np.ndarray:
+        """Among `n x d` points, the position of the first of each set that is one experiment."""
+        cells = (self.to_unit(X) / SAME).round().cpu().numpy()
+        return np.sort(np.unique(cells, axis=0, return_index=True)[1])
 
     def novelty(self, unit: Tensor) -> Tensor:
         """For `batch x d` unit points: 0 in the space, and 1 at a new label or well beyond it."""

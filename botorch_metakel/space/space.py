@@ -164,7 +164,10 @@ class Space:
                 x = p.positions(rows[p.name])
                 valid.append(x >= 0)
             else:
-                x = pd.to_numeric(rows[p.name], errors="coerce").to_numpy(float, na_value=np.nan)
+                column = rows[p.name]
+                if column.dtype != float:
+                    column = pd.to_numeric(column, errors="coerce")
+                x = column.to_numpy(float, na_value=np.nan)
                 in_scale = (x > 0) | (not p.log)
                 whole = (x == x.round()) | (p.type != "int")
                 valid.append(np.isfinite(x) & in_scale & whole)

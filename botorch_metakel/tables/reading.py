@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.space import Space, text_key
-from botorch_metakel.tables import cells, exports, unfinished
+from botorch_metakel.tables import budgets, cells, exports, unfinished
 from botorch_metakel.tables.inference import infer_space
 from botorch_metakel.tables.sources import Source, Sources, open_tables
 from botorch_metakel.tables.table import Table, split_unit
@@ -32,7 +33,7 @@ def read_tasks(
     encoding: str | None = None,
     decimal: str | None = None,
     count_as_bad: Collection[str] = unfinished.STOPPED,
-    budget: str | None = unfinished.AUTO,
+    budget: str | None = budgets.AUTO,
 ) -> Tasks:
     """Read past tasks from tables. Print the result to see the space and what was left out.
 
@@ -84,21 +85,16 @@ def read_tasks(
         table.require(objective, "objective")
         exports.prepare(table)
     _check_units(tables, [objective, *names])
-    skipped: Counter[str] = Counter()
+    outcomes = [cells.outcomes(table, table.require(objective, "objective")) for table in tables]
+    states = budgets.mark_short_runs(tables, [state for _, state in outcomes], budget, task, names)
+    skipped = Counter(name for state in states for name in state[state != cells.DONE])
+    stopped_tables = _rows_in(tables, states, bad_states)
+    pruned_tables = _rows_in(tables, states, list({cells.PRUNED} & set(bad_states)))
     results = []
-    stopped_tables = []
-    for table in tables:
-        values, states = cells.outcomes(table, table.require(objective, "objective"))
-        if column := unfinished.budget_column(table, budget, names):
-            states = unfinished.mark_short_runs(table, states, column, task)
-            if table.find(column) not in map(table.find, names):
-                table.frame = table.frame.drop(columns=column)
-        done = states == cells.DONE
-        skipped.update(states[~done])
+    for table, (values, _), state in zip(tables, outcomes, states, strict=True):
+        done = state == cells.DONE
         if not done.any():
             table.notes.append(f"{table.where} has no finished trial")
-        if (counted := np.isin(states, bad_states)).any():
-            stopped_tables.append(replace(table, frame=table.frame[counted]))
         table.frame = table.frame[done]
         results.append(values[done])
     if not any(map(len, results)):
@@ -108,13 +104,13 @@ def read_tasks(
     if space is None:
         names = names or exports.parameter_names(tables, task, objective)
         _check_units(tables, names)
-        space = infer_space(tables, names, keep_constants=parameters is not None)
+        space = _infer(tables, pruned_tables, names, keep_constants=parameters is not None)
     stopped = None
     if stopped_tables:
         stopped = unfinished.read_stopped(stopped_tables, space, task)
         if inferred:  # a label that always failed is a choice too, and a bad one
-            labels = [p.name for p in space if p.is_label]
-            space = space.widened(stopped.parameters[labels])
+            words = [p.name for p in space if any(isinstance(c, str) for c in p.choices)]
+            space = space.widened(stopped.parameters[words])
         usable = space.encodable(stopped.parameters)
         stopped = unfinished.Stopped(stopped.parameters[usable], stopped.tasks[usable])
 
@@ -144,6 +140,32 @@ def read_tasks(
     _report_unfinished(skipped, sum(map(len, bad)))
     notes = list(dict.fromkeys(note for table in tables for note in table.notes))
     return Tasks(pairs, task_names, space, objective, maximize, inferred, dict(skipped), notes, bad)
+
+
+def _rows_in(
+    tables: Sequence[Table], states: Sequence[np.ndarray], wanted: list[str]
+) -> list[Table]:
+    """The parts of the tables whose trials are in the wanted states."""
+    masks = [np.isin(state, wanted) for state in states]
+    pairs = zip(tables, masks, strict=True)
+    return [replace(table, frame=table.frame[mask]) for table, mask in pairs if mask.any()]
+
+
+def _infer(
+    tables: list[Table], pruned: list[Table], names: Sequence[str], keep_constants: bool
+) -> Space:
+    """The space of the finished and the pruned trials, since survivors show only a part of it.
+
+    A pruned trial may have stopped before it had all its parameters. Only finished ones count then.
+    """
+    if pruned:
+        trial = [replace(table, notes=[]) for table in [*tables, *pruned]]
+        with suppress(ValueError):
+            space = infer_space(trial, names, keep_constants)
+            if all(space.encodable(_parameters(table, space)).all() for table in trial):
+                tables[0].notes.extend(trial[0].notes)
+                return space
+    return infer_space(tables, names, keep_constants)
 
 
 def _report_unfinished(skipped: Counter[str], used: int) -> None:
@@ -240,6 +262,7 @@ def read_rows(
             raise ValueError(f"{table.where} holds {count} tasks. Keep only the new task's rows.")
         exports.prepare(table)
         values, states = cells.outcomes(table, table.require(objective, "results"))
+        (states,) = budgets.mark_short_runs([table], [states], budgets.AUTO, None, space.names)
     parameters = _parameters(table, space)
     if isinstance(source, pd.DataFrame):
         return Rows(table.where, parameters, source, values, states)

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import pandas as pd
 
@@ -18,11 +19,13 @@ _HEADER_ROWS = 50
 _TOTALS = {"total", "totals", "sum", "mean", "average", "grand total"}
 
 
+@lru_cache(maxsize=4096, typed=True)
 def name_key(name: object) -> str:
     """What two spellings of one column's name share."""
     return text_key(re.sub(r"[_\-]", " ", str(name)))
 
 
+@lru_cache(maxsize=4096, typed=True)
 def split_unit(name: object) -> tuple[str, str]:
     """A name's key without any unit or exporter's prefix, and the unit."""
     text = PREFIX.sub("", unicodedata.normalize("NFKC", str(name)).strip())

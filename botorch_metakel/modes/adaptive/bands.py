@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from botorch.models.model import Model
 from torch import Tensor
 
 from botorch_metakel.confidence import Bands, Confidence, DualMixtureConfidence, ScaledConfidence
 from botorch_metakel.confidence.base import Intervals
 from botorch_metakel.confidence.observed import Observed
-from botorch_metakel.confidence.reading import observe
 from botorch_metakel.modes.adaptive.calibration import Calibration
 
 # A search is optimistic by this many standard deviations.
@@ -47,10 +45,9 @@ class SearchConfidence(ScaledConfidence):
     which a repeat would only see again, and without this a narrow band can stall on one point.
     """
 
-    def bind(self, model: Model) -> Intervals:
-        observed = observe(model)
-        band = super().bind(model)
-        visited = observed.visited[..., None, -_REMEMBERED:, :]
+    def _bind(self, observed: Observed) -> Intervals:
+        band = super()._bind(observed)
+        visited = observed.visited()[..., None, -_REMEMBERED:, :]
         radius = _TRIED_RADIUS / max(observed.count, 1) ** 0.5  # so that it can still close in
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:

@@ -87,10 +87,10 @@ class AdaptiveTask(TaskModel):
             results - results.mean(-1, keepdim=True), mean - self.lean[..., None], -1, eps=1e-150
         )
         self.belief = believe(setting.adaptation, setting.geometry, points, results, mean, root)
+        self.warning = self._objection()
         self.std = self.belief.scale * setting.inflation
 
-    @property
-    def warning(self) -> str | None:
+    def _objection(self) -> str | None:
         if self.setting.adaptation.trust < 0.5:  # nothing was expected of this history
             return None
         doubtful = self._agreement < _AGREEING
