@@ -115,6 +115,10 @@ class Case:
     noise: Callable = gaussian
     options: dict = field(default_factory=lambda: {"noise_std": NOISE})
     model: Callable = MetaGP
+    rounded_to: float = 1e-12
+
+    def read(self, values):
+        return (values / self.rounded_to).round() * self.rounded_to
 
 
 # These meet the assumptions, and should be certified without a warning.
@@ -145,6 +149,9 @@ STRAINED = {
     "a group of 0.7 sigma": Case(polynomial(1, 0.7 * NOISE, 1, 0, 0, 1)),
     "heavy-tailed noise": Case(noise=lambda rng, n: NOISE * rng.standard_t(3, n) / 3**0.5),
     "drifting noise": Case(noise=drifting),
+    "rounding in place of noise": Case(
+        noise=lambda rng, n: np.zeros(n), rounded_to=12**0.5 * NOISE
+    ),
     "a fitted model, then frozen": Case(model=frozen_stock),
 }
 
@@ -154,7 +161,7 @@ def searched(case, rng):
 
     def observe(f):
         X = case.design(f, rng)
-        return X, f(X) + torch.tensor(case.noise(rng, len(X)))
+        return X, case.read(f(X) + torch.tensor(case.noise(rng, len(X))))
 
     history = [observe(case.task(rng)) for _ in range(TASKS)]
     prior = meta_learn(history, features=FEATURES, mode="certified", progress=False, **case.options)
@@ -163,7 +170,7 @@ def searched(case, rng):
     noise = torch.tensor(case.noise(rng, STEPS))
     picks = [int(rng.integers(len(GRID)))]
     for t in range(1, STEPS + 1):
-        model = case.model(GRID[picks], (f[picks] + noise[:t])[:, None], prior)
+        model = case.model(GRID[picks], case.read(f[picks] + noise[:t])[:, None], prior)
         lower, upper = band.interval(model, GRID)
         if ((f < lower - 1e-9) | (f > upper + 1e-9)).any():
             return False

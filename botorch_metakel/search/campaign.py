@@ -170,12 +170,14 @@ class Campaign:
 
     def _allowed(self, pool: Tensor, batch: Tensor, repeats: bool, last_resort: bool) -> Tensor:
         """Which of the `n x d` points may follow those of `batch`."""
-        allowed = self._distance(pool, torch.cat([self._busy, batch])) >= SAME
+        allowed = self._geometry.distance(pool, torch.cat([self._busy, batch])) >= SAME
         if not repeats:
-            untried = allowed & (self._distance(pool, self.trials.X) >= SAME)
+            untried = allowed & (self._geometry.distance(pool, self.trials.X) >= SAME)
             if untried.any() or not last_resort:
                 allowed = untried
-        apart = allowed & (self._distance(pool, torch.cat([self.trials.pending, batch])) >= _NEAR)
+        apart = allowed & (
+            self._geometry.distance(pool, torch.cat([self.trials.pending, batch])) >= _NEAR
+        )
         return apart if apart.any() else allowed
 
     def predict(self, X: Tensor, delta: float = 0.1) -> Prediction:
@@ -198,14 +200,6 @@ class Campaign:
         mean, variance = self.model.marginals(X, observation_noise=True)
         gaps = sign * (bar - mean) / variance.sqrt()
         return float(student.sf(gaps.cpu().numpy(), _TAIL_FREEDOM).sum())
-
-    def _distance(self, points: Tensor, others: Tensor) -> Tensor:
-        """Each point's distance from the nearest other, in the parameter that differs most."""
-        if not len(others):
-            return torch.full_like(points[:, 0], torch.inf)
-        known = self._geometry.to_unit(others)
-        parts = self._geometry.to_unit(points).split(_CHUNK)
-        return torch.cat([torch.cdist(part, known, p=torch.inf).amin(-1) for part in parts])
 
 
 def _best(values: Tensor, allowed: Tensor, request: Request, found: int) -> int:

@@ -28,8 +28,6 @@ _TESTED_TASKS = 60
 _SAME_GRID = 0.8
 # A point's crowding is the distance to this many neighbours.
 _NEIGHBOURS = 3
-# A correlation above this means that the rows were sorted, which says nothing of their origin.
-_SORTED = 0.98
 # A log shows as a mean correlation above this, and as many standard errors above zero.
 _LOG_CORRELATION = 0.1
 _LOG_ERRORS = 3.5
@@ -93,15 +91,24 @@ def check_not_logs(tasks: Tasks, space: Space) -> None:
         # Some regions are dense in every table, so another task's table is the reference.
         crowded = _correlation(gains, -_spacing(torch.cdist(own, own, p=1)))
         crowdings.append(crowded - _correlation(gains, -_spacing(to_other)))
-        order = np.arange(len(own))
-        if all(abs(_correlation(order, column)) < _SORTED for column in [gains, *own.T.numpy()]):
-            trends.append(_correlation(order, gains))
+        if not any(map(_is_sorted, [gains, *own.T.numpy()])):
+            trends.append(_correlation(np.arange(len(gains)), gains))
     signs = {"their results improve down the rows": trends, "their best rows crowd": crowdings}
     for sign_of_a_log, correlations in signs.items():
         if _clearly_positive(np.array(correlations)):
             raise ValueError(
                 f"The past tables look like an optimiser's logs: {sign_of_a_log}. {_FULL_TABLES}"
             )
+
+
+def _is_sorted(column: np.ndarray) -> bool:
+    """Whether the rows were sorted by this column, so that their order is not that of time."""
+    steps = np.diff(column)
+    values = len(np.unique(column))
+    monotone = (steps >= 0).all() or (steps <= 0).all()
+    # Labels may be sorted in any order, but each then forms one run.
+    in_runs = np.count_nonzero(steps) == values - 1 and values <= len(column) / 2
+    return bool(values > 1 and (monotone or in_runs))
 
 
 def _spacing(distances: Tensor) -> np.ndarray:

@@ -27,13 +27,14 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from botorch_metakel.errors import AssumptionWarning, check_count, check_probability
+from botorch_metakel.features import AnovaFeatures
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import PATIENCE, space_of
 from botorch_metakel.prior.threshold import Goal, StoppingThreshold
 from botorch_metakel.search import pools
 from botorch_metakel.search.campaign import Campaign, Request, Trials
 from botorch_metakel.search.reading import TaskReader
-from botorch_metakel.space import Geometry
+from botorch_metakel.space.geometry import SAME, Geometry
 from botorch_metakel.tables.reading import Rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.tasks import Tasks
@@ -161,6 +162,7 @@ def certify_stopping(
     history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
     if options.get("maximize") is not None:
         history = replace(history, maximize=bool(options["maximize"]))
+    _check_unlearned(options)
     count = _replayed_count(len(history), delta)
     space = space_of(history, options.pop("bounds", None), options.get("features"))
     history = replace(history, space=space, inferred=history.inferred or history.space is None)
@@ -188,6 +190,17 @@ def certify_stopping(
         policy=POLICY,
     )
     return StoppingRule(replace(prior, stopping=threshold))
+
+
+def _check_unlearned(options: dict[str, Any]) -> None:
+    """The prior must owe nothing to the tasks that are replayed."""
+    features = options.get("features")
+    learned = features is not None and any(isinstance(m, AnovaFeatures) for m in features.modules())
+    if learned or options.get("warm_start") is not None:
+        raise ValueError(
+            "An earlier prior, or its dictionary, may have seen the tasks that are replayed, which "
+            "would void the guarantee. Leave out warm_start and features."
+        )
 
 
 def _table(
@@ -285,7 +298,8 @@ class StoppingRule:
             )
         listed = reader.points(reader.rows(candidates, "the candidates"))
         geometry = Geometry(self.prior.space, listed.device)
-        everything = torch.cat([trials.X, trials.pending, listed])
+        started = torch.cat([trials.X, trials.pending])
+        everything = torch.cat([started, listed[geometry.distance(listed, started) >= SAME]])
         kept = geometry.distinct(everything)
         if (kept < len(trials.y)).sum() < len(trials.y):
             raise ValueError(

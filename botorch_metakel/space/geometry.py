@@ -13,6 +13,8 @@ from botorch_metakel.space.space import Space
 
 # Points this close, as a fraction of the box, are the same experiment.
 SAME = 1e-4
+# Distances are taken from this many points at a time, which bounds the memory.
+_CHUNK = 4096
 # The lengthscale that a cold start assumes in one dimension, for a number and for a label.
 _NUMBER_LENGTHSCALE = 0.3
 _LABEL_LENGTHSCALE = 1.0
@@ -47,6 +49,14 @@ class Geometry:
         """`batch x n x n' x d` squared distances between unit points, parameter by parameter."""
         gaps = left[..., :, None, :] - right[..., None, :, :]
         return gaps.square().clamp_max(self._largest_gap.to(gaps))
+
+    def distance(self, X: Tensor, others: Tensor) -> Tensor:
+        """Each of n points' distance from the nearest other, in the parameter that differs most."""
+        if not len(others):
+            return torch.full_like(X[:, 0], math.inf)
+        known = self.to_unit(others)
+        parts = self.to_unit(X).split(_CHUNK)
+        return torch.cat([torch.cdist(part, known, p=math.inf).amin(-1) for part in parts])
 
     def distinct(self, X: Tensor) -> np.ndarray:
         """Among `n x d` points, the position of the first of each set that is one experiment."""

@@ -29,7 +29,13 @@ from botorch_metakel.modes.certified.least_squares import (
     sample_of,
     subtract,
 )
-from botorch_metakel.modes.certified.residuals import PureError, neighbour_score, serial_score
+from botorch_metakel.modes.certified.reach import unvisited
+from botorch_metakel.modes.certified.residuals import (
+    PureError,
+    neighbour_score,
+    rounding_step,
+    serial_score,
+)
 from botorch_metakel.modes.learning import design_of
 from botorch_metakel.solver import Design
 from botorch_metakel.tasks import Tasks
@@ -44,10 +50,8 @@ _UNSEEN_BELOW = 1e-4
 _HIDDEN_BELOW = 0.15
 # Noise gives residuals a z-score beyond this a few times in a million.
 _CHANCE_SCORE = 4.5
-# Past points must span this share of each number's range to have tested the dictionary there.
-# Among N even points, chance takes a few N-ths off that, and this many are allowed for.
-_LEAST_SPAN = 0.87
-_CHANCE_GAPS = 4
+# Noise evens out the rounding of results if their steps are within this many times its size.
+_COARSE_STEP = 2.01
 # A given norm bound is questioned if it lies below this quantile of past tasks' norms.
 _NORM_QUANTILE = 0.95
 # Those norms' lower limits are maximised over this many ridges.
@@ -162,7 +166,11 @@ class Examination:
             return
         if hidden := self._hidden(_HIDDEN_BELOW):
             yield hidden
-        yield from _unvisited(self.basis, history)
+        if region := unvisited(self.basis.space, history):
+            yield (
+                f"{region}, so the dictionary is untested beyond. Narrow the bounds, or add past "
+                "points there."
+            )
         if not self.exact:
             if not self.noise_given:
                 yield from self._replicate_doubts()
@@ -203,27 +211,17 @@ class Examination:
                 f"one residual is {largest:.3g}, too large for sub-Gaussian noise of "
                 f"{self.basis.noise_std:.3g}. Correct any outliers, or give a larger noise_std."
             )
+        step = rounding_step(self.tasks)
+        if step > _COARSE_STEP * self.basis.noise_std:
+            yield (
+                f"the results come in steps of {step:.3g}, so a repeat may only repeat its "
+                "rounding error, which is not noise. Record more digits."
+            )
         if abs(serial_score(self.design, self.columns)) > _CHANCE_SCORE:
             yield (
                 "the noise in one row depends on the row before, as it does under drift or when "
                 "inputs are noisy readings. Record the inputs exactly, and add what drifts as one."
             )
-
-
-def _unvisited(basis: Basis, history: Tasks) -> Iterator[str]:
-    """The dictionary cannot have been tested where no past task has been."""
-    low = torch.stack([X.amin(0) for X, _ in history]).amin(0).double()
-    high = torch.stack([X.amax(0) for X, _ in history]).amax(0).double()
-    spans = basis.space.to_unit(high) - basis.space.to_unit(low)
-    least = _LEAST_SPAN - _CHANCE_GAPS / sum(len(X) for X, _ in history)
-    for column, parameter in enumerate(basis.space):
-        if not parameter.is_label and spans[column] < least:
-            yield (
-                f"past points have {parameter.name} only in [{low[column]:.3g}, "
-                f"{high[column]:.3g}], so the dictionary is untested beyond. Narrow the bounds, "
-                "or add past points there."
-            )
-            return
 
 
 def _least_norm(design: Design, columns: Tensor, scales: Tensor, noise_std: float) -> float:

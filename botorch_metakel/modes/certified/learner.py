@@ -22,6 +22,8 @@ from botorch_metakel.solver import Design
 from botorch_metakel.space import Space
 from botorch_metakel.tasks import Tasks
 
+# Fits cannot be trusted below this share of the results' size.
+_FIT_ROUNDING = 1e-7
 # A group that all tasks use alike keeps this share of its weight, for the error of the mean.
 _SHARED_GROUP_WEIGHT = 1e-3
 
@@ -42,7 +44,8 @@ def learn_certified(
 
     step("features")
     design = design_of(fitting, features)
-    selection = select_groups(design, features, options, step)
+    least_noise = _rounding(tasks)
+    selection = select_groups(design, features, options, least_noise, step)
     fit = selection.fit
     path = trace_path(design, features, fit.penalty)
     eta = selection.eta
@@ -66,7 +69,7 @@ def learn_certified(
     basis = Basis(
         space, features, eta, mean_weights, amplitude, selection.noise_std, tasks.maximize
     )
-    examination = Examination(basis, checking, options.noise_std is not None, selection.least_noise)
+    examination = Examination(basis, checking, options.noise_std is not None, least_noise)
     basis = examination.basis
     certificate = examination.certificate(unseen=count > 0, history=tasks)
     for objection in certificate.objections(options.norm_bound):
@@ -81,6 +84,13 @@ def learn_certified(
     }
     mode = Certified(certificate, options.norm_bound)
     return Learned(basis, mode, settings, shares_of(basis, tasks), path)
+
+
+def _rounding(tasks: Tasks) -> float:
+    """The noise that even exact results have, from their dtype and from the fit."""
+    results = torch.cat([Y for _, Y in tasks])
+    stored = torch.finfo(results.dtype).eps * float(results.abs().max())
+    return max(stored, _FIT_ROUNDING * float(results.double().square().mean().sqrt()))
 
 
 def _amplitude(design: Design, weights: Tensor, noise_std: float) -> float:

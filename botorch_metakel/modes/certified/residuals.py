@@ -53,6 +53,15 @@ def serial_score(design: Design, columns: Tensor) -> float:
     return total / math.sqrt(variance) if variance else 0.0
 
 
+def rounding_step(tasks: Tasks) -> float:
+    """The step between results, if they take few enough values to show one, and otherwise zero."""
+    results = torch.cat([Y for _, Y in tasks.pairs[:SAMPLED_TASKS]]).double()
+    values = results.unique()
+    if not 1 < len(values) < len(results) / 2:
+        return 0.0
+    return float(values.diff().median())
+
+
 class PureError(NamedTuple):
     """The scatter between results of one task at one point, which no dictionary can explain."""
 

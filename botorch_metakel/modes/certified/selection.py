@@ -20,8 +20,6 @@ from botorch_metakel.solver import Design, GroupLasso, GroupLassoFit
 _PENALTY_LEVEL = 0.05
 # That quantile is taken over this many draws of noise.
 _NOISE_DRAWS = 100
-# Exact data still have rounding, so the noise is at least this share of their size.
-_LEAST_NOISE = 1e-7
 # The least penalty that the solver is given, as a share of the one that drops every group.
 _LEAST_PENALTY = 1e-10
 # The estimate of the noise divides the penalty by this at each step, for at most this many steps.
@@ -41,16 +39,16 @@ class Selection:
         fit: The group lasso at the chosen penalty.
         eta: Its `p` weights, with zeros for the groups that a refit does not need.
         noise_std: The noise, given or estimated.
-        least_noise: The size of the data's rounding.
     """
 
     fit: GroupLassoFit
     eta: Tensor
     noise_std: float
-    least_noise: float
 
 
-def select_groups(design: Design, features: Features, options: Options, step: Step) -> Selection:
+def select_groups(
+    design: Design, features: Features, options: Options, least_noise: float, step: Step
+) -> Selection:
     """Run the group lasso at the penalty that the noise calls for, or at the user's."""
     problem = GroupLasso(design, features.group_sizes)
     if problem.max_penalty == 0:
@@ -59,7 +57,6 @@ def select_groups(design: Design, features: Features, options: Options, step: St
             "Add tasks that vary, or other features."
         )
     step("noise")
-    least_noise = _LEAST_NOISE * math.sqrt(problem.energy / problem.num_points)
     noise = options.noise_std
     if noise is None:
         noise = max(_estimate_noise(sample_of(design), features, options.seed), least_noise)
@@ -73,7 +70,7 @@ def select_groups(design: Design, features: Features, options: Options, step: St
     else:
         fit = problem.solve(options.penalty, warm_start=start)
     eta = _prune(survivors(fit, problem.max_penalty).double(), design, features, noise)
-    return Selection(fit, eta, noise, least_noise)
+    return Selection(fit, eta, noise)
 
 
 def trace_path(design: Design, features: Features, penalty: float) -> dict[str, list[Any]]:
