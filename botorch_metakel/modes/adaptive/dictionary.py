@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import accumulate, groupby
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +13,12 @@ from botorch_metakel.features import AnovaFeatures
 from botorch_metakel.features.anova import LABEL_LENGTHSCALE, matern
 from botorch_metakel.space import Parameter, Space
 
+# About this many features are kept, which bounds the cost of the lasso and of a prediction.
 BUDGET = 300
-_KNOTS, _LEAST_VARIANCE = 16, 1e-5
+# A number's eigenfunctions are found on this many evenly spaced knots.
+_KNOTS = 16
+# Features with less variance than this, relative to the constant's, are left out.
+_LEAST_VARIANCE = 1e-5
 HIGHER = "three or more parameters"
 
 
@@ -32,14 +37,15 @@ class _Term:
         return (len(columns), *columns) if len(columns) < 3 else (3,)
 
 
-def _spectrum(
-    parameter: Parameter, lengthscale: float
-) -> tuple[Tensor, float, list[tuple[float, range]]]:
-    """One parameter's kernel as a constant plus centred eigenfunctions, scaled by the constant.
+class _Spectrum(NamedTuple):
+    """One parameter's kernel as a constant plus centred eigenfunctions, scaled by the constant."""
 
-    Returns the functions' weights on the knots, the knots' lengthscale, and the blocks of
-    functions with their variances.
-    """
+    basis: Tensor  # `knots x functions` weights
+    spacing: float  # the lengthscale, in knots
+    blocks: list[tuple[float, range]]  # each block's variance, and its functions
+
+
+def _spectrum(parameter: Parameter, lengthscale: float) -> _Spectrum:
     count = len(parameter.choices) if parameter.is_label else _KNOTS
     knots = torch.arange(count, dtype=torch.float64)
     spacing = LABEL_LENGTHSCALE if parameter.is_label else lengthscale * (count - 1)
@@ -47,19 +53,22 @@ def _spectrum(
     kernel = matern(gaps.clamp_max(1) / lengthscale**2 if parameter.is_label else gaps / spacing**2)
     centring = torch.eye(count, dtype=torch.float64) - 1 / count
     values, vectors = torch.linalg.eigh(centring @ kernel @ centring)
-    values, vectors = values[1:].flip(0).clamp_min(1e-14), vectors[:, 1:].flip(1)
+    # The first eigenvector is the constant, and the rest are put with the largest first.
+    values = values[1:].flip(0).clamp_min(1e-14)
+    vectors = vectors[:, 1:].flip(1)
     variances = (values / count / kernel.mean()).tolist()
     if parameter.is_label:
         blocks = [(variances[0], range(count - 1))] if count > 1 else []
-        return vectors * (values / kernel.mean()).sqrt(), spacing, blocks
+        return _Spectrum(vectors * (values / kernel.mean()).sqrt(), spacing, blocks)
     kept = max(1, sum(variance > _LEAST_VARIANCE for variance in variances))
     weights = (vectors / (values * kernel.mean()).sqrt())[:, :kept]
-    return weights, spacing, [(variances[k], range(k, k + 1)) for k in range(kept)]
+    return _Spectrum(weights, spacing, [(variances[k], range(k, k + 1)) for k in range(kept)])
 
 
 def _within_budget(terms: list[_Term]) -> list[_Term]:
     """The terms of most variance that fit. Each parameter keeps its leading main effect."""
-    chosen, room = [], BUDGET
+    chosen = []
+    room = BUDGET
     for term in sorted(terms, key=lambda term: -term.variance):
         leading = len(term.blocks) < 2 and all(block.start == 0 for _, block in term.blocks)
         if leading or (term.width <= room and term.variance > _LEAST_VARIANCE):
@@ -74,19 +83,17 @@ def default_dictionary(space: Space, lengthscales: Tensor) -> AnovaFeatures:
     They depend on the space and the lengthscales alone, not on where past points lie, so a
     label or range that the history never tried has its full prior variance.
     """
-    bases, spacings, terms = [], [], [_Term(1.0, 1, ())]
-    for column, (parameter, lengthscale) in enumerate(
-        zip(space, lengthscales.tolist(), strict=True)
-    ):
-        basis, spacing, blocks = _spectrum(parameter, lengthscale)
-        bases.append(basis)
-        spacings.append(spacing)
+    spectra = list(map(_spectrum, space, lengthscales.tolist()))
+    bases = [spectrum.basis for spectrum in spectra]
+    spacings = [spectrum.spacing for spectrum in spectra]
+    terms = [_Term(1.0, 1, ())]
+    for column, spectrum in enumerate(spectra):
         terms += [
             _Term(
                 term.variance * variance, term.width * len(block), (*term.blocks, (column, block))
             )
             for term in terms
-            for variance, block in blocks
+            for variance, block in spectrum.blocks
         ]
         terms = _within_budget(terms)
     terms = sorted((term for term in terms if term.blocks), key=lambda term: term.group)
@@ -95,12 +102,14 @@ def default_dictionary(space: Space, lengthscales: Tensor) -> AnovaFeatures:
             "No parameter has two values to choose from, so there is nothing to learn."
         )
     starts = list(accumulate((basis.shape[1] for basis in bases), initial=1))
-    order, factors = max(len(term.blocks) for term in terms), []
+    order = max(len(term.blocks) for term in terms)
+    factors = []
     for term in terms:
         axes = [torch.tensor(block) + starts[column] for column, block in term.blocks]
         products = torch.cartesian_prod(*axes).reshape(term.width, -1)
         factors.append(torch.nn.functional.pad(products, (0, order - len(axes))))
-    sizes, names = [], []
+    sizes = []
+    names = []
     for group, members in groupby(terms, key=lambda term: term.group):
         sizes.append(sum(term.width for term in members))
         names.append(" × ".join(space.names[column] for column in group[1:]) or HIGHER)
