@@ -200,3 +200,15 @@ def test_bad_input():
     Phi[1][4, 0] = torch.inf
     with pytest.raises(ValueError, match="Phi of task 1 holds inf in row 4"):
         group_lasso(Phi, y, [2], 0.1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("size", [0.0, 1e-17])
+def test_a_group_of_zero_features_changes_nothing(seed, size):
+    sizes = [1] * 20
+    Phi, y = make([12], sizes, seed)
+    penalty = max_penalty(Phi, y, sizes) / 30
+    padded = [torch.cat([size * P[:, :1] ** 2, P], dim=-1) for P in Phi]
+    fit = group_lasso(padded, y, [1, *sizes], penalty)
+    assert fit.converged and fit.eta[0] == 0
+    assert_close(fit.eta[1:], group_lasso(Phi, y, sizes, penalty).eta, atol=1e-4, rtol=0)

@@ -27,6 +27,8 @@ from botorch_metakel.solver.systems import FeatureSpace, PointSpace
 
 # Below this error in the optimality conditions the last Hessian finishes the job.
 _REUSE_HESSIAN = 3e-3
+# A curvature below this share of the largest is rounding.
+_FLAT = 1e-20
 # A full step mostly fails by zeroing a group that is needed, which a slightly shorter one avoids.
 _LENGTHS = [1.0, *(0.8 * 0.4**k for k in range(25))]
 
@@ -138,8 +140,14 @@ class WorkingSet:
 def _bounded_step(hessian: np.ndarray | None, push: np.ndarray, eta: np.ndarray) -> np.ndarray:
     """Minimise (x - eta)' H (x - eta) / 2 - push' (x - eta) over x >= 0."""
     assert hessian is not None
+    # A group of zero features has no curvature. Unless it stays out, its huge scaled push drowns
+    # all the others in rounding.
+    idle = (eta == 0) & (push <= 0) & (hessian.diagonal() <= _FLAT * hessian.diagonal().max())
+    push = np.where(idle, 0.0, push)
     scale = np.sqrt(np.maximum(hessian.diagonal(), 1e-200))
     scaled = hessian / scale / scale[:, None]
+    scaled[idle] = 0.0
+    scaled[:, idle] = 0.0
     for damping in (1e-11, 1e-7, 1e-3, 1e3):  # collinear groups make H singular
         np.fill_diagonal(scaled, 1 + damping)
         root, failed = dpotrf(scaled)
@@ -147,4 +155,5 @@ def _bounded_step(hessian: np.ndarray | None, push: np.ndarray, eta: np.ndarray)
             break
     target = root @ (eta * scale) + dtrtrs(root, push / scale, trans=1)[0]
     free = dtrtrs(root, target)[0]
-    return (free if free.min() >= 0 else nnls(root, target, maxiter=50 * len(eta))[0]) / scale
+    step = free if free.min() >= 0 else nnls(root, target, maxiter=50 * len(eta))[0]
+    return np.where(idle, 0.0, step / scale)
