@@ -89,6 +89,16 @@ def test_a_shared_mean_shrinks_the_norm_bound():
     assert centred.confidence().norm_bound < plain.confidence().norm_bound / 4
 
 
+def test_a_faint_group_that_is_kept_back_does_not_blow_the_norm_up_beside_a_shared_mean():
+    faint = [
+        (X, Y + 0.035 * (-1) ** s * (1.5 * ((X - 4) / 2) ** 2 - 0.5))
+        for s, (X, Y) in enumerate(legendre_tasks(60))
+    ]
+    plain, centred = (certify(faint, noise_std=0.05, shared_mean=flag) for flag in (False, True))
+    assert support(centred) == [0, 1, 2, 5]
+    assert centred.confidence().norm_bound < 1.3 * plain.confidence().norm_bound
+
+
 def test_collinear_features_still_give_a_bound():
     twice = JoinedFeatures([LegendreFeatures(BOX, 8), LegendreFeatures(BOX, 1)])
     assert certify(legendre_tasks(40), twice, noise_std=0.05).confidence().norm_bound < 20

@@ -60,7 +60,10 @@ def learn_certified(
         design = subtract(design, mean_weights)
         departures = fit.coefficients - fit.coefficients.mean(0)
         sizes = features.sum_groups(departures.square().sum(0)).sqrt()
-        eta = sizes.maximum(_SHARED_GROUP_WEIGHT * eta) * (eta > 0)
+        selected = selection.eta > 0
+        sizes = sizes.maximum(_SHARED_GROUP_WEIGHT * eta)
+        # The lasso has no coefficients for a group that was kept back, so it keeps its share.
+        eta = sizes.where(selected, eta * sizes[selected].sum() / eta[selected].sum())
 
     step("held-out tasks")
     eta = normalize(eta, design, features, space)
