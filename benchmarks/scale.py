@@ -7,6 +7,7 @@ import resource
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def measure(work):
 
 
 def learning(mode, m, n):
+    warnings.filterwarnings("ignore", ".*neither noise_std nor replicates")
     torch.manual_seed(0)
     features, X = CosineFeatures([[0.0], [1.0]], 200), torch.rand(m, n, 1, dtype=torch.float64)
     waves = torch.cos(torch.pi * X * torch.arange(1, 20, 2))
