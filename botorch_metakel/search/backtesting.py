@@ -99,11 +99,12 @@ class _Episode(NamedTuple):
 def with_history(prior: MetaPrior, X: Tensor) -> baselines.Chooser:
     """`suggest`'s rule, on tensors. Like any `Chooser`, it is told values where more is better."""
     sign = 1 if prior.maximize else -1
+    geometry = Geometry(prior.space, X.device)
 
     def choose(tried: list[int], values: Tensor, q: int) -> list[int]:
         untried = np.setdiff1d(np.arange(len(X)), tried)
         campaign = Campaign(prior, Trials.finished(X[tried], sign * values))
-        distinct = len(Geometry(prior.space, X.device).distinct(X[untried]))
+        distinct = len(geometry.distinct(X[untried]))
         picks = untried[campaign.choose(X[untried], Request(min(q, distinct)))]
         # A table with replicates can run out of different rows before the batch is full.
         return [*picks.tolist(), *np.setdiff1d(untried, picks).tolist()][:q]

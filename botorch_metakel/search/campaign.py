@@ -124,7 +124,7 @@ class Campaign:
 
     def propose(self, request: Request, seed: int = 0) -> Tensor:
         """`q x d` points from anywhere in the space. The seed is for the search of it."""
-        acquisition = MetaUCB(self.model, request.confidence)
+        acquisition = MetaUCB(self.model, request.confidence, explore=request.explore)
         batch = self.trials.X[:0]
         for index in range(request.q):
             if self.prior.is_cold and not len(self.trials.y):
@@ -132,7 +132,7 @@ class Campaign:
                 pool = self.prior.space.sample(_DESIGN_POINTS, seed).to(batch)
                 values = -torch.arange(len(pool)).to(batch)
             else:
-                self._aim(acquisition, request, batch)
+                acquisition.set_X_pending(torch.cat([self._busy, batch]))
                 pool = search(acquisition, self.prior.space, seed + index, batch)
                 if request.repeats:
                     pool = torch.cat([self._repeatable(), pool])
@@ -149,19 +149,14 @@ class Campaign:
         Ties, up to rounding, go to the candidates in the mask `favoured`.
         """
         bonus = 0.0 if favoured is None else _TIE * self.model.task.spread * favoured.to(pool)
-        acquisition = MetaUCB(self.model, request.confidence)
+        acquisition = MetaUCB(self.model, request.confidence, explore=request.explore)
         picks: list[int] = []
         for index in range(request.q):
-            self._aim(acquisition, request, pool[picks])
+            acquisition.set_X_pending(torch.cat([self._busy, pool[picks]]))
             allowed = self._allowed(pool, pool[picks], request.repeats, last_resort=True)
             values = evaluate(acquisition, pool) + bonus
             picks.append(_best(values, allowed, request, index))
         return picks
-
-    def _aim(self, acquisition: MetaUCB, request: Request, batch: Tensor) -> None:
-        """Set the acquisition function up for the point that follows those of `batch`."""
-        acquisition.set_X_pending(torch.cat([self._busy, batch]))
-        acquisition.explore = request.explore
 
     def _repeatable(self) -> Tensor:
         """The points with a result that lie in the space."""
@@ -175,9 +170,9 @@ class Campaign:
             untried = allowed & (self._geometry.distance(pool, self.trials.X) >= SAME)
             if untried.any() or not last_resort:
                 allowed = untried
-        apart = allowed & (
-            self._geometry.distance(pool, torch.cat([self.trials.pending, batch])) >= _NEAR
-        )
+        company = torch.cat([self.trials.pending, batch])
+        apart = allowed & (self._geometry.distance(pool, company) >= _NEAR)
+        # A near-copy is better than no suggestion at all.
         return apart if apart.any() else allowed
 
     def predict(self, X: Tensor, delta: float = 0.1) -> Prediction:

@@ -226,6 +226,14 @@ class _Checked(NamedTuple):
     results: bytes
     tried: list[int]  # the positions of those results, in the order of the policy
 
+    def still_valid(self, contents: bytes, pool: Tensor, y: Tensor) -> list[int]:
+        """The positions tried, if the pool and their results are unchanged, and otherwise none."""
+        if contents != self.pool or max(self.tried, default=-1) >= len(y):
+            return []
+        if _fingerprint(pool[self.tried], y[self.tried]) != self.results:
+            return []
+        return list(self.tried)
+
 
 def _fingerprint(X: Tensor, y: Tensor) -> bytes:
     return torch.cat([X, y[:, None]], dim=-1).cpu().numpy().tobytes()
@@ -312,22 +320,18 @@ class StoppingRule:
 
     def _follow(self, pool: Tensor, y: Tensor) -> bool:
         """Retrace the policy on a pool whose first rows gave the results `y`."""
-        level = self._threshold.level
+        level = math.inf if self._threshold.level is None else self._threshold.level
         known = torch.arange(len(pool), device=pool.device) < len(y)
         contents = np.unique(pool.cpu().numpy(), axis=0).tobytes()
-        tried = list(self._checked.tried)
-        if not (
-            self._checked.pool == contents
-            and max(tried, default=-1) < len(y)
-            and self._checked.results == _fingerprint(pool[tried], y[tried])
-        ):
-            tried = []
+        tried = self._checked.still_valid(contents, pool, y)
         while len(tried) < len(pool):
             step = self._policy.step(pool, tried, y[tried], known)
-            if step.reason < (math.inf if level is None else level):
+            if step.reason < level:
                 return True
             if not known[step.picks].all():
-                if len(tried) + int(known[step.picks].sum()) < len(y):
+                # The policy's next batch is unfinished, so any further result came from elsewhere.
+                explained = len(tried) + int(known[step.picks].sum())
+                if explained < len(y):
                     raise self._strayed(pool[step.picks], len(tried))
                 self._checked = _Checked(contents, _fingerprint(pool[tried], y[tried]), tried)
                 return False

@@ -84,15 +84,24 @@ def _read(
     if (budget, column) != (AUTO, _RAY):
         return _Budgets(column, spent, None)
     planned = _planned(table, spent, done)
-    # A scheduler lets several trials finish, or stops many at the same rungs.
-    counts = np.unique(spent[done], return_counts=True)[1]
-    if planned is None and counts[-1] == 1 and len(counts) > done.sum() / 2 > 0.5:
+    if planned is None and _ran_to_convergence(spent[done]):
         table.notes.append(
             f"trials of {table.where} differ in length and are taken to have converged; if they "
             f"were cut short, give --budget-column {column} (budget=)"
         )
         return None
     return _Budgets(column, spent, planned)
+
+
+def _ran_to_convergence(lengths: np.ndarray) -> bool:
+    """Whether trials chose their own lengths.
+
+    A scheduler would have let several of them finish, or stopped many at the same rungs.
+    """
+    counts = np.unique(lengths, return_counts=True)[1]
+    one_longest = counts[-1] == 1
+    mostly_different = len(counts) > len(lengths) / 2
+    return bool(len(lengths) > 1 and one_longest and mostly_different)
 
 
 def _column(table: Table, budget: str | None, parameters: Sequence[str]) -> str | None:

@@ -173,7 +173,10 @@ def believe(
 
     posterior = (chances.log() + fit.evidence).log_softmax(-1)
     warm = posterior[..., signs > 0].logsumexp(-1)
-    reversed_chance = (posterior[..., signs < 0].logsumexp(-1) - warm).sigmoid().nan_to_num(0.0)
+    against = posterior[..., signs < 0].logsumexp(-1)
+    # Without a history both are impossible, and their odds are undefined.
+    reversed_chance = (against - warm).sigmoid().nan_to_num(0.0)
+    # A task that is likelier reversed than warm is left with the cold hypotheses alone.
     barred = (signs < 0) | ((signs > 0) & (reversed_chance[..., None] > 0.5))
     best = posterior.masked_fill(barred, -math.inf).argmax(-1, keepdim=True)
     values = fit.logs.take_along_dim(best[..., None], dim=-2)[..., 0, :].exp()

@@ -55,6 +55,11 @@ _KERNEL_SHARE = 0.5
 # tasks, and half of it for this many, even where the lasso has too few rows to confirm them.
 _PATTERN_WEIGHT = 2.0
 _PATTERN_TASKS = 10
+# The lasso's first guess at the variance of each pattern's weight.
+_FIRST_PATTERN_VARIANCE = 0.5
+# The summary projects the mean onto the groups with this prior variance. That light ridge shares
+# the mean out between groups that the points cannot tell apart.
+_PROJECTION_VARIANCE = 10
 # Unexplained variance above this is taken for structure that the history was too small to show.
 _MOST_NOISE = 0.3
 # The probability, before any result, that a history helps; and that one without structure does.
@@ -191,8 +196,10 @@ def _weigh(
 ) -> Choice:
     """Run the group lasso on the dictionary's groups and, after them, the patterns."""
     rank = shared.folds.patterns.shape[-1]
-    sizes = dictionary.group_sizes + [rank] * bool(rank)
-    start = pad(unit * pilot.own * pilot.contrast, (0, rank), value=0.5)
+    sizes = dictionary.group_sizes
+    if rank:
+        sizes = [*sizes, rank]
+    start = pad(unit * pilot.own * pilot.contrast, (0, rank), value=_FIRST_PATTERN_VARIANCE)
     choice = choose_weights(shared.departures, sizes, start, pilot.noise, penalty)
     weights = choice.weights.clone()
     weights[: dictionary.num_groups] *= _KERNEL_SHARE
@@ -259,6 +266,5 @@ def _in_groups(basis: Basis, shared: Shared, unit: Tensor) -> Basis:
     if not isinstance(shared.features, Whitened):
         return basis
     pools = [Pool.of(block.features, block.targets) for block in shared.fitted.blocks]
-    # A light ridge shares the mean out between groups that the points cannot tell apart.
-    weights = sum(pools[1:], start=pools[0]).mean(10 * unit)
+    weights = sum(pools[1:], start=pools[0]).mean(_PROJECTION_VARIANCE * unit)
     return replace(basis, mean_weights=pad(weights, (0, len(basis.mean_weights) - len(weights))))
