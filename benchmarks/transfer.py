@@ -82,7 +82,9 @@ def shares_inside(prior, X, y):
         for t in COUNTS:
             tried = order[:t]
             rest = np.setdiff1d(range(len(y)), tried)
-            found = Campaign(prior, Trials.finished(X[tried], y[tried])).predict(X[rest])
+            found = (
+                Campaign(prior, Trials.finished(X[tried], y[tried])).responses[0].predict(X[rest])
+            )
             raw = prior.confidence().interval(MetaGP(X[tried], y[tried, None], prior), X[rest])
             bands = {"predict": (found.lower, found.upper), "MetaGP": raw}
             for model, (lower, upper) in bands.items():

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from botorch_metakel.model import MetaGP
     from botorch_metakel.prior import MetaPrior, meta_learn
     from botorch_metakel.search.backtesting import backtest
+    from botorch_metakel.search.front import front
     from botorch_metakel.search.stopping import StoppingRule, certify_stopping
     from botorch_metakel.search.suggesting import predict, suggest
     from botorch_metakel.solver import group_lasso, group_lasso_path
@@ -49,6 +50,7 @@ _HOMES = {
     "model": ["MetaGP"],
     "prior": ["MetaPrior", "meta_learn"],
     "search.backtesting": ["backtest"],
+    "search.front": ["front"],
     "search.stopping": ["StoppingRule", "certify_stopping"],
     "search.suggesting": ["predict", "suggest"],
     "solver": ["group_lasso", "group_lasso_path"],

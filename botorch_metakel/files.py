@@ -8,8 +8,8 @@ import uuid
 from pathlib import Path
 
 
-def write_atomically(path: str | os.PathLike[str], text: str) -> None:
-    """Replace `path` by `text` in UTF-8. If anything fails, the old file stays whole."""
+def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
+    """Replace `path` by bytes, or by text in UTF-8. If anything fails, the old file stays whole."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
@@ -17,8 +17,8 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> None:
         raise OSError(f"Cannot write {path}: it is not a regular file. Choose another name.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("x", encoding="utf-8") as stream:
-            stream.write(text)
+        with draft.open("xb") as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
             stream.flush()
             os.fsync(stream.fileno())
         if target.exists():

@@ -232,12 +232,9 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         Fantasies are the exception: they are differentiable, they leave the offset, scale and
         hypothesis as they are, and confidence bounds do not count them.
         """
-        model = copy(self)
         if fantasizing.on() or self._fantasies or X.requires_grad or Y.requires_grad:
-            model._task = self.task
-            model._conditioned = None
-            model._fantasies = [*self._fantasies, _Data(X, Y, noise)]
-            return model
+            return self.with_fantasies(X, Y, noise)
+        model = copy(self)
         both = [self._data, _Data(X, Y, noise)]
         batch = torch.broadcast_shapes(self._data.X.shape[:-2], X.shape[:-2], Y.shape[:-2])
         Yvar = None
@@ -246,6 +243,14 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         all_X = _concatenate([data.X for data in both], batch)
         all_Y = _concatenate([data.Y for data in both], batch)
         model._set_data(all_X, all_Y, Yvar)
+        return model
+
+    def with_fantasies(self, X: Tensor, Y: Tensor, noise: Tensor | None = None) -> MetaGP:
+        """`condition_on_observations` for results that are only supposed."""
+        model = copy(self)
+        model._task = self.task
+        model._conditioned = None
+        model._fantasies = [*self._fantasies, _Data(X, Y, noise)]
         return model
 
     def _declared_noise(self, data: _Data) -> Tensor:

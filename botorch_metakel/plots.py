@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import io
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from botorch_metakel.files import write_atomically
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.backtesting import Backtest
+from botorch_metakel.search.front import front
+from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.suggesting import predict, suggest
 from botorch_metakel.space import Parameter
+from botorch_metakel.tables.rows import Rows
+from botorch_metakel.tables.sources import Source
 
 try:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 except ImportError as error:
     raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
@@ -28,6 +38,15 @@ def _axes(ax: Axes | None) -> Axes:
     import matplotlib.pyplot as plt  # it keeps global state, so only when asked for a new figure
 
     return plt.subplots(figsize=(6, 3.8), layout="constrained")[1]
+
+
+def save(path: str | os.PathLike[str], draw: Callable[[Axes], object]) -> None:
+    """Draw one figure, and write it atomically in the format that the path ends in."""
+    figure = Figure(figsize=(6, 3.8), layout="constrained")
+    draw(figure.subplots())
+    image = io.BytesIO()
+    figure.savefig(image, format=Path(path).suffix.removeprefix(".") or "png", dpi=150)
+    write_atomically(path, image.getvalue())
 
 
 def _text(name: object) -> str:
@@ -193,5 +212,31 @@ def plot_regret(result: Backtest | Mapping[str, pd.DataFrame], ax: Axes | None =
         ax.fill_between(curve.columns, mean - error, mean + error, alpha=0.15)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="trials", ylabel="regret", ylim=(0, None))
+    ax.legend()
+    return ax
+
+
+def plot_front(
+    priors: Sequence[MetaPrior], results: Source | Rows, ax: Axes | None = None, **aims: Any
+) -> Axes:
+    """The results in the first two outcomes, with the best trade-offs marked by their index.
+
+    The further options, `where` and `targets`, are those of `front`.
+    """
+    reader = TaskReader(priors)
+    if len(reader.priors) < 2:
+        raise ValueError("A front needs two outcomes. Learn a prior for each.")
+    rows = reader.results(results)
+    best = front(priors, rows, **aims)
+    x, y = reader.outcomes[:2]
+    ax = _axes(ax)
+    ax.plot(*rows.values[:, :2].T, "o", color="0.7", label="results")
+    # With more outcomes, the front is no line in these two.
+    ax.plot(best[x], best[y], "o:" if len(reader.priors) == 2 else "o", label="best trade-offs")
+    for index, point in zip(best.index, zip(best[x], best[y], strict=True), strict=True):
+        ax.annotate(_text(index), point, xytext=(4, 4), textcoords="offset points", size="small")
+    for side, prior in zip(("xlabel", "ylabel"), reader.priors, strict=False):
+        ax.set(**{side: _text(prior.objective)})
+    ax.margins(0.08)
     ax.legend()
     return ax

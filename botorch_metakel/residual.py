@@ -14,7 +14,7 @@ from torch import Tensor
 
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel, unnormalize
 from botorch_metakel.mean import MetaLearnedMean
-from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space import Geometry
 
 # The range of a lengthscale, as a share of the box. Shorter ones make BoTorch's fits unstable.
 _LENGTHSCALES = (0.025, 1e3)
@@ -41,7 +41,7 @@ class ResidualKernel(Kernel):
     """An RBF kernel on a space's own geometry: log scales, a unit box, and labels equal or not.
 
     Args:
-        space: The parameters.
+        geometry: The space and its distances.
         lengthscales: `d`, where a fit starts and its prior peaks.
         normalized: Whether it takes points that are normalised to the space's bounds.
         options: `batch_shape` or `active_dims`.
@@ -50,8 +50,9 @@ class ResidualKernel(Kernel):
     has_lengthscale = True
 
     def __init__(
-        self, space: Space, lengthscales: Tensor, normalized: bool, **options: Any
+        self, geometry: Geometry, lengthscales: Tensor, normalized: bool, **options: Any
     ) -> None:
+        space = geometry.space
         start = lengthscales.clamp(2 * _LENGTHSCALES[0], _LENGTHSCALES[1] / 2)
         super().__init__(
             ard_num_dims=len(space),
@@ -60,13 +61,12 @@ class ResidualKernel(Kernel):
             **options,
         )
         self.to(start).initialize(lengthscale=start)
-        self.space = space
         self.box = space.bounds if normalized else None
-        self.geometry = Geometry(space, start.device)
+        self.geometry = geometry
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         if self.geometry.low.device != x1.device:
-            self.geometry = Geometry(self.space, x1.device)
+            self.geometry = Geometry(self.geometry.space, x1.device, self.geometry.terrain)
         left, right = (self.geometry.to_unit(unnormalize(x, self.box)) for x in (x1, x2))
         precisions = self.lengthscale.to(x1).pow(-2)
         if diag:
@@ -112,7 +112,7 @@ def _scaled(kernel: Kernel, start: float, like: Tensor) -> ScaleKernel:
 def with_residual(
     learned: MetaLearnedAdditiveKernel,
     mean: MetaLearnedMean,
-    space: Space,
+    geometry: Geometry,
     lengthscales: Tensor,
     active_dims: Sequence[int] | None,
 ) -> AdditiveKernel:
@@ -121,7 +121,7 @@ def with_residual(
     Args:
         learned: The learned kernel, whose batch shape and units the others follow.
         mean: The shared mean, in the same units, and without a batch shape or `active_dims`.
-        space: The parameters.
+        geometry: The space and its distances.
         lengthscales: `d`, those of a Matern kernel that fits past tasks.
         active_dims: The columns that hold the parameters, if not all.
     """
@@ -129,9 +129,9 @@ def with_residual(
     normalized = learned.normalized_to is not None
     like = learned.eta
     residual = ResidualKernel(
-        space, _RBF_LENGTHSCALE * lengthscales.to(like), normalized, **options
+        geometry, _RBF_LENGTHSCALE * lengthscales.to(like), normalized, **options
     )
-    points = space.sample(_PROBES).to(like)
+    points = geometry.space.sample(_PROBES).to(like)
     with torch.no_grad():
         values = mean.features(points) @ mean.weights
     size = math.sqrt(float(values.square().mean())) or 1.0

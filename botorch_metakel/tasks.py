@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from botorch_metakel.errors import as_float, check_finite
 from botorch_metakel.space import Space
+from botorch_metakel.space.noticing import few_levels
+
+# The key of the tasks' own descriptors.
+TASK = "task"
 
 
 def check_observations(X: Any, Y: Any, where: str) -> tuple[Tensor, Tensor]:
@@ -45,6 +51,12 @@ class Tasks:
         notes: What else the reader decided or passed over.
         bad: For each task, the `n' x d` points of trials that were pruned or failed; or empty if
             no task has any. Adaptive mode takes them to be worse than all the task's results.
+        unknown: For each task, the names of the parameters that it held fixed and did not record;
+            or empty if no task has any. Their columns in X hold placeholders.
+        descriptors: For the name of a categorical parameter, or for "task", a table of descriptors
+            that is indexed by the labels or by the tasks' names.
+        wanted: The space that the user gave, if `space` has further labels that only past tasks
+            used. The prior is over this one.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
@@ -56,6 +68,9 @@ class Tasks:
     skipped: dict[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
     bad: Sequence[Tensor] = ()
+    unknown: Sequence[Sequence[str]] = ()
+    descriptors: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    wanted: Space | None = None
 
     def __post_init__(self) -> None:
         given = list(self.pairs)
@@ -82,6 +97,17 @@ class Tasks:
         object.__setattr__(self, "pairs", pairs)
         object.__setattr__(self, "names", names)
         object.__setattr__(self, "bad", self._checked_bad())
+        self._check_names()
+
+    def _check_names(self) -> None:
+        if len(self.unknown) not in (0, len(self)):
+            raise ValueError(f"Got {len(self.unknown)} lists of unknowns for {len(self)} tasks.")
+        parameters = {p.name: p for p in self.space or []}
+        if strange := {name for names in self.unknown for name in names} - set(parameters):
+            raise ValueError(f"unknown names {sorted(strange)}, which the tasks' space lacks.")
+        keys = [TASK, *(name for name, p in parameters.items() if p.is_label)]
+        if strange := set(self.descriptors) - set(keys):
+            raise ValueError(f"Descriptors are for one of {keys}, and not for {sorted(strange)}.")
 
     def _checked_bad(self) -> list[Tensor]:
         if len(self.bad) not in (0, len(self)):
@@ -101,6 +127,22 @@ class Tasks:
         """The `n' x d` points at which one task's trials were pruned or failed."""
         return self.bad[index] if self.bad else self.pairs[index][0][:0]
 
+    def unknown_in(self, index: int) -> list[str]:
+        """The parameters that one task did not record."""
+        return list(self.unknown[index]) if self.unknown else []
+
+    def trials(self) -> list[np.ndarray]:
+        """For each task, the `n x d` points of all its trials, with a result or not."""
+        parts = [torch.cat([X, self.bad_points(s)]) for s, (X, _) in enumerate(self)]
+        return [part.double().cpu().numpy() for part in parts]
+
+    def hints(self) -> list[str]:
+        """How to keep to the values of any number that took only a few."""
+        complete = [X for s, X in enumerate(self.trials()) if not self.unknown_in(s)]
+        if self.space is None or not complete:
+            return []
+        return list(few_levels(self.space, np.concatenate(complete)))
+
     def __len__(self) -> int:
         return len(self.pairs)
 
@@ -117,6 +159,7 @@ class Tasks:
             pairs=[self.pairs[s] for s in indices],
             names=[self.names[s] for s in indices],
             bad=[self.bad_points(s) for s in indices] if self.bad else (),
+            unknown=[self.unknown_in(s) for s in indices] if self.unknown else (),
             skipped={},
             notes=(),
         )
@@ -137,6 +180,8 @@ class Tasks:
             pairs=[*self, *other],
             names=[*self.names, *other.names],
             bad=[part.bad_points(s) for part in (self, other) for s in range(len(part))],
+            unknown=[part.unknown_in(s) for part in (self, other) for s in range(len(part))],
+            descriptors=_merged(self.descriptors, other.descriptors),
             skipped=dict(Counter(self.skipped) + Counter(other.skipped)),
         )
 
@@ -145,8 +190,16 @@ class Tasks:
         direction = "maximising" if self.maximize else "minimising"
         count = f"{len(self)} tasks of {min(sizes)} to" if len(self) > 1 else "1 task of"
         lines = [f"{count} {max(sizes)} rows, {direction} {self.objective}"]
-        lines += [f"  {parameter}" for parameter in self.space or []]
+        lines += [f"  {line}" for line in repr(self.space).splitlines() if self.space]
         lines += [f"  no result: {count} {reason}" for reason, count in self.skipped.items()]
         if self.bad:
             lines.append(f"  used as bad settings: {sum(map(len, self.bad))} pruned or failed")
-        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+        return "\n".join([*lines, *(f"  note: {note}" for note in [*self.notes, *self.hints()])])
+
+
+def _merged(
+    first: Mapping[str, pd.DataFrame], second: Mapping[str, pd.DataFrame]
+) -> dict[str, pd.DataFrame]:
+    """Both sets of descriptors. Where they differ, the second's hold."""
+    both = {key: second[key].combine_first(first[key]) for key in first.keys() & second.keys()}
+    return {**first, **second, **both}

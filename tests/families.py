@@ -21,6 +21,17 @@ MIXED = Space.from_dicts(
     ]
 )
 
+LAB = Space.from_dicts(
+    [
+        {"name": "resin (%)", "type": "float", "bounds": [0, 100], "step": 5},
+        {"name": "filler (%)", "type": "float", "bounds": [0, 100], "step": 0.1},
+        {"name": "oil (%)", "type": "float", "bounds": [0, 100]},
+        {"name": "Temp (°C)", "type": "int", "bounds": [30, 110], "step": 5},
+        {"name": "solvent", "type": "categorical", "choices": ["THF", "water", "1,4-dioxane"]},
+    ]
+)
+TRADE = Space.from_dicts([{"name": name, "type": "float", "bounds": [0, 1]} for name in "xz"])
+
 
 def uniform(bounds, *shape, generator=None):
     bounds = torch.as_tensor(bounds, dtype=torch.float64)
@@ -81,6 +92,25 @@ def mixed_table(count, points=40):
         rows = mixed_rows(points, seed=100 + task)
         parts.append(rows.assign(y=task + score(rows, 0.2 * np.sin(task)), task=f"t{task}"))
     return pd.concat(parts, ignore_index=True)
+
+
+def lab_table():
+    """Strength is greatest at 60% of resin, in THF at 80 degrees."""
+    rows = LAB.decode(LAB.sample(200))
+    resin, filler, _, heat, solvent = (rows[name] for name in LAB.names)
+    loss = ((resin - 60) / 40) ** 2 + ((filler - 30) / 90) ** 2 + ((heat - 80) / 40) ** 2
+    return rows.assign(task=rows.index % 3, strength=(solvent == "THF") - loss)
+
+
+def trade_off(rows, best_z=0.3):
+    """Gain and cost both rise with x, and the front lies at one z."""
+    gain = 100 * rows.x**0.5 - 100 * (rows.z - best_z) ** 2
+    return rows.assign(gain=gain, cost=1 + 10 * rows.x**2 + 3 * (rows.z - best_z) ** 2)
+
+
+def trade_table():
+    parts = [trade_off(TRADE.decode(TRADE.sample(25, s)), 0.25 + s / 40) for s in range(5)]
+    return pd.concat([part.assign(task=s) for s, part in enumerate(parts)], ignore_index=True)
 
 
 def read(table, **options):

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from botorch_metakel import MetaPrior, plots, predict
+from botorch_metakel import MetaPrior, Space, plots, predict
 from botorch_metakel.cli import main
 from botorch_metakel.tables import write_space
-from tests.families import MIXED, mixed_rows, mixed_table, python, score
+from tests.families import MIXED, mixed_rows, mixed_table, python, score, trade_off, trade_table
 
 HOSTILE = "<script>alert(1)</script> $\\oops{$"
 
@@ -151,3 +151,44 @@ def test_plots_show_the_priors_numbers(mixed, certified):
         plots.plot_path(certified, axes()).lines[0].get_xdata().tolist()
         == certified.path["penalties"]
     )
+
+
+def test_several_outcomes_with_rules_from_one_table(run, tmp_path):
+    trade_table().to_csv("trade.csv", index=False)
+    goals = ["--maximize", "gain", "--minimize", "cost", "--limits", "cost=0:"]
+    out, _ = run("learn", "trade.csv", *goals, "-o", "both.json")
+    assert "prior for gain" in out and "prior for cost" in out
+    rules = ["--where", "x + z == 0.9", "--where", "cost <= 8"]
+    plate = pd.read_csv(io.StringIO(run("suggest", "both.json", "-n", "4", *rules).out))
+    assert list(plate) == ["x", "z", "gain", "cost"] and plate[["gain", "cost"]].isna().all(
+        axis=None
+    )
+    assert (plate.x + plate.z).tolist() == pytest.approx([0.9] * 4, abs=1e-12)
+    results = pd.concat([trade_off(plate), trade_off(plate[:1]).assign(gain=-99)])
+    results.to_csv("new.csv", index=False)
+    best = pd.read_csv(
+        io.StringIO(run("front", "both.json", "--results=new.csv", "--plot=f.png").out)
+    )
+    assert 0 < len(best) < 5 and best.gain.is_monotonic_decreasing and best.gain.min() > -99
+    assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
+    assert "^" in run("suggest", "both.json", "--where", "x ** 2 < 1", status=1).err
+
+
+def test_descriptors_and_another_space_on_the_command_line(run):
+    table = mixed_table(8).assign(
+        y=lambda t: score(t, t.task.str[1].astype(int).to_numpy() / 3 - 1)
+    )
+    table.to_csv("runs.csv", index=False)
+    sizes = pd.DataFrame({"task": [f"t{s}" for s in range(8)], "size": range(8)})
+    sizes.to_csv("tasks.csv", index=False)
+    sizes[7:].to_csv("new_task.csv", index=False)
+    out, _ = run(
+        "learn", "runs.csv", "--maximize=y", "--descriptors=task=tasks.csv", "-o", "p.json"
+    )
+    assert "Those that count: size" in out
+    write_space(Space.from_dicts(MIXED.to_dicts()[:2]), "today.json")
+    found = []
+    for given in ["size=0", "new_task.csv"]:
+        out, err = run("suggest", "p.json", "--given", given, "--space=today.json", "--explore=0")
+        found.append(pd.read_csv(io.StringIO(out)).C[0])
+    assert "depth is dropped" in err and found[1] > 10 * found[0]

@@ -1,3 +1,5 @@
+import json
+
 import pandas as pd
 import pytest
 import torch
@@ -5,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from botorch_metakel import Space
+from botorch_metakel import Space, meta_learn, read_tasks, suggest
 from botorch_metakel.warp import Warp
 from tests.families import MIXED, mixed_rows
 
@@ -21,8 +23,55 @@ def test_any_point_decodes_to_a_valid_row_and_back(unit):
     assert_close(MIXED.to_unit(X)[0].tolist(), unit)
 
 
-def test_dicts_round_trip():
-    assert Space.from_dicts(MIXED.to_dicts()) == MIXED
+STATED = Space.from_dicts(
+    [
+        {"name": "dose", "type": "float", "bounds": [0.1, 0.75], "step": 0.1},
+        {"name": "batch", "type": "int", "values": [256, 16, 64], "log": True, "default": 64},
+        {"name": "layers", "type": "int", "bounds": [1, 3]},
+        {"name": "units", "type": "int", "bounds": [8, 99], "active_when": {"layers": [2, 3]}},
+        {"name": "norm", "type": "categorical", "choices": ["l2", None]},
+    ]
+)
+
+
+@pytest.mark.parametrize("space", [MIXED, STATED])
+def test_dicts_round_trip(space):
+    assert Space.from_dicts(json.loads(json.dumps(space.to_dicts()))) == space
+
+
+def test_points_keep_to_steps_values_and_conditions():
+    rows = STATED.decode(STATED.sample(256))
+    assert set(rows.dose) == {0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7}
+    assert set(rows.batch) == {16, 64, 256} and set(rows.norm) == {"l2", None}
+    assert rows.units.isna().equals(rows.layers == 1)
+    assert_close(STATED.encode(rows), STATED.sample(256))
+    # On a log scale, 35 is nearer to 64 than to 16.
+    assert STATED.snap(torch.tensor([[0.1, 35, 1, 8, 0]]))[0, 1] == 64
+
+
+def test_a_search_keeps_to_them_and_finds_the_best():
+    def truth(rows):
+        units = rows.units.astype(float).fillna(0)
+        return units / 99 + rows.norm.isna() - 9 * (rows.dose - 0.3) ** 2 - (rows.batch != 64)
+
+    rows = STATED.decode(STATED.sample(120))
+    prior = meta_learn(read_tasks(rows.assign(y=truth(rows), task=rows.index % 3), space=STATED))
+    found = suggest(prior, q=4, explore=0)
+    assert_close(STATED.snap(STATED.encode(found)), STATED.encode(found), rtol=0, atol=0)
+    assert found.loc[0, ["dose", "batch", "norm"]].tolist() == [0.3, 64, None]
+
+
+def test_conditions_on_integers_and_blank_labels_are_inferred():
+    rows = STATED.decode(STATED.sample(40)).assign(y=range(40))
+    tasks = read_tasks(rows, parameters=STATED.names)
+    assert tasks.space["units"].active_when == {"layers": [2, 3]}
+    assert tasks.space["norm"].choices == ("l2", None)
+    assert "blank cells of norm are read as the label None" in tasks.notes
+
+
+def test_the_largest_integer_decodes_to_itself_or_below():
+    space = Space.from_dicts([{"name": "seed", "type": "int", "bounds": [0, 2**63 - 1]}])
+    assert 2**63 - 2048 < space.decode(space.bounds)["seed"][1] < 2**63
 
 
 def test_a_grandchild_is_inactive_with_its_parent():
@@ -63,6 +112,18 @@ def test_bad_cells_are_located(column, value):
         {"type": "categorical", "choices": ["a", "a"]},
         {"type": "categorical", "choices": ["a", "b"], "active_when": {"x": ["a"]}},
         {"type": "float", "bounds": [0, 1], "active_when": {"z": ["a"]}},
+        {"type": "float", "bounds": [0, 1], "step": 0},
+        {"type": "float", "bounds": [0, 1], "step": 2},
+        {"type": "int", "bounds": [0, 9], "step": 1.5},
+        {"type": "int", "values": [1, 2.5]},
+        {"type": "int", "values": [1, 2, 2]},
+        {"type": "int", "values": [1, 4], "step": 1},
+        {"type": "int", "values": [1, 4], "bounds": [2, 4]},
+        {"type": "float", "values": ["low", "high"]},
+        {"type": "float", "values": [0, 1], "log": True},
+        {"type": "float", "bounds": [0, 1], "default": "none"},
+        {"type": "categorical", "choices": ["a", "b"], "default": None},
+        {"type": "int", "bounds": [0, 2**70]},
     ],
 )
 def test_bad_parameters_are_named(entry):

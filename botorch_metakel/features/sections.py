@@ -10,6 +10,7 @@ from torch import Tensor
 
 from botorch_metakel.features.anova import matern, to_scale
 from botorch_metakel.features.base import Columns, Features
+from botorch_metakel.features.layouts import gap_table, label_gaps
 
 NAME = "shape of the shared mean"
 
@@ -26,6 +27,7 @@ class SectionFeatures(Features):
         labels: For each column, whether its values are only equal or unequal.
         lengthscales: For each column, as a share of the box, or of the gap between two labels.
         anchors: `a x k` points in natural units.
+        layouts: For each column, the layout of its labels, or None. See `layouts.py`.
     """
 
     log: Tensor
@@ -40,12 +42,18 @@ class SectionFeatures(Features):
         labels: Sequence[bool],
         lengthscales: Tensor | Sequence[float],
         anchors: Tensor,
+        layouts: Sequence[Tensor | None] = (),
     ) -> None:
         super().__init__([len(anchors)], [NAME], bounds)
         self.register_buffer("log", torch.tensor(list(log)))
         self.register_buffer("labels", torch.tensor(list(labels)))
         self.register_buffer("lengthscales", torch.as_tensor(lengthscales, dtype=torch.float64))
         self.register_buffer("anchors", torch.as_tensor(anchors, dtype=torch.float64))
+        self._layouts = list(layouts)
+        self._laid_out = [column for column, layout in enumerate(layouts) if layout is not None]
+        for column in self._laid_out:
+            layout = torch.as_tensor(layouts[column], dtype=torch.float64)
+            self.register_buffer(f"gaps_{column}", gap_table(layout))
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         # Weights on nearby anchors cancel, by more than float32 can bear.
@@ -60,9 +68,15 @@ class SectionFeatures(Features):
         right = (to_scale(anchors, log) - low) * slopes
         squares = torch.addmm(right.square().sum(-1), left, right.T, alpha=-2)
         squares = squares + left.square().sum(-1, keepdim=True)
-        if labels.any():
+        plain = labels.clone()
+        for column in self._laid_out:
+            plain[column] = False
+            table = self.get_buffer(f"gaps_{column}").to(points)
+            gaps = label_gaps(table, points[:, column], anchors[:, column])
+            squares = squares + gaps / lengthscales[column] ** 2
+        if plain.any():
             squares = squares + _label_squares(
-                points[:, labels], anchors[:, labels], lengthscales[labels].pow(-2)
+                points[:, plain], anchors[:, plain], lengthscales[plain].pow(-2)
             )
         return matern(squares.clamp_min(0)).reshape(*X.shape[:-1], len(anchors)).to(X)
 
@@ -73,6 +87,7 @@ class SectionFeatures(Features):
             "labels": self.labels,
             "lengthscales": self.lengthscales,
             "anchors": self.anchors,
+            "layouts": self._layouts,
         }
 
 

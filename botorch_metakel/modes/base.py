@@ -14,6 +14,7 @@ from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.numerics.process import Process
 from botorch_metakel.space import Geometry
+from botorch_metakel.space.geometry import FLAT, Terrain
 from botorch_metakel.warp import Warp
 
 
@@ -95,10 +96,12 @@ class Mode(nn.Module, ABC):
     Attributes:
         name: What `meta_learn` and saved priors call it.
         takes_guesses: Whether a search may put a guess in place of a failed trial's result.
+        terrain: What the history adds to the space's geometry.
     """
 
     name: ClassVar[str]
     takes_guesses: ClassVar[bool]
+    terrain: Terrain = FLAT
 
     @abstractmethod
     def condition(self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None) -> TaskModel:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,13 +24,14 @@ _SHARE_ROWS = 64
 
 
 class Learned(NamedTuple):
-    """What a learner gives. `MetaPrior` describes the settings, shares and path."""
+    """What a learner gives. `MetaPrior` describes the settings, shares, path and notes."""
 
     basis: Basis
     mode: Mode
     settings: dict[str, Any]
     shares: dict[str, list[float]]
     path: dict[str, list[Any]]
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
@@ -18,15 +18,21 @@ from botorch_metakel.modes import MODES
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.prior import MetaPrior
-from botorch_metakel.space import Space
+from botorch_metakel.space import Space, noticing
 from botorch_metakel.tasks import Tasks
 
 # Seconds of work after which progress appears by default.
 PATIENCE = 5.0
 
 
-def meta_learn(
-    tasks: Tasks | Sequence[tuple[Tensor, Tensor]],
+@overload
+def meta_learn(tasks: Tasks | Sequence[tuple[Tensor, Tensor]], **options: Any) -> MetaPrior: ...
+@overload
+def meta_learn(tasks: Sequence[Tasks], **options: Any) -> list[MetaPrior]: ...
+
+
+def meta_learn(  # type: ignore[misc]
+    tasks: Tasks | Sequence[tuple[Tensor, Tensor]] | Sequence[Tasks],
     *,
     bounds: Tensor | Sequence[Sequence[float]] | None = None,
     features: Features | None = None,
@@ -39,13 +45,15 @@ def meta_learn(
     shared_mean: bool | None = None,
     constant: bool = False,
     warm_start: MetaPrior | None = None,
+    notice: bool = True,
     seed: int = 0,
     progress: bool | None = None,
-) -> MetaPrior:
+) -> MetaPrior | list[MetaPrior]:
     """Learn a kernel, and what goes with it, from past tasks.
 
     Args:
-        tasks: From `read_tasks`, or pairs of `n x d` X and `n x 1` Y, in natural units.
+        tasks: From `read_tasks`, or pairs of `n x d` X and `n x 1` Y, in natural units. A list
+            with one history for each outcome gives a list of priors.
         bounds: `2 x d`. The default is the tasks' space, the dictionary's box, or else the
             range of the points.
         features: The dictionary. Adaptive mode builds one from the history if there is none.
@@ -66,6 +74,8 @@ def meta_learn(
             an offset. Adaptive mode always allows for offsets.
         warm_start: A prior of much the same history, such as before its latest task was added.
             Learning starts from its lengthscales or weights.
+        notice: Whether suggestions keep to what every past row obeys: columns that sum to a
+            constant, and columns that a label determines. The summary lists what was noticed.
         seed: For the choice of held-out tasks and simulated noise.
         progress: Whether to show progress on standard error. The default is only in long runs.
 
@@ -78,6 +88,9 @@ def meta_learn(
         >>> prior.mode, prior.bounds.tolist()
         ('adaptive', [[0.0], [1.0]])
     """
+    if isinstance(tasks, list | tuple) and tasks and all(isinstance(t, Tasks) for t in tasks):
+        same = {name: value for name, value in locals().items() if name != "tasks"}
+        return [meta_learn(history, **same) for history in tasks]
     if mode not in MODES:
         raise ValueError(f"mode must be {' or '.join(map(repr, MODES))}, got {mode!r}.")
     if hasattr(tasks, "columns") or isinstance(tasks, str):
@@ -95,7 +108,7 @@ def meta_learn(
         **numbers, shared_mean=shared_mean, warm_start=_earlier(warm_start), seed=seed
     )
 
-    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)  # type: ignore[arg-type]
     if maximize not in (None, history.maximize):
         history = replace(history, maximize=bool(maximize))
     outcome_limits = Limits.parse(limits)
@@ -123,7 +136,8 @@ def meta_learn(
         **learned.settings,
     }
     basis = learned.basis
-    return MetaPrior(
+    unknown = {name for names in history.unknown for name in names}
+    prior = MetaPrior(
         features=basis.features,
         eta=basis.eta.to(like),
         mean_weights=basis.mean_weights.to(like),
@@ -136,8 +150,11 @@ def meta_learn(
         shares=learned.shares,
         path=learned.path,
         limits=outcome_limits,
+        noticed=noticing.notice(space, history.trials(), unknown) if notice else [],
+        notes=[*learned.notes, *history.hints()],
         inference=learned.mode,
     )
+    return prior.over(history.wanted or space)
 
 
 def _within(tasks: Tasks, features: Features) -> Tasks:

@@ -19,7 +19,7 @@ Document = dict[str, Any]
 
 def _from_version_1(old: Document) -> Document:
     """Version 1 had a key for each part of either mode, and null for those of the other."""
-    new: Document = {**old, "limits": [None, None], "stopping": None}
+    new: Document = {**old, "limits": [None, None], "stopping": None, "noticed": [], "notes": []}
     certificate = new.pop("certificate")
     adaptation = new.pop("adaptation")
     calibration = new.pop("calibration")
@@ -40,6 +40,8 @@ def _from_version_1(old: Document) -> Document:
             "adaptation": adaptation,
             # Its coverage was measured on the tasks that set the widths.
             "calibration": {**calibration, "checked": 0},
+            "terrain": {"layouts": {}, "explored": None},
+            "regression": None,
         }
     return new
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import textwrap
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -14,7 +14,7 @@ from gpytorch.kernels import AdditiveKernel
 from torch import Tensor
 
 from botorch_metakel.confidence import CertifiedConfidence, Confidence, DualMixtureConfidence
-from botorch_metakel.errors import check_positive
+from botorch_metakel.errors import AssumptionWarning, check_positive
 from botorch_metakel.features import Features
 from botorch_metakel.files import write_atomically
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
@@ -28,15 +28,16 @@ from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.certified.certificate import Certificate
 from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.prior import storage
+from botorch_metakel.prior.carrying import carry
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.migrations import upgrade_dictionary
+from botorch_metakel.prior.summary import summarize
 from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.residual import with_residual
-from botorch_metakel.space import Space
+from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space.noticing import Noticed
 
-# The summary lists this many groups, which fills about half a screen.
-_SHOWN_GROUPS = 12
-_LINE_WIDTH = 88
+_GIVEN = "The mean is that of one task with given descriptors"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +61,8 @@ class MetaPrior:
         path: The penalties tried, the groups that ever entered, and their raw weights at each.
         limits: The least and the greatest value that the outcome can take, or None for either.
         stopping: When a search under this prior may stop, if `certify_stopping` made it.
+        noticed: The rules that every past row obeys, and that suggestions keep to.
+        notes: What else the summary says, such as which descriptors count.
         inference: The mode, as an object: how the prior models a new task and bounds it.
     """
 
@@ -76,6 +79,8 @@ class MetaPrior:
     path: dict[str, list[Any]] = field(default_factory=dict)
     limits: Limits = field(default=UNLIMITED, kw_only=True)
     stopping: StoppingThreshold | None = field(default=None, kw_only=True)
+    noticed: Sequence[Noticed] = field(default=(), kw_only=True)
+    notes: Sequence[str] = field(default=(), kw_only=True)
     inference: Mode = field(kw_only=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> MetaPrior:
@@ -148,6 +153,49 @@ class MetaPrior:
             limits=Limits.parse(limits),
             inference=cold.mode,
         )
+
+    def over(self, space: Space) -> MetaPrior:
+        """An ordinary prior on another space. Its summary says what carried over.
+
+        Parameters and labels match by name. What is new counts as unexplored. A dropped parameter
+        is taken to have its default, or else is averaged over. A certificate holds on a part of
+        its space; anywhere else the prior becomes adaptive, with a warning.
+
+        Example:
+            >>> from botorch_metakel import meta_learn
+            >>> X = torch.linspace(0, 1, 20).double()[:, None]
+            >>> prior = meta_learn([(X, s * torch.sin(6 * X)) for s in (1, 2, 3)])
+            >>> prior.over(Space.from_bounds([[0, 0], [2, 1]])).space.names
+            ['x0', 'x1']
+        """
+        return carry(self, space)
+
+    def given(self, values: Mapping[str, Any] | pd.Series) -> MetaPrior:
+        """An ordinary prior for a task with these descriptors, by name. Others are ignored.
+
+        The past tasks must have had descriptors. If those did not predict held-out tasks, the
+        prior is unchanged, and its summary says so.
+        """
+        regression = self.inference.regression if isinstance(self.inference, Adaptive) else None
+        if regression is None:
+            raise ValueError(
+                "This prior's past tasks had no descriptors. Read them with "
+                'read_tasks(..., descriptors={"task": table}), and learn again.'
+            )
+        if isinstance(values, pd.DataFrame) and len(values) == 1:
+            values = values.iloc[0]
+        if not isinstance(values, Mapping | pd.Series):
+            raise TypeError("values must be a dict or a Series, by the descriptors' names.")
+        if not regression.names:
+            return self
+        # The patterns are the dictionary's last features, and have no part in the shared mean.
+        loadings = regression.loadings(dict(values)).to(self.mean_weights)
+        weights = torch.cat([self.mean_weights[: -len(loadings)], loadings])
+        notes = [*(note for note in self.notes if note != _GIVEN), _GIVEN]
+        if self.stopping is not None:
+            message = "The stopping rule was certified without descriptors, so this prior has none."
+            warnings.warn(message, AssumptionWarning, stacklevel=2)
+        return replace(self, mean_weights=weights, notes=notes, stopping=None)
 
     @property
     def mode(self) -> str:
@@ -234,7 +282,7 @@ class MetaPrior:
         return with_residual(
             learned=self.kernel(normalized, **options),
             mean=self.mean(normalized),
-            space=self.space,
+            geometry=Geometry(self.space, self.eta.device, self.inference.terrain),
             lengthscales=self.inference.lengthscales(self.basis),
             active_dims=options.get("active_dims"),
         )
@@ -298,47 +346,13 @@ class MetaPrior:
 
     def summary(self) -> str:
         """Which base kernels survived, with their weights, and what the prior promises."""
-        if self.is_cold:
-            lines = [f"Prior for {self.objective} without a history, so a search starts cold"]
-        else:
-            lines = [*self._history_lines(), *self._group_lines()]
-        if self.limits != UNLIMITED:
-            lines.append(f"Predictions stay within {self.limits}")
-        lines.append(textwrap.fill(self.guarantee, _LINE_WIDTH))
-        if self.stopping is not None:
-            lines.append(textwrap.fill(f"Stopping rule: {self.stopping}", _LINE_WIDTH))
-        return "\n".join(lines)
-
-    def _history_lines(self) -> list[str]:
-        settings = self.settings
-        history = f"{settings.get('tasks')} tasks and {settings.get('points')} points"
-        if settings.get("bad_trials"):
-            history += f", with {settings['bad_trials']} pruned or failed trials as bad settings"
-        source = "estimated" if settings.get("noise_std") is None else "given"
-        return [
-            f"{self.mode.capitalize()} prior for {self.objective}, from {history}",
-            f"Noise {self.noise_std:.3g} ({source}), penalty {settings.get('penalty', 0):.3g}",
-        ]
-
-    def _group_lines(self) -> list[str]:
-        groups = self.groups
-        shown = groups.head(_SHOWN_GROUPS)
-        width = max(len(name) for name in [*shown.index, "group"])
-        lines = [
-            f"{int(self.eta.count_nonzero())} of {len(self.eta)} base kernels survive",
-            f"  {'group':<{width}}     weight  share of kernel  share of mean",
-        ]
-        for name, eta, kernel, mean in shown[["eta", "kernel", "mean"]].itertuples():
-            lines.append(f"  {name:<{width}}  {eta:9.3g}  {kernel:15.0%}  {mean:13.0%}")
-        if len(groups) > len(shown):
-            lines.append(f"  and {len(groups) - len(shown)} lesser groups; see prior.groups")
-        return lines
+        return summarize(self)
 
     __repr__ = summary
 
     def to_json(self) -> str:
         """The text that `save` writes."""
-        return storage.dumps(self)
+        return storage.dumps([self])
 
     @classmethod
     def from_json(
@@ -348,7 +362,13 @@ class MetaPrior:
         where: str = "The text",
     ) -> MetaPrior:
         """The inverse of `to_json`; errors call the text `where`."""
-        return storage.loads(text, functions or {}, where, cls)
+        prior, *others = storage.loads(text, functions or {}, where, cls)
+        if others:
+            raise ValueError(
+                f"{where} holds the priors of {len(others) + 1} outcomes. Read it with "
+                "botorch_metakel.prior.load_priors."
+            )
+        return prior
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file, atomically. It holds numbers and names, and no code."""

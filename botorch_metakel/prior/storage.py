@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,8 @@ from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
 from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.space import Space
+from botorch_metakel.space.matching import CarriedFeatures
+from botorch_metakel.space.noticing import Noticed
 from botorch_metakel.version import __version__
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ _KINDS: dict[str, type[Features]] = {
     "AnovaFeatures": dictionaries.AnovaFeatures,
     "AugmentedFeatures": dictionaries.AugmentedFeatures,
     "CallableFeatures": dictionaries.CallableFeatures,
+    "CarriedFeatures": CarriedFeatures,
     "ColumnFeatures": dictionaries.ColumnFeatures,
     "ConstantFeatures": dictionaries.ConstantFeatures,
     "CosineFeatures": dictionaries.CosineFeatures,
@@ -59,12 +62,16 @@ class _MissingFunctionError(Exception):
     pass
 
 
-def dumps(prior: MetaPrior) -> str:
-    """The prior as JSON, in the newest version."""
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "package_version": __version__,
+def dumps(priors: Sequence[MetaPrior]) -> str:
+    """The priors of one or more outcomes as JSON, in the newest version."""
+    entries = [_entry(prior) for prior in priors]
+    body = entries[0] if len(entries) == 1 else {"priors": entries}
+    document = {"format": FORMAT, "version": VERSION, "package_version": __version__, **body}
+    return json.dumps(document, default=_encode, allow_nan=False, separators=(",", ":"))
+
+
+def _entry(prior: MetaPrior) -> Document:
+    return {
         "dtype": "float32" if prior.eta.dtype == torch.float32 else "float64",
         "features": prior.features,
         "eta": prior.eta,
@@ -79,9 +86,10 @@ def dumps(prior: MetaPrior) -> str:
         "shares": prior.shares,
         "path": prior.path,
         "stopping": None if prior.stopping is None else prior.stopping.to_dict(),
+        "noticed": [{"rule": found.text, "slack": found.slack} for found in prior.noticed],
+        "notes": list(prior.notes),
         "mode": {"name": prior.inference.name, **prior.inference.to_dict()},
     }
-    return json.dumps(document, default=_encode, allow_nan=False, separators=(",", ":"))
 
 
 def _encode(value: object) -> object:
@@ -100,8 +108,10 @@ def _encode(value: object) -> object:
     return {"kind": _KIND_NAMES[type(value)], **value.arguments()}
 
 
-def loads(text: str | bytes, functions: Functions, where: str, cls: type[MetaPrior]) -> MetaPrior:
-    """Parse, upgrade and check a saved prior.
+def loads(
+    text: str | bytes, functions: Functions, where: str, cls: type[MetaPrior]
+) -> list[MetaPrior]:
+    """Parse, upgrade and check the saved priors of one or more outcomes.
 
     Args:
         text: The JSON.
@@ -111,7 +121,9 @@ def loads(text: str | bytes, functions: Functions, where: str, cls: type[MetaPri
     """
     document = _parse(text, where)
     try:
-        return _decode(upgrade(document), functions, cls)
+        first, *others = document.get("priors", [document])
+        entries = [upgrade({**entry, "version": document["version"]}) for entry in (first, *others)]
+        return [_decode(entry, functions, cls) for entry in entries]
     except _MissingFunctionError as error:
         raise ValueError(
             f"{where} uses the feature function {error.args[0]!r}, and a file holds no code. "
@@ -177,6 +189,8 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
         path=document["path"],
         limits=Limits.parse(document["limits"]),
         stopping=None if stopping is None else StoppingThreshold.from_dict(stopping),
+        noticed=[Noticed(found["rule"], float(found["slack"])) for found in document["noticed"]],
+        notes=document["notes"],
         inference=MODES[entry["name"]].kind.from_dict(entry, basis),
     )
     # Using the prior once shows whether its parts fit together.
@@ -184,6 +198,8 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
     prior.kernel().root(centre)
     prior.mean()(centre)
     prior.summary()
+    for found in prior.noticed:
+        found.rule(prior.space.parameters)
     return prior
 
 

@@ -15,10 +15,13 @@ from tqdm.auto import tqdm
 
 from botorch_metakel.errors import MetaKeLWarning, check_count
 from botorch_metakel.prior import MetaPrior, meta_learn
+from botorch_metakel.prior.learning import space_of
 from botorch_metakel.search import baselines
+from botorch_metakel.search.aims import Where
 from botorch_metakel.search.campaign import Campaign, Request, Trials
-from botorch_metakel.space import Geometry
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.space import Geometry, Region, label_key
+from botorch_metakel.space.parsing import parse_rules
+from botorch_metakel.tasks import TASK, Tasks
 
 # What the methods are called in a backtest's tables.
 OURS = "with history"
@@ -120,24 +123,44 @@ def _coverage(prior: MetaPrior, X: Tensor, y: Tensor, tried: list[int]) -> list[
     campaign = Campaign(prior, Trials.finished(X[tried], y[tried]))
     shares = []
     for level in LEVELS:
-        found = campaign.predict(X[untried], 1 - level)
+        found = campaign.responses[0].predict(X[untried], 1 - level)
         inside = (found.lower <= y[untried]) & (y[untried] <= found.upper)
         shares.append(float(inside.double().mean()))
     return shares
 
 
+def _for_task(prior: MetaPrior, tasks: Tasks, index: int) -> MetaPrior:
+    """The prior given a task's descriptors, if it has any."""
+    table = tasks.descriptors.get(TASK, pd.DataFrame())
+    own = table[table.index.map(label_key) == label_key(tasks.names[index])]
+    return prior.given(own) if len(own) else prior
+
+
+def _obeying(tasks: Tasks, index: int, region: Region) -> tuple[Tensor, Tensor]:
+    """A task's points and results in float64, as far as the rules allow them."""
+    X, Y = tasks[index]
+    allowed = region.holds(X.double())
+    return X[allowed].double(), Y[allowed, 0].double()
+
+
 def _episode(
-    tasks: Tasks, held_out: int, budget: int, q: int, seed: int, options: dict[str, Any]
+    tasks: Tasks,
+    held_out: int,
+    region: Region,
+    budget: int,
+    q: int,
+    seed: int,
+    options: dict[str, Any],
 ) -> _Episode:
-    X, Y = tasks[held_out]
+    X, y = _obeying(tasks, held_out, region)
     rows = np.random.default_rng([seed, held_out]).permutation(len(X))[:_MAX_CANDIDATES]
-    X = X[rows].double()
-    y = Y[rows, 0].double()
+    X = X[rows]
+    y = y[rows]
     values = y if tasks.maximize else -y
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", MetaKeLWarning)  # learning from all tasks has given them
         others = tasks.select([s for s in range(len(tasks)) if s != held_out])
-        prior = meta_learn(others, seed=seed, progress=False, **options)
+        prior = _for_task(meta_learn(others, seed=seed, progress=False, **options), tasks, held_out)
         ours = baselines.play(with_history(prior, X), values, budget, q)
         coverage = _coverage(prior, X, y, ours)
     cold = baselines.play(baselines.cold_start(prior.space, X, seed + held_out), values, budget, q)
@@ -154,6 +177,7 @@ def backtest(
     *,
     budget: int = 20,
     q: int = 1,
+    where: Where = None,
     max_tasks: int = 12,
     n_jobs: int = 1,
     seed: int = 0,
@@ -169,6 +193,8 @@ def backtest(
         tasks: As for `meta_learn`; two at least.
         budget: Trials in each search. It is cut to half of the median task's rows.
         q: How many trials are chosen at a time. Their results all arrive with the last of them.
+        where: Rules on the parameters, as for `suggest`. A held-out task is searched among its
+            rows that obey them and the space's own.
         max_tasks: How many tasks to hold out, chosen at random.
         n_jobs: How many processes to use; -1 for one on each core.
         seed: For all random choices.
@@ -181,26 +207,29 @@ def backtest(
     history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
     budget = check_count("budget", budget)
     max_tasks = check_count("max_tasks", max_tasks)
-    usable = [s for s, (_, Y) in enumerate(history) if len(Y) >= _LEAST_ROWS and Y.min() < Y.max()]
+    space = space_of(history, options.get("bounds"), options.get("features"))
+    region = Region(space, [*Region.of(space).rules, *parse_rules(where, space.parameters)])
+    results = [_obeying(history, s, region)[1] for s in range(len(history))]
+    usable = [s for s, y in enumerate(results) if len(y) >= _LEAST_ROWS and y.min() < y.max()]
     if len(usable) < 2:
         raise ValueError(
             f"A backtest needs two tasks with {_LEAST_ROWS} rows or more and differing results; "
             f"this history has {len(usable)}. If one table holds several tasks, name its "
-            "task column."
+            "task column." + " Only rows that obey the rules count." * bool(region.rules)
         )
     prior = meta_learn(history, seed=seed, **options)
     options.pop("bounds", None)
     # One space for all episodes, so that a held-out task lies inside it.
-    history = replace(history, space=prior.space, maximize=prior.maximize)
+    history = replace(history, space=space, maximize=prior.maximize, wanted=None)
     chosen = sorted(np.random.default_rng(seed).permutation(usable)[:max_tasks].tolist())
-    budget = min(budget, int(np.median([len(history[s][1]) for s in chosen])) // 2)
+    budget = min(budget, int(np.median([len(results[s]) for s in chosen])) // 2)
     if check_count("q", q) > budget:
         raise ValueError(
             f"A batch of {q} is more than the {budget} trials of each search, which is the budget "
             "or half of the median task's rows. Use smaller batches."
         )
     budget -= budget % q
-    jobs = (delayed(_episode)(history, s, budget, q, seed, options) for s in chosen)
+    jobs = (delayed(_episode)(history, s, region, budget, q, seed, options) for s in chosen)
     runs = Parallel(n_jobs, return_as="generator")(jobs)
     episodes = list(tqdm(runs, "held-out tasks", len(chosen), disable=not progress, leave=False))
 
@@ -217,6 +246,8 @@ def backtest(
 
 def _agreement(prior: MetaPrior, tasks: Tasks) -> pd.Series:
     """Each task's rank correlation with the shared mean."""
-    mean = prior.mean()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MetaKeLWarning)  # only the mean is used
+        mean = prior.over(tasks.space or prior.space).mean()
     pairs = [pd.DataFrame({"mean": mean(X).cpu(), "y": Y[:, 0].cpu()}) for X, Y in tasks]
     return pd.Series([pair.corr("spearman").iloc[0, 1] for pair in pairs], list(tasks.names))

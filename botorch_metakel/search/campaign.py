@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
-from botorch.models.utils.assorted import fantasize
-from scipy.stats import t as student
 from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
 from botorch_metakel.confidence import Confidence
-from botorch_metakel.model import MetaGP
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.several import as_priors
+from botorch_metakel.search.aims import Aims
+from botorch_metakel.search.improvement import Improvement
 from botorch_metakel.search.optimize import evaluate, search
+from botorch_metakel.search.response import Response
+from botorch_metakel.space import Region
 from botorch_metakel.space.geometry import SAME, Geometry
 
 # Points of one batch that are this close in every parameter are near-copies.
 _NEAR = 0.05
 # Acquisition values this close, in units of the outcome's spread, are a tie.
 _TIE = 1e-6
-# Errors have heavier tails than a Gaussian's, and are given Student's with these degrees.
-_TAIL_FREEDOM = 4
 # A first plate without a history is taken from this many Sobol points.
 _DESIGN_POINTS = 4096
-# Long lists of points are handled this many at a time, which bounds the memory.
-_CHUNK = 4096
+# What the outcomes usually are is predicted at this many points.
+_TYPICAL_POINTS = 1024
 
 
 @dataclass(frozen=True)
@@ -35,20 +37,20 @@ class Trials:
 
     Attributes:
         X: `t x d` points that have a result.
-        y: Their `t` results, in the objective's own units and sign.
+        Y: Their `t x m` results, in each outcome's own units and sign, and NaN where one lacks.
         pending: `n x d` points that are still running.
         failed: `n' x d` points that will never have a result.
     """
 
     X: Tensor
-    y: Tensor
+    Y: Tensor
     pending: Tensor
     failed: Tensor
 
     @classmethod
     def finished(cls, X: Tensor, y: Tensor) -> Trials:
-        """Trials that all have a result."""
-        return cls(X, y, pending=X[:0], failed=X[:0])
+        """Trials that all have a result, given as `t` values of one outcome."""
+        return cls(X, y[:, None], pending=X[:0], failed=X[:0])
 
 
 @dataclass(frozen=True)
@@ -68,23 +70,15 @@ class Request:
     confidence: Confidence | None = None
 
 
-class Prediction(NamedTuple):
-    """Predictions at `n` points, in the objective's own units."""
-
-    median: Tensor
-    lower: Tensor
-    upper: Tensor
-
-
 class Campaign:
-    """A prior and a new task's trials.
+    """Priors on one space, a new task's trials, and its aims.
 
-    It alone applies the direction and the warp, accounts for failed and pending points, and picks
-    the band that matches the model. What goes in and comes out is in the user's own units.
+    It alone applies the rules, the directions and the warps, accounts for failed and pending
+    points, and picks the acquisition function. What goes in and comes out is in the user's units.
 
     Attributes:
-        warp: What was applied to the results.
-        model: The model of the warped results.
+        responses: The model of each outcome.
+        region: Where suggestions may lie.
 
     Example:
         >>> from botorch_metakel import meta_learn
@@ -94,28 +88,37 @@ class Campaign:
         [6]
     """
 
-    def __init__(self, prior: MetaPrior, trials: Trials) -> None:
-        self.prior = prior
+    def __init__(
+        self, prior: MetaPrior | Sequence[MetaPrior], trials: Trials, aims: Aims | None = None
+    ) -> None:
+        priors = as_priors(prior)
         self.trials = trials
-        self._geometry = Geometry(prior.space, trials.X.device)
-        prior.limits.check(trials.y, "the results")
-        self.warp = prior.inference.warp(trials.y, prior.maximize)
-        self.model = MetaGP(trials.X, self.warp(trials.y)[:, None], prior)
-        if prior.inference.takes_guesses and len(trials.y) and len(trials.failed):
-            self.model = self._with_failures(self.model)
+        self.aims = aims or Aims.of(priors)
+        self.space = priors[0].space
+        self.region = Region(self.space, self.aims.rules)
+        self._geometry = Geometry(self.space, trials.X.device)
+        self.responses = []
+        for j, (own, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
+            known = ~y.isnan()
+            directed = j not in self.aims.targets
+            self.responses.append(Response(own, trials.X[known], y[known], trials.failed, directed))
 
-    def _with_failures(self, model: MetaGP) -> MetaGP:
-        """Take each failure to be at least as bad as the worst result.
+    @property
+    def _is_plain(self) -> bool:
+        """Whether there is one outcome, of which more or less is simply better."""
+        return len(self.responses) == 1 and not (self.aims.limits or self.aims.targets)
 
-        That is a guess, so like a fantasy it has no say in the scale, or in whether the history
-        misleads.
-        """
-        sign = 1 if self.prior.maximize else -1
-        worst = (sign * self.warp(self.trials.y)).min()
-        expected = sign * model.marginals(self.trials.failed).mean
-        guess = sign * expected.clamp_max(worst)
-        with fantasize():
-            return model.condition_on_observations(self.trials.failed, guess[:, None])
+    def _acquisition(self, request: Request, pool: Tensor | None) -> MetaUCB | Improvement:
+        if self._is_plain:
+            return MetaUCB(self.responses[0].model, request.confidence, explore=request.explore)
+        if request.confidence is not None:
+            raise ValueError(
+                "confidence is for one outcome without limits or a target. Use explore instead."
+            )
+        if pool is None:
+            pool = self.region.sample(_TYPICAL_POINTS).to(self.trials.X)
+        typical = pool[:: max(1, len(pool) // _TYPICAL_POINTS)]
+        return Improvement(self.responses, self.aims, self.trials.X, typical, request.explore)
 
     @property
     def _busy(self) -> Tensor:
@@ -123,45 +126,73 @@ class Campaign:
         return torch.cat([self.trials.pending, self.trials.failed])
 
     def propose(self, request: Request, seed: int = 0) -> Tensor:
-        """`q x d` points from anywhere in the space. The seed is for the search of it."""
-        acquisition = MetaUCB(self.model, request.confidence, explore=request.explore)
+        """`q x d` points from anywhere in the region. The seed is for the search of it."""
+        acquisition = self._acquisition(request, None)
         batch = self.trials.X[:0]
+        design = None
+        if all(response.is_blank for response in self.responses):
+            # With nothing known, optimism would fill a plate with the box's corners.
+            design = self.region.sample(_DESIGN_POINTS, seed).to(batch)
         for index in range(request.q):
-            if self.prior.is_cold and not len(self.trials.y):
-                # With nothing known, optimism would fill a plate with the box's corners.
-                pool = self.prior.space.sample(_DESIGN_POINTS, seed).to(batch)
+            if design is not None:
+                pool = design
                 values = -torch.arange(len(pool)).to(batch)
             else:
                 acquisition.set_X_pending(torch.cat([self._busy, batch]))
-                pool = search(acquisition, self.prior.space, seed + index, batch)
+                pool = search(acquisition, self.region, seed + index, batch)
                 if request.repeats:
                     pool = torch.cat([self._repeatable(), pool])
                 values = evaluate(acquisition, pool)
             allowed = self._allowed(pool, batch, request.repeats, last_resort=False)
-            pick = _best(values, allowed, request, index)
+            pick = self._best(acquisition, pool, values, allowed, batch, request)
             batch = torch.cat([batch, pool[pick, None]])
         return batch
 
     def choose(self, pool: Tensor, request: Request, favoured: Tensor | None = None) -> list[int]:
-        """The positions of q of the `n x d` candidates in `pool`.
+        """The positions of q of the `n x d` candidates in `pool`, among those that obey the rules.
 
         Unless repeats are allowed, one that has a result is chosen only when no other is left.
         Ties, up to rounding, go to the candidates in the mask `favoured`.
         """
-        bonus = 0.0 if favoured is None else _TIE * self.model.task.spread * favoured.to(pool)
-        acquisition = MetaUCB(self.model, request.confidence, explore=request.explore)
+        eligible = self.eligible(pool, request.q)
+        pool = pool[eligible]
+        bonus: Tensor | float = 0.0
+        if favoured is not None:
+            bonus = _TIE * self.responses[0].model.task.spread * favoured[eligible].to(pool)
+        acquisition = self._acquisition(request, pool)
         picks: list[int] = []
-        for index in range(request.q):
+        for _ in range(request.q):
             acquisition.set_X_pending(torch.cat([self._busy, pool[picks]]))
             allowed = self._allowed(pool, pool[picks], request.repeats, last_resort=True)
             values = evaluate(acquisition, pool) + bonus
-            picks.append(_best(values, allowed, request, index))
-        return picks
+            picks.append(self._best(acquisition, pool, values, allowed, pool[picks], request))
+        return eligible[picks].tolist()
+
+    def eligible(self, pool: Tensor, q: int) -> Tensor:
+        """The positions of the candidates that obey the rules.
+
+        The user has listed them, so a rule that was only noticed gives way if it leaves too few.
+        """
+        stated = Region(self.space, [rule for rule in self.region.rules if not rule.noticed])
+        allowed = stated.holds(pool)
+        if stated.rules and allowed.sum() < q:
+            opening = f"Fewer than {q} candidates meet" if q > 1 else "No candidate meets"
+            raise stated.impossible(opening, lambda part: part.holds(pool).sum() >= q)
+        usual = self.region.holds(pool)
+        if usual.sum() >= q and (unusual := int((allowed & ~usual).sum())):
+            warnings.warn(
+                f"Passed over {unusual} candidate(s) that break a rule which every past row obeys; "
+                "print the prior to see it. To allow them, learn with --no-notice (notice=False).",
+                MetaKeLWarning,
+                stacklevel=4,
+            )
+            allowed = usual
+        return allowed.nonzero()[:, 0]
 
     def _repeatable(self) -> Tensor:
-        """The points with a result that lie in the space."""
+        """The points with a result that lie in the region."""
         X = self.trials.X
-        return X[(self.prior.space.snap(X) == X).all(-1)]
+        return X[(self.space.snap(X) == X).all(-1) & self.region.holds(X)]
 
     def _allowed(self, pool: Tensor, batch: Tensor, repeats: bool, last_resort: bool) -> Tensor:
         """Which of the `n x d` points may follow those of `batch`."""
@@ -170,38 +201,28 @@ class Campaign:
             untried = allowed & (self._geometry.distance(pool, self.trials.X) >= SAME)
             if untried.any() or not last_resort:
                 allowed = untried
-        company = torch.cat([self.trials.pending, batch])
-        apart = allowed & (self._geometry.distance(pool, company) >= _NEAR)
-        # A near-copy is better than no suggestion at all.
-        return apart if apart.any() else allowed
+        return allowed
 
-    def predict(self, X: Tensor, delta: float = 0.1) -> Prediction:
-        """Predict at `n x d` points. `prior.confidence(delta)` says what the intervals mean."""
-        intervals = self.prior.confidence(delta, warped=True).bind(self.model)
-        with torch.no_grad():
-            parts = [
-                torch.stack([self.model.marginals(part).mean, *intervals(part)])
-                for part in X.split(_CHUNK)
-            ]
-        # Quantiles pass through a monotone map, and so through both of these.
-        values = self.warp.inverse(torch.cat(parts, dim=-1)).clamp(*self.prior.limits.ends)
-        return Prediction(*values)
-
-    @torch.no_grad()
-    def expected_better(self, X: Tensor, margin: float) -> float:
-        """How many of `n x d` points are expected to beat the best result by more than a margin."""
-        sign = 1 if self.prior.maximize else -1
-        bar = self.warp(sign * ((sign * self.trials.y).max() + margin))
-        mean, variance = self.model.marginals(X, observation_noise=True)
-        gaps = sign * (bar - mean) / variance.sqrt()
-        return float(student.sf(gaps.cpu().numpy(), _TAIL_FREEDOM).sum())
-
-
-def _best(values: Tensor, allowed: Tensor, request: Request, found: int) -> int:
-    if not allowed.any():
-        raise ValueError(
-            f"Asked for {request.q}, but only {found} points are left that are neither tried, "
-            "pending nor failed. To repeat a finished experiment, allow it with --repeats "
-            "(repeats=True)."
-        )
-    return int(values.masked_fill(~allowed, -torch.inf).argmax())
+    def _best(
+        self,
+        acquisition: MetaUCB | Improvement,
+        pool: Tensor,
+        values: Tensor,
+        allowed: Tensor,
+        batch: Tensor,
+        request: Request,
+    ) -> int:
+        """The best allowed point that is within the limits and no near-copy, as far as any is."""
+        if not allowed.any():
+            raise ValueError(
+                f"Asked for {request.q}, but only {len(batch)} points are left that are neither "
+                "tried, pending nor failed. To repeat a finished experiment, allow it with "
+                "--repeats (repeats=True)."
+            )
+        wishes = [self._geometry.distance(pool, torch.cat([self.trials.pending, batch])) >= _NEAR]
+        if isinstance(acquisition, Improvement):
+            wishes.insert(0, acquisition.within_limits(pool))
+        for wish in wishes:
+            if (allowed & wish).any():
+                allowed = allowed & wish
+        return int(values.masked_fill(~allowed, -torch.inf).argmax())

@@ -72,6 +72,14 @@ def check_pool(pools: Pools, space: Space, pool: Tensor) -> None:
         )
 
 
+def check_whole(tasks: Tasks) -> None:
+    """Refuse tables that are not of the space that a new task will search."""
+    if any(tasks.unknown) or tasks.wanted is not None:
+        raise ValueError(
+            f"Some past tasks lack a parameter, or have labels outside the space. {_FULL_TABLES}"
+        )
+
+
 def check_not_logs(tasks: Tasks, space: Space) -> None:
     """Refuse tables whose rows were chosen, or cut short, in view of their results."""
     if tasks.bad or PRUNED in tasks.skipped:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 
 import pandas as pd
 import torch
@@ -10,23 +11,48 @@ from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.several import as_priors
 from botorch_metakel.search.campaign import Trials
+from botorch_metakel.space import Space
 from botorch_metakel.tables import cells
-from botorch_metakel.tables.reading import Rows, outside, read_rows
+from botorch_metakel.tables.points import outside
+from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
 
 
+def on_one_space(prior: MetaPrior | Sequence[MetaPrior]) -> list[MetaPrior]:
+    """The priors, all on the first one's parameters. Each keeps its own rules."""
+    first, *others = as_priors(prior)
+    priors = [first]
+    for other in others:
+        if set(other.space.names) != set(first.space.names):
+            raise ValueError(
+                f"The prior for {other.objective} has the parameters {other.space.names}, but that "
+                f"for {first.objective} has {first.space.names}. Read both with the same "
+                "parameters=, or carry them to one space with prior.over(space)."
+            )
+        priors.append(other.over(Space(first.space.parameters, other.space.rules)))
+    return priors
+
+
 class TaskReader:
-    """Reads one new task's tables. A label that the prior lacks keeps its number across them."""
+    """Reads one new task's tables. A label that the prior lacks keeps its number across them.
 
-    def __init__(self, prior: MetaPrior) -> None:
-        self.prior = prior
-        self.space = prior.space
+    Attributes:
+        priors: One for each outcome, on the same parameters.
+        space: Theirs, with the further labels that have been read.
+    """
 
-    def rows(self, source: Source | Rows, called: str, objective: str | None = None) -> Rows:
+    def __init__(self, prior: MetaPrior | Sequence[MetaPrior]) -> None:
+        self.priors = on_one_space(prior)
+        self.outcomes = [own.objective for own in self.priors]
+        self.space = self.priors[0].space
+
+    def rows(self, source: Source | Rows, called: str, with_results: bool = False) -> Rows:
         if isinstance(source, Rows):
             return source
-        return read_rows(source, self.prior.space, objective, called=called)
+        outcomes = self.outcomes if with_results else None
+        return read_rows(source, self.priors[0].space, outcomes, called=called)
 
     def points(self, rows: Rows, strict: bool = False) -> Tensor:
         """Labels and numbers beyond the prior's space are unexplored, or errors if `strict`."""
@@ -41,7 +67,7 @@ class TaskReader:
         place = outside(self.space, X, rows.parameters.index)
         if place and strict:
             raise ValueError(
-                f"In {rows.where}, {place}. Drop the row, or learn with a wider space."
+                f"In {rows.where}, {place}. Drop the row, or widen the space with prior.over."
             )
         new_labels = [
             label
@@ -49,21 +75,26 @@ class TaskReader:
             for label in parameter.choices[len(old.choices) :]
         ]
         if place or new_labels:
+            lack = "nothing there"
+            if new_labels and self.priors[0].inference.terrain.layouts:
+                lack = "nothing there, and the prior has no descriptors for it"
             warnings.warn(
                 f"In {rows.where}, {place or f'the labels {new_labels} are new'}. The history "
-                "says nothing there, so it counts as unexplored.",
+                f"says {lack}, so it counts as unexplored.",
                 MetaKeLWarning,
                 stacklevel=4,
             )
-        return X.to(self.prior.eta.device)
+        return X.to(self.priors[0].eta.device)
+
+    def results(self, results: Source | Rows | None) -> Rows:
+        if results is None or (isinstance(results, pd.DataFrame) and len(results) == 0):
+            results = pd.DataFrame(columns=[*self.space.names, *self.outcomes], dtype=float)
+        return self.rows(results, "the results", with_results=True)
 
     def trials(self, results: Source | Rows | None) -> Trials:
-        objective = self.prior.objective
-        if results is None or (isinstance(results, pd.DataFrame) and len(results) == 0):
-            results = pd.DataFrame(columns=[*self.space.names, objective], dtype=float)
-        rows = self.rows(results, "the results", objective)
+        rows = self.results(results)
         X = self.points(rows)
-        y = torch.from_numpy(rows.values.copy()).to(X)
+        Y = torch.from_numpy(rows.values.copy()).to(X).reshape(len(X), len(self.outcomes))
         done = torch.from_numpy(rows.states == cells.DONE)
         pending = torch.from_numpy(rows.states == cells.PENDING)
-        return Trials(X[done], y[done], pending=X[pending], failed=X[~done & ~pending])
+        return Trials(X[done], Y[done], pending=X[pending], failed=X[~done & ~pending])

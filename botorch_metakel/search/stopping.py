@@ -34,8 +34,9 @@ from botorch_metakel.prior.threshold import Goal, StoppingThreshold
 from botorch_metakel.search import pools
 from botorch_metakel.search.campaign import Campaign, Request, Trials
 from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.space import Region
 from botorch_metakel.space.geometry import SAME, Geometry
-from botorch_metakel.tables.reading import Rows
+from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.tasks import Tasks
 
@@ -77,7 +78,9 @@ class _Policy:
             campaign = Campaign(self.prior, Trials.finished(pool[tried], y))
         reason = math.inf
         if _FIRST_STOP <= len(tried) <= MAX_BATCHES * self.q:
-            better = campaign.expected_better(pool[untried], self.goal.tolerance or 0.0)
+            better = campaign.responses[0].expected_better(
+                pool[untried], self.goal.tolerance or 0.0
+            )
             reason = better / len(tried) ** _IMPATIENCE
         favoured = None if known is None else known[untried]
         picks = campaign.choose(pool[untried], Request(min(self.q, len(untried))), favoured)
@@ -166,12 +169,15 @@ def certify_stopping(
     count = _replayed_count(len(history), delta)
     space = space_of(history, options.pop("bounds", None), options.get("features"))
     history = replace(history, space=space, inferred=history.inferred or history.space is None)
+    pools.check_whole(history)
     pools.check_not_logs(history, space)
 
     rng = np.random.default_rng(check_count("seed", seed, 0))
     order = rng.permutation(len(history)).tolist()
     tables = [_table(history, s, pool, rng) for s in order[:count]]
-    prior = meta_learn(history.select(order[count:]), seed=seed, progress=progress, **options)
+    # A rule that was noticed in some tables could hide the best rows of the others.
+    options = {**options, "seed": seed, "progress": progress, "notice": False}
+    prior = meta_learn(history.select(order[count:]), **options)
     delay = PATIENCE if progress is None else 0.0
     shown = tqdm(tables, "replays", disable=progress is False, delay=delay, leave=False)
     replays = [_replay(_Policy(prior, goal, q), X, y) for X, y in shown]
@@ -210,6 +216,7 @@ def _table(
     X, Y = tasks[index]
     assert tasks.space is not None
     rows = rng.permutation(len(X))
+    rows = rows[Region.of(tasks.space).holds(X[rows].double()).cpu().numpy()]
     rows = rows[Geometry(tasks.space, X.device).distinct(X[rows].double())]
     if size is not None and len(rows) < check_count("pool", size):
         raise ValueError(
@@ -305,18 +312,19 @@ class StoppingRule:
                 "its result."
             )
         listed = reader.points(reader.rows(candidates, "the candidates"))
+        listed = listed[Region.of(self.prior.space).holds(listed)]
         geometry = Geometry(self.prior.space, listed.device)
         started = torch.cat([trials.X, trials.pending])
         everything = torch.cat([started, listed[geometry.distance(listed, started) >= SAME]])
         kept = geometry.distinct(everything)
-        if (kept < len(trials.y)).sum() < len(trials.y):
+        if (kept < len(trials.Y)).sum() < len(trials.Y):
             raise ValueError(
                 "A setting has two results, and no replayed search had replicates. Keep only the "
                 "first result of each."
             )
         pool = everything[kept]
         pools.check_pool(threshold.pools, self.prior.space, pool)
-        return self._follow(pool, trials.y)
+        return self._follow(pool, trials.Y[:, 0])
 
     def _follow(self, pool: Tensor, y: Tensor) -> bool:
         """Retrace the policy on a pool whose first rows gave the results `y`."""

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
-import torch
 
 from botorch_metakel.confidence import Confidence
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.search.aims import Aims, ByOutcome, Where
 from botorch_metakel.search.campaign import Campaign, Request
 from botorch_metakel.search.reading import TaskReader
-from botorch_metakel.tables.reading import Rows
+from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 
 MAX_BATCH = 1000
 
 
 def suggest(
-    prior: MetaPrior,
+    prior: MetaPrior | Sequence[MetaPrior],
     results: Source | Rows | None = None,
     q: int = 1,
     candidates: Source | Rows | None = None,
     seed: int = 0,
     *,
+    where: Where = None,
+    weights: ByOutcome = None,
+    targets: ByOutcome = None,
     confidence: Confidence | None = None,
     explore: float = 1.0,
     replicates: int = 1,
@@ -32,14 +37,22 @@ def suggest(
     """The next q experiments for a new task: valid, distinct, and not tried before.
 
     Args:
-        prior: From `meta_learn`.
+        prior: From `meta_learn`. With a list, one for each outcome, the suggestions seek the front
+            of the best trade-offs.
         results: The new task so far, as a DataFrame or a file, with the parameters' columns and
             the objective's. A row without a result is pending. One whose result is "failed" or
-            infinite, or whose `status` says so, is steered away from.
+            infinite, or whose `status` says so, is steered away from. With several outcomes, a row
+            may lack some of them.
         q: How many.
         candidates: Rows to choose from, in place of the whole space. They keep their index. One
             that has a result already is chosen only when no other is left.
         seed: For the search of the space.
+        where: A rule or a list of rules that every suggestion obeys, such as "a + b <= 100",
+            "solvent != 'THF' or temperature <= 66" or "pressure == 2". One on an outcome, such as
+            "cost <= 5", holds for the prediction, as long as some point is predicted to meet it.
+        weights: By outcome, how much a typical change in it counts. Their sum is then sought, and
+            not the front. An outcome that is left out counts only for its limits.
+        targets: By outcome, a value to hit, in place of the most or the least.
         confidence: The band to be optimistic in, if not the prior's own.
         explore: How far to explore. 0 gives the best bets only, 1 mixes them with rows that teach
             something, and 2 or more gives mostly the latter.
@@ -50,6 +63,7 @@ def suggest(
         `q * replicates` rows with the parameters' columns, or as many rows of `candidates`.
 
     Example:
+        >>> import torch
         >>> from botorch_metakel import meta_learn
         >>> X = torch.linspace(0, 1, 20).double()[:, None]
         >>> prior = meta_learn([(X, -s * (X - 0.3) ** 2) for s in (1, 2, 3)])
@@ -65,41 +79,53 @@ def suggest(
     request = Request(q, check_positive("explore", explore, or_zero=True), repeats, confidence)
     seed = check_count("seed", seed, 0)
     tables = TaskReader(prior)
-    campaign = Campaign(prior, tables.trials(results))
+    trials = tables.trials(results)
     if candidates is None:
-        return prior.space.decode(campaign.propose(request, seed).repeat_interleave(replicates, 0))
+        campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, where, weights, targets))
+        batch = campaign.propose(request, seed)
+        return campaign.space.decode(batch.repeat_interleave(replicates, 0))
 
     listed = tables.rows(candidates, "the candidates")
     if len(listed.parameters) < q:
         raise ValueError(
             f"Asked for {q} suggestions, but {listed.where} has {len(listed.parameters)} rows."
         )
-    pool = tables.points(listed, strict=not prior.settings.get("inferred"))
-    return listed.source.iloc[np.repeat(campaign.choose(pool, request), replicates)]
+    pool = tables.points(listed, strict=not tables.priors[0].settings.get("inferred"))
+    aims = Aims.of(tables.priors, where, weights, targets, tables.space)
+    picks = Campaign(tables.priors, trials, aims).choose(pool, request)
+    return listed.source.iloc[np.repeat(picks, replicates)]
 
 
 def predict(
-    prior: MetaPrior, results: Source | Rows | None, rows: Source | Rows, delta: float = 0.1
+    prior: MetaPrior | Sequence[MetaPrior],
+    results: Source | Rows | None,
+    rows: Source | Rows,
+    delta: float = 0.1,
 ) -> pd.DataFrame:
     """Predict a new task at some rows, in the objective's own units.
 
     Args:
-        prior: From `meta_learn`.
+        prior: From `meta_learn`, or a list with one for each outcome.
         results: The new task so far, as for `suggest`.
         rows: Where to predict.
         delta: As for `prior.confidence`, whose `guarantee` says what the intervals mean.
 
     Returns:
-        The columns `prediction` (a median), `lower` and `upper`, with the index of `rows`.
+        The columns `prediction` (a median), `lower` and `upper`, with the index of `rows`. For a
+        list of priors there are three for each, such as `yield prediction`.
     """
     tables = TaskReader(prior)
-    campaign = Campaign(prior, tables.trials(results))
-    if prior.is_cold and len(campaign.trials.y.unique()) < 2:
-        raise ValueError(
-            "This prior has no history, so it cannot predict until two results differ. Run the "
-            "first suggestions, and pass their results."
-        )
+    campaign = Campaign(tables.priors, tables.trials(results))
     listed = tables.rows(rows, "the rows")
-    found = campaign.predict(tables.points(listed), delta)
-    values = torch.stack(list(found), dim=-1).cpu().numpy()
-    return pd.DataFrame(values, index=listed.source.index, columns=["prediction", "lower", "upper"])
+    X = tables.points(listed)
+    columns: dict[str, np.ndarray] = {}
+    for name, response in zip(tables.outcomes, campaign.responses, strict=True):
+        if not response.can_predict:
+            raise ValueError(
+                f"The prior for {name} has no history, so it cannot predict until two results "
+                "differ. Run the first suggestions, and pass their results."
+            )
+        prefix = "" if isinstance(prior, MetaPrior) else f"{name} "
+        found = zip(("prediction", "lower", "upper"), response.predict(X, delta), strict=True)
+        columns |= {prefix + part: values.cpu().numpy() for part, values in found}
+    return pd.DataFrame(columns, index=listed.source.index)

@@ -2,6 +2,7 @@
 
 from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.space.parameter import MAX_LABELS, Parameter, label_key, text_key
+from botorch_metakel.space.region import Region
 from botorch_metakel.space.space import MAX_PARAMETERS, Space
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "MAX_PARAMETERS",
     "Geometry",
     "Parameter",
+    "Region",
     "Space",
     "label_key",
     "text_key",

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from botorch_metakel.features.anova import to_scale
+from botorch_metakel.features.layouts import gap_table, label_gaps
+from botorch_metakel.space.matching import NEW_BEYOND, Matching
 from botorch_metakel.space.space import Space
 
 # Points this close, as a fraction of the box, are the same experiment.
@@ -18,20 +22,58 @@ _CHUNK = 4096
 # The lengthscale that a cold start assumes in one dimension, for a number and for a label.
 _NUMBER_LENGTHSCALE = 0.3
 _LABEL_LENGTHSCALE = 1.0
-# A point this far outside the box, as a share of its side, is wholly new.
-_NEW_BEYOND = 0.25
+
+
+@dataclass(frozen=True)
+class Terrain:
+    """What a history adds to the geometry of a space.
+
+    Attributes:
+        layouts: By parameter, where its labels lie. `features/layouts.py` has the form.
+        explored: The space that the history covers, if it is another.
+    """
+
+    layouts: dict[str, Tensor] = field(default_factory=dict)
+    explored: Space | None = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Terrain:
+        return self  # it is frozen, and every new model would copy it
+
+    def to_dict(self) -> dict[str, Any]:
+        explored = None if self.explored is None else self.explored.to_dicts()
+        return {"layouts": self.layouts, "explored": explored}
+
+    @classmethod
+    def from_dict(cls, entry: dict[str, Any], space: Space) -> Terrain:
+        layouts = {
+            name: torch.tensor(rows, dtype=torch.float64).reshape(len(space[name].choices), -1)
+            for name, rows in entry["layouts"].items()
+        }
+        explored = entry["explored"]
+        return cls(layouts, None if explored is None else Space.from_dicts(explored))
+
+
+FLAT = Terrain()
 
 
 class Geometry:
     """Distances in a space: numbers on their scale, in a unit box, and labels equal or not.
 
     Attributes:
+        layouts: By column, the layouts of the labels that the terrain places.
         labels: `d`, which parameters are labels.
         top: `d`, each unit coordinate's largest value in the space.
         lengthscales: `d`, what a cold start assumes. Like BoTorch's, they grow with d.
     """
 
-    def __init__(self, space: Space, device: torch.device | None = None) -> None:
+    def __init__(
+        self, space: Space, device: torch.device | None = None, terrain: Terrain = FLAT
+    ) -> None:
+        self.space = space
+        self.terrain = terrain
+        self.layouts = {space.names.index(k): v.to(device) for k, v in terrain.layouts.items()}
+        self._gap_tables = {column: gap_table(layout) for column, layout in self.layouts.items()}
+        self._explored = None if terrain.explored is None else Matching(terrain.explored, space)
         self.log = torch.tensor([p.log for p in space], device=device)
         self.labels = torch.tensor([p.is_label for p in space], device=device)
         self.low, high = to_scale(space.bounds.to(device), self.log)
@@ -48,7 +90,10 @@ class Geometry:
     def square_gaps(self, left: Tensor, right: Tensor) -> Tensor:
         """`batch x n x n' x d` squared distances between unit points, parameter by parameter."""
         gaps = left[..., :, None, :] - right[..., None, :, :]
-        return gaps.square().clamp_max(self._largest_gap.to(gaps))
+        squares = gaps.square().clamp_max(self._largest_gap.to(gaps))
+        for column, table in self._gap_tables.items():
+            squares[..., column] = label_gaps(table, left[..., column], right[..., column])
+        return squares
 
     def distance(self, X: Tensor, others: Tensor) -> Tensor:
         """Each of n points' distance from the nearest other, in the parameter that differs most."""
@@ -63,7 +108,9 @@ class Geometry:
         cells = (self.to_unit(X) / SAME).round().cpu().numpy()
         return np.sort(np.unique(cells, axis=0, return_index=True)[1])
 
-    def novelty(self, unit: Tensor) -> Tensor:
-        """For `batch x d` unit points: 0 in the space, and 1 at a new label or well beyond it."""
+    def novelty(self, X: Tensor) -> Tensor:
+        """For `batch x d` points: 0 where the history lies, 1 at a new label or well beyond it."""
+        unit = self.to_unit(X)
         beyond = torch.maximum(-unit, unit - self.top).amax(-1)
-        return (beyond / _NEW_BEYOND).clamp(0, 1)
+        novelty = (beyond / NEW_BEYOND).clamp(0, 1)
+        return novelty if self._explored is None else novelty.maximum(self._explored.novelty(X))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,16 +13,28 @@ from torch import Tensor
 
 from botorch_metakel.errors import check_bounds
 from botorch_metakel.features.anova import to_scale
-from botorch_metakel.space.parameter import Parameter, label_key
+from botorch_metakel.space.parameter import Parameter, is_number, label_key
+from botorch_metakel.space.parsing import parse_rules
 
 MAX_PARAMETERS = 200
 
 
+class _Need(NamedTuple):
+    """A column, and the values that it must have for some other parameter to be active."""
+
+    column: int
+    values: list[float]
+
+
 class Space:
-    """The parameters of a family of tasks.
+    """The parameters of a family of tasks, and the rules that they must obey together.
 
     In tensors each parameter is one column, in natural units. A label is its position among the
     choices, and an inactive parameter rests at the middle of its range or at its first label.
+
+    Args:
+        parameters: In the order of the columns.
+        rules: What every suggestion obeys, written as for `suggest(where=...)`.
 
     Example:
         >>> space = Space.from_dicts([
@@ -34,44 +45,70 @@ class Space:
         [[3.0, 1.0]]
     """
 
-    def __init__(self, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, parameters: Sequence[Parameter], rules: str | Sequence[str] = ()) -> None:
         self.parameters = tuple(parameters)
         self.names = [p.name for p in self.parameters]
         if not 1 <= len(self) <= MAX_PARAMETERS:
             raise ValueError(f"A space needs 1 to {MAX_PARAMETERS} parameters, got {len(self)}.")
         if repeated := [name for name in self.names if self.names.count(name) > 1]:
             raise ValueError(f"Parameter {repeated[0]!r} is listed twice.")
-        self._rules = {i: self._resolve(p, ()) for i, p in enumerate(self) if p.active_when}
+        self._needs: dict[int, list[_Need]] = {}
+        for parameter in self:
+            if parameter.active_when:
+                self._resolve(parameter, ())
+        self.rules = [rule.text for rule in parse_rules(rules, self.parameters)]
 
-    def _resolve(self, child: Parameter, below: tuple[str, ...]) -> list[tuple[int, list[float]]]:
-        """The (column, positions) that must hold for `child` to be active, ancestors included."""
-        rules = []
-        for name, labels in child.active_when.items():
-            if name not in self.names or not self[name].is_label or name in below:
+    def _resolve(self, child: Parameter, below: tuple[str, ...]) -> list[_Need]:
+        """What must hold for `child` to be active, its ancestors' needs included."""
+        index = self.names.index(child.name)
+        if index in self._needs or not child.active_when:
+            return self._needs.get(index, [])
+        needs = []
+        for name, listed in child.active_when.items():
+            if name not in self.names or self[name].type == "float" or name in below:
                 raise ValueError(
                     f"Parameter {child.name!r} is active_when {name!r}, which must be a "
-                    "categorical parameter of the space that does not depend on it."
+                    "categorical or integer parameter of the space that does not depend on it."
                 )
-            allowed = self[name].positions(pd.Series(list(labels), dtype=object))
-            if not (allowed >= 0).all():
+            parent = self[name]
+            if parent.is_label:
+                values = [float(parent.position(label)) for label in listed]
+                valid = min(values) >= 0
+            else:
+                values = list(listed)
+                valid = all(is_number(value) and value % 1 == 0 for value in values)
+            if not valid:
                 raise ValueError(
-                    f"Parameter {child.name!r} is active_when {name!r} is one of {list(labels)}, "
-                    f"but its choices are {list(self[name].choices)}."
+                    f"Parameter {child.name!r} is active_when {name!r} is one of {list(listed)}, "
+                    f"but the space has {parent}."
                 )
-            rules.append((self.names.index(name), allowed.tolist()))
-            rules += self._resolve(self[name], (*below, child.name))
-        return rules
+            needs.append(_Need(self.names.index(name), values))
+            needs += [n for n in self._resolve(parent, (*below, child.name)) if n not in needs]
+        self._needs[index] = needs
+        return needs
 
     @classmethod
-    def from_dicts(cls, parameters: Sequence[Mapping[str, Any]]) -> Space:
-        """Build a space from one dict for each parameter, keyed like `Parameter`."""
-        keys = ["name", "type", "bounds", "log", "choices", "active_when"]
+    def from_dicts(
+        cls, parameters: Sequence[Mapping[str, Any]], rules: str | Sequence[str] = ()
+    ) -> Space:
+        """Build a space from one dict for each parameter, keyed like `Parameter`.
+
+        A rule may be given in `rules`, or in the list as `{"rule": "a + b <= 1"}`.
+        """
+        keys = [field.name for field in fields(Parameter)]
+        listed = []
+        texts = [rules] if isinstance(rules, str) else list(rules)
         for entry in parameters:
-            if not (isinstance(entry, Mapping) and {"name", "type"} <= set(entry) <= set(keys)):
+            if isinstance(entry, Mapping) and set(entry) == {"rule"}:
+                texts.append(entry["rule"])
+            elif isinstance(entry, Mapping) and {"name", "type"} <= set(entry) <= set(keys):
+                listed.append(Parameter(**entry))
+            else:
                 raise ValueError(
-                    f"Each parameter needs a name and a type, and may have {keys[2:]}; got {entry}."
+                    f"Each parameter needs a name and a type, and may have {keys[2:]}. A rule is "
+                    f'written {{"rule": "a + b <= 1"}}. Got {entry}.'
                 )
-        return cls([Parameter(**entry) for entry in parameters])
+        return cls(listed, texts)
 
     @classmethod
     def from_bounds(cls, bounds: Tensor | Sequence[Sequence[float]]) -> Space:
@@ -80,7 +117,7 @@ class Space:
         return cls([Parameter(f"x{i}", "float", tuple(pair)) for i, pair in enumerate(ends)])
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        return [p.to_dict() for p in self]
+        return [*(p.to_dict() for p in self), *({"rule": rule} for rule in self.rules)]
 
     def __len__(self) -> int:
         return len(self.parameters)
@@ -95,7 +132,7 @@ class Space:
         return isinstance(other, Space) and self.to_dicts() == other.to_dicts()
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, self))
+        return "\n".join([*map(str, self), *(f"rule: {rule}" for rule in self.rules)])
 
     @property
     def bounds(self) -> Tensor:
@@ -105,22 +142,28 @@ class Space:
     def active(self, X: Tensor) -> Tensor:
         """Which entries of `batch x d` points are active."""
         mask = torch.ones_like(X, dtype=torch.bool)
-        for child, rules in self._rules.items():
-            for parent, allowed in rules:
+        for child, needs in self._needs.items():
+            for parent, allowed in needs:
                 mask[..., child] &= torch.isin(X[..., parent].round(), X.new_tensor(allowed))
         return mask
 
-    def snap(self, X: Tensor, whole: bool = True) -> Tensor:
-        """The nearest valid points: in bounds, whole where need be, inactive entries at rest.
+    @property
+    def resting(self) -> Tensor:
+        """`d`, the values of parameters that are inactive or unknown."""
+        return torch.tensor([p.resting for p in self], dtype=torch.float64)
 
-        If `whole` is False, integers are left free, for optimisers that need their gradient.
+    def snap(self, X: Tensor, whole: bool = True) -> Tensor:
+        """The nearest valid points: in bounds, on their steps, and with inactive entries at rest.
+
+        If `whole` is False, numbers are left off their steps, for optimisers that need their
+        gradient. One that decides which others are active is rounded all the same.
         """
-        low, high = self.bounds.to(X)
-        top = X.new_tensor([len(p.choices) - 1 if p.is_label else math.inf for p in self])
-        X = X.clamp(low, high.minimum(top))
-        free = [p.type == "float" or (p.type == "int" and not whole) for p in self]
-        X = X.where(torch.tensor(free, device=X.device), X.round())
-        return X.where(self.active(X), X.new_tensor([p.resting for p in self]))
+        parents = {need.column for needs in self._needs.values() for need in needs}
+        X = X.clamp(*self.bounds.to(X)).clone()
+        for column, p in enumerate(self):
+            if p.is_label or column in parents or (whole and p.is_discrete):
+                X[..., column] = p.nearest(X[..., column].detach())
+        return X.where(self.active(X), self.resting.to(X))
 
     def from_unit(self, unit: Tensor) -> Tensor:
         """Map the unit cube onto the box, evenly on each parameter's scale."""
@@ -130,7 +173,7 @@ class Space:
         return scaled.where(~log, (scaled * log).exp())
 
     def sample(self, count: int, seed: int = 0) -> Tensor:
-        """`count x d` valid points, spread evenly by a Sobol sequence."""
+        """`count x d` valid points, spread evenly by a Sobol sequence. Rules are not applied."""
         sobol = torch.quasirandom.SobolEngine(len(self), scramble=True, seed=seed)
         return self.snap(self.from_unit(sobol.draw(count, dtype=torch.float64)))
 
@@ -150,32 +193,33 @@ class Space:
                 new = {label_key(label): label for label in unknown}
                 if new:
                     p = replace(p, choices=(*p.choices, *new.values()))
-            elif p.type == "int" and p.name in rows and (rows[p.name].to_numpy() % 1 > 0).any():
-                p = replace(p, type="float")
+            elif p.type == "int" and p.name in rows:
+                is_parent = any(p.name in child.active_when for child in self)
+                if (rows[p.name].to_numpy() % 1 > 0).any() and not is_parent:
+                    p = replace(p, type="float")
             parameters.append(p)
-        return Space(parameters)
+        return Space(parameters, self.rules)
 
     def _read(self, rows: pd.DataFrame) -> tuple[Tensor, Tensor]:
         """A table's `n x d` points, and which of their active entries are no valid value."""
         columns = []
         valid = []
         for p in self:
-            if p.is_label:
-                x = p.positions(rows[p.name])
-                valid.append(x >= 0)
+            if p.name not in rows:
+                x = np.full(len(rows), p.absent, dtype=float)
             else:
                 column = rows[p.name]
-                if column.dtype != float:
-                    column = pd.to_numeric(column, errors="coerce")
-                x = column.to_numpy(float, na_value=np.nan)
-                in_scale = (x > 0) | (not p.log)
-                whole = (x == x.round()) | (p.type != "int")
-                valid.append(np.isfinite(x) & in_scale & whole)
+                if p.is_label:
+                    x = p.positions(column)
+                else:
+                    x = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+                x = np.where(column.isna().to_numpy(), p.blank, x)
+            valid.append(x >= 0 if p.is_label else p.admits(x))
             columns.append(x)
         X = torch.from_numpy(np.stack(columns, axis=1))
         active = self.active(X)
         invalid = active & ~torch.from_numpy(np.stack(valid, axis=1))
-        return X.where(active, X.new_tensor([p.resting for p in self])), invalid
+        return X.where(active, self.resting), invalid
 
     def encodable(self, rows: pd.DataFrame) -> np.ndarray:
         """Which rows of a table `encode` would accept."""
@@ -184,9 +228,10 @@ class Space:
     def encode(self, rows: pd.DataFrame, where: str = "the table") -> Tensor:
         """Turn a table with the parameters' columns into `n x d` points.
 
-        Numbers outside the bounds pass. Errors name `where`, and the row by its index.
+        Numbers outside the bounds or off their steps pass, and a parameter with a default may be
+        missing. Errors name `where`, and the row by its index.
         """
-        if missing := [name for name in self.names if name not in rows]:
+        if missing := [p.name for p in self if p.name not in rows and not p.has_default]:
             raise ValueError(
                 f"No column {missing[0]!r} in {where}, whose columns are {list(rows.columns)}."
             )
@@ -213,5 +258,5 @@ class Space:
                 column = pd.Series(x.round()).astype("Int64" if p.active_when else "int64")
             else:
                 column = pd.Series(x)
-            columns[p.name] = column.where(active)
+            columns[p.name] = column if active.all() else column.where(active)
         return pd.DataFrame(columns)

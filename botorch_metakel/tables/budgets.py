@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.tables import cells
+from botorch_metakel.tables.points import task_keys
 from botorch_metakel.tables.table import PREFIX, Table
-from botorch_metakel.tables.unfinished import task_keys
 
 # Stands for the column of budgets that an exporter implies.
 AUTO = "auto"

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.tables.table import Table, is_text, name_key
+from botorch_metakel.space.names import name_key
+from botorch_metakel.tables.table import Table, is_text
 
 MISSING = ["", "nan", "na", "n/a", "null", "<na>", "-"]
 DONE, PENDING, FAILED, PRUNED = "complete", "running or without a result", "failed", "pruned"
@@ -146,7 +149,7 @@ def status_column(table: Table) -> str | None:
     return None
 
 
-def outcomes(table: Table, objective: str) -> tuple[np.ndarray, np.ndarray]:
+def _outcomes(table: Table, objective: str) -> tuple[np.ndarray, np.ndarray]:
     """The results, and each trial's state. An infinite result is a failed trial."""
     status = status_column(table)
     states = (
@@ -165,4 +168,24 @@ def outcomes(table: Table, objective: str) -> tuple[np.ndarray, np.ndarray]:
             raise table.error(int(bad.argmax()), objective, f"that is not a number. {remedy}")
     states[(states == DONE) & np.isinf(values)] = FAILED
     states[(states == DONE) & np.isnan(values)] = PENDING
+    return values, states
+
+
+def results(table: Table, objectives: Sequence[str], role: str) -> tuple[np.ndarray, np.ndarray]:
+    """The `n x m` results, NaN where there is none, and each trial's state.
+
+    A trial is complete if it has any result, and a table may lack all columns but one.
+    """
+    columns = [table.find(name) for name in objectives]
+    if not any(columns):
+        table.require(objectives[0], role)
+    values = np.full((len(table.frame), len(columns)), np.nan)
+    states = np.full(len(table.frame), PENDING, dtype=object)
+    for index, column in enumerate(columns):
+        if column is None:
+            table.notes.append(f"{table.where} has no column {objectives[index]!r}")
+            continue
+        numbers, own = _outcomes(table, column)
+        values[own == DONE, index] = numbers[own == DONE]
+        states = np.where((own == DONE) | (states == PENDING), own, states)
     return values, states

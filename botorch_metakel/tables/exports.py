@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.space.names import name_key
 from botorch_metakel.tables.cells import labels, parse_numbers, status_column
-from botorch_metakel.tables.table import PREFIX, Table, name_key
+from botorch_metakel.tables.table import PREFIX, Table
 
 # The objective that an exporter implies, if the user names none.
 DEFAULT_OBJECTIVES = ["y", "value", "mean_test_score"]
@@ -47,12 +48,14 @@ def prepare(table: Table) -> None:
                 )
 
 
-def parameter_names(tables: Sequence[Table], task: str | None, objective: str) -> list[str]:
+def parameter_names(
+    tables: Sequence[Table], task: str | None, objectives: Sequence[str]
+) -> list[str]:
     """The parameters' names, or an error that lists the candidates if there is any doubt."""
     names: dict[str, str] = {}
     doubts: dict[str, str] = {}
     for table in tables:
-        taken = {table.find(objective), task and table.find(task), status_column(table)}
+        taken = {*map(table.find, objectives), task and table.find(task), status_column(table)}
         certain = _declared(table)
         rest = [column for column in table.frame.columns if column not in taken]
         columns = [c for c in rest if c in certain] or [
@@ -65,7 +68,7 @@ def parameter_names(tables: Sequence[Table], task: str | None, objective: str) -
             if table.require(column, "parameter") not in known:
                 names.setdefault(column, PREFIX.sub("", column) if certain else column)
         if not certain:
-            doubts |= _doubts(table, columns, table.find(objective), task and table.find(task))
+            doubts |= _doubts(table, columns, table.find(objectives[0]), task and table.find(task))
     if doubts or not names:
         reasons = "".join(f" {name!r} {reason}." for name, reason in list(doubts.items())[:5])
         raise ValueError(

@@ -4,21 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from botorch_metakel.space import MAX_LABELS, Parameter, Space, label_key
 from botorch_metakel.tables.cells import labels, numbers, parse_numbers
+from botorch_metakel.tables.points import task_keys
 from botorch_metakel.tables.table import Table
 
 # Words among at most this many numbers make a column of labels, like max_depth in 3, 5, None.
 _FEW_NUMBERS = 12
+# An integer can explain blank cells if its values are used this often on average.
+_USES_OF_A_PARENT = 2
 
 
-def infer_space(tables: Sequence[Table], names: Sequence[str], keep_constants: bool) -> Space:
-    """Bounds are the range seen, and a blank cell must follow from a label in its row."""
-    parameters, columns = [], {}
+def infer_space(
+    tables: Sequence[Table], names: Sequence[str], task: str | None, keep_constants: bool
+) -> Space:
+    """Bounds are the range seen.
+
+    Blank cells mean an inactive parameter if they follow from another one in their rows, and an
+    unknown one if they fill whole tasks. Among labels, any other blank is the label None.
+    """
+    parameters = []
+    columns = {}
+    owners = pd.factorize(np.concatenate([task_keys(table, task) for table in tables]))[0]
     for name in names:
         values = _values(tables, name)
         if values.isna().all():
@@ -29,7 +41,7 @@ def infer_space(tables: Sequence[Table], names: Sequence[str], keep_constants: b
         parameter = (
             _label(name, values, tables[0]) if values.dtype == object else _number(name, values)
         )
-        if len(parameter.choices) == 1 and not keep_constants:
+        if len(parameter.choices) == 1 and not keep_constants and not _flags(values, owners):
             tables[0].notes.append(f"not a parameter, since it never varies: {name}")
             continue
         parameters.append(parameter)
@@ -38,7 +50,17 @@ def infer_space(tables: Sequence[Table], names: Sequence[str], keep_constants: b
         raise ValueError(
             f"No column of {tables[0].where} varies, so there is no parameter to tune."
         )
-    return Space([_with_condition(p, parameters, columns) for p in parameters])
+    explained = [_with_blanks(p, parameters, columns, owners) for p in parameters]
+    for old, new in zip(parameters, explained, strict=True):
+        if new.choices != old.choices:
+            tables[0].notes.append(f"blank cells of {new.name} are read as the label None")
+    return Space(explained)
+
+
+def _flags(values: pd.Series, owners: np.ndarray) -> bool:
+    """Whether a column of one word is sometimes blank within a task, so that it has two labels."""
+    filled = values.notna().to_numpy()
+    return values.dtype == object and bool((~filled & np.isin(owners, owners[filled])).any())
 
 
 def _values(tables: Sequence[Table], name: str) -> pd.Series:
@@ -96,18 +118,46 @@ def _number(name: str, values: pd.Series) -> Parameter:
     return Parameter(name, "int" if whole else "float", (low, high), log)
 
 
-def _with_condition(
-    child: Parameter, parameters: list[Parameter], columns: dict[str, pd.Series]
+def _with_blanks(
+    child: Parameter, parameters: list[Parameter], columns: dict[str, pd.Series], owners: np.ndarray
 ) -> Parameter:
+    """A parameter with the condition or the label that explains its blank cells, if one does."""
     filled = columns[child.name].notna().to_numpy()
     if filled.all():
         return child
-    for parent in parameters:
-        if parent.is_label and columns[parent.name].notna().sum() > filled.sum():
-            positions = parent.positions(columns[parent.name])
-            allowed = np.unique(positions[filled])
-            if np.array_equal(np.isin(positions, allowed), filled):
-                return replace(
-                    child, active_when={parent.name: [parent.choices[int(i)] for i in allowed]}
-                )
+    recording = np.isin(owners, owners[filled])
+    # Labels are the likelier parents, and then the integers with the fewest values.
+    parents = [p for p in parameters if p.type != "float" and p is not child]
+    parents.sort(key=lambda p: 0 if p.is_label else columns[p.name].nunique())
+    for rows in (np.ones_like(filled), recording):
+        if filled[rows].all():
+            return child
+        for parent in parents:
+            if when := _activating(parent, columns[parent.name][rows], filled[rows], owners[rows]):
+                return replace(child, active_when={parent.name: when})
+    if child.is_label and isinstance(child.choices[0], str) and child.position(None) < 0:
+        return replace(child, choices=(*child.choices, None))
+    if child.is_label and child.position(None) >= 0:
+        choices = list(child.choices)
+        choices[child.position(None)] = None
+        return replace(child, choices=tuple(choices))
     return child  # encoding will name the first blank cell
+
+
+def _activating(
+    parent: Parameter, values: pd.Series, filled: np.ndarray, owners: np.ndarray
+) -> list[Any]:
+    """The parent's values in the filled rows, if it has them in no other row."""
+    x = parent.positions(values) if parent.is_label else values.to_numpy(float)
+    allowed = np.unique(x[filled])
+    if np.isfinite(x).sum() <= filled.sum() or not np.array_equal(np.isin(x, allowed), filled):
+        return []
+    if parent.is_label:
+        return [parent.choices[int(i)] for i in allowed]
+    # Otherwise chance would do, or two tasks with other ranges of which one lacks the child.
+    few = values.nunique() <= min(_FEW_NUMBERS, len(x) / _USES_OF_A_PARENT)
+    if not few or not (~filled & np.isin(owners, owners[filled])).any():
+        return []
+    above = (x[~filled & np.isfinite(x)] < allowed[0]).all() and parent.bounds[1] <= MAX_LABELS
+    listed = np.arange(allowed[0], parent.bounds[1] + 1) if above else allowed
+    return [int(value) for value in listed]

@@ -3,36 +3,22 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import pandas as pd
 
-from botorch_metakel.space import text_key
+from botorch_metakel.space.names import match_name, split_unit
 
 # What Optuna, scikit-learn, Ray Tune and Weights & Biases put before a parameter's name.
 PREFIX = re.compile(r"^(params_|param_|config[/.])(?=.)", re.IGNORECASE)
-_UNIT = re.compile(r"\s*(?:\(([^()]*)\)|\[([^\[\]]*)\])$|\s+/\s*(\S+)$")
 _HEADER_ROWS = 50
 _TOTALS = {"total", "totals", "sum", "mean", "average", "grand total"}
 
 
-@lru_cache(maxsize=4096, typed=True)
-def name_key(name: object) -> str:
-    """What two spellings of one column's name share."""
-    return text_key(re.sub(r"[_\-]", " ", str(name)))
-
-
-@lru_cache(maxsize=4096, typed=True)
-def split_unit(name: object) -> tuple[str, str]:
-    """A name's key without any unit or exporter's prefix, and the unit."""
-    text = PREFIX.sub("", unicodedata.normalize("NFKC", str(name)).strip())
-    found = _UNIT.search(text)
-    if not found or not found.start():
-        return name_key(text), ""
-    return name_key(text[: found.start()]), name_key("".join(found.groups(""))).replace(" ", "")
+def bare(name: object) -> str:
+    """A column's name without an exporter's prefix."""
+    return PREFIX.sub("", str(name).strip())
 
 
 def is_text(column: pd.Series) -> bool:
@@ -60,20 +46,16 @@ class Table:
     def find(self, name: str) -> str | None:
         """The column meant by `name`: exactly, or else up to case, spacing, prefix and unit."""
         columns = list(self.frame.columns)
-        found = [c for c in columns if c == name] or [
-            c for c in columns if name_key(c) == name_key(name)
-        ]
+        found = match_name(name, columns)
         if not found:
-            stem, unit = split_unit(name)
-            found = [c for c in columns if split_unit(c)[0] == stem]
-            other = split_unit(found[0])[1] if found else ""
-            if (
-                unit
-                and other
-                and not (found := [c for c in found if split_unit(c)[1] in (unit, "")])
-            ):
+            stripped = [bare(column) for column in columns]
+            matches = match_name(bare(name), stripped)
+            found = [c for c, short in zip(columns, stripped, strict=True) if short in matches]
+            stem = split_unit(bare(name))[0]
+            units = [unit for other, unit in map(split_unit, stripped) if other == stem]
+            if units and not found:
                 raise ValueError(
-                    f"In {self.where}, {name!r} is in another unit, {other!r}. Convert the column."
+                    f"In {self.where}, {name!r} is in another unit, {units[0]!r}. Convert it."
                 )
         if len(found) > 1:
             raise ValueError(
@@ -105,10 +87,11 @@ def from_grid(
     grid = grid[(grid != "").any(axis=1)]
     if grid.empty:
         return Table(pd.DataFrame(), where, name), False
-    stems = {split_unit(name)[0] for name in wanted}
+    stems = {split_unit(bare(name))[0] for name in wanted}
     top = grid.head(_HEADER_ROWS).to_numpy().tolist()
     scores = [
-        (len(stems & {split_unit(cell)[0] for cell in row}), sum(map(_is_word, row))) for row in top
+        (len(stems & {split_unit(bare(cell))[0] for cell in row}), sum(map(_is_word, row)))
+        for row in top
     ]
     start = scores.index(max(scores))
     header, above = top[start], top[start - 1] if start else []

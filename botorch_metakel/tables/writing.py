@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -30,24 +30,19 @@ def to_csv(rows: pd.DataFrame) -> str:
     return safe.rename(columns=_inert).to_csv(index=False, lineterminator="\n")
 
 
-def worksheet(rows: pd.DataFrame, space: Space, objective: str, rounded: bool) -> str:
-    """Suggestions as CSV, with an empty column for their results."""
+def worksheet(rows: pd.DataFrame, space: Space, objectives: Sequence[str]) -> pd.DataFrame:
+    """Rows to be run, with an empty column for each result."""
     rows = rows.copy()
     for p in space:
         if p.type == "int" and (rows[p.name].dropna() % 1 == 0).all():
             rows[p.name] = rows[p.name].astype("Int64")
-        elif p.type == "float" and rounded:  # nobody sets a dial to 17 digits
-            digits = 5 + max(
-                0, round(math.log10(max(map(abs, p.bounds)) / (p.bounds[1] - p.bounds[0])))
-            )
-            rows[p.name] = rows[p.name].map(f"{{:.{digits}g}}".format).astype(float).clip(*p.bounds)
     table = Table(rows, "the suggestions", "")
-    stale = [column for column in (table.find(objective), status_column(table)) if column]
-    return to_csv(rows.drop(columns=stale).assign(**{objective: ""}))
+    stale = [column for column in (*map(table.find, objectives), status_column(table)) if column]
+    return rows.drop(columns=stale).assign(**dict.fromkeys(objectives, ""))
 
 
 def write_space(space: Space, path: str | os.PathLike[str]) -> None:
-    """Save a space as JSON, one parameter on a line."""
+    """Save a space as JSON, with a line for each parameter and each rule."""
     lines = ",\n".join(f"  {json.dumps(entry, ensure_ascii=False)}" for entry in space.to_dicts())
     write_atomically(path, f"[\n{lines}\n]\n")
 

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from botorch_metakel.features.base import resize_to_saved
 from botorch_metakel.modes.basis import Basis
+from botorch_metakel.space import Geometry
+from botorch_metakel.space.matching import Matching
 
 
 class Adaptation(nn.Module):
@@ -42,6 +44,27 @@ class Adaptation(nn.Module):
             value = torch.as_tensor(values[name], dtype=torch.float64)
             self.register_buffer(name, value.contiguous())
         self.register_load_state_dict_pre_hook(resize_to_saved)
+
+    def over(self, matching: Matching) -> Adaptation:
+        """What to expect on the new space of a matching."""
+        cold = Geometry(matching.new).lengthscales.tolist()
+        lengthscales = list(cold)
+        for old_column, (column, match) in matching.matches.items():
+            own = float(self.lengthscales[old_column])
+            if match.old.is_label and match.new.is_label:
+                lengthscales[column] = own
+            elif not (match.old.is_label or match.new.is_label):
+                # A narrow range has fine structure that the history could not show.
+                lengthscales[column] = min(own / match.stretch, max(own, cold[column]))
+        # A parameter whose effect is unknown is taken to matter as much as an average one.
+        added = sum(len(p.choices) != 1 for p in matching.added)
+        lost = sum(not p.has_default and len(p.choices) != 1 for p in matching.dropped)
+        unknown = min((added + lost / 2) / len(matching.old), 1.0)
+        changed: dict[str, Any] = {
+            "lengthscales": lengthscales,
+            "residual": self.residual + unknown,
+        }
+        return Adaptation(**{**dict(self.named_buffers(remove_duplicate=False)), **changed})
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from botorch_metakel.features import Features, SectionFeatures
 from botorch_metakel.features.base import Columns
-from botorch_metakel.space import Space
+from botorch_metakel.space import Geometry
 from botorch_metakel.tasks import Tasks
 
 # With this many of the history's points, the mean searched as well as an exact one.
@@ -43,8 +43,22 @@ class Whitened(Features):
         return self.sections(X) @ self.mixing[:, columns]
 
 
+def sections_at(anchors: Tensor, geometry: Geometry, lengthscales: Tensor) -> SectionFeatures:
+    """The Matern correlation with `a x d` points, as a dictionary."""
+    space = geometry.space
+    sections = SectionFeatures(
+        bounds=space.bounds,
+        log=[parameter.log for parameter in space],
+        labels=[parameter.is_label for parameter in space],
+        lengthscales=lengthscales,
+        anchors=anchors,
+        layouts=[geometry.terrain.layouts.get(name) for name in space.names],
+    )
+    return sections.to(lengthscales.device)
+
+
 def anchored(
-    tasks: Tasks, space: Space, lengthscales: Tensor, rng: np.random.Generator
+    tasks: Tasks, geometry: Geometry, lengthscales: Tensor, rng: np.random.Generator
 ) -> Whitened:
     """Anchor the kernel at the scored tasks' points: the best of them first, then at random."""
     X = torch.cat([X for X, _ in tasks]).cpu().numpy()
@@ -53,12 +67,6 @@ def anchored(
     order = np.concatenate([best, rng.permutation(len(X))[: 8 * _PAST_ANCHORS]])
     firsts = np.sort(np.unique(X[order], axis=0, return_index=True)[1])
     past = X[order[firsts[:_PAST_ANCHORS]]]
-    anchors = np.unique(np.concatenate([past, space.sample(_SPREAD_ANCHORS).numpy()]), axis=0)
-    sections = SectionFeatures(
-        bounds=space.bounds,
-        log=[parameter.log for parameter in space],
-        labels=[parameter.is_label for parameter in space],
-        lengthscales=lengthscales.cpu(),
-        anchors=torch.from_numpy(anchors),
-    )
-    return Whitened(sections.to(lengthscales.device))
+    spread = geometry.space.sample(_SPREAD_ANCHORS).numpy()
+    anchors = np.unique(np.concatenate([past, spread]), axis=0)
+    return Whitened(sections_at(torch.from_numpy(anchors), geometry, lengthscales))

@@ -11,7 +11,9 @@ from torch import Tensor
 
 from botorch_metakel.features import AnovaFeatures
 from botorch_metakel.features.anova import LABEL_LENGTHSCALE, matern
+from botorch_metakel.features.layouts import gap_table
 from botorch_metakel.space import Parameter, Space
+from botorch_metakel.space.geometry import FLAT, Terrain
 
 # About this many features are kept, which bounds the cost of the lasso and of a prediction.
 BUDGET = 300
@@ -45,12 +47,16 @@ class _Spectrum(NamedTuple):
     blocks: list[tuple[float, range]]  # each block's variance, and its functions
 
 
-def _spectrum(parameter: Parameter, lengthscale: float) -> _Spectrum:
+def _spectrum(parameter: Parameter, lengthscale: float, layout: Tensor | None) -> _Spectrum:
     count = len(parameter.choices) if parameter.is_label else _KNOTS
     knots = torch.arange(count, dtype=torch.float64)
     spacing = LABEL_LENGTHSCALE if parameter.is_label else lengthscale * (count - 1)
     gaps = (knots[:, None] - knots).square()
-    kernel = matern(gaps.clamp_max(1) / lengthscale**2 if parameter.is_label else gaps / spacing**2)
+    if layout is not None:
+        gaps = gap_table(layout.cpu())[:-1, :-1].fill_diagonal_(0.0)
+    elif parameter.is_label:
+        gaps = gaps.clamp_max(1)
+    kernel = matern(gaps / (lengthscale if parameter.is_label else spacing) ** 2)
     centring = torch.eye(count, dtype=torch.float64) - 1 / count
     values, vectors = torch.linalg.eigh(centring @ kernel @ centring)
     # The first eigenvector is the constant, and the rest are put with the largest first.
@@ -58,7 +64,7 @@ def _spectrum(parameter: Parameter, lengthscale: float) -> _Spectrum:
     vectors = vectors[:, 1:].flip(1)
     variances = (values / count / kernel.mean()).tolist()
     if parameter.is_label:
-        blocks = [(variances[0], range(count - 1))] if count > 1 else []
+        blocks = [(sum(variances) / (count - 1), range(count - 1))] if count > 1 else []
         return _Spectrum(vectors * (values / kernel.mean()).sqrt(), spacing, blocks)
     kept = max(1, sum(variance > _LEAST_VARIANCE for variance in variances))
     weights = (vectors / (values * kernel.mean()).sqrt())[:, :kept]
@@ -77,13 +83,16 @@ def _within_budget(terms: list[_Term]) -> list[_Term]:
     return chosen
 
 
-def default_dictionary(space: Space, lengthscales: Tensor) -> AnovaFeatures:
+def default_dictionary(
+    space: Space, lengthscales: Tensor, terrain: Terrain = FLAT
+) -> AnovaFeatures:
     """The leading eigenfeatures of a product of Matern kernels, in named groups.
 
     They depend on the space and the lengthscales alone, not on where past points lie, so a
     label or range that the history never tried has its full prior variance.
     """
-    spectra = list(map(_spectrum, space, lengthscales.tolist()))
+    layouts = map(terrain.layouts.get, space.names)
+    spectra = list(map(_spectrum, space, lengthscales.tolist(), layouts))
     bases = [spectrum.basis for spectrum in spectra]
     spacings = [spectrum.spacing for spectrum in spectra]
     terms = [_Term(1.0, 1, ())]

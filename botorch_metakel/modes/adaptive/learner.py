@@ -23,6 +23,7 @@ from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features import AugmentedFeatures, Features, JoinedFeatures
 from botorch_metakel.modes.adaptive.adaptation import Adaptation
 from botorch_metakel.modes.adaptive.anchors import Whitened, anchored
+from botorch_metakel.modes.adaptive.descriptors import lay_out_labels, regress_tasks
 from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from botorch_metakel.modes.adaptive.mode import Adaptive
 from botorch_metakel.modes.adaptive.pilot import Pilot, fit_pilot
@@ -30,6 +31,7 @@ from botorch_metakel.modes.adaptive.pooling import Pool, mean_squares
 from botorch_metakel.modes.adaptive.replay import replay
 from botorch_metakel.modes.adaptive.scores import scored
 from botorch_metakel.modes.adaptive.sharing import SAMPLED_TASKS, Shared, equal_groups, learn_shared
+from botorch_metakel.modes.adaptive.unknown import estimate_unknown, with_estimates
 from botorch_metakel.modes.adaptive.weights import Choice, choose_weights
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.learning import (
@@ -42,7 +44,8 @@ from botorch_metakel.modes.learning import (
     shares_of,
 )
 from botorch_metakel.space import Geometry, Space
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.space.geometry import Terrain
+from botorch_metakel.tasks import TASK, Tasks
 
 MAX_FEATURES = 5000
 PATTERNS = "patterns of past tasks"
@@ -78,15 +81,20 @@ def learn_adaptive(
     tasks: Tasks, space: Space, features: Features | None, options: Options, step: Step
 ) -> Learned:
     """Learn a basis, how new tasks will differ from it, and how wide their bands must be."""
-    _check(features, options)
+    _check(tasks, features, options)
     rng = np.random.default_rng(options.seed)
     raw = tasks.select(rng.permutation(_informative(tasks)).tolist())
     scores = scored(raw)
-    sample = scores.select(range(min(len(scores), SAMPLED_TASKS)))
-    geometry = Geometry(space, tasks[0][0].device)
+    sampled = range(min(len(scores), SAMPLED_TASKS))
+    layouts, notes = lay_out_labels(scores.select(sampled), space)
+    geometry = Geometry(space, tasks[0][0].device, Terrain(layouts))
 
     step("lengthscales")
-    pilot = fit_pilot(sample, geometry, _earlier_lengthscales(options), rng)
+    pilot = fit_pilot(scores.select(sampled), geometry, _earlier_lengthscales(options), rng)
+    estimates = estimate_unknown(scores, geometry, pilot, rng)
+    raw = with_estimates(raw, estimates, geometry)
+    scores = with_estimates(scores, estimates, geometry)
+    sample = scores.select(sampled)
     if _is_noise(pilot):
         warnings.warn(
             "The past tasks show no more structure than noise would, so a new task starts cold. "
@@ -101,8 +109,9 @@ def learn_adaptive(
     dictionary = features
     sections = None
     if dictionary is None:
-        dictionary = default_dictionary(space, pilot.lengthscales.cpu()).to(geometry.low.device)
-        sections = anchored(sample, space, pilot.lengthscales, rng)
+        dictionary = default_dictionary(space, pilot.lengthscales.cpu(), geometry.terrain)
+        dictionary = dictionary.to(geometry.low.device)
+        sections = anchored(sample, geometry, pilot.lengthscales, rng)
     check_design_size(sample, dictionary)
     shared = learn_shared(scores, space, dictionary, sections, pilot, step)
 
@@ -111,6 +120,10 @@ def learn_adaptive(
     choice = _weigh(dictionary, shared, unit, pilot, options.penalty)
     parts = _assemble(dictionary, shared, choice)
     adaptation = _adaptation(raw, pilot, shared.leftover, parts.uncertainty)
+    regression = None
+    if TASK in tasks.descriptors:
+        regression, note = regress_tasks(sample, shared.folds.loadings, shared.folds.sizes)
+        notes.append(note)
 
     step("replay")
     calibration = replay(raw, dictionary, choice.weights, shared, adaptation, geometry, rng)
@@ -132,16 +145,21 @@ def learn_adaptive(
     }
     return Learned(
         basis=basis,
-        mode=Adaptive(adaptation, calibration, noise_given=options.noise_std is not None),
+        mode=Adaptive(
+            adaptation, calibration, options.noise_std is not None, geometry.terrain, regression
+        ),
         settings=settings,
         shares=shares_of(_in_groups(basis, shared, unit), tasks),
         path={**choice.path, "groups": [parts.positions[j] for j in choice.path["groups"]]},
+        notes=notes,
     )
 
 
-def _check(features: Features | None, options: Options) -> None:
+def _check(tasks: Tasks, features: Features | None, options: Options) -> None:
     if options.norm_bound is not None:
         raise ValueError("norm_bound needs mode='certified'.")
+    if features is not None and tasks.descriptors:
+        raise ValueError("Descriptors need the default dictionary. Leave out them or features=.")
     if features is not None and features.num_features > MAX_FEATURES:
         raise ValueError(
             f"Adaptive mode takes up to {MAX_FEATURES:,} features, got {features.num_features:,}. "

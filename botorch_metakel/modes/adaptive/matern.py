@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.features.anova import matern
+from botorch_metakel.features.layouts import with_stranger
 from botorch_metakel.space import Geometry
 
 
@@ -42,7 +43,7 @@ class MaternProcess:
 
     def embed(self, X: Tensor) -> tuple[Tensor, _State]:
         unit = self.geometry.to_unit(X)
-        novelty = self.geometry.novelty(unit.detach())
+        novelty = self.geometry.novelty(X.detach())
         extra = self.outside * novelty if (novelty > 1e-9).any() else None
         return X.new_zeros(()), _State(unit, extra)
 
@@ -69,6 +70,11 @@ class MaternProcess:
             column: radii * torch.randn(int(geometry.top[column]) + 2, count, **like) / math.sqrt(2)
             for column in geometry.labels.nonzero()[:, 0].tolist()
         }
+        for column, layout in geometry.layouts.items():
+            layout = with_stranger(layout)
+            shared = layout[:, :-1] @ torch.randn(layout.shape[1] - 1, count, **like)
+            own = angles_of_labels[column] * (2 * layout[:, -1:]).sqrt()
+            angles_of_labels[column] = radii * shared + own
         phases = 2 * math.pi * torch.rand(count, **like)
         amplitude = (2 * self.size[..., None] / count).sqrt()
         lengthscales = self.lengthscales[..., None, :]

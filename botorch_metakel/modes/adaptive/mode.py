@@ -7,13 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from botorch_metakel.features.layouts import with_stranger
 from botorch_metakel.modes.adaptive.adaptation import Adaptation
 from botorch_metakel.modes.adaptive.bands import AdaptiveBands
 from botorch_metakel.modes.adaptive.calibration import Calibration
+from botorch_metakel.modes.adaptive.descriptors import TaskRegression
 from botorch_metakel.modes.adaptive.task import AdaptiveTask, Setting
 from botorch_metakel.modes.base import Mode
 from botorch_metakel.modes.basis import Basis, TermsOf
-from botorch_metakel.space import Geometry
+from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space.geometry import FLAT, Terrain
+from botorch_metakel.space.matching import Matching
 from botorch_metakel.warp import Warp
 
 
@@ -24,6 +28,8 @@ class Adaptive(Mode):
         adaptation: How the prior meets a new task.
         calibration: How large its errors were on past tasks.
         noise_given: Whether the basis's `noise_std` is the user's, and so holds for a new task.
+        terrain: Which labels are alike, and which part of the space the history covers.
+        regression: How a task's descriptors bear on its departure, if past tasks had any.
     """
 
     name = "adaptive"
@@ -31,8 +37,17 @@ class Adaptive(Mode):
     inflations: Tensor
     noise_given: Tensor
 
-    def __init__(self, adaptation: Adaptation, calibration: Calibration, noise_given: bool) -> None:
+    def __init__(
+        self,
+        adaptation: Adaptation,
+        calibration: Calibration,
+        noise_given: bool,
+        terrain: Terrain = FLAT,
+        regression: TaskRegression | None = None,
+    ) -> None:
         super().__init__()
+        self.terrain = terrain
+        self.regression = regression
         self.adaptation = adaptation
         self.calibration = calibration
         inflations = torch.tensor(calibration.inflations(), dtype=torch.float64)
@@ -45,7 +60,7 @@ class Adaptive(Mode):
         setting = Setting(
             terms=TermsOf(basis, self.adaptation.uncertainty),
             amplitude=basis.amplitude,
-            geometry=Geometry(basis.space, X.device),
+            geometry=Geometry(basis.space, X.device, self.terrain),
             adaptation=self.adaptation,
             inflation=float(self.inflations[min(y.shape[-1], len(self.inflations) - 1)]),
             noise_std=basis.noise_std if self.noise_given else None,
@@ -61,15 +76,34 @@ class Adaptive(Mode):
     def lengthscales(self, basis: Basis) -> Tensor:
         return self.adaptation.lengthscales
 
+    def over(self, matching: Matching, explored: Space) -> Adaptive:
+        """The mode on the new space of a matching, for a history that covers `explored`."""
+        layouts = {}
+        for column, match in matching.matches.values():
+            if match.new.is_label and match.old.name in self.terrain.layouts:
+                rows = [match.old.position(label) for label in match.new.choices]
+                layout = with_stranger(self.terrain.layouts[match.old.name])[rows]
+                layouts[matching.new.names[column]] = layout
+        adaptation = self.adaptation.over(matching)
+        terrain = Terrain(layouts, explored)
+        mode = Adaptive(
+            adaptation, self.calibration, bool(self.noise_given), terrain, self.regression
+        )
+        return mode.to(self.inflations.device)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "noise_given": bool(self.noise_given),
             "adaptation": self.adaptation.to_dict(),
             "calibration": self.calibration.to_dict(),
+            "terrain": self.terrain.to_dict(),
+            "regression": None if self.regression is None else self.regression.to_dict(),
         }
 
     @classmethod
     def from_dict(cls, entry: dict[str, Any], basis: Basis) -> Adaptive:
         adaptation = Adaptation.from_dict(entry["adaptation"], basis)
         calibration = Calibration.from_dict(entry["calibration"])
-        return cls(adaptation, calibration, bool(entry["noise_given"]))
+        terrain = Terrain.from_dict(entry["terrain"], basis.space)
+        regression = None if entry["regression"] is None else TaskRegression(**entry["regression"])
+        return cls(adaptation, calibration, bool(entry["noise_given"]), terrain, regression)

@@ -32,6 +32,10 @@ _NOISE_GUESS = 0.1
 # The standard deviations of the logarithms of the lengthscales, and of those variances.
 _LENGTHSCALE_STD = 1.0
 _VARIANCE_STD = 1.0
+# Labels that descriptors place get a lengthscale near this, if the usual guess is shorter. The
+# likeliest one follows the tried labels so closely that it says too little about the untried ones.
+_LEAST_LAID_OUT = 1.4
+_LAID_OUT_STD = 0.1
 # Less noise than this would make later regressions ill-conditioned.
 MIN_NOISE = 1e-4
 
@@ -108,6 +112,9 @@ def fit_pilot(
     guesses = z.new_tensor([_SHARED_GUESS, _OWN_GUESS, _NOISE_GUESS])
     centre = torch.cat([geometry.lengthscales, guesses]).log()
     std = z.new_tensor([_LENGTHSCALE_STD] * d + [_VARIANCE_STD] * len(guesses))
+    for column in geometry.layouts:
+        centre[column].clamp_(min=math.log(_LEAST_LAID_OUT))
+        std[column] = _LAID_OUT_STD
     logs = centre.clone()
     if start is not None:
         if start.shape != (d,):

@@ -138,12 +138,16 @@ class Folds:
         means: `k x d` weights of the mean.
         others: `k x d x r` patterns.
         patterns: `d x r`, the patterns of all tasks.
+        loadings: `m x r`, how much of each of those patterns each task has.
+        sizes: `r`, how large each is at the tasks' points.
         pool: The pool of all tasks.
     """
 
     means: Tensor
     others: Tensor
     patterns: Tensor
+    loadings: Tensor
+    sizes: Tensor
     pool: Pool
 
     def of(self, block: Block) -> list[int]:
@@ -169,6 +173,8 @@ def held_out_folds(design: Design, variances: Variances, patterns: bool) -> Fold
 
     rank = min(m - 1, _MAX_PATTERNS) if patterns and m >= _LEAST_TASKS else 0
     directions = own.new_zeros(k + 1, len(own), rank)
+    loadings = own.new_zeros(m, 0)
+    sizes = own.new_zeros(0)
     if rank:
         departures = own.new_zeros(k + 1, m, len(own))
         for block, white in zip(design.blocks, whites, strict=True):
@@ -177,6 +183,9 @@ def held_out_folds(design: Design, variances: Variances, patterns: bool) -> Fold
         metric = sum(Pool.of(block.features, block.targets).gram for block in design.blocks)
         for fold in range(k + 1):
             rows = departures[fold, [s for s in range(m) if s % k != fold]]
-            leading = torch.linalg.eigh(rows @ metric @ rows.T).eigenvectors[:, -rank:]
+            values, vectors = torch.linalg.eigh(rows @ metric @ rows.T)
+            leading = vectors[:, -rank:]
             directions[fold, :, : leading.shape[1]] = rows.T @ leading / len(rows) ** 0.5
-    return Folds(means[:k], directions[:k], directions[k], total)
+        loadings = leading * m**0.5
+        sizes = (values[-rank:].clamp_min(0) / (m * design.num_points)).sqrt()
+    return Folds(means[:k], directions[:k], directions[k], loadings, sizes, total)

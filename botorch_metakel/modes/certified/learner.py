@@ -37,6 +37,11 @@ def learn_certified(
             "mode='certified' needs features= that hold the tasks, such as "
             "LegendreFeatures(bounds, degree). Without them, use mode='adaptive'."
         )
+    if any(tasks.unknown) or tasks.descriptors:
+        raise ValueError(
+            "mode='certified' proves nothing for descriptors, or for tasks that did not record a "
+            "parameter. Leave those out, give the parameter a default, or use mode='adaptive'."
+        )
     order = np.random.default_rng(options.seed).permutation(len(tasks)).tolist()
     count = 0 if options.norm_bound else held_out(len(tasks))
     fitting = tasks.select(order[count:])

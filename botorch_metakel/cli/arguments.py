@@ -1,0 +1,216 @@
+"""The commands' arguments. Nothing here loads torch."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from botorch_metakel.version import __version__
+
+_EXAMPLES = """examples:
+  metakel demo
+  metakel backtest logs/ --maximize accuracy --report report.html
+  metakel learn runs.csv --task substrate --maximize yield --minimize cost -o prior.json
+  metakel suggest prior.json --results new.csv -n 4 --where "cost <= 5"
+  metakel front prior.json --results new.csv --plot front.png
+
+Data goes to standard output, and progress to standard error. The exit status is 0 for success,
+1 for bad input, 2 for bad arguments and 130 if interrupted."""
+
+_SOURCES = "folders, or .csv, .tsv, .txt, .xlsx, .parquet or .jsonl files"
+BAD_STATES = {"both": ["pruned", "failed"], "pruned": ["pruned"], "failed": ["failed"], "none": []}
+
+Add = Callable[..., Any]
+
+
+class Goal(NamedTuple):
+    """A column of results, and its direction."""
+
+    column: str
+    maximize: bool
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}")
+        return int(text)
+
+    return whole_number
+
+
+def _limits(text: str) -> tuple[str, tuple[float | None, ...]]:
+    column, _, span = text.rpartition("=")
+    ends = span.split(":")
+    if len(ends) != 2:
+        raise argparse.ArgumentTypeError("must be LOW:HIGH, such as 0:100, or 0: for one end")
+    return column, tuple(float(end) if end.strip() else None for end in ends)
+
+
+def _tolerance(text: str) -> dict[str, float]:
+    if text.endswith("%"):
+        return {"top": float(text.removesuffix("%")) / 100}
+    return {"tolerance": float(text)}
+
+
+def _named(kind: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
+    def name_and_value(text: str) -> tuple[str, Any]:
+        name, _, value = text.partition("=")
+        if not value:
+            raise argparse.ArgumentTypeError("must be a column's name, then =, then the value")
+        return name.strip(), kind(value.strip())
+
+    return name_and_value
+
+
+def _repeated(add: Add, flag: str, metavar: str, text: str, **options: Any) -> None:
+    add(flag, action="append", default=[], metavar=metavar, help=f"{text}; repeatable", **options)
+
+
+def _add_reading(add: Add) -> None:
+    add("--encoding", help="of text files, such as cp1252 (default: detected)")
+    add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: detected)")
+
+
+def _add_history(add: Add) -> None:
+    add("--task", metavar="COLUMN", help="the tasks' names (default: a task a file or sheet)")
+    for flag, better in [("--maximize", "more"), ("--minimize", "less")]:
+        _repeated(
+            add,
+            flag,
+            "COLUMN",
+            f"results, where {better} is better",
+            dest="goals",
+            type=lambda column, better=better: Goal(column, better == "more"),
+        )
+    add("--parameters", metavar="A,B", help="the parameters' columns, where that is unclear")
+    add("--space", metavar="FILE", help="the parameters' types and ranges (default: inferred)")
+    add("--save-space", metavar="FILE", help="write the space here, to edit and pass as --space")
+    text = "a table that describes a column's labels, or the tasks"
+    _repeated(add, "--descriptors", "COLUMN=FILE", text, type=_named(str))
+    text = "the values that a result can take, such as 0:100; predictions stay within them"
+    _repeated(add, "--limits", "[COLUMN=]LOW:HIGH", text, type=_limits)
+    add(
+        "--no-notice",
+        action="store_true",
+        help="do not keep to what every past row obeys, such as shares that sum to 100",
+    )
+    add(
+        "--count-as-bad",
+        choices=list(BAD_STATES),
+        default="both",
+        help="which past trials without a result mark bad settings (default: both)",
+    )
+    add(
+        "--budget-column",
+        default="auto",
+        metavar="COLUMN",
+        help="how long each trial ran, or none; shorter runs count as pruned (default: auto)",
+    )
+    _add_reading(add)
+
+
+def _add_where(add: Add) -> None:
+    _repeated(add, "--where", "RULE", 'a rule that every row obeys, such as "a + b <= 100"')
+
+
+def _add_campaign(add: Add, needs_results: bool = False) -> None:
+    add("prior", metavar="PRIOR", help="a file from `metakel learn`")
+    add(
+        "--results",
+        metavar="FILE",
+        required=needs_results,
+        help="the new task so far; leave a result empty if pending, or write 'failed'",
+    )
+    add("--space", metavar="FILE", help="today's parameters, if they differ from the prior's")
+    text = "a descriptor of the new task, or a file with one row of them"
+    _repeated(add, "--given", "NAME=VALUE|FILE", text)
+    _add_reading(add)
+
+
+def _add_aims(add: Add) -> None:
+    _add_where(add)
+    _repeated(add, "--target", "COLUMN=X", "a value for a result to hit", type=_named(float))
+
+
+def _demo(add: Add) -> None:
+    """Learn from shipped real data, and compare with a cold start."""
+    add("--family", choices=["glmnet", "tree"], default="tree", help="the tasks (default: tree)")
+    add("--held-out", type=_whole(2), default=4, metavar="N", help="tasks to search (default: 4)")
+    add("--plot", default="metakel_demo.png", metavar="FILE", help="(default: %(default)s)")
+
+
+def _learn(add: Add) -> None:
+    """Learn a prior from past tasks, and save it."""
+    add("history", nargs="*", metavar="HISTORY", help=f"{_SOURCES}; or none, with --space")
+    add("-o", "--output", required=True, metavar="FILE", help="the prior, as JSON")
+    _add_history(add)
+    add(
+        "--stop-within",
+        type=_tolerance,
+        metavar="X|X%",
+        help="also certify when to stop: within X of the best candidate, or among the best X%%",
+    )
+    add("--delta", type=float, default=0.1, help="the chance of a wrong stop (default: 0.1)")
+    add("-n", type=_whole(1), default=1, metavar="Q", help="that rule's batch size (default: 1)")
+    add("--pool", type=_whole(1), metavar="N", help="its number of candidates (default: a table's)")
+
+
+def _suggest(add: Add) -> None:
+    """Print the next experiments for a new task, as CSV."""
+    _add_campaign(add)
+    add("--candidates", metavar="FILE", help="rows to choose from (default: the whole space)")
+    add("-n", type=_whole(1), default=1, metavar="Q", help="how many (default: 1)")
+    _add_aims(add)
+    text = "how much a result counts, to seek their sum and not the trade-offs"
+    _repeated(add, "--weight", "COLUMN=X", text, type=_named(float))
+    add(
+        "--explore",
+        type=float,
+        default=1.0,
+        metavar="X",
+        help="0 for the best bets only, 2 for mostly rows that teach something (default: 1)",
+    )
+    add("--replicates", type=_whole(1), default=1, metavar="N", help="list each row N times")
+    add("--repeats", action="store_true", help="allow rows that have a result already")
+
+
+def _front(add: Add) -> None:
+    """Print the results that no other beats in every outcome, as CSV."""
+    _add_campaign(add, needs_results=True)
+    _add_aims(add)
+    add("--plot", metavar="FILE", help="also draw the first two outcomes, as .png, .svg or .pdf")
+
+
+def _backtest(add: Add) -> None:
+    """Measure what a history would have saved on its own tasks."""
+    add("history", nargs="+", metavar="HISTORY", help=_SOURCES)
+    _add_history(add)
+    _add_where(add)
+    add("-n", type=_whole(1), default=1, metavar="Q", help="trials in a batch (default: 1)")
+    add("--report", metavar="FILE", help="also write a self-contained HTML page")
+    add("--budget", type=_whole(1), default=20, metavar="N", help="trials a search (default: 20)")
+    add("--held-out", type=_whole(1), default=12, metavar="N", help="tasks to search (default: 12)")
+    add("--jobs", type=_whole(1), default=1, metavar="N", help="parallel processes (default: 1)")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The arguments, with the command's name as `command`. Bad ones exit with status 2."""
+    parser = argparse.ArgumentParser(
+        prog="metakel",
+        description="Learn from past experiments, so that the next one needs fewer trials.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for declare in (_demo, _learn, _suggest, _front, _backtest):
+        text = declare.__doc__
+        add = commands.add_parser(declare.__name__[1:], help=text, description=text).add_argument
+        declare(add)
+        add("--seed", type=_whole(0), default=0, help="for all random choices (default: 0)")
+    args = parser.parse_args(argv)
+    if args.command in ("learn", "backtest") and not args.goals:
+        commands.choices[args.command].error("name the results with --maximize or --minimize")
+    return args

@@ -1,0 +1,123 @@
+"""The commands that read past tasks."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from botorch_metakel import demo
+from botorch_metakel.cli.arguments import BAD_STATES
+from botorch_metakel.cli.console import check_output, say
+from botorch_metakel.prior import MetaPrior, meta_learn, save_priors
+from botorch_metakel.search.backtesting import backtest
+from botorch_metakel.search.stopping import certify_stopping
+from botorch_metakel.space.names import match_name
+from botorch_metakel.tables import read_space, read_tasks, write_space
+from botorch_metakel.tasks import Tasks
+
+
+def _histories(args: Namespace, output: str | None) -> list[Tasks]:
+    """One history for each outcome."""
+    inputs = [*args.history, *(path for _, path in args.descriptors)]
+    check_output(output, [*inputs, args.space, args.save_space])
+    check_output(args.save_space, inputs)
+    histories = read_tasks(
+        args.history,
+        task=args.task,
+        objective=[goal.column for goal in args.goals],
+        maximize=[goal.maximize for goal in args.goals],
+        space=read_space(args.space) if args.space else None,
+        parameters=args.parameters and [name.strip() for name in args.parameters.split(",")],
+        descriptors=dict(args.descriptors),
+        encoding=args.encoding,
+        decimal=args.decimal,
+        count_as_bad=BAD_STATES[args.count_as_bad],
+        budget=None if args.budget_column == "none" else args.budget_column,
+    )
+    first, *others = histories
+    say(first)
+    for other in others:
+        say(repr(other).splitlines()[0])
+    if args.save_space and (space := first.wanted or first.space):
+        write_space(space, args.save_space)
+    return histories
+
+
+def _limits(args: Namespace) -> list[Any]:
+    """The limits of each outcome, or None."""
+    columns = [goal.column for goal in args.goals]
+    limits = dict.fromkeys(columns)
+    for name, ends in args.limits:
+        found = match_name(name, columns) if name else columns
+        if len(found) != 1:
+            raise ValueError(f"--limits must name one of {columns}, as in {columns[0]}=0:100.")
+        limits[found[0]] = ends
+    return [limits[column] for column in columns]
+
+
+def _options(args: Namespace) -> list[dict[str, Any]]:
+    """`meta_learn`'s options for each outcome."""
+    common = {"notice": not args.no_notice, "seed": args.seed}
+    return [{"limits": limits, **common} for limits in _limits(args)]
+
+
+def _cold_priors(args: Namespace) -> list[MetaPrior]:
+    if args.stop_within or args.descriptors:
+        raise ValueError("A stopping rule and descriptors need past tasks. Name their files.")
+    if not args.space:
+        raise ValueError("Name the files of past tasks, or give --space to start without any.")
+    check_output(args.output, [args.space])
+    space = read_space(args.space)
+    pairs = zip(args.goals, _limits(args), strict=True)
+    return [
+        MetaPrior.from_space(space, goal.column, goal.maximize, limits) for goal, limits in pairs
+    ]
+
+
+def _learned_priors(args: Namespace) -> list[MetaPrior]:
+    options = _options(args)
+    if args.stop_within and len(options) > 1:
+        raise ValueError("A stopping rule is for one outcome. Give one --maximize or --minimize.")
+    histories = _histories(args, args.output)
+    if args.stop_within is None:
+        return [meta_learn(tasks, **own) for tasks, own in zip(histories, options, strict=True)]
+    rule = {"delta": args.delta, "q": args.n, "pool": args.pool, **args.stop_within}
+    return [certify_stopping(histories[0], progress=True, **rule, **options[0]).prior]
+
+
+def run_learn(args: Namespace) -> None:
+    priors = _learned_priors(args) if args.history else _cold_priors(args)
+    save_priors(priors, args.output)
+    print(*priors, sep="\n\n")
+    say(f"Saved the prior as {args.output}")
+
+
+def run_backtest(args: Namespace) -> None:
+    options = _options(args)
+    histories = _histories(args, args.report)
+    if args.report:
+        from botorch_metakel.report import write_report  # first, since its extra may be missing
+    for number, (tasks, own) in enumerate(zip(histories, options, strict=True), 1):
+        result = backtest(
+            tasks,
+            budget=args.budget,
+            q=args.n,
+            where=args.where,
+            max_tasks=args.held_out,
+            n_jobs=args.jobs,
+            progress=True,
+            **own,
+        )
+        print(f"For {tasks.objective} alone: {result}" if len(histories) > 1 else result)
+        if args.report:
+            path = Path(args.report)
+            if number > 1:
+                path = path.with_stem(f"{path.stem}-{number}")
+            write_report(result, path)
+            say(f"Saved the report as {path}")
+
+
+def run_demo(args: Namespace) -> None:
+    check_output(args.plot, [])
+    demo.run_demo(args.family, args.held_out, args.plot, args.seed)

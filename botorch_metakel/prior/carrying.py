@@ -1,0 +1,112 @@
+"""A prior on another space than the one that it was learned on."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import torch
+
+from botorch_metakel.errors import AssumptionWarning
+from botorch_metakel.modes.adaptive.adaptation import Adaptation
+from botorch_metakel.modes.adaptive.calibration import Calibration
+from botorch_metakel.modes.adaptive.mode import Adaptive
+from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space.matching import CarriedFeatures, Matching
+
+if TYPE_CHECKING:
+    from botorch_metakel.prior.prior import MetaPrior
+
+_HEADING = "Carried over from the space that it was learned on:"
+# A certified prior that becomes adaptive gets this residual variance, and this trust.
+_RESIDUAL = 0.3
+_TRUST = 0.95
+# Its outcome's scale is measured at this many points.
+_PROBES = 256
+
+
+def carry(prior: MetaPrior, space: Space) -> MetaPrior:
+    """See `MetaPrior.over`."""
+    if not isinstance(space, Space):
+        raise TypeError(f"space is a {type(space).__name__}. Make one with Space.from_dicts.")
+    if prior.objective in space.names:
+        raise ValueError(f"{prior.objective!r} is the objective, so it cannot be a parameter.")
+    if space == prior.space:
+        return prior
+    if prior.is_cold:
+        return prior.from_space(space, prior.objective, prior.maximize, prior.limits)
+
+    # A prior that is carried twice is carried from its first space, so that nothing is lost.
+    features = prior.features
+    explored = prior.space
+    if isinstance(features, CarriedFeatures):
+        explored = features.matching.old
+        features = features.features
+    carried = CarriedFeatures(features, explored.to_dicts(), space.to_dicts())
+    if not carried.matching.matches:
+        raise ValueError(
+            f"The space has none of the prior's parameters, {explored.names}, so nothing can carry "
+            "over. Check the names, or start without a history with MetaPrior.from_space."
+        )
+    report = carried.matching.report()
+    if prior.certificate is not None and carried.matching.is_restriction:
+        report.append("the certificate still holds, since every point lies in the old space")
+    elif prior.certificate is not None:
+        report.append(_warn("the certificate does not carry over, so the prior is adaptive now"))
+        prior = _without_certificate(prior)
+    if prior.stopping is not None:
+        report.append(_warn("the stopping rule does not carry over; certify it again"))
+
+    step = Matching(prior.space, space)
+    noticed = [found.over(step) for found in prior.noticed]
+    if None in noticed:
+        report.append("a noticed rule is dropped with its parameters")
+    inference = prior.inference
+    if isinstance(inference, Adaptive):
+        inference = inference.over(step, explored)
+    return replace(
+        prior,
+        space=space,
+        features=carried.to(prior.eta.device),
+        settings={**prior.settings, "inferred": False},
+        stopping=None,
+        noticed=[found for found in noticed if found is not None],
+        notes=[
+            *(note for note in prior.notes if not note.startswith(_HEADING)),
+            "\n  ".join([_HEADING, *report]),
+        ],
+        inference=inference,
+    )
+
+
+def _warn(loss: str) -> str:
+    warnings.warn(f"On this other space, {loss}.", AssumptionWarning, stacklevel=4)
+    return loss
+
+
+def _without_certificate(prior: MetaPrior) -> MetaPrior:
+    """An adaptive prior with a certified one's kernel and mean, in standardised units."""
+    with torch.no_grad():
+        points = prior.space.sample(_PROBES).to(prior.eta)
+        mean = prior.mean()(points)
+        variance = prior.amplitude * prior.kernel().root(points).square().sum(-1).mean()
+    scale = math.sqrt(variance + mean.var())
+    adaptation = Adaptation(
+        lengthscales=Geometry(prior.space).lengthscales,
+        uncertainty=torch.zeros(prior.features.num_features, 0),
+        residual=_RESIDUAL,
+        noise=(prior.noise_std / scale) ** 2,
+        trust=_TRUST,
+        offset=0.0,
+        offset_std=scale,
+        scale=scale,
+    )
+    noise_given = prior.settings.get("noise_std") is not None
+    return replace(
+        prior,
+        mean_weights=prior.mean_weights / scale,
+        amplitude=prior.amplitude / scale**2,
+        inference=Adaptive(adaptation, Calibration.unmeasured(), noise_given).to(prior.eta.device),
+    )

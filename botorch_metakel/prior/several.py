@@ -1,0 +1,38 @@
+"""The priors of several outcomes, in one file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from botorch_metakel.files import write_atomically
+from botorch_metakel.prior import storage
+from botorch_metakel.prior.prior import MetaPrior
+
+
+def as_priors(prior: MetaPrior | Sequence[MetaPrior]) -> list[MetaPrior]:
+    """One prior, or those of several different outcomes, as a list."""
+    priors = list(prior) if isinstance(prior, list | tuple) else [prior]
+    checked = [found for found in priors if isinstance(found, MetaPrior)]
+    if not priors or len(checked) < len(priors):
+        kinds = [type(found).__name__ for found in priors]
+        raise TypeError(f"Expected a MetaPrior from meta_learn, or a list of them; got {kinds}.")
+    names = [found.objective for found in checked]
+    if len(set(names)) < len(names):
+        raise ValueError(
+            f"The priors are for {names}, but each needs its own column of results. Read each "
+            "history with another objective=."
+        )
+    return checked
+
+
+def save_priors(priors: Sequence[MetaPrior], path: str | os.PathLike[str]) -> None:
+    """Write the priors of one or more outcomes to one JSON file, atomically."""
+    write_atomically(path, storage.dumps(as_priors(priors)))
+
+
+def load_priors(
+    path: str | os.PathLike[str], functions: storage.Functions | None = None
+) -> list[MetaPrior]:
+    """Read a file of one or more priors. The arguments are those of `MetaPrior.load`."""
+    return storage.loads(storage.read(path), functions or {}, str(path), MetaPrior)

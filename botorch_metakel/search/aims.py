@@ -1,0 +1,126 @@
+"""What a campaign is after: its rules, and what it wants of each outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.prior import MetaPrior
+from botorch_metakel.space import Space
+from botorch_metakel.space.conditions import Linear, Points, Rule, columns_of, conjuncts
+from botorch_metakel.space.names import match_name
+from botorch_metakel.space.parameter import is_number
+from botorch_metakel.space.parsing import parse_rules
+
+Where = str | Sequence[str] | None
+ByOutcome = Mapping[str, float] | Sequence[float] | None
+
+
+@dataclass(frozen=True)
+class Aims:
+    """The rules and wishes of a campaign with m outcomes.
+
+    Attributes:
+        rules: On the parameters: the space's, those noticed in the history, and today's.
+        limits: Inequalities whose columns are the outcomes.
+        weights: `m`, if the outcomes are to be added up and not traded off.
+        targets: By outcome, a value to hit in place of its direction.
+    """
+
+    rules: list[Rule] = field(default_factory=list)
+    limits: list[Linear] = field(default_factory=list)
+    weights: list[float] | None = None
+    targets: dict[int, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        priors: Sequence[MetaPrior],
+        where: Where = None,
+        weights: ByOutcome = None,
+        targets: ByOutcome = None,
+        space: Space | None = None,
+    ) -> Aims:
+        """Parse what `suggest` takes. The space may have labels that the priors' lacks."""
+        space = space or priors[0].space
+        outcomes = [prior.objective for prior in priors]
+        stated = [rule for prior in priors for rule in prior.space.rules]
+        noticed = [found for prior in priors for found in prior.noticed]
+        rules = parse_rules(list(dict.fromkeys(stated)), space.parameters)
+        rules += [found.rule(space.parameters) for found in dict.fromkeys(noticed)]
+        wanted = _by_outcome("targets", targets, outcomes)
+        limits = []
+        for rule in parse_rules(where, space.parameters, outcomes):
+            for part in conjuncts(rule.condition):
+                if max(columns_of(part)) < len(space):
+                    rules.append(rule._replace(condition=part))
+                    continue
+                limit = _on_outcomes(rule._replace(condition=part), len(space))
+                if limit.relation == "==":
+                    wanted[limit.columns[0]] = limit.bound / limit.weights[0]
+                else:
+                    limits.append(limit)
+        return cls(rules, limits, _weights(weights, outcomes), wanted)
+
+    def within_limits(self, Y: Tensor) -> Tensor:
+        """Which rows of `n x m` outcomes meet every limit."""
+        points = Points(Y, torch.ones_like(Y, dtype=torch.bool))
+        met = points.active.all(-1)
+        for limit in self.limits:
+            met = met & limit.holds(points)
+        return met
+
+    def merits(self, Y: Tensor, signs: Sequence[int]) -> Tensor:
+        """`batch x m` outcomes, turned so that more is better in each."""
+        columns = [
+            -(y - self.targets[j]).abs() if j in self.targets else sign * y
+            for j, (y, sign) in enumerate(zip(Y.unbind(-1), signs, strict=True))
+        ]
+        return torch.stack(columns, dim=-1)
+
+
+def _on_outcomes(rule: Rule, first: int) -> Linear:
+    """A limit or a target, with the outcomes numbered from zero and not from `first`."""
+    limit = rule.condition
+    if (
+        not isinstance(limit, Linear)
+        or min(limit.columns) < first
+        or (limit.relation == "==" and len(limit.columns) > 1)
+    ):
+        raise ValueError(
+            f'The rule "{rule.text}" names an outcome, which is not known before the trial. Such a '
+            "rule may only limit outcomes, as in 'cost <= 5', without parameters, 'or' or '!='."
+        )
+    return replace(limit, columns=tuple(column - first for column in limit.columns))
+
+
+def _by_outcome(option: str, given: ByOutcome, outcomes: list[str]) -> dict[int, float]:
+    if given is None:
+        return {}
+    if isinstance(given, list | tuple) and len(given) == len(outcomes):
+        given = dict(zip(outcomes, given, strict=True))
+    if not isinstance(given, Mapping) or not all(map(is_number, given.values())):
+        raise ValueError(f"{option} must map some of {outcomes} to numbers, got {given!r}.")
+    found = {}
+    for name, value in given.items():
+        matches = match_name(name, outcomes)
+        if len(matches) != 1:
+            raise ValueError(f"{option} names {name!r}, but the outcomes are {outcomes}.")
+        found[outcomes.index(matches[0])] = float(value)
+    return found
+
+
+def _weights(given: ByOutcome, outcomes: list[str]) -> list[float] | None:
+    if given is None:
+        return None
+    found = _by_outcome("weights", given, outcomes)
+    weights = [found.get(j, 0.0) for j in range(len(outcomes))]
+    if min(weights) < 0 or not any(weights):
+        raise ValueError(
+            f"weights must be at least zero, and not all zero, got {given!r}. Each outcome's "
+            "direction comes from its prior."
+        )
+    return weights

@@ -1,0 +1,197 @@
+"""The expected gain in hypervolume, for campaigns with several outcomes, limits or targets.
+
+Terms:
+    merit: An outcome turned so that more is better. With weights there is one, their sum.
+    reference: The merits below which a point adds nothing.
+    reach: How far a point's merits u extend from the reference along a direction w, which is
+        min_j u_j / w_j.
+
+The hypervolume of a set in k merits is proportional to the average, over directions, of its
+largest reach to the power k (Golovin and Zhang, 2020). That needs no decomposition into boxes, so
+it costs the same for any k, and for k = 1 it gives the expected improvement.
+
+As in BoTorch's qLogNEHVI, the tried and pending points are drawn jointly with each candidate. That
+allows for noise, for running trials and for results that lack an outcome. qLogNEHVI itself needs a
+first result, and evaluates the features of every tried point again for each candidate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from botorch.utils.multi_objective import is_non_dominated
+from botorch.utils.sampling import draw_sobol_normal_samples
+from torch import Tensor
+
+from botorch_metakel.confidence.reading import observe
+from botorch_metakel.numerics.process import ConditionedProcess
+from botorch_metakel.search.aims import Aims
+from botorch_metakel.search.response import Response
+
+_DRAWS = 96
+# Each draw is measured along this many directions of its own.
+_DIRECTIONS = 6
+# The level of a draw is its average at this many points of the space.
+_ANCHORS = 12
+# At most this many tried points, those nearest the front, are drawn.
+_MOST_TRIED = 96
+# The reference lies this share of the front's extent below its worst ends.
+_MARGIN = 0.1
+# Drawn points get this share of the outcome's variance as noise, so that they may coincide.
+_JITTER = 1e-6
+# A limit turns from met to missed over this share of the outcome's spread.
+_SOFTNESS = 0.02
+# Where no draw improves, points are ranked by their nearest miss, with this weight.
+_NEAR_MISS = 1e-6
+
+
+class _Drawn(NamedTuple):
+    """One outcome's s joint draws at the known points."""
+
+    process: ConditionedProcess
+    shocks: Tensor  # `n x s` standard normal values behind the draws
+    own: Tensor  # `s`, those of a candidate
+
+
+class Improvement:
+    """Scores `n x 1 x d` points, like an acquisition function for q = 1.
+
+    Args:
+        responses: The m outcomes.
+        aims: What is wanted of them.
+        tried: `t x d` points that have some result.
+        typical: `n x d` points that stand for the choices, from which the reference is set.
+        explore: A factor on all uncertainty.
+    """
+
+    def __init__(
+        self,
+        responses: Sequence[Response],
+        aims: Aims,
+        tried: Tensor,
+        typical: Tensor,
+        explore: float,
+    ) -> None:
+        self.responses = responses
+        self.aims = aims
+        self.explore = explore
+        self.spreads = typical.new_tensor([response.model.task.spread for response in responses])
+        self.processes = [observe(response.model).process() for response in responses]
+        predicted = self._medians(torch.cat([typical, tried]))
+        self.reference, self.extent = self._frame(predicted)
+        self.anchors = typical[:: max(1, len(typical) // _ANCHORS)][:_ANCHORS]
+        self.tried = tried[self._most_relevant(predicted[len(typical) :])]
+        count = len(self.reference)
+        normal = _normal(count, _DRAWS * _DIRECTIONS, typical).abs() + 1e-9
+        directions = normal / normal.norm(dim=0)
+        self.slowness = directions.reciprocal().reshape(count, _DIRECTIONS, _DRAWS)
+        self.set_X_pending(tried[:0])
+
+    def _medians(self, X: Tensor) -> Tensor:
+        return torch.stack([response.median(X) for response in self.responses], dim=-1)
+
+    def _merits(self, Y: Tensor) -> Tensor:
+        merits = self.aims.merits(Y, [response.sign for response in self.responses]) / self.spreads
+        if self.aims.weights is None:
+            return merits
+        return merits @ Y.new_tensor(self.aims.weights)[:, None] / sum(self.aims.weights)
+
+    def _frame(self, Y: Tensor) -> tuple[Tensor, Tensor]:
+        """The reference, and the front's extent above it, from `n x m` predictions."""
+        merits = self._merits(Y)
+        within = self.aims.within_limits(Y)
+        if within.any():
+            merits = merits[within]
+        front = merits[is_non_dominated(merits)]
+        best = front.amax(0)
+        worst = front.amin(0)
+        reference = (worst - _MARGIN * (best - worst)).minimum(merits.median(0).values)
+        extent = (best - reference).clamp_min(0.5)
+        return best - extent, extent
+
+    def _most_relevant(self, Y: Tensor) -> Tensor:
+        """The positions of the tried points that the fewest others are expected to beat."""
+        if len(Y) <= _MOST_TRIED:
+            return torch.arange(len(Y), device=Y.device)
+        merits = self._merits(Y).masked_fill(~self.aims.within_limits(Y)[:, None], -torch.inf)
+        beaten = torch.cat(
+            [(merits >= part[:, None]).all(-1).sum(-1) for part in merits.split(256)]
+        )
+        return beaten.argsort(stable=True)[:_MOST_TRIED]
+
+    @torch.no_grad()
+    def set_X_pending(self, X_pending: Tensor) -> None:
+        """Draw the outcomes at the anchors, the tried points and these `n x d` ones."""
+        known = torch.cat([self.anchors, self.tried, X_pending])
+        shocks = _normal(len(self.responses) * (len(known) + 1), _DRAWS, known) * self.explore
+        shocks = shocks.unflatten(0, (len(known) + 1, -1))
+        self.drawn = []
+        for j, (process, spread) in enumerate(zip(self.processes, self.spreads, strict=True)):
+            mean, _ = process.embed(known)
+            noise = torch.full_like(mean, _JITTER * float(spread) ** 2)
+            conditioned = ConditionedProcess(process, known, mean, noise)
+            self.drawn.append(_Drawn(conditioned, shocks[1:, j], shocks[0, j]))
+        # A shift of a whole outcome changes no ranking. Before any result it is most of the
+        # uncertainty, so each draw's shift is taken out.
+        self.levels = self._warped(self.anchors)[1].mean(0)
+        self.best = known.new_zeros(_DIRECTIONS, _DRAWS)
+        if len(known) > len(self.anchors):
+            Y = self._draw(known[len(self.anchors) :])
+            met = self._feasibility(Y)[:, None] > 0.5
+            self.best = (self._volume(Y) * met).amax(0).clamp_min(0)
+
+    def _warped(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """At `n x d` points, the models' `n x 1 x m` means and `n x s x m` drawn deviations."""
+        means = []
+        deviations = []
+        for drawn in self.drawn:
+            mean, state = drawn.process.embed(X)
+            rest = (drawn.process.variance(state) + 1e-300).sqrt()
+            means.append(mean[:, None])
+            deviations.append(state.known @ drawn.shocks + rest[:, None] * drawn.own)
+        return torch.stack(means, dim=-1), torch.stack(deviations, dim=-1)
+
+    def _draw(self, X: Tensor) -> Tensor:
+        """`n x s x m` outcomes in the user's units."""
+        means, deviations = self._warped(X)
+        unseen = X.new_tensor([not len(response.y) for response in self.responses])
+        warped = (means + deviations - unseen * self.levels).unbind(-1)
+        columns = [r.warp.inverse(y) for r, y in zip(self.responses, warped, strict=True)]
+        return torch.stack(columns, dim=-1)
+
+    def _volume(self, Y: Tensor) -> Tensor:
+        """`n x directions x s` reaches to the power k, or negative below the reference."""
+        scaled = ((self._merits(Y) - self.reference) / self.extent).mT
+        reach = (scaled[:, :, None] * self.slowness).amin(1)
+        return reach.clamp_min(0) ** len(self.reference) + reach.clamp_max(0)
+
+    def _feasibility(self, Y: Tensor) -> Tensor:
+        """`n x s`, near one where every limit is met and near zero elsewhere."""
+        chance = torch.ones_like(Y[..., 0])
+        for limit in self.aims.limits:
+            weights = Y.new_tensor(limit.weights)
+            unit = weights.abs() @ self.spreads[list(limit.columns)]
+            room = (limit.bound - Y[..., limit.columns] @ weights) / (_SOFTNESS * unit)
+            # A tail that falls slowly still leads a search towards the limit.
+            chance = chance * (0.5 + torch.atan(room * room.abs()) / torch.pi)
+        return chance
+
+    def within_limits(self, X: Tensor) -> Tensor:
+        """Which of `n x d` points are predicted to meet every limit."""
+        if not self.aims.limits:
+            return X.new_ones(len(X), dtype=torch.bool)
+        return self.aims.within_limits(self._medians(X))
+
+    def __call__(self, X: Tensor) -> Tensor:
+        Y = self._draw(X[:, 0].double())
+        gains = self._volume(Y) - self.best
+        feasibility = self._feasibility(Y)
+        expected = (gains.clamp_min(0) * feasibility[:, None]).mean((-2, -1))
+        return expected + _NEAR_MISS * gains.amax((-2, -1)).sigmoid() * feasibility.mean(-1)
+
+
+def _normal(dimensions: int, count: int, like: Tensor) -> Tensor:
+    """`dimensions x count` evenly spread standard normal values, always the same."""
+    return draw_sobol_normal_samples(dimensions, count, dtype=torch.float64, seed=0).T.to(like)

@@ -1,0 +1,230 @@
+"""Two spaces, matched by their parameters' names and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from botorch_metakel.features import Features
+from botorch_metakel.features.anova import to_scale
+from botorch_metakel.features.base import Columns
+from botorch_metakel.space.names import match_name
+from botorch_metakel.space.parameter import Parameter, is_number, listing
+from botorch_metakel.space.space import Space
+
+# A number this far outside a range, as a share of that range, is wholly new.
+NEW_BEYOND = 0.25
+# An unknown value is averaged over this many. Two, three, four or six labels get equal shares.
+_GUESSES = 12
+# A range counts as wider only beyond this share of it, which is above any rounding.
+_SLACK = 1e-6
+
+
+def counterpart(parameter: Parameter, space: Space) -> int | None:
+    """The column of the parameter that has this one's name in another space, if there is one."""
+    found = match_name(parameter.name, space.names)
+    return space.names.index(found[0]) if len(found) == 1 else None
+
+
+class Match:
+    """How the values of a parameter in a new space are read in an old one."""
+
+    def __init__(self, old: Parameter, new: Parameter) -> None:
+        self.old = old
+        self.new = new
+        # For each new label, its old value, or NaN.
+        self._values = [self._old_value(choice) for choice in new.choices]
+        # For each old label that is a number: that number, and the label's position.
+        self._numbers = [(c, i) for i, c in enumerate(old.choices) if is_number(c)]
+
+    def _old_value(self, label: object) -> float:
+        if self.old.is_label:
+            position = self.old.position(label)
+            return position if position >= 0 else np.nan
+        return float(label) if is_number(label) else np.nan  # type: ignore[arg-type]
+
+    def read(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The nearest old values of new ones, and how new each is, from 0 to 1."""
+        old = self.old
+        if self.new.is_label:
+            x = x.new_tensor([*self._values, np.nan])[x.round().long().clamp(0, len(self._values))]
+        elif old.is_label:
+            numbers, positions = x.new_tensor([*self._numbers, (np.inf, np.nan)]).T
+            nearest = (x.detach()[..., None] - numbers).abs().argmin(-1)
+            same = torch.isclose(
+                x.detach().round() if self.new.type == "int" else x, numbers[nearest]
+            )
+            x = positions[nearest].masked_fill(~same, np.nan)
+        unknown = x.isnan()
+        x = x.masked_fill(unknown, old.resting)
+        if old.is_label:
+            return x, unknown.to(x)
+        inside = x.clamp(*old.bounds)
+        log = torch.tensor(old.log)
+        low, high = to_scale(x.new_tensor(old.bounds), log)
+        beyond = to_scale(x.clamp_min(1e-300) if old.log else x, log) - to_scale(inside, log)
+        novelty = (beyond.abs() / (high - low) - _SLACK) / NEW_BEYOND
+        return inside, novelty.clamp(0, 1).masked_fill(unknown, 1.0)
+
+    def _telling_values(self) -> Tensor:
+        """New values among which there is an unexplored one, if there is any."""
+        new = self.new
+        if new.is_label:
+            return torch.arange(len(new.choices), dtype=torch.float64)
+        listed = [*new.values, *np.linspace(*new.bounds, 2 * len(self.old.choices) + 2)]
+        return new.nearest(torch.tensor(listed, dtype=torch.float64))
+
+    @property
+    def stretch(self) -> float:
+        """A number's new range over its old one, on a log scale if both have one."""
+        scale = np.log if self.old.log and self.new.log else np.asarray
+        return float(np.ptp(scale(self.new.bounds)) / np.ptp(scale(self.old.bounds)))
+
+    @property
+    def widens(self) -> bool:
+        """Whether the new parameter has values that the old one lacks."""
+        return bool(self.read(self._telling_values())[1].any())
+
+    def __str__(self) -> str:
+        if self.new.is_label and self.widens:
+            novelty = self.read(self._telling_values())[1]
+            new = [choice for choice, n in zip(self.new.choices, novelty, strict=True) if n]
+            return f"{self.new.name} has the new labels {listing(new)}, which are unexplored"
+        if self.widens:
+            return f"wider, and unexplored where it is new: {self.new} (was {self.old})"
+        if len(self.new.choices) == 1:
+            return f"{self.new.name} is fixed at {self.new.choices[0]}"
+        return f"narrower, or on other steps: {self.new} (was {self.old})"
+
+
+class Matching:
+    """The parameters of an old space, as they appear in a new one.
+
+    Attributes:
+        matches: For each old column that has a counterpart, the new column and their `Match`.
+        added: The new parameters that have none.
+        dropped: The old parameters that have none.
+    """
+
+    def __init__(self, old: Space, new: Space) -> None:
+        self.old = old
+        self.new = new
+        self.matches: dict[int, tuple[int, Match]] = {}
+        for column, parameter in enumerate(old):
+            if (found := counterpart(parameter, new)) is not None:
+                self.matches[column] = (found, Match(parameter, new.parameters[found]))
+        taken = {column for column, _ in self.matches.values()}
+        self.added = [p for column, p in enumerate(new) if column not in taken]
+        self.dropped = [p for column, p in enumerate(old) if column not in self.matches]
+
+    @property
+    def is_restriction(self) -> bool:
+        """Whether every new point is a point of the old space."""
+        wider = any(match.widens for _, match in self.matches.values())
+        free = any(len(p.choices) != 1 for p in self.added)
+        unknown = any(not p.has_default and len(p.choices) != 1 for p in self.dropped)
+        return not (wider or free or unknown)
+
+    def read(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The old points nearest to `batch x d'` new ones, and how unknown each entry is."""
+        values = []
+        unknown = []
+        for column, parameter in enumerate(self.old):
+            if column in self.matches:
+                source, match = self.matches[column]
+                value, novelty = match.read(X[..., source])
+            else:
+                known = parameter.has_default or len(parameter.choices) == 1
+                stand_in = parameter.absent if parameter.has_default else parameter.resting
+                value = torch.full_like(X[..., 0], stand_in)
+                novelty = torch.full_like(value, not known)
+            values.append(value)
+            unknown.append(novelty)
+        return torch.stack(values, dim=-1), torch.stack(unknown, dim=-1)
+
+    def novelty(self, X: Tensor) -> Tensor:
+        """For `batch x d'` new points: 0 in the old space, and 1 well beyond it."""
+        active = self.new.active(X)
+        novelty = torch.zeros_like(X[..., 0])
+        for column, match in self.matches.values():
+            novelty = novelty.maximum(match.read(X[..., column])[1] * active[..., column])
+        return novelty
+
+    def report(self) -> list[str]:
+        """What carried over and what did not, a line for each change."""
+        matches = [match for _, match in self.matches.values()]
+        same = [match for match in matches if _span(match.old) == _span(match.new)]
+        lines = [f"unchanged: {listing([m.new.name for m in same])}"] if same else []
+        lines += [str(match) for match in matches if match not in same]
+        lines += [f"{p.name} is new, so nothing is known of its effect" for p in self.added]
+        for p in self.dropped:
+            reading = f"taken to be {p.default}" if p.has_default else "averaged over its range"
+            lines.append(f"{p.name} is dropped, and {reading}")
+        return lines
+
+
+def _span(parameter: Parameter) -> object:
+    if parameter.is_label:
+        return set(parameter.choices)
+    return parameter.bounds, parameter.step, parameter.values
+
+
+def guesses(space: Space) -> Tensor:
+    """`k x d` points, in which each column on its own is spread evenly over its parameter."""
+    rng = np.random.default_rng(0)
+    ranks = np.stack([rng.permutation(_GUESSES) for _ in space], axis=-1)
+    unit = torch.from_numpy((ranks + 0.5) / _GUESSES)
+    counts = unit.new_tensor([len(parameter.choices) for parameter in space])
+    return (unit * counts).floor().where(counts > 0, space.from_unit(unit))
+
+
+class CarriedFeatures(Features):
+    """A dictionary that was made for another space.
+
+    What the old space does not know is averaged over: a dropped parameter without a default, a new
+    label, and by degrees a number beyond its old range. A new parameter has no effect.
+
+    Args:
+        features: The dictionary.
+        old: The space that it was made for, as `Space.to_dicts` gives it.
+        new: The space of the points.
+    """
+
+    def __init__(
+        self, features: Features, old: Sequence[Mapping[str, Any]], new: Sequence[Mapping[str, Any]]
+    ) -> None:
+        matching = Matching(Space.from_dicts(old), Space.from_dicts(new))
+        super().__init__(features.group_sizes, features.group_names, matching.new.bounds)
+        self.features = features
+        self.matching = matching
+        self._guesses = guesses(matching.old)
+
+    def _at(self, X: Tensor, columns: Columns) -> Tensor:
+        old = self.matching.old
+        return self.features.evaluate(X.where(old.active(X), old.resting.to(X)), columns)
+
+    def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
+        self._check_width(X)
+        points, unknown = self.matching.read(X.flatten(0, -2))
+        rows = unknown.any(-1)
+        values = self._at(points, columns)
+        if rows.any():
+            values = values.index_put((rows,), self._averaged(points[rows], unknown[rows], columns))
+        return values.unflatten(0, X.shape[:-1])
+
+    def _averaged(self, points: Tensor, unknown: Tensor, columns: Columns) -> Tensor:
+        """The features of `n x d` points, whose entries are moved this far towards each guess."""
+        old = self.matching.old
+        labels = torch.tensor([p.is_label for p in old], device=points.device)
+        guessed = self._guesses.to(points)[:, None]
+        numbers = old.from_unit(old.to_unit(points).lerp(old.to_unit(guessed), unknown))
+        moved = points.where(unknown == 0, guessed.where(labels, numbers))
+        return sum(self._at(part, columns) for part in moved) / len(moved)  # type: ignore[return-value]
+
+    def arguments(self) -> dict[str, Any]:
+        spaces = {"old": self.matching.old.to_dicts(), "new": self.matching.new.to_dicts()}
+        return {"features": self.features, **spaces}
