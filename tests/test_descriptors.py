@@ -76,7 +76,7 @@ def test_descriptors_that_say_nothing_leave_the_prior_as_it_was():
 @pytest.mark.parametrize("items", [8, 30])
 def test_chance_seldom_earns_a_weight(items):
     draws = [(torch.randn(items, 40).double(), torch.randn(items, 3).double()) for _ in range(20)]
-    assert sum(relevance.weigh(Z, effects).share > 0 for Z, effects in draws) <= 4
+    assert sum(relevance.weigh(Z, effects, 1.0).share > 0 for Z, effects in draws) <= 4
 
 
 def test_a_file_of_descriptors_reads_like_a_frame(tmp_path):

@@ -65,13 +65,18 @@ def test_without_uncertainty_the_score_is_the_gain_in_hypervolume(priors):
         torch.stack([r.sign * r.median(points) / r.model.task.spread for r in responses], dim=-1)
         for points in (X, pool)
     ]
-    before = volume(merits[0], acquisition.reference)
-    gains = [
-        volume(torch.cat([merits[0], m[None]]), acquisition.reference) - before for m in merits[1]
-    ]
-    # A quarter of the unit disc has the area pi / 4.
-    found = acquisition(pool[:, None]) * acquisition.extent.prod() * np.pi / 4
-    assert max(gains) > 0 and np.allclose(found, gains, atol=0.1 * max(gains))
+    expected = np.zeros(len(pool))
+    for reference, extent in zip(
+        acquisition.reference[..., 0].T, acquisition.extent[..., 0].T, strict=True
+    ):
+        after = [volume(torch.cat([merits[0], point[None]]), reference) for point in merits[1]]
+        # A quarter of the unit disc has the area pi / 4.
+        expected += (np.array(after) - volume(merits[0], reference)) / float(
+            extent.prod() * np.pi / 4
+        )
+    expected /= acquisition.reference.shape[1]
+    assert expected.max() > 0
+    assert np.allclose(acquisition(pool[:, None]), expected, atol=0.1 * expected.max())
 
 
 def test_a_limit_on_an_outcome_is_kept_to_and_approached(priors):

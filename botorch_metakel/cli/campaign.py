@@ -96,7 +96,7 @@ def run_front(args: Namespace) -> None:
     assert results is not None
     aims = {"where": args.where, "targets": dict(args.target)}
     best = front(priors, results, **aims)
-    sys.stdout.write(to_csv(worksheet(best, priors[0].space, [])))
+    sys.stdout.write(to_csv(best))
     if args.plot:
         from botorch_metakel import plots
 

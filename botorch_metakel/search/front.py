@@ -15,6 +15,7 @@ from botorch_metakel.space import Region
 from botorch_metakel.tables import cells
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
+from botorch_metakel.tables.writing import with_integers
 
 
 def front(
@@ -48,4 +49,4 @@ def front(
     best = is_non_dominated(merits, deduplicate=False)
     order = kept[best][merits[best, 0].argsort(descending=True, stable=True)].tolist()
     outcomes = dict(zip(reader.outcomes, Y.T.numpy(), strict=True))
-    return rows.parameters.assign(**outcomes).iloc[order]
+    return with_integers(rows.parameters, reader.space).assign(**outcomes).iloc[order]

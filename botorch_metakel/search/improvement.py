@@ -2,7 +2,9 @@
 
 Terms:
     merit: An outcome turned so that more is better. With weights there is one, their sum.
-    reference: The merits below which a point adds nothing.
+    reference: The merits below which a point adds nothing. Two are used. The *typical* one is the
+        median prediction, so it favours points that are better than usual in every merit. The
+        *wide* one lies below the whole front, so that its ends are explored too.
     reach: How far a point's merits u extend from the reference along a direction w, which is
         min_j u_j / w_j.
 
@@ -31,13 +33,16 @@ from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.response import Response
 
 _DRAWS = 96
-# Each draw is measured along this many directions of its own.
+# Each draw is measured along this many directions of its own, and these start at the wide reference.
 _DIRECTIONS = 6
+_WIDE_DIRECTIONS = 1
+# A merit's extent above a reference counts as at least this share of its spread.
+_LEAST_EXTENT = 0.3
 # The level of a draw is its average at this many points of the space.
 _ANCHORS = 12
 # At most this many tried points, those nearest the front, are drawn.
 _MOST_TRIED = 96
-# The reference lies this share of the front's extent below its worst ends.
+# The wide reference lies this share of the front's extent below its worst ends.
 _MARGIN = 0.1
 # Drawn points get this share of the outcome's variance as noise, so that they may coincide.
 _JITTER = 1e-6
@@ -86,7 +91,7 @@ class Improvement:
         count = len(self.reference)
         normal = _normal(count, _DRAWS * _DIRECTIONS, typical).abs() + 1e-9
         directions = normal / normal.norm(dim=0)
-        self.slowness = directions.reciprocal().reshape(count, _DIRECTIONS, _DRAWS)
+        self.slowness = directions.reciprocal().reshape(count, _DIRECTIONS, _DRAWS) / self.extent
         self.set_X_pending(tried[:0])
 
     def _medians(self, X: Tensor) -> Tensor:
@@ -99,7 +104,7 @@ class Improvement:
         return merits @ Y.new_tensor(self.aims.weights)[:, None] / sum(self.aims.weights)
 
     def _frame(self, Y: Tensor) -> tuple[Tensor, Tensor]:
-        """The reference, and the front's extent above it, from `n x m` predictions."""
+        """The `k x directions x 1` references and extents above them, from `n x m` predictions."""
         merits = self._merits(Y)
         within = self.aims.within_limits(Y)
         if within.any():
@@ -107,9 +112,11 @@ class Improvement:
         front = merits[is_non_dominated(merits)]
         best = front.amax(0)
         worst = front.amin(0)
-        reference = (worst - _MARGIN * (best - worst)).minimum(merits.median(0).values)
-        extent = (best - reference).clamp_min(0.5)
-        return best - extent, extent
+        typical = merits.median(0).values
+        wide = (worst - _MARGIN * (best - worst)).minimum(typical)
+        references = [wide] * _WIDE_DIRECTIONS + [typical] * (_DIRECTIONS - _WIDE_DIRECTIONS)
+        reference = torch.stack(references, dim=-1)[..., None]
+        return reference, (best[:, None, None] - reference).clamp_min(_LEAST_EXTENT)
 
     def _most_relevant(self, Y: Tensor) -> Tensor:
         """The positions of the tried points that the fewest others are expected to beat."""
@@ -163,8 +170,8 @@ class Improvement:
 
     def _volume(self, Y: Tensor) -> Tensor:
         """`n x directions x s` reaches to the power k, or negative below the reference."""
-        scaled = ((self._merits(Y) - self.reference) / self.extent).mT
-        reach = (scaled[:, :, None] * self.slowness).amin(1)
+        above = self._merits(Y).mT[:, :, None] - self.reference
+        reach = (above * self.slowness).amin(1)
         return reach.clamp_min(0) ** len(self.reference) + reach.clamp_max(0)
 
     def _feasibility(self, Y: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,7 +10,6 @@ from dataclasses import replace
 from typing import Any, cast
 
 import torch
-from botorch.exceptions import OptimizationWarning
 from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
@@ -27,6 +27,7 @@ _MIXED_ROUNDS = 2
 _ITERATIONS = 50
 # Points are scored this many at a time, which bounds the memory.
 _BATCH = 2048
+_WARNING_STATE = threading.RLock()
 
 
 def evaluate(acquisition: Acquisition, X: Tensor) -> Tensor:
@@ -114,9 +115,9 @@ def _climb(relaxed: Acquisition, space: Space, X: Tensor, rules: tuple[Linear, .
     cube = Space([replace(p, log=False) if j in straight else p for j, p in enumerate(space)])
     start = cube.to_unit(X).clamp(0, 1)
     low, high = cube.to_unit(_narrowed(space, rules).to(X)).clamp(0, 1)
-    with warnings.catch_warnings():
-        # A start that the optimiser fails to improve is still among the points found.
-        warnings.simplefilter("ignore", OptimizationWarning)
+    # A start that the optimiser fails to improve is still among the points found, so its warnings
+    # are swallowed. Python's warning state is global, and so threads take turns.
+    with _WARNING_STATE, warnings.catch_warnings(record=True):
         unit, _ = gen_candidates_scipy(
             start.clamp(low, high)[:, None],
             cast(Any, lambda unit: relaxed(cube.from_unit(unit))),

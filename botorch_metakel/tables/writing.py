@@ -30,12 +30,18 @@ def to_csv(rows: pd.DataFrame) -> str:
     return safe.rename(columns=_inert).to_csv(index=False, lineterminator="\n")
 
 
-def worksheet(rows: pd.DataFrame, space: Space, objectives: Sequence[str]) -> pd.DataFrame:
-    """Rows to be run, with an empty column for each result."""
+def with_integers(rows: pd.DataFrame, space: Space) -> pd.DataFrame:
+    """The rows, with the space's integers as such and not as the floats that they were read as."""
     rows = rows.copy()
     for p in space:
         if p.type == "int" and (rows[p.name].dropna() % 1 == 0).all():
             rows[p.name] = rows[p.name].astype("Int64")
+    return rows
+
+
+def worksheet(rows: pd.DataFrame, space: Space, objectives: Sequence[str]) -> pd.DataFrame:
+    """Rows to be run, with an empty column for each result."""
+    rows = with_integers(rows, space)
     table = Table(rows, "the suggestions", "")
     stale = [column for column in (*map(table.find, objectives), status_column(table)) if column]
     return rows.drop(columns=stale).assign(**dict.fromkeys(objectives, ""))

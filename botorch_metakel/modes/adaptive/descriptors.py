@@ -23,6 +23,10 @@ from botorch_metakel.tasks import TASK, Tasks
 
 # Labels are judged by this many principal components of their effects in the tasks.
 _EFFECTS = 4
+# Held-out errors must fall by this many standard errors. Labels need more, since a wrong layout
+# blurs what is known of the tried ones, whereas a wrong shift of the mean is soon unlearned.
+_LABEL_GAIN = 2.0
+_TASK_GAIN = 1.0
 # A layout keeps this many coordinates. The rest of a label's distance is its own.
 _COORDINATES = 16
 # The summary names this many descriptors.
@@ -71,7 +75,9 @@ def lay_out_labels(scores: Tasks, space: Space) -> Layouts:
         effects = _label_effects(scores, space, column).reindex(np.flatnonzero(described)).dropna()
         values = scores[0][0].new_tensor(rows.to_numpy())
         Z = relevance.standardized(values, values[described.tolist()])
-        chosen = relevance.weigh(Z[effects.index.tolist()], _leading(Z.new_tensor(effects.values)))
+        chosen = relevance.weigh(
+            Z[effects.index.tolist()], _leading(Z.new_tensor(effects.values)), _LABEL_GAIN
+        )
         found.notes.append(_account(parameter.name, "labels", len(effects), list(rows), chosen))
         if chosen.share:
             found.layouts[parameter.name] = _layout(Z, Z.new_tensor(described) > 0, chosen)
@@ -172,7 +178,7 @@ def regress_tasks(sample: Tasks, loadings: Tensor, sizes: Tensor) -> tuple[TaskR
     loadings = loadings[described.tolist()]
     values = loadings.new_tensor(rows.to_numpy())
     Z = relevance.standardized(values, values)
-    chosen = relevance.weigh(Z, loadings * sizes)
+    chosen = relevance.weigh(Z, loadings * sizes, _TASK_GAIN)
     note = _account("tasks", "tasks", len(rows), list(rows), chosen)
     if not chosen.share:
         return TaskRegression([], [], [], []), note

@@ -35,8 +35,6 @@ _PENALTIES = (0.7, 0.35)
 # One candidate has this much of the lasso's weights, and is otherwise even.
 _BLEND = 0.5
 _SHARES = (0.5, 0.9)
-# The held-out error must fall by this many standard errors.
-_LEAST_GAIN = 1.0
 _TOLERANCE = 1e-2
 
 
@@ -98,8 +96,11 @@ def _candidates(Z: Tensor, effects: Tensor) -> list[Tensor]:
     return [equal.lerp(sparse[-1], _BLEND), *sparse]
 
 
-def weigh(Z: Tensor, effects: Tensor) -> Relevance:
-    """Judge `n x k` standardised descriptors by how well they predict `n x r` effects."""
+def weigh(Z: Tensor, effects: Tensor, least_gain: float) -> Relevance:
+    """Judge `n x k` standardised descriptors by how well they predict `n x r` effects.
+
+    To count at all, they must lower the held-out error by `least_gain` standard errors.
+    """
     count = len(Z)
     nothing = Relevance(Z.new_zeros(Z.shape[1]), 0.0, 0.0)
     if count < LEAST_ITEMS:
@@ -120,7 +121,7 @@ def weigh(Z: Tensor, effects: Tensor) -> Relevance:
             row[out] = (centred[out] - across @ inverse @ centred[~out]).square().sum(-1)
 
     gains = plain - errors
-    margins = gains.mean(-1) - _LEAST_GAIN * gains.std(-1) / count**0.5
+    margins = gains.mean(-1) - least_gain * gains.std(-1) / count**0.5
     best = int(margins.argmax())
     if not margins[best] > 0:
         return nothing
