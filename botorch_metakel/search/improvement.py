@@ -33,11 +33,13 @@ from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.response import Response
 
 _DRAWS = 96
-# Each draw is measured along this many directions of its own, and these start at the wide reference.
+# Each draw is measured along this many directions of its own. Some start at the wide reference.
 _DIRECTIONS = 6
 _WIDE_DIRECTIONS = 1
 # A merit's extent above a reference counts as at least this share of its spread.
 _LEAST_EXTENT = 0.3
+# Draws are this share of the posterior's width, which is set for intervals and not for a search.
+_BOLDNESS = 0.75
 # The level of a draw is its average at this many points of the space.
 _ANCHORS = 12
 # At most this many tried points, those nearest the front, are drawn.
@@ -81,7 +83,7 @@ class Improvement:
     ) -> None:
         self.responses = responses
         self.aims = aims
-        self.explore = explore
+        self.explore = _BOLDNESS * explore
         self.spreads = typical.new_tensor([response.model.task.spread for response in responses])
         self.processes = [observe(response.model).process() for response in responses]
         predicted = self._medians(torch.cat([typical, tried]))
@@ -115,8 +117,9 @@ class Improvement:
         typical = merits.median(0).values
         wide = (worst - _MARGIN * (best - worst)).minimum(typical)
         references = [wide] * _WIDE_DIRECTIONS + [typical] * (_DIRECTIONS - _WIDE_DIRECTIONS)
-        reference = torch.stack(references, dim=-1)[..., None]
-        return reference, (best[:, None, None] - reference).clamp_min(_LEAST_EXTENT)
+        above = front[:, None] - torch.stack(references)
+        extents = (above * (above >= 0).all(-1, keepdim=True)).amax(0).clamp_min(_LEAST_EXTENT)
+        return torch.stack(references).T[..., None], extents.T[..., None]
 
     def _most_relevant(self, Y: Tensor) -> Tensor:
         """The positions of the tried points that the fewest others are expected to beat."""
