@@ -2,8 +2,8 @@
 
 The tasks are the tree family's four numeric parameters, where splitter is "best". The new task is
 an extra-trees fit to a held-out task's rows, and the history is 40 rows of each other task. Ax's
-transfer learning gets two past tasks, its default: here the two that resemble the new one most,
-which a user could not know.
+transfer learning, BOTL, gets two past tasks, its default: here the two that resemble the new one
+most, which a user could not know.
 """
 
 import logging
@@ -78,12 +78,12 @@ def main():
             n: np.corrcoef(truth.predict(np.log(r[NAMES].to_numpy())), r["auc"])[0, 1]
             for n, r in past.groupby("task")
         }
-        for way in ("this strategy", "Ax's default", "Ax's transfer learning"):
+        for way in ("this strategy", "Ax's default", "Ax's BOTL"):
             client, values = new_client("new", seed), []
             sources = [
                 source(n, past[past["task"] == n])
                 for n in sorted(likeness, key=likeness.get)[-2:]
-                if "transfer" in way
+                if "BOTL" in way
             ]
             start = time.perf_counter()
             if way == "this strategy":

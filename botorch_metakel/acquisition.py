@@ -191,10 +191,7 @@ class MetaUCB(AcquisitionFunction):
         if self.X_pending is not None:
             pending = self._observed[0].to_unit(self.X_pending.to(X))
             others = torch.cat([pending.expand(*own.shape[:-2], -1, -1), own], dim=-2)
-        distance = ((own[..., None, :] - others[..., None, :, :]).square().sum(-1) + 1e-24).sqrt()
-        # A soft rim keeps the optimisers quick, and a sharp peak pushes equal points apart.
-        depth = (1 - distance / _SPACING).clamp_min(0) ** 4
-        return depth.tril(others.shape[-2] - own.shape[-2] - 1).sum(-1)
+        return _depths(own, others).tril(others.shape[-2] - own.shape[-2] - 1).sum(-1)
 
     def _violation(self, bands: list[tuple[Tensor, Tensor]]) -> Tensor:
         """The least total violation within the intervals, in units of the outcomes' spread."""
@@ -210,6 +207,54 @@ class MetaUCB(AcquisitionFunction):
             unit = (constraint(steps[None]) - constraint(-steps[None])).abs().max() / 2
             total = total + constraint(outcomes).clamp_min(0) / (unit if unit > 0 else 1.0)
         return total.amin(0)
+
+
+def _depths(own: Tensor, others: Tensor) -> Tensor:
+    """`batch x n x n'`, how deep each unit point lies in each other one's neighbourhood."""
+    distance = ((own[..., None, :] - others[..., None, :, :]).square().sum(-1) + 1e-24).sqrt()
+    # A soft rim keeps the optimisers quick, and a sharp peak pushes equal points apart.
+    return (1 - distance / _SPACING).clamp_min(0) ** 4
+
+
+class PoolValues:
+    """A `MetaUCB`'s values at `n x d` points, as some of those become pending one after another.
+
+    Each costs one update of rank one. It is for one outcome, without constraints.
+    """
+
+    @torch.no_grad()
+    def __init__(self, acquisition: MetaUCB, pool: Tensor) -> None:
+        (observed,) = acquisition._observed
+        (weight,) = acquisition.weights
+        lower, upper = acquisition._intervals[0](pool)
+        self._centre = acquisition.offset + weight * (lower + upper) / 2
+        self._optimism = acquisition.explore * abs(weight) * (upper - lower) / 2
+        self._crowding = _CROWDING * acquisition._spread
+        self._pool = pool.double()
+        self._unit = observed.to_unit(pool)
+        self._process, self._noise = acquisition._wait(observed, pool[:1])
+        self._state = self._process.embed(self._pool)[1]
+        self._left = self._own = self._process.variance(self._state)
+        self._depth = torch.zeros_like(self._centre)
+        self._factors = self._pool.new_zeros(len(pool), 0)
+        if acquisition.X_pending is not None and isinstance(self._process, ConditionedProcess):
+            self._own = self._process.base.variance(self._state.base)
+            self._depth = _depths(self._unit, observed.to_unit(acquisition.X_pending)).sum(-1)
+
+    def values(self) -> Tensor:
+        shrinkage = (self._left / (self._own + 1e-300)).clamp(1e-12, 1).sqrt().to(self._centre)
+        return self._centre + self._optimism * shrinkage - self._crowding * self._depth
+
+    @torch.no_grad()
+    def take(self, index: int) -> None:
+        """Make the point at this position pending."""
+        _, taken = self._process.embed(self._pool[index, None])
+        covariance = self._process.covariance(self._state, taken)[:, 0]
+        covariance = covariance - self._factors @ self._factors[index]
+        factor = covariance / (self._left[index] + self._noise).sqrt()
+        self._factors = torch.cat([self._factors, factor[:, None]], dim=-1)
+        self._left = (self._left - factor.square()).clamp_min(0)
+        self._depth = self._depth + _depths(self._unit, self._unit[index, None])[:, 0]
 
 
 def _scalarization(transform: PosteriorTransform | None, count: int) -> tuple[list[float], float]:

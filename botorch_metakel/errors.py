@@ -6,6 +6,10 @@ Bad input raises `ValueError` or `TypeError`.
 from __future__ import annotations
 
 import math
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral
 
 import torch
@@ -22,6 +26,21 @@ class ConvergenceWarning(MetaKeLWarning):
 
 class AssumptionWarning(MetaKeLWarning):
     """The data or the model contradict what a prior or a bound assumes."""
+
+
+class NothingLeftError(ValueError):
+    """No point, or too few, can be suggested under the rules and beside the trials so far."""
+
+
+_WARNING_STATE = threading.RLock()
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    """Collect warnings in place of showing them. That state is global, so threads take turns."""
+    with _WARNING_STATE, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield caught
 
 
 def check_probability(name: str, value: float) -> float:

@@ -17,8 +17,8 @@ from botorch.posteriors import GPyTorchPosterior
 from botorch.sampling.pathwise import SamplePath
 from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
 from gpytorch.distributions import MultivariateNormal
-from gpytorch.likelihoods import GaussianLikelihood
 from gpytorch.models import GP
+from linear_operator.operators import DiagLinearOperator
 from torch import Tensor
 
 from botorch_metakel.confidence.observed import Marginals, Observed, Regressors, marginals
@@ -26,6 +26,7 @@ from botorch_metakel.confidence.reading import view
 from botorch_metakel.errors import AssumptionWarning, check_finite
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Basis
+from botorch_metakel.modes.left_out import GivenNoise, left_out
 from botorch_metakel.numerics.posterior import ProcessPosterior
 from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.prior import MetaPrior
@@ -96,8 +97,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         for name, value in [("amplitude", prior.amplitude), ("noise_std", prior.noise_std)]:
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64, device=device))
         self.register_load_state_dict_pre_hook(upgrade_state)
-        # Hosts ask for one. The noise in use is that of `posterior(observation_noise=True)`.
-        self.likelihood = GaussianLikelihood().to(train_X).requires_grad_(False)
+        self.likelihood = GivenNoise().to(train_X).requires_grad_(False)
         self._set_data(train_X, train_Y, train_Yvar)
         self.eval()
 
@@ -146,21 +146,24 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         return super()._apply(fn, recurse)
 
     @property
+    def _basis(self) -> Basis:
+        return Basis(
+            space=self.prior.space,
+            features=self.covar_module.features,
+            eta=self.covar_module.eta,
+            mean_weights=self.mean_module.weights,
+            amplitude=float(self.amplitude),
+            noise_std=float(self.noise_std),
+            maximize=self.maximize,
+        )
+
+    @property
     def task(self) -> TaskModel:
         """The posterior given the real observations."""
         if self._task is None:
-            basis = Basis(
-                space=self.prior.space,
-                features=self.covar_module.features,
-                eta=self.covar_module.eta,
-                mean_weights=self.mean_module.weights,
-                amplitude=float(self.amplitude),
-                noise_std=float(self.noise_std),
-                maximize=self.maximize,
-            )
             X = self._to_natural(self._data.X)
             y = self._data.Y[..., 0].double()
-            self._task = self.inference.condition(basis, X, y, self._data.variances)
+            self._task = self.inference.condition(self._basis, X, y, self._data.variances)
         return self._task
 
     @property
@@ -201,8 +204,27 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         """The posterior's `batch x n` means and variances, at `batch x n x d` points."""
         return marginals(self, X, observation_noise)
 
-    def forward(self, X: Tensor) -> MultivariateNormal:
+    def __call__(self, X: Tensor) -> MultivariateNormal:  # type: ignore[override]
+        """The posterior, as from any GPyTorch model in eval mode."""
+        self.likelihood.variances = self.task.noise().to(X)
         return self.posterior(X).distribution
+
+    def forward(self, X: Tensor) -> MultivariateNormal:
+        """What the other results say of f at `X`. At new points that is the posterior.
+
+        BoTorch's `loo_cv` takes `forward` at the training points for a prior, and leaves each
+        result out by a formula. But the offset, scale and hypothesis are fitted to the results too.
+        So each point gets the model that is really built without it, and the points are
+        independent. The formula then changes nothing, and its answer is exact.
+        """
+        (points,) = self.train_inputs
+        if X.shape != points.shape or not X.numel() or not torch.equal(X, points):
+            return self(X)
+        if self._fantasies:
+            raise ValueError("A fantasy model cannot be cross-validated. Use the one it came from.")
+        found = left_out(lambda *data: self.inference.condition(self._basis, *data), self.task)
+        self.likelihood.variances = found.noise.to(X)
+        return MultivariateNormal(found.mean.to(X), DiagLinearOperator(found.variance.to(X)))
 
     def posterior(  # type: ignore[override]
         self,

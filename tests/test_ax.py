@@ -3,13 +3,21 @@ import json
 import pandas as pd
 import pytest
 import torch
+from ax.adapter.cross_validation import cross_validate
 from ax.api.client import Client
-from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig, StorageConfig
+from ax.api.configs import (
+    ChoiceParameterConfig,
+    DerivedParameterConfig,
+    RangeParameterConfig,
+    StorageConfig,
+)
 from ax.core.analysis_card import ErrorAnalysisCard
+from ax.service.ax_client import AxClient, ObjectiveProperties
 from ax.storage.sqa_store.db import create_all_tables, get_engine, init_engine_and_session_factory
 
-from botorch_metakel import MetaGP, meta_learn, predict, suggest
+from botorch_metakel import MetaGP, Space, meta_learn, predict, suggest
 from botorch_metakel.ax import generation_strategy, read_experiments, refit, save_client
+from botorch_metakel.ax.model import pack
 from botorch_metakel.errors import MetaKeLWarning
 from tests.families import MIXED, bowl, bowl_tasks, mixed_rows, python, score
 
@@ -91,19 +99,117 @@ def test_the_model_sees_the_priors_coordinates(mixed, changes):
 
 
 @pytest.mark.parametrize(
-    ("name", "parameter"),
+    ("name", "parameter", "report"),
     [
-        ("C", RangeParameterConfig("C", (0.1, 500), "float")),
-        ("C", None),
-        ("kernel", ChoiceParameterConfig("kernel", ["rbf", "sigmoid"], "str", is_ordered=False)),
-        ("depth", ChoiceParameterConfig("depth", ["low", "high"], "str", is_ordered=True)),
-        ("extra", RangeParameterConfig("extra", (0, 1), "float")),
+        ("C", RangeParameterConfig("C", (0.1, 500), "float"), "wider"),
+        ("C", None, "C is dropped"),
+        ("kernel", None, "kernel is dropped"),
+        ("kernel", ChoiceParameterConfig("kernel", ["rbf", "tanh"], "str", False), "labels tanh"),
+        ("depth", ChoiceParameterConfig("depth", ["low", "high"], "str", True), "labels low"),
+        ("extra", RangeParameterConfig("extra", (0, 1), "float"), "extra is new"),
     ],
 )
-def test_a_space_that_does_not_fit_names_the_parameter(mixed, name, parameter):
+def test_the_prior_is_carried_to_another_space_and_says_so_once(mixed, name, parameter, report):
     client = client_for(mixed, filter(None, {**PARAMETERS, name: parameter}.values()))
-    with pytest.raises(ValueError, match=f"Parameter '{name}'"):
-        client.get_next_trials(1)
+    with pytest.warns(MetaKeLWarning, match=report) as caught:
+        first, _ = advance(client, 2, lambda point: {"y": float(point["degree"])})
+    assert sum(report in str(warning.message) for warning in caught) == 1
+    assert first["depth"] == 7 if name != "depth" else 1 < first["C"] < 10
+
+
+def test_a_derived_parameter_is_read_as_the_priors(adaptive):
+    derived = [DerivedParameterConfig("x1", "30 - 10 * x0", "float")]
+    unused = [DerivedParameterConfig("twice", "2 * x0", "float")]
+    client = client_for(adaptive, [PLANE[1], *derived, *unused])
+    points = advance(client, 2)
+    X = adaptive.space.encode(pd.DataFrame(points))
+    expected = MetaGP(X, bowl(X), adaptive).posterior(X).mean[:, 0]
+    assert [p["y"][0] for p in client.predict(points)] == pytest.approx(expected.tolist())
+    assert height(points[0]) > -0.1
+
+
+def test_a_batch_on_the_edge_of_a_constraint_is_spread_out():
+    X = Space.from_bounds([[0, 0], [1, 1]]).sample(40)
+    prior = meta_learn(
+        [(X, -s * (X - 0.9).square().sum(-1)) for s in (1, 2, 3)], bounds=[[0, 0], [1, 1]]
+    )
+    square = [RangeParameterConfig(name, (0, 1), "float") for name in ("x0", "x1")]
+    trials = client_for(prior, square, limits=["x0 + x1 <= 1"]).get_next_trials(6)
+    batch = prior.space.encode(pd.DataFrame(trials.values()))
+    assert batch.sum(-1).max() == pytest.approx(1) and torch.pdist(batch).min() > 0.02
+
+
+@pytest.mark.parametrize("acquisition", ["ucb", "default"])
+@pytest.mark.parametrize("fate", ["failed", "nan"])
+def test_a_point_without_a_result_is_not_proposed_again(acquisition, fate):
+    X = torch.linspace(0, 1, 20, dtype=torch.float64)[:, None]
+    prior = meta_learn([(X, s * X) for s in (1, 2, 3)])
+    client = client_for(
+        prior, [RangeParameterConfig("x0", (0, 1), "float")], acquisition=acquisition
+    )
+    for x0 in (0.1, 0.3, 0.5):
+        client.complete_trial(client.attach_trial({"x0": x0}), {"y": x0})
+    ((index, point),) = client.get_next_trials(1).items()
+    if fate == "failed":
+        client.mark_trial_failed(index)
+    else:
+        client.complete_trial(index, {"y": float("nan")})
+    assert point["x0"] > 0.99 and abs(client.get_next_trials(1)[4]["x0"] - point["x0"]) > 0.005
+
+
+def test_cross_validation_really_leaves_each_trial_out(adaptive):
+    client = client_for(adaptive)
+    rows = adaptive.space.decode(adaptive.space.sample(12)).to_dict("records")
+    for point in rows:
+        client.complete_trial(client.attach_trial(point), {"y": torch.randn(()).item()})
+    client.get_next_trials(1)
+    adapter = client._generation_strategy.adapter
+    quick, refitted = (
+        [
+            (r.predicted.means[0], r.predicted.covariance[0, 0])
+            for r in cross_validate(adapter, **how)
+        ]
+        for how in ({}, {"test_selector": lambda _: True})
+    )
+    torch.testing.assert_close(torch.tensor(quick), torch.tensor(refitted))
+
+
+def test_the_best_trial_counts_the_newest_result_also_after_loading(adaptive, tmp_path):
+    client = client_for(adaptive, constraints=["cost <= 0.8"])
+    for x0 in [0.9, 1.0, 1.1, 1.2, 1.3, 1.4, 1.5]:
+        point = {"x0": x0, "x1": 16.0}
+        client.complete_trial(client.attach_trial(point), {"y": height(point), "cost": x0})
+    ((index, point),) = client.get_next_trials(1).items()
+    client.complete_trial(index, {"y": height(point), "cost": 0.79})
+    save_client(client, tmp_path / "ax.json")
+    for own in (client, Client.load_from_json_file(str(tmp_path / "ax.json"))):
+        assert own.get_best_parameterization()[2] == index
+
+
+def test_a_saved_client_holds_its_prior_once(adaptive, tmp_path):
+    client = client_for(adaptive)
+    advance(client, 3)
+    client.save_to_json_file(str(tmp_path / "ax.json"))
+    assert (tmp_path / "ax.json").read_text().count(pack(adaptive)) == 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_old_style_client_is_read(tmp_path):
+    old = AxClient(verbose_logging=False)
+    old.create_experiment(
+        [{"name": "x", "type": "range", "bounds": [0.0, 1.0]}],
+        objectives={"loss": ObjectiveProperties(minimize=True)},
+    )
+    for x in (0.2, 0.7):
+        old.complete_trial(old.attach_trial({"x": x})[1], 2 * x)
+    old.save_to_json_file(str(tmp_path / "old.json"))
+    for source in (old, [old], tmp_path / "old.json"):
+        tasks = read_experiments(source)
+        assert (tasks.objective, tasks.maximize, tasks[0][1][:, 0].tolist()) == (
+            "loss",
+            False,
+            [0.4, 1.4],
+        )
 
 
 def test_minimising_attached_trials_and_warped_predictions(adaptive):

@@ -6,9 +6,10 @@ import pytest
 import torch
 from pandas.testing import assert_frame_equal
 
-from botorch_metakel import backtest, predict, suggest
+from botorch_metakel import MetaGP, MetaUCB, backtest, predict, suggest
+from botorch_metakel.search.scores import Rescored, scores
 from botorch_metakel.space import Geometry
-from tests.families import MIXED, mixed_rows, mixed_table, read, score
+from tests.families import MIXED, mixed_rows, mixed_table, read, sample, score
 
 CANDIDATES = mixed_rows(300, seed=4)
 
@@ -72,3 +73,19 @@ def test_a_backtest_fills_a_batch_with_replicates_and_allows_for_float32_at_a_li
     X = torch.tensor([[0.0], [1.0]]).repeat(6, 1)
     result = backtest([(X, 0.1 * X), (X, 0.1 * X)], q=3, limits=(0, 0.1))
     assert (result.curves["with history"] == 0).all(axis=None)
+
+
+@pytest.mark.parametrize("waiting", [0, 2])
+def test_updates_of_rank_one_equal_scoring_the_pool_again(prior, waiting):
+    X, Y = sample(prior, 5)
+    pool = prior.space.sample(40)
+    pending = prior.space.sample(2, seed=1)[:waiting]
+    quick, slow = (
+        kind(MetaUCB(MetaGP(X, Y, prior), maximize=False, explore=0.7), pool, pending, *picks)
+        for kind, picks in [(scores, [4]), (Rescored, [])]
+    )
+    assert not isinstance(quick, Rescored)
+    for index in (3, 17, 8, 30):
+        torch.testing.assert_close(quick.values(), slow.values(), rtol=1e-5, atol=1e-6)
+        quick.take(index)
+        slow.take(index)

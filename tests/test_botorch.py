@@ -7,7 +7,7 @@ from botorch.acquisition.logei import qLogNoisyExpectedImprovement
 from botorch.acquisition.multi_objective.logei import qLogNoisyExpectedHypervolumeImprovement
 from botorch.acquisition.objective import ScalarizedPosteriorTransform
 from botorch.acquisition.thompson_sampling import PathwiseThompsonSampling
-from botorch.cross_validation import batch_cross_validation, gen_loo_cv_folds
+from botorch.cross_validation import batch_cross_validation, gen_loo_cv_folds, loo_cv
 from botorch.fit import fit_gpytorch_mll
 from botorch.models import (
     MixedSingleTaskGP,
@@ -208,3 +208,30 @@ def test_a_stock_model_without_observations(certified):
     (X, Y), test = sample(certified, 0), uniform(certified.bounds, 5, 1)
     model = SingleTaskGP(X, Y, covar_module=certified.kernel(), outcome_transform=None)
     assert_close(MetaUCB(model)(test), MetaUCB(MetaGP(X, Y, certified))(test))
+
+
+@pytest.mark.parametrize("noisy", [True, False])
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.filterwarnings("ignore:The new results do not follow")
+def test_loo_cv_equals_really_leaving_each_point_out(prior, noisy, declared):
+    X, Y = sample(prior, 9)
+    Y = Y + 0.3 * torch.randn_like(Y)
+    Yvar = 0.1 * torch.rand_like(Y) if declared else None
+    found = loo_cv(MetaGP(X, Y, prior, Yvar), observation_noise=noisy).posterior
+    for i in range(len(X)):
+        rest = torch.arange(len(X)) != i
+        model = MetaGP(X[rest], Y[rest], prior, Yvar[rest] if declared else None)
+        noise = Yvar[i, None] if declared and noisy else noisy
+        expected = model.posterior(X[i, None], observation_noise=noise)
+        torch.testing.assert_close(found.mean[i], expected.mean)
+        torch.testing.assert_close(found.variance[i], expected.variance)
+
+
+def test_calling_the_model_gives_the_posterior_and_its_likelihood_adds_the_noise(prior):
+    X, Y = sample(prior, 6)
+    model = MetaGP(X, Y, prior)
+    expected = model.posterior(X, observation_noise=True)
+    found = model.likelihood(model(X))
+    torch.testing.assert_close(
+        [found.mean, found.variance], [expected.mean[:, 0], expected.variance[:, 0]]
+    )

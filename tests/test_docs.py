@@ -66,7 +66,7 @@ def test_an_install_from_git_runs_outside_the_checkout(tmp_path):
     assert "metakel = botorch_metakel.cli:main" in (info / "entry_points.txt").read_text()
     assert re.findall("Provides-Extra: (.*)", (info / "METADATA").read_text(encoding="utf-8"))[
         :2
-    ] == ["ax", "plot"]
+    ] == ["ax", "optuna"]
     assert (site / "botorch_metakel" / "py.typed").exists()
     script = examples(PAGES[0])[0] + "import botorch_metakel; print(botorch_metakel.__file__)"
     assert Path(python("-c", script, cwd=site).splitlines()[-1]).is_relative_to(site)

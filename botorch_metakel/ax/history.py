@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,17 +14,19 @@ import pandas as pd
 from ax.api.client import Client
 from ax.core.experiment import Experiment
 from ax.core.parameter import ChoiceParameter, FixedParameter, ParameterType, RangeParameter
+from ax.core.search_space import SearchSpace
 from ax.exceptions.core import AxError
+from ax.service.ax_client import AxClient
 from ax.storage.json_store.decoder import object_from_json
 
 from botorch_metakel.ax.internals import experiment_of
-from botorch_metakel.space import Space
+from botorch_metakel.space import Parameter, Space
 from botorch_metakel.tables import read_tasks
 from botorch_metakel.tables.files import read_text
 from botorch_metakel.tables.unfinished import STOPPED
 from botorch_metakel.tasks import Tasks
 
-Past: TypeAlias = Client | Experiment | pd.DataFrame | str | os.PathLike[str]
+Past: TypeAlias = Client | AxClient | Experiment | pd.DataFrame | str | os.PathLike[str]
 
 
 def read_experiments(
@@ -34,7 +38,7 @@ def read_experiments(
     parameters: Sequence[str] | None = None,
     count_as_bad: Collection[str] = STOPPED,
 ) -> Tasks:
-    """One task for each past Client, Experiment, saved JSON file or `summarize()` table.
+    """One task for each past Client, AxClient, Experiment, saved JSON file or `summarize()` table.
 
     The space is the smallest that covers all of theirs, and the objective and direction are
     theirs. An ordered choice of numbers becomes their range, so that a new Client may use others.
@@ -44,7 +48,7 @@ def read_experiments(
     """
     listed = (
         [sources]
-        if isinstance(sources, Client | Experiment | pd.DataFrame | str | os.PathLike)
+        if isinstance(sources, Client | AxClient | Experiment | pd.DataFrame | str | os.PathLike)
         else sources
     )
     opened = [_open(source) for source in listed]
@@ -73,7 +77,11 @@ def read_experiments(
             _table(item) if isinstance(item, Experiment) else item
         )
     if space is None and experiments:
-        space = _space(experiments, parameters)
+        found = parameters_of([experiment.search_space for experiment in experiments])
+        kept = {p.name for p in found if parameters is None or p.name in parameters}
+        conditions = [{k: v for k, v in p.active_when.items() if k in kept} for p in found]
+        pairs = zip(found, conditions, strict=True)
+        space = Space([replace(p, active_when=when) for p, when in pairs if p.name in kept])
     return read_tasks(
         tables,
         objective=objective,
@@ -89,6 +97,8 @@ def _open(source: Past) -> Experiment | pd.DataFrame:
         return source
     if isinstance(source, Client):
         return experiment_of(source)
+    if isinstance(source, AxClient):
+        return source.experiment
     text = read_text(Path(source))
     try:
         experiment = object_from_json(json.loads(text)["experiment"])
@@ -120,44 +130,35 @@ def _table(experiment: Experiment) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*experiment.parameters, *blank, "trial_status"])
 
 
-def _space(experiments: list[Experiment], only: Sequence[str] | None) -> Space:
-    versions: dict[str, list[Any]] = {}
-    for experiment in experiments:
-        for name, p in experiment.parameters.items():
-            if isinstance(p, RangeParameter | ChoiceParameter | FixedParameter) and name in (
-                only or [name]
-            ):
-                versions.setdefault(name, []).append(p)
-    entries: dict[str, dict[str, Any]] = {}
-    for name, found in versions.items():
-        values = list(dict.fromkeys(value for p in found for value in values_of(p)))
-        if len(values) < 2:
-            continue
-        labels = any(
-            isinstance(p, ChoiceParameter) and (p.is_hierarchical or not p.is_ordered)
-            for p in found
-        )
-        if labels or not all(p.is_numeric for p in found):
-            entries[name] = {"name": name, "type": "categorical", "choices": values}
-        else:
-            whole = all(p.parameter_type == ParameterType.INT for p in found)
-            log = min(values) > 0 and any(getattr(p, "log_scale", False) for p in found)
-            bounds = [min(values), max(values)]
-            entries[name] = {
-                "name": name,
-                "type": "int" if whole else "float",
-                "bounds": bounds,
-                "log": log,
-            }
-    for name in entries:
-        for p in versions[name]:
-            for label, children in (
-                p.dependents.items() if getattr(p, "is_hierarchical", False) else []
-            ):
-                for child in set(children) & set(entries):
-                    allowed = entries[child].setdefault("active_when", {}).setdefault(name, [])
-                    allowed += [label] * (label not in allowed)
-    return Space.from_dicts(list(entries.values()))
+def parameters_of(spaces: Sequence[SearchSpace]) -> list[Parameter]:
+    """The least parameters that cover those that vary in some search spaces."""
+    versions: dict[str, list[Any]] = defaultdict(list)
+    for space in spaces:
+        for name, p in space.parameters.items():
+            if isinstance(p, RangeParameter | ChoiceParameter | FixedParameter):
+                versions[name].append(p)
+    covering = {name: _covering(name, found) for name, found in versions.items()}
+    varying = {name: p for name, p in covering.items() if len(p.choices) != 1}
+    conditions: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for name in varying:
+        for parent in versions[name]:
+            hierarchy = parent.dependents if getattr(parent, "is_hierarchical", False) else {}
+            for label, children in hierarchy.items():
+                for child in children:
+                    if label not in conditions[child][name]:
+                        conditions[child][name].append(label)
+    return [replace(p, active_when=dict(conditions[name])) for name, p in varying.items()]
+
+
+def _covering(name: str, versions: list[Any]) -> Parameter:
+    values = list(dict.fromkeys(value for p in versions for value in values_of(p)))
+    choices = [p for p in versions if isinstance(p, ChoiceParameter)]
+    unordered = any(p.is_hierarchical or not p.is_ordered for p in choices)
+    if unordered or len(values) == 1 or not all(p.is_numeric for p in versions):
+        return Parameter(name, "categorical", choices=tuple(values))
+    whole = all(p.parameter_type == ParameterType.INT for p in versions)
+    log = min(values) > 0 and any(getattr(p, "log_scale", False) for p in versions)
+    return Parameter(name, "int" if whole else "float", (min(values), max(values)), log)
 
 
 def values_of(parameter: Any) -> list[Any]:

@@ -12,6 +12,7 @@ import torch
 from botorch.utils.datasets import SupervisedDataset
 from torch import Tensor
 
+from botorch_metakel.ax.matching import Source
 from botorch_metakel.features import CallableFeatures
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
@@ -27,7 +28,7 @@ def register_function(name: str, function: Callable[[Tensor], Tensor]) -> None:
 
 
 def pack(prior: MetaPrior) -> str:
-    """A prior as short text. Ax stores plain options only, and a copy of them with every trial."""
+    """A prior as short text. Ax stores plain options only."""
     text = base64.b64encode(zlib.compress(prior.to_json().encode())).decode()
     for module in prior.features.modules():
         if isinstance(module, CallableFeatures) and module.name:
@@ -46,8 +47,7 @@ class AxMetaGP(MetaGP):
 
     Args:
         columns: The names of Ax's columns.
-        layout: For each of the prior's parameters, how to get it: a `"fixed"` value, the nearest
-            of a `"table"` of (Ax's value, the label's position), or its column, perhaps a `"log"`.
+        sources: For each of the prior's parameters, how to get it from them.
     """
 
     def __init__(
@@ -57,17 +57,18 @@ class AxMetaGP(MetaGP):
         prior: MetaPrior,
         train_Yvar: Tensor | None,
         columns: list[str],
-        layout: dict[str, dict[str, Any]],
+        sources: list[Source],
     ) -> None:
-        self.columns, self.layout = columns, layout
+        self.columns = columns
+        self.sources = sources
         super().__init__(train_X, train_Y, prior, train_Yvar)
 
     @classmethod
     def construct_inputs(  # type: ignore[override]
         cls,
         training_data: SupervisedDataset,
-        prior: str,
-        layout: dict[str, dict[str, Any]],
+        prior: MetaPrior,
+        sources: list[Source],
         categorical_features: Any = None,
     ) -> dict[str, Any]:
         X, Y, Yvar = training_data.X, training_data.Y, training_data.Yvar
@@ -78,25 +79,14 @@ class AxMetaGP(MetaGP):
         data = {"train_X": X, "train_Y": Y, "train_Yvar": Yvar}
         return {
             **data,
-            "prior": unpack(prior),
+            "prior": prior,
             "columns": training_data.feature_names,
-            "layout": layout,
+            "sources": sources,
         }
 
     def _to_natural(self, X: Tensor) -> Tensor:
-        X, space, values = X.double(), self.prior.space, []
-        for name in space.names:
-            rule = self.layout[name]
-            if "fixed" in rule:
-                values.append(torch.full_like(X[..., 0], rule["fixed"]))
-                continue
-            x = X[..., self.columns.index(name)]
-            if "table" in rule:
-                keys, positions = X.new_tensor(rule["table"]).T
-                values.append(positions[(x[..., None] - keys).abs().argmin(-1)] + 0 * x)
-            else:
-                values.append(10**x if rule["log"] else x)
-        natural = torch.stack(values, dim=-1)
-        if not any(parameter.active_when for parameter in space):
-            return natural
-        return natural.where(space.active(natural), X.new_tensor([p.resting for p in space]))
+        space = self.prior.space
+        natural = torch.stack(
+            [source.read(X.double(), self.columns) for source in self.sources], -1
+        )
+        return natural.where(space.active(natural), space.resting.to(natural))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-import torch
 from ax.adapter.registry import Generators
 from ax.adapter.transforms.choice_encode import ChoiceToNumericChoice
 from ax.adapter.transforms.derelativize import Derelativize
@@ -26,6 +25,7 @@ from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
 from botorch_metakel.ax.model import AxMetaGP, pack
+from botorch_metakel.ax.node import MetaKeLNode
 from botorch_metakel.ax.transforms import ANY_METRIC, MatchPrior, StartWithoutData
 from botorch_metakel.confidence import ScaledConfidence
 from botorch_metakel.confidence.reading import split_outputs
@@ -41,8 +41,9 @@ def generation_strategy(
 ) -> GenerationStrategy:
     """A strategy that uses the history from the very first trial.
 
-    Parameters are matched to the prior's by name. Metrics without a prior, such as constraints
-    and tracking metrics, get a stock GP.
+    Parameters are matched to the prior's by name. If the experiment has other parameters or wider
+    ones, the prior is carried over, with a warning that says what changed. Metrics without a prior,
+    such as constraints and tracking metrics, get a stock GP.
 
     Args:
         prior: The objective's prior, or priors by the names of their metrics.
@@ -50,6 +51,7 @@ def generation_strategy(
             handles several objectives.
 
     Example:
+        >>> import torch
         >>> from botorch_metakel import meta_learn
         >>> X = torch.linspace(0, 1, 20).double()[:, None]
         >>> prior = meta_learn([(X, s * torch.sin(6 * X)) for s in (1, 2, 3)])
@@ -63,7 +65,8 @@ def generation_strategy(
         raise TypeError(
             "prior must be a MetaPrior, or a dict of them. For a file, use MetaPrior.load."
         )
-    ucb, packed = acquisition == "ucb", {metric: pack(value) for metric, value in priors.items()}
+    ucb = acquisition == "ucb"
+    packed = {metric: pack(value) for metric, value in priors.items()}
     stock = ModelConfig(outcome_transform_classes=[Standardize], name="stock")
     options = {
         # Ax's default would also standardise and winsorise outcomes, and make labels one-hot.
@@ -77,13 +80,12 @@ def generation_strategy(
         ],
         "transform_configs": {
             "MatchPrior": {"priors": packed, "ucb": ucb},
-            "StartWithoutData": {"ucb": ucb},
         },
         "surrogate_spec": SurrogateSpec(model_configs=[stock], allow_batched_models=False),
         "botorch_acqf_class": MetaUCB if ucb else None,
     }
     node = GenerationNode("MetaKeL", [GeneratorSpec(Generators.BOTORCH_MODULAR, options)])
-    return GenerationStrategy(name="MetaKeL", nodes=[node])
+    return GenerationStrategy(name="MetaKeL", nodes=[MetaKeLNode(node)])
 
 
 @acqf_input_constructor(MetaUCB)
@@ -92,10 +94,9 @@ def _inputs(
     posterior_transform: PosteriorTransform | None = None,
     X_pending: Tensor | None = None,
     constraints: list[Callable[[Tensor], Tensor]] | None = None,
-    X_failed: Tensor | None = None,
 ) -> dict[str, Any]:
     # Ax passes only the arguments that are named here, and drops the others in silence.
-    outputs, busy = split_outputs(model), [X for X in (X_pending, X_failed) if X is not None]
+    outputs = split_outputs(model)
     return {
         "model": model,
         "confidence": [
@@ -105,7 +106,7 @@ def _inputs(
             for o in outputs
         ],
         "posterior_transform": posterior_transform,
-        "X_pending": torch.cat(busy) if busy else None,
+        "X_pending": X_pending,
         "constraints": constraints,
     }
 

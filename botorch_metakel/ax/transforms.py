@@ -2,95 +2,65 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from copy import deepcopy
-from dataclasses import replace
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 import torch
 from ax.adapter.data_utils import ExperimentData
 from ax.adapter.transforms.base import Transform
+from ax.core.arm import Arm
+from ax.core.experiment import Experiment
 from ax.core.observation import ObservationData, ObservationFeatures
-from ax.core.parameter import ChoiceParameter, FixedParameter, ParameterType, RangeParameter
 from ax.core.search_space import SearchSpace
 from ax.generators.torch.botorch_modular.utils import ModelConfig
 
+from botorch_metakel.ax.acquisition import AvoidingAcquisition
 from botorch_metakel.ax.history import values_of
-from botorch_metakel.ax.internals import experiment_of, set_acquisition_options, set_surrogate
+from botorch_metakel.ax.internals import experiment_of, set_surrogate
+from botorch_metakel.ax.matching import prior_on, source_of
 from botorch_metakel.ax.model import AxMetaGP, unpack
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.space import MAX_LABELS, Parameter, Space
 from botorch_metakel.warp import Warp
 
 # The key of a prior that was given without the name of a metric.
 ANY_METRIC = ""
+# Ax builds its transforms again for each fit, but keeps the adapter.
+_CARRIED: WeakKeyDictionary[Any, dict[tuple[str, str], MetaPrior]] = WeakKeyDictionary()
 
 
-def _rule(ours: Parameter, theirs: Any, prior: MetaPrior) -> dict[str, Any]:
-    """How to get a prior's parameter from Ax's, as `AxMetaGP` wants it."""
-
-    def misfit(problem: str) -> ValueError:
-        return ValueError(
-            f"Parameter {ours.name!r} {problem}, but the prior has {ours}. Change the experiment, "
-            "or learn the prior with a space that covers it."
-        )
-
-    if getattr(theirs, "is_fidelity", False) or getattr(theirs, "is_task", False):
-        raise misfit("is a fidelity or a task")
-    if isinstance(theirs, RangeParameter):
-        values = values_of(theirs)
-        if ours.is_label:
-            if (
-                theirs.parameter_type != ParameterType.INT
-                or theirs.upper - theirs.lower > MAX_LABELS
-            ):
-                raise misfit("is a range")
-            values = list(range(int(theirs.lower), int(theirs.upper) + 1))
-    elif isinstance(theirs, ChoiceParameter | FixedParameter):
-        values = values_of(theirs)
-    elif theirs is None and len(ours.choices) == 1:
-        return {"fixed": 0.0}
-    else:
-        raise misfit("is missing from the experiment" if theirs is None else "is derived")
-    log = bool(getattr(theirs, "log_scale", False))
-    if ours.is_label:
-        natural = ours.positions(pd.Series(values, dtype=object)).tolist()
-        if unknown := [value for value, i in zip(values, natural, strict=True) if not i >= 0]:
-            raise misfit(f"can be {unknown[0]!r}")
-    else:
-        if not theirs.is_numeric:
-            raise misfit("is not a number")
-        natural = values
-        unit = Space([replace(ours, active_when={})]).to_unit(
-            torch.tensor(values, dtype=torch.float64)[:, None]
-        )
-        # A range inferred from the history falls a little short of the one that was searched.
-        slack = 0.5 if prior.settings.get("inferred") else 1e-6
-        if not ((unit - 0.5).abs() <= 0.5 + slack).all():
-            raise misfit(f"spans [{min(values):g}, {max(values):g}]")
-    if isinstance(theirs, FixedParameter):
-        return {"fixed": float(natural[0])}
-    if not ours.is_label:
-        return {"log": log}
-    keys = (
-        [math.log10(v) if log else v for v in values] if theirs.is_numeric else range(len(values))
-    )
-    return {"table": [[float(key), i] for key, i in zip(keys, natural, strict=True)]}
+def _prior_for(adapter: Any, packed: str) -> MetaPrior:
+    """The prior on the experiment's declared space. If it had to be carried over, say so once."""
+    space = experiment_of(adapter).search_space
+    known = _CARRIED.setdefault(adapter, {})
+    key = (packed, repr(space))
+    if key not in known:
+        prior = unpack(packed)
+        known[key] = prior_on(prior, space)
+        if known[key] is not prior and not prior.is_cold:
+            message = f"The experiment's space is not the prior's. {known[key].notes[-1]}"
+            warnings.warn(message, MetaKeLWarning, stacklevel=2)
+    return known[key]
 
 
-def _layout(prior: MetaPrior, space: SearchSpace) -> dict[str, dict[str, Any]]:
-    layout = {p.name: _rule(p, space.parameters.get(p.name), prior) for p in prior.space}
-    for name in space.tunable_parameters:
-        if name not in layout:
-            raise ValueError(
-                f"Parameter {name!r} is not among the prior's, {prior.space.names}. "
-                "Fix it to one value, or learn from tasks that vary it."
-            )
-    return layout
+def _without_result(experiment: Experiment) -> list[Arm]:
+    """The arms of the trials that have ended without a finite result for every objective."""
+    data = experiment.lookup_data().df
+    objectives = set(experiment.optimization_config.objective.metric_names)  # type: ignore[union-attr]
+    finite = data[data["metric_name"].isin(objectives) & np.isfinite(data["mean"].to_numpy(float))]
+    counts = finite.groupby(["trial_index", "arm_name"])["metric_name"].nunique()
+    return [
+        arm
+        for index, trial in experiment.trials.items()
+        for arm in trial.arms
+        if trial.status.is_failed
+        or (trial.status.is_terminal and counts.get((index, arm.name), 0) < len(objectives))
+    ]
 
 
 class MatchPrior(Transform):
@@ -114,7 +84,7 @@ class MatchPrior(Transform):
         models = {}
         means = experiment_data.observation_data.get("mean", {})
         for metric, packed in config["priors"].items():
-            prior = unpack(packed)
+            prior = _prior_for(adapter, packed)
             metric = metric or (next(iter(weights)) if len(weights) == 1 else prior.objective)
             if metric not in goal.metric_names:
                 raise ValueError(
@@ -134,10 +104,8 @@ class MatchPrior(Transform):
                     stacklevel=2,
                 )
             # The declared space: the one given here has grown around any attached trials.
-            options = {
-                "prior": packed,
-                "layout": _layout(prior, experiment_of(adapter).search_space),
-            }
+            declared = experiment_of(adapter).search_space
+            options = {"prior": prior, "sources": [source_of(p, declared) for p in prior.space]}
             models[metric] = [
                 ModelConfig(AxMetaGP, options, input_transform_classes=None, name="MetaGP")
             ]
@@ -222,11 +190,9 @@ class StartWithoutData(Transform):
     def transform_optimization_config(
         self, optimization_config: Any, adapter: Any = None, fixed_features: Any = None
     ) -> Any:
-        # Ax forgets a failed trial, and a deterministic acquisition would propose it again.
-        if self.config["ucb"]:
-            trials = experiment_of(adapter).trials.values()
-            arms = [arm for trial in trials if trial.status.is_failed for arm in trial.arms]
-            failed = [ObservationFeatures(dict(arm.parameters)) for arm in arms]
-            points = adapter.transform_observation_features(failed) if failed else None
-            set_acquisition_options(adapter, X_failed=points)
+        # Ax forgets a trial without a result, and would propose its point again.
+        arms = _without_result(experiment_of(adapter))
+        failed = [ObservationFeatures(dict(arm.parameters)) for arm in arms]
+        points = adapter.transform_observation_features(failed) if failed else None
+        adapter.generator.acquisition_class = partial(AvoidingAcquisition, points)
         return super().transform_optimization_config(optimization_config, adapter, fixed_features)

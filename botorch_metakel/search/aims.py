@@ -28,12 +28,14 @@ class Aims:
         limits: Inequalities whose columns are the outcomes.
         weights: `m`, if the outcomes are to be added up and not traded off.
         targets: By outcome, a value to hit in place of its direction.
+        only_limited: How many of the outcomes, from the last, count for their limits alone.
     """
 
     rules: list[Rule] = field(default_factory=list)
     limits: list[Linear] = field(default_factory=list)
     weights: list[float] | None = None
     targets: dict[int, float] = field(default_factory=dict)
+    only_limited: int = 0
 
     @classmethod
     def of(

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
 from botorch_metakel.confidence import Confidence
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.improvement import Improvement
-from botorch_metakel.search.optimize import evaluate, search
+from botorch_metakel.search.optimize import search
 from botorch_metakel.search.response import Response
+from botorch_metakel.search.scores import scores
 from botorch_metakel.space import Region
 from botorch_metakel.space.geometry import SAME, Geometry
 
@@ -27,6 +28,8 @@ _NEAR = 0.05
 _TIE = 1e-6
 # A first plate without a history is taken from this many Sobol points.
 _DESIGN_POINTS = 4096
+# Each of a batch's first points has a search of its own. After that, each search doubles the batch.
+_SEARCHED_SINGLY = 4
 # What the outcomes usually are is predicted at this many points.
 _TYPICAL_POINTS = 1024
 
@@ -127,26 +130,50 @@ class Campaign:
 
     def propose(self, request: Request, seed: int = 0) -> Tensor:
         """`q x d` points from anywhere in the region. The seed is for the search of it."""
-        acquisition = self._acquisition(request, None)
         batch = self.trials.X[:0]
-        design = None
         if all(response.is_blank for response in self.responses):
-            # With nothing known, optimism would fill a plate with the box's corners.
-            design = self.region.sample(_DESIGN_POINTS, seed).to(batch)
-        for index in range(request.q):
-            if design is not None:
-                pool = design
-                values = -torch.arange(len(pool)).to(batch)
-            else:
-                acquisition.set_X_pending(torch.cat([self._busy, batch]))
-                pool = search(acquisition, self.region, seed + index, batch)
-                if request.repeats:
-                    pool = torch.cat([self._repeatable(), pool])
-                values = evaluate(acquisition, pool)
-            allowed = self._allowed(pool, batch, request.repeats, last_resort=False)
-            pick = self._best(acquisition, pool, values, allowed, batch, request)
-            batch = torch.cat([batch, pool[pick, None]])
+            return self._design(request, seed)
+        acquisition = self._acquisition(request, None)
+        while len(batch) < request.q:
+            acquisition.set_X_pending(torch.cat([self._busy, batch]))
+            pool = search(acquisition, self.region, seed + len(batch), batch)
+            if request.repeats:
+                pool = torch.cat([self._repeatable(), pool])
+            count = 1 if len(batch) < _SEARCHED_SINGLY else len(batch)
+            count = min(count, request.q - len(batch))
+            picks = self._pick(acquisition, pool, batch, count, request)
+            batch = torch.cat([batch, pool[picks]])
         return batch
+
+    def _design(self, request: Request, seed: int) -> Tensor:
+        """An even spread. With nothing known, optimism would fill a plate with corners."""
+        batch = self.trials.X[:0]
+        pool = self.region.sample(_DESIGN_POINTS, seed).to(batch)
+        choices = _Choices(self._geometry, pool, self.trials, batch, request, last_resort=False)
+        order = -torch.arange(len(pool)).to(batch)
+        return pool[[choices.take_best(order) for _ in range(request.q)]]
+
+    def _pick(
+        self,
+        acquisition: MetaUCB | Improvement,
+        pool: Tensor,
+        batch: Tensor,
+        count: int,
+        request: Request,
+        bonus: Tensor | None = None,
+    ) -> list[int]:
+        """The positions of `count` more points of a pool. With a bonus, they are candidates."""
+        choices = _Choices(self._geometry, pool, self.trials, batch, request, bonus is not None)
+        within = acquisition.within_limits(pool) if isinstance(acquisition, Improvement) else None
+        scored = scores(acquisition, pool, torch.cat([self._busy, batch]), count)
+        picks: list[int] = []
+        for _ in range(count):
+            if picks:
+                scored.take(picks[-1])
+            picks.append(
+                choices.take_best(scored.values() + (0 if bonus is None else bonus), within)
+            )
+        return picks
 
     def choose(self, pool: Tensor, request: Request, favoured: Tensor | None = None) -> list[int]:
         """The positions of q of the `n x d` candidates in `pool`, among those that obey the rules.
@@ -156,17 +183,11 @@ class Campaign:
         """
         eligible = self.eligible(pool, request.q)
         pool = pool[eligible]
-        bonus: Tensor | float = 0.0
+        bonus = torch.zeros_like(pool[:, 0])
         if favoured is not None:
             bonus = _TIE * self.responses[0].model.task.spread * favoured[eligible].to(pool)
         acquisition = self._acquisition(request, pool)
-        picks: list[int] = []
-        for _ in range(request.q):
-            acquisition.set_X_pending(torch.cat([self._busy, pool[picks]]))
-            allowed = self._allowed(pool, pool[picks], request.repeats, last_resort=True)
-            values = evaluate(acquisition, pool) + bonus
-            picks.append(self._best(acquisition, pool, values, allowed, pool[picks], request))
-        return eligible[picks].tolist()
+        return eligible[self._pick(acquisition, pool, pool[:0], request.q, request, bonus)].tolist()
 
     def eligible(self, pool: Tensor, q: int) -> Tensor:
         """The positions of the candidates that obey the rules.
@@ -194,35 +215,55 @@ class Campaign:
         X = self.trials.X
         return X[(self.space.snap(X) == X).all(-1) & self.region.holds(X)]
 
-    def _allowed(self, pool: Tensor, batch: Tensor, repeats: bool, last_resort: bool) -> Tensor:
-        """Which of the `n x d` points may follow those of `batch`."""
-        allowed = self._geometry.distance(pool, torch.cat([self._busy, batch])) >= SAME
-        if not repeats:
-            untried = allowed & (self._geometry.distance(pool, self.trials.X) >= SAME)
-            if untried.any() or not last_resort:
-                allowed = untried
-        return allowed
 
-    def _best(
+class _Choices:
+    """Which points of a pool may come next in a batch.
+
+    Args:
+        geometry: The space's distances.
+        pool: `n x d` points.
+        trials: The experiments so far.
+        batch: The points that the batch has already.
+        request: What is wanted.
+        last_resort: Whether a point with a result may be taken once no other is left.
+    """
+
+    def __init__(
         self,
-        acquisition: MetaUCB | Improvement,
+        geometry: Geometry,
         pool: Tensor,
-        values: Tensor,
-        allowed: Tensor,
+        trials: Trials,
         batch: Tensor,
         request: Request,
-    ) -> int:
-        """The best allowed point that is within the limits and no near-copy, as far as any is."""
+        last_resort: bool,
+    ) -> None:
+        self.geometry = geometry
+        self.pool = pool
+        self.request = request
+        self.count = len(batch)
+        self.distance = geometry.distance(pool, torch.cat([trials.pending, batch]))
+        self.open = geometry.distance(pool, trials.failed) >= SAME
+        self.untried = torch.ones_like(self.open)
+        if not request.repeats:
+            self.untried = geometry.distance(pool, trials.X) >= SAME
+        if not last_resort:
+            self.open &= self.untried
+
+    def take_best(self, values: Tensor, within: Tensor | None = None) -> int:
+        """The best point that is untried, `within` the limits and no near-copy, if any is."""
+        allowed = self.open & (self.distance >= SAME)
         if not allowed.any():
-            raise ValueError(
-                f"Asked for {request.q}, but only {len(batch)} points are left that are neither "
-                "tried, pending nor failed. To repeat a finished experiment, allow it with "
+            raise NothingLeftError(
+                f"Asked for {self.request.q}, but only {self.count} points are left that are "
+                "neither tried, pending nor failed. To repeat a finished experiment, allow it with "
                 "--repeats (repeats=True)."
             )
-        wishes = [self._geometry.distance(pool, torch.cat([self.trials.pending, batch])) >= _NEAR]
-        if isinstance(acquisition, Improvement):
-            wishes.insert(0, acquisition.within_limits(pool))
-        for wish in wishes:
-            if (allowed & wish).any():
-                allowed = allowed & wish
-        return int(values.masked_fill(~allowed, -torch.inf).argmax())
+        for wish in (self.untried, within, self.distance >= _NEAR):
+            if wish is not None and (allowed & wish).any():
+                allowed &= wish
+        pick = int(values.masked_fill(~allowed, -torch.inf).argmax())
+        self.distance = self.distance.minimum(
+            self.geometry.distance(self.pool, self.pool[pick, None])
+        )
+        self.count += 1
+        return pick

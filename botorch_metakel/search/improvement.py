@@ -102,7 +102,7 @@ class Improvement:
     def _merits(self, Y: Tensor) -> Tensor:
         merits = self.aims.merits(Y, [response.sign for response in self.responses]) / self.spreads
         if self.aims.weights is None:
-            return merits
+            return merits[..., : merits.shape[-1] - self.aims.only_limited]
         return merits @ Y.new_tensor(self.aims.weights)[:, None] / sum(self.aims.weights)
 
     def _frame(self, Y: Tensor) -> tuple[Tensor, Tensor]:

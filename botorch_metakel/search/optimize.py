@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +11,7 @@ import torch
 from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
+from botorch_metakel.errors import held_warnings
 from botorch_metakel.space import Region, Space
 from botorch_metakel.space.conditions import Linear, Points
 
@@ -27,7 +26,6 @@ _MIXED_ROUNDS = 2
 _ITERATIONS = 50
 # Points are scored this many at a time, which bounds the memory.
 _BATCH = 2048
-_WARNING_STATE = threading.RLock()
 
 
 def evaluate(acquisition: Acquisition, X: Tensor) -> Tensor:
@@ -115,9 +113,8 @@ def _climb(relaxed: Acquisition, space: Space, X: Tensor, rules: tuple[Linear, .
     cube = Space([replace(p, log=False) if j in straight else p for j, p in enumerate(space)])
     start = cube.to_unit(X).clamp(0, 1)
     low, high = cube.to_unit(_narrowed(space, rules).to(X)).clamp(0, 1)
-    # A start that the optimiser fails to improve is still among the points found, so its warnings
-    # are swallowed. Python's warning state is global, and so threads take turns.
-    with _WARNING_STATE, warnings.catch_warnings(record=True):
+    # A start that the optimiser fails to improve is still among the points found.
+    with held_warnings():
         unit, _ = gen_candidates_scipy(
             start.clamp(low, high)[:, None],
             cast(Any, lambda unit: relaxed(cube.from_unit(unit))),

@@ -20,6 +20,8 @@ from botorch_metakel.space.space import Space
 NEW_BEYOND = 0.25
 # An unknown value is averaged over this many. Two, three, four or six labels get equal shares.
 _GUESSES = 12
+# Points are averaged over this many at a time, which keeps their features in the cache.
+_CHUNK = 64
 # A range counts as wider only beyond this share of it, which is above any rounding.
 _SLACK = 1e-6
 
@@ -211,8 +213,11 @@ class CarriedFeatures(Features):
         self._check_width(X)
         points, unknown = self.matching.read(X.flatten(0, -2))
         rows = unknown.any(-1)
-        values = self._at(points, columns)
-        if rows.any():
+        if rows.all() and len(rows):
+            values = self._averaged(points, unknown, columns)
+        else:
+            values = self._at(points, columns)
+        if rows.any() and not rows.all():
             values = values.index_put((rows,), self._averaged(points[rows], unknown[rows], columns))
         return values.unflatten(0, X.shape[:-1])
 
@@ -223,7 +228,7 @@ class CarriedFeatures(Features):
         guessed = self._guesses.to(points)[:, None]
         numbers = old.from_unit(old.to_unit(points).lerp(old.to_unit(guessed), unknown))
         moved = points.where(unknown == 0, guessed.where(labels, numbers))
-        return sum(self._at(part, columns) for part in moved) / len(moved)  # type: ignore[return-value]
+        return torch.cat([self._at(part, columns).mean(0) for part in moved.split(_CHUNK, dim=1)])
 
     def arguments(self) -> dict[str, Any]:
         spaces = {"old": self.matching.old.to_dicts(), "new": self.matching.new.to_dicts()}

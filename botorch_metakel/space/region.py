@@ -15,6 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from botorch_metakel.errors import NothingLeftError
 from botorch_metakel.space.conditions import (
     TOLERANCE,
     AllOf,
@@ -112,7 +113,7 @@ class Region:
         remedy = "Loosen a rule, or widen the space with prior.over."
         if any(rule.noticed for rule in culprits):
             remedy += " To drop what was noticed in the history, learn with notice=False."
-        return ValueError(f"{opening} {texts}. The space has {ranges}. {remedy}")
+        return NothingLeftError(f"{opening} {texts}. The space has {ranges}. {remedy}")
 
     def mend(self, X: Tensor, held: int | None = None) -> Tensor:
         """Move `n x d` valid points into the region, if possible without the column `held`."""

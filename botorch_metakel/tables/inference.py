@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.space import MAX_LABELS, Parameter, Space, label_key
+from botorch_metakel.space.activation import activating
 from botorch_metakel.tables.cells import labels, numbers, parse_numbers
 from botorch_metakel.tables.points import task_keys
 from botorch_metakel.tables.table import Table
@@ -149,15 +150,9 @@ def _activating(
 ) -> list[Any]:
     """The parent's values in the filled rows, if it has them in no other row."""
     x = parent.positions(values) if parent.is_label else values.to_numpy(float)
-    allowed = np.unique(x[filled])
-    if np.isfinite(x).sum() <= filled.sum() or not np.array_equal(np.isin(x, allowed), filled):
-        return []
-    if parent.is_label:
-        return [parent.choices[int(i)] for i in allowed]
-    # Otherwise chance would do, or two tasks with other ranges of which one lacks the child.
-    few = values.nunique() <= min(_FEW_NUMBERS, len(x) / _USES_OF_A_PARENT)
-    if not few or not (~filled & np.isin(owners, owners[filled])).any():
-        return []
-    above = (x[~filled & np.isfinite(x)] < allowed[0]).all() and parent.bounds[1] <= MAX_LABELS
-    listed = np.arange(allowed[0], parent.bounds[1] + 1) if above else allowed
-    return [int(value) for value in listed]
+    if not parent.is_label:
+        # Otherwise chance would do, or two tasks with other ranges of which one lacks the child.
+        few = values.nunique() <= min(_FEW_NUMBERS, len(x) / _USES_OF_A_PARENT)
+        if not few or not (~filled & np.isin(owners, owners[filled])).any():
+            return []
+    return activating(parent, x, filled)

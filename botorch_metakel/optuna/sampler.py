@@ -1,0 +1,289 @@
+"""The sampler.
+
+Optuna asks for one parameter at a time, and only then says what its range is. A relative search
+space that came from the prior would raise an error wherever the objective had changed. So the
+sampler declares none. At a trial's first question it plans a whole point, on the space that it
+expects, and it plans again whenever a later question does not fit that plan.
+"""
+
+from __future__ import annotations
+
+import math
+import secrets
+import warnings
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.study import Study, StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from botorch_metakel.errors import MetaKeLWarning, check_count, held_warnings
+from botorch_metakel.optuna import internals, spaces
+from botorch_metakel.optuna.history import state_of
+from botorch_metakel.optuna.planning import Planner, applies, study_space
+from botorch_metakel.optuna.spaces import Record
+from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.several import as_priors
+from botorch_metakel.space import Geometry, Parameter, Space
+from botorch_metakel.space.matching import Match
+from botorch_metakel.space.names import match_name
+from botorch_metakel.space.parameter import listing
+from botorch_metakel.tables import cells
+
+# Without a history, this many results are gathered at random before a model is used.
+_RANDOM_STARTS = 4
+# Two processes that plan at once have the same point if they are this close in every parameter.
+_CLASH = 0.02
+# A process plans at most this often to get away from such a point.
+_TRIES = 5
+# Stands for no value, since None can be a choice.
+_NONE = object()
+_VERBS = {True: "maximize", False: "minimize"}
+
+
+class MetaSampler(BaseSampler):
+    """An Optuna sampler that uses a history from the first trial on.
+
+    The objective may add, drop or change parameters. Pruned and failed trials count as no better
+    than the worst result, and running ones are kept away from, also in other processes. With
+    several objectives it seeks their front. Constraints, which are met at or below zero, are
+    modelled from the study's own trials. Where the prior does not apply, the search starts cold.
+
+    Args:
+        prior: From `meta_learn`: one, or a list with one for each objective. They are matched to
+            the study's objectives by their names, or else in order.
+        seed: Repeats a run of one process, resumed or not.
+        constraints_func: Gives a finished trial's constraints, unless it uses `set_constraint`.
+
+    Example:
+        >>> import optuna
+        >>> from botorch_metakel import meta_learn
+        >>> X = torch.linspace(0, 1, 21).double()[:, None]
+        >>> prior = meta_learn([(X, s * (X - 0.3) ** 2) for s in (1, 2, 3)], maximize=False)
+        >>> study = optuna.create_study(sampler=MetaSampler(prior, seed=0))
+        >>> round(study.ask().suggest_float("x0", 0, 1), 1)
+        0.3
+    """
+
+    def __init__(
+        self,
+        prior: MetaPrior | Sequence[MetaPrior],
+        seed: int | None = None,
+        *,
+        constraints_func: Callable[[FrozenTrial], Sequence[float]] | None = None,
+    ) -> None:
+        self._priors = as_priors(prior)
+        self._seed = secrets.randbits(30) if seed is None else check_count("seed", seed, 0)
+        self._constraints_func = constraints_func
+        self._said: set[str] = set()
+        self._planner: tuple[object, Planner] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_planner": None}
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return {}
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return self._sample(study, trial, search_space) if search_space else {}
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        return self._sample(study, trial, {param_name: param_distribution})[param_name]
+
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        if state != TrialState.COMPLETE:
+            return
+        if self._constraints_func is not None:
+            constraints = [float(value) for value in self._constraints_func(trial)]
+            if any(map(math.isnan, constraints)):
+                raise ValueError(f"constraints_func gave {constraints}. Give numbers, and no NaN.")
+            internals.save_constraints(study, trial, constraints)
+        known = {name for prior in self._priors for name in prior.space.names}
+        if trial.params and not any(match_name(name, list(known)) for name in trial.params):
+            self._say(
+                f"The study has none of the prior's parameters, {listing(sorted(known))}, so the "
+                "search is cold."
+            )
+
+    def _say(self, message: str, category: type[Warning] = MetaKeLWarning) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            warnings.warn(message, category, stacklevel=2)
+
+    def _sample(
+        self, study: Study, trial: FrozenTrial, asked: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        # Threads take turns here, so each sees the plans of the others.
+        with held_warnings() as caught:
+            plan = self._plan(study, trial, asked)
+        for warning in caught:
+            if issubclass(warning.category, MetaKeLWarning):
+                self._say(str(warning.message), warning.category)
+        values = {}
+        for name, distribution in asked.items():
+            values[name] = _within(distribution, plan[name]) if name in plan else _NONE
+            if values[name] is _NONE:
+                seed = zlib.crc32(f"{self._seed} {trial.number} {name}".encode())
+                values[name] = RandomSampler(seed).sample_independent(
+                    study, trial, name, distribution
+                )
+        return values
+
+    def _plan(
+        self, study: Study, trial: FrozenTrial, asked: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        """The trial's values. Any that are missing are left to chance."""
+        trials = internals.all_trials(study)
+        own = next(other for other in trials if other.number == trial.number)
+        others = [other for other in trials if other.number != trial.number]
+        priors = self._matched(study)
+        expected = next((prior.space for prior in priors if prior and not prior.is_cold), None)
+        fixed = {**internals.enqueued(own), **trial.params}
+        records = [_record(other) for other in others if other.params]
+        # The values asked for now are unknown, but their parameters exist here.
+        values = {**trial.params, **dict.fromkeys(asked, _NONE)}
+        records.append(Record(values, {**trial.distributions, **asked}, 0, whole=False))
+        try:
+            space = study_space(expected, records)
+            within = [spaces.parameter_of(name, [found]) for name, found in asked.items()]
+        except ValueError as error:
+            warnings.warn(
+                f"The trials are sampled at random. {error}", MetaKeLWarning, stacklevel=2
+            )
+            return {}
+
+        plan = internals.plan_of(own)
+        agrees = all(plan.get(name, value) == value for name, value in _plain(fixed).items())
+        if agrees and all(_serves(plan, p, expected, others) for p in within):
+            return plan
+        results = sum(state_of(other) == cells.DONE for other in others)
+        guided = any(prior and applies(prior, Space(within)) for prior in priors)
+        warm = any(prior and applies(prior, space) for prior in priors)
+        if not guided and results < (1 if warm else _RANDOM_STARTS):
+            return {}
+        planner = self._planner_on(space, priors, study)
+        return self._plan_apart(planner, study, own, others, fixed, within)
+
+    def _plan_apart(
+        self,
+        planner: Planner,
+        study: Study,
+        trial: FrozenTrial,
+        others: list[FrozenTrial],
+        fixed: dict[str, Any],
+        within: list[Parameter],
+    ) -> dict[str, Any]:
+        """Plan, publish, and look for a process that has meanwhile planned the same.
+
+        Of two that clash, at least the later to publish sees the other. If both do, their numbers
+        tell them which places in the next batch to take.
+        """
+        place = 0
+        for _ in range(_TRIES):
+            seen = {other.number: internals.plan_of(other) for other in others}
+            plan = planner.plan(others, fixed, within, self._seed + trial.number, place)
+            internals.save_plan(study, trial, plan)
+            trials = internals.all_trials(study)
+            own = planner.point(next(other for other in trials if other.number == trial.number))
+            others = [other for other in trials if other.number != trial.number]
+            clashing = [
+                other.number
+                for other in others
+                if internals.plan_of(other) != seen.get(other.number, {})
+                and _clash(planner.space, own, planner.point(other))
+            ]
+            if not clashing:
+                break
+            place = sum(number < trial.number for number in clashing)
+        return plan
+
+    def _matched(self, study: Study) -> list[MetaPrior | None]:
+        """A prior, or None, for each of the study's objectives."""
+        count = len(study.directions)
+        by_name = {prior.objective: prior for prior in self._priors}
+        names = internals.metric_names(study)
+        matched: list[MetaPrior | None] = [by_name.get(name) for name in names]
+        if not any(matched):
+            matched = [*self._priors, *[None] * count][:count]
+            if len(self._priors) != count:
+                warnings.warn(
+                    f"The study has {count} objective(s), and there are {len(self._priors)} "
+                    "prior(s). They are matched in order, and any objective without one is cold. "
+                    "To match them by name, use study.set_metric_names.",
+                    MetaKeLWarning,
+                    stacklevel=2,
+                )
+        return matched
+
+    def _planner_on(self, space: Space, priors: list[MetaPrior | None], study: Study) -> Planner:
+        maximize = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
+        for prior, larger in zip(priors, maximize, strict=True):
+            if prior is not None and applies(prior, space) and prior.maximize != larger:
+                warnings.warn(
+                    f"The history's direction is to {_VERBS[prior.maximize]} {prior.objective}, "
+                    f"but this study's is to {_VERBS[larger]}. Settings that were good are taken "
+                    "to be good still. If it is the same quantity, correct the study's direction.",
+                    MetaKeLWarning,
+                    stacklevel=2,
+                )
+        key = (space, priors, maximize)
+        if self._planner is None or self._planner[0] != key:
+            self._planner = (key, Planner(priors, maximize, space))
+        return self._planner[1]
+
+
+def _record(trial: FrozenTrial) -> Record:
+    return Record(trial.params, trial.distributions, 0, trial.state == TrialState.COMPLETE)
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: spaces.label_of(value) for name, value in values.items()}
+
+
+def _serves(
+    plan: dict[str, Any], asked: Parameter, expected: Space | None, others: list[FrozenTrial]
+) -> bool:
+    """Whether a plan has a value for a question, and was made with its whole range in view."""
+    if asked.name not in plan:
+        return False
+    x = torch.tensor(spaces.number(asked, plan[asked.name]), dtype=torch.float64)
+    if x.isnan() or not torch.isclose(asked.nearest(x), x, rtol=1e-9, atol=0):
+        return False
+    known = [other.distributions[asked.name] for other in others if asked.name in other.params]
+    if known:
+        return not Match(spaces.parameter_of(asked.name, known), asked).widens
+    if expected is None or asked.name not in expected.names:
+        return False
+    return not Match(expected[asked.name], asked).widens
+
+
+def _clash(space: Space, own: torch.Tensor | None, other: torch.Tensor | None) -> bool:
+    if own is None or other is None:
+        return False
+    return bool(Geometry(space).distance(own[None], other[None]) < _CLASH)
+
+
+def _within(distribution: Any, value: Any) -> Any:
+    """The nearest value that a distribution has, in Optuna's own type, or `_NONE`."""
+    if isinstance(distribution, CategoricalDistribution):
+        same = (choice for choice in distribution.choices if spaces.label_of(choice) == value)
+        return next(same, _NONE)
+    parameter = spaces.parameter_of("asked", [distribution])
+    x = torch.tensor(spaces.number(parameter, value), dtype=torch.float64)
+    return _NONE if x.isnan() else spaces.value_of(parameter, float(parameter.nearest(x)))

@@ -1,0 +1,157 @@
+"""Optuna's distributions as parameters, and its trials as points."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from torch import Tensor
+
+from botorch_metakel.space import Parameter, Space
+from botorch_metakel.space.activation import activating
+from botorch_metakel.space.parameter import is_number
+
+# This many numbers among the choices, and nothing else, are taken to have an order.
+_ORDERED_CHOICES = 3
+# They are on a log scale if they are positive and span this factor.
+_LOG_SPAN = 8
+
+
+class Record(NamedTuple):
+    """What a trial has asked for, in its order.
+
+    Attributes:
+        study: A number that tells the trial's study from others.
+        whole: Whether the objective ran to its end, so that a missing parameter was not needed.
+    """
+
+    values: Mapping[str, Any]
+    distributions: Mapping[str, BaseDistribution]
+    study: int
+    whole: bool
+
+
+def label_of(choice: Any) -> Any:
+    """A choice in a form that can be saved. Optuna allows any object in a study in memory."""
+    plain = choice is None or isinstance(choice, str | bool) or is_number(choice)
+    return choice if plain else str(choice)
+
+
+def parameter_of(name: str, distributions: Sequence[Any]) -> Parameter:
+    """The least parameter that has the values of all these distributions."""
+    listed = [d for d in distributions if isinstance(d, CategoricalDistribution)]
+    ranges = [d for d in distributions if not isinstance(d, CategoricalDistribution)]
+    choices = list(dict.fromkeys(label_of(choice) for d in listed for choice in d.choices))
+    numeric = all(map(is_number, choices))
+    if not ranges and not (numeric and len(choices) >= _ORDERED_CHOICES):
+        return Parameter(name, "categorical", choices=tuple(choices))
+    if not numeric:
+        raise ValueError(
+            f"Parameter {name!r} is a range in some trials and one of {choices} in others. Read "
+            "only the studies that agree."
+        )
+    ends = [*choices, *(end for d in ranges for end in (d.low, d.high))]
+    low = min(ends)
+    high = max(ends)
+    whole = all(isinstance(d, IntDistribution) for d in ranges)
+    kind = "int" if whole and all(isinstance(choice, int) for choice in choices) else "float"
+    if not ranges or low == high:
+        log = low > 0 and high >= _LOG_SPAN * low
+        return Parameter(name, kind, log=log, values=tuple(dict.fromkeys(ends)))
+    step = ranges[0].step
+    on_one_grid = not listed and all((d.low, d.step) == (low, step) for d in ranges)
+    if not on_one_grid or (whole and step == 1):
+        step = None
+    return Parameter(name, kind, (low, high), low > 0 and any(d.log for d in ranges), step=step)
+
+
+def number(parameter: Parameter, value: Any) -> float:
+    """What a value is in tensors, or NaN if it is none of the parameter's kind."""
+    if parameter.is_label:
+        label = label_of(value)
+        return parameter.choices.index(label) if label in parameter.choices else np.nan
+    return float(value) if is_number(value) and (value > 0 or not parameter.log) else np.nan
+
+
+def value_of(parameter: Parameter, x: float) -> Any:
+    """The inverse of `number`."""
+    if parameter.is_label:
+        return parameter.choices[int(x)]
+    return int(x) if parameter.type == "int" else float(x)
+
+
+def columns(parameters: Sequence[Parameter], rows: Sequence[Mapping[str, Any]]) -> Tensor:
+    """`n x d` points, with NaN where a row lacks a value."""
+    table = [
+        [number(p, row[p.name]) if p.name in row else np.nan for p in parameters] for row in rows
+    ]
+    return torch.tensor(table, dtype=torch.float64).reshape(len(rows), len(parameters))
+
+
+def at_rest(space: Space, X: Tensor) -> tuple[Tensor, Tensor]:
+    """Such points with defaults or resting values for NaN, and which entries are unknown."""
+    X = X.where(~X.isnan(), X.new_tensor([p.absent for p in space]))
+    active = space.active(X)
+    unknown = X.isnan() & active
+    return X.where(active & ~unknown, space.resting), unknown
+
+
+def seen_parameters(records: Sequence[Record]) -> list[Parameter]:
+    """Every parameter that the trials asked for, in their order, and as yet without conditions."""
+    distributions: dict[str, list[BaseDistribution]] = defaultdict(list)
+    for record in records:
+        for name, distribution in record.distributions.items():
+            if distribution not in distributions[name][-1:]:
+                distributions[name].append(distribution)
+    return [parameter_of(name, found) for name, found in distributions.items()]
+
+
+def with_condition(
+    child: Parameter, parameters: Sequence[Parameter], X: Tensor, records: Sequence[Record]
+) -> Parameter:
+    """A parameter with the condition under which the trials asked for it.
+
+    If no one parameter explains that, it is taken to have a middling default where it is missing.
+    If only whole studies lack it, it is left as it is.
+
+    Args:
+        child: One of the parameters.
+        parameters: The d that may be its parent, unless they depend on it.
+        X: The records' `n x d` columns.
+        records: The trials.
+    """
+    asked = np.array([child.name in record.values for record in records])
+    telling = asked | np.array([record.whole for record in records])
+    studies = np.array([record.study for record in records])
+    recording = telling & np.isin(studies, studies[asked])
+    if asked[recording].all():
+        return child
+    # The objective can branch only on what it has asked for already.
+    order = list(records[int(asked.argmax())].values)
+    earlier = set(order[: order.index(child.name)])
+    parents = [j for j, p in enumerate(parameters) if p.name in earlier and p.type != "float"]
+    parents.sort(key=lambda j: (not parameters[j].is_label, len(X[:, j].nan_to_num().unique())))
+    for j in parents:
+        if when := activating(parameters[j], X[:, j].numpy()[recording], asked[recording]):
+            return replace(child, active_when={parameters[j].name: when})
+    middle = child.nearest(torch.tensor(child.resting, dtype=torch.float64))
+    return replace(child, default=value_of(child, float(middle)))
+
+
+def space_with(parameters: Sequence[Parameter]) -> Space:
+    """A space of these parameters, less any condition that does not fit it."""
+    try:
+        return Space(parameters)
+    except ValueError:
+        settled = [replace(p, active_when={}) for p in parameters]
+    for index, parameter in enumerate(parameters):
+        trial = [*settled[:index], parameter, *settled[index + 1 :]]
+        with suppress(ValueError):
+            settled = list(Space(trial))
+    return Space(settled)

@@ -1,0 +1,39 @@
+"""An acquisition function's values over a pool of points, while a batch is picked from it."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.acquisition import MetaUCB, PoolValues
+from botorch_metakel.search.improvement import Improvement
+from botorch_metakel.search.optimize import evaluate
+
+# The features of a larger pool are not kept, which bounds the memory.
+_LARGEST_KEPT = 20_000
+
+
+class Rescored:
+    """Evaluates the whole pool again after each pick."""
+
+    def __init__(self, acquisition: MetaUCB | Improvement, pool: Tensor, pending: Tensor) -> None:
+        self.acquisition = acquisition
+        self.pool = pool
+        self.pending = pending
+
+    def values(self) -> Tensor:
+        self.acquisition.set_X_pending(self.pending)
+        return evaluate(self.acquisition, self.pool)
+
+    def take(self, index: int) -> None:
+        self.pending = torch.cat([self.pending, self.pool[index, None]])
+
+
+def scores(
+    acquisition: MetaUCB | Improvement, pool: Tensor, pending: Tensor, picks: int
+) -> Rescored | PoolValues:
+    """The quickest way to make this many picks from `n x d` points, beside the pending ones."""
+    if isinstance(acquisition, MetaUCB) and picks > 1 and len(pool) <= _LARGEST_KEPT:
+        acquisition.set_X_pending(pending)
+        return PoolValues(acquisition, pool)
+    return Rescored(acquisition, pool, pending)
