@@ -6,6 +6,7 @@ from typing import Any
 
 from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_node import GenerationNode
+from ax.storage.json_store.decoder import generation_node_from_json
 from ax.storage.json_store.encoders import generation_node_to_dict
 from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
 
@@ -21,6 +22,10 @@ class MetaKeLNode(FittedOnDemand):
 
     def __init__(self, node: GenerationNode) -> None:
         vars(self).update(vars(node))
+
+    @classmethod
+    def deserialize_init_args(cls, args: dict[str, Any], **registries: Any) -> dict[str, Any]:  # type: ignore[override]
+        return {"node": generation_node_from_json(args, **registries)}
 
     def progress(self, experiment: Experiment) -> object:
         data = experiment.lookup_data().df
@@ -42,8 +47,7 @@ class MetaKeLNode(FittedOnDemand):
 
 def _to_dict(node: MetaKeLNode) -> dict[str, Any]:
     # The spec in use is a second copy of the only one, and Ax does not read it back.
-    plain = {**generation_node_to_dict(node), "generator_spec_to_gen_from": None}
-    return {"__type": "MetaKeLNode", "node": {**plain, "__type": "GenerationNode"}}
+    return {**generation_node_to_dict(node), "generator_spec_to_gen_from": None}
 
 
 CORE_ENCODER_REGISTRY[MetaKeLNode] = _to_dict

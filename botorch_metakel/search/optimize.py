@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,6 +25,8 @@ _RESTARTS = 8
 _MIXED_ROUNDS = 2
 # The optimiser's iterations in a round. More rarely move a suggestion.
 _ITERATIONS = 50
+# It stops at gains below this share of the acquisition's range.
+_TOLERANCE = 1e-7
 # Points are scored this many at a time, which bounds the memory.
 _BATCH = 2048
 
@@ -35,14 +38,20 @@ def evaluate(acquisition: Acquisition, X: Tensor) -> Tensor:
 
 
 def search(acquisition: Acquisition, region: Region, seed: int, like: Tensor) -> Tensor:
-    """`n x d` points of the region, among them the local maxima.
+    """`n x d` points of the region, among them the local maxima; or all, if they are few.
 
     BoTorch's constrained gradient steps on the numbers, on their own scales, alternate with sweeps
     over the labels and the neighbouring steps. Its mixed optimisers know neither log scales,
     inactive parameters nor rules with an "or".
     """
     space = region.space
+    if math.prod(parameter.count for parameter in space) <= _RAW_SAMPLES:
+        grid = torch.cartesian_prod(*(parameter.levels() for parameter in space))
+        grid = space.snap(grid.reshape(-1, len(space))).unique(dim=0)
+        if region.holds(grid).any():  # otherwise sampling says which rules conflict
+            return grid[region.holds(grid)].to(like)
     starts = region.sample(_RAW_SAMPLES, seed).to(like).unique(dim=0)
+    discrete = [column for column, parameter in enumerate(space) if parameter.is_discrete]
     values = evaluate(acquisition, starts)
     best = starts[values.argsort(descending=True)[:_RESTARTS]]
     centre = values.max()
@@ -53,16 +62,18 @@ def search(acquisition: Acquisition, region: Region, seed: int, like: Tensor) ->
         return (acquisition(space.snap(X, whole=False)) - centre) / size
 
     found = [starts]
-    discrete = [column for column, parameter in enumerate(space) if parameter.is_discrete]
-    for _ in range(_MIXED_ROUNDS if discrete else 1):
+    for _ in range(_MIXED_ROUNDS):
         if not all(parameter.is_label for parameter in space):
             best = _settle(region, _climb_all(relaxed, region, best), best)
             found.append(best)
+        climbed = best
         for column in discrete:
             nearby = _neighbours(region, best, column)
             found.append(nearby.flatten(0, 1))
             choice = evaluate(acquisition, found[-1]).reshape(len(best), -1).argmax(-1)
             best = nearby[range(len(best)), choice]
+        if torch.equal(best, climbed):
+            break
     return torch.cat(found)
 
 
@@ -113,6 +124,9 @@ def _climb(relaxed: Acquisition, space: Space, X: Tensor, rules: tuple[Linear, .
     cube = Space([replace(p, log=False) if j in straight else p for j, p in enumerate(space)])
     start = cube.to_unit(X).clamp(0, 1)
     low, high = cube.to_unit(_narrowed(space, rules).to(X)).clamp(0, 1)
+    options: dict[str, Any] = {"maxiter": _ITERATIONS, "ftol": _TOLERANCE}
+    if not coupled:
+        options["factr"] = None  # L-BFGS-B's other name for the tolerance
     # A start that the optimiser fails to improve is still among the points found.
     with held_warnings():
         unit, _ = gen_candidates_scipy(
@@ -120,7 +134,7 @@ def _climb(relaxed: Acquisition, space: Space, X: Tensor, rules: tuple[Linear, .
             cast(Any, lambda unit: relaxed(cube.from_unit(unit))),
             low,
             high.maximum(low),
-            options={"maxiter": _ITERATIONS},
+            options=options,
             **_constraints(space, coupled, X),
         )
     return cube.from_unit(unit.detach()[:, 0])

@@ -204,6 +204,21 @@ class Parameter:
         return self.type != "float" or self.step is not None or bool(self.values)
 
     @property
+    def count(self) -> float:
+        """How many values can be suggested. It may be infinite."""
+        if not self.is_discrete:
+            return math.inf
+        steps = (self.bounds[1] - self.bounds[0]) / (self.step or 1)
+        return len(self.choices or self.values) or math.floor(steps + 1e-9) + 1
+
+    def levels(self) -> Tensor:
+        """Every value that can be suggested, as in tensors, if there are finitely many."""
+        places = torch.arange(self.count, dtype=torch.float64)
+        if self.values:
+            return places.new_tensor(self.values)
+        return self.nearest(self.bounds[0] + places * (self.step or 1))
+
+    @property
     def has_default(self) -> bool:
         return self.default is not _Unset.UNSET
 
@@ -260,8 +275,7 @@ class Parameter:
             return (x.round() + shift).clamp(0, len(self.choices) - 1)
         if self.step is None:
             return (x.round() + shift if self.type == "int" else x).clamp(low, high)
-        last = math.floor((high - low) / self.step + 1e-9)
-        place = (((x - low) / self.step).round() + shift).clamp(0, last)
+        place = (((x - low) / self.step).round() + shift).clamp(0, self.count - 1)
         # Three steps of 0.1 must give 0.3, and not 0.30000000000000004.
         decimals = min(max(_decimals(low), _decimals(self.step)), 22)
         return (low + place * self.step).round(decimals=decimals).clamp(low, high)
