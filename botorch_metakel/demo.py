@@ -14,11 +14,9 @@ def run_demo(family: str, held_out: int, plot: str, seed: int) -> None:
     result = backtest(tasks, budget=10, max_tasks=held_out, seed=seed, progress=True)
     print(f"{result.prior}\n\n{result}")
 
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    plots.plot_regret(result, left).set_title(f"{len(result.regret)} held-out {family} tasks")
-    plots.plot_weights(result.prior, right).set_title("What was learned")
-    figure.savefig(plot, dpi=110)
+    plots.save(
+        plot,
+        lambda ax: plots.plot_regret(result, ax).set_title(f"{held_out} held-out {family} tasks"),
+        lambda ax: plots.plot_weights(result.prior, ax).set_title("What was learned"),
+    )
     print(f"\nSaved the plot as {plot}")

@@ -15,6 +15,9 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
+# Sums of the squares of results beyond this would overflow.
+LARGEST = 1e150
+
 
 class MetaKeLWarning(UserWarning):
     """Something about the data or a result that the caller should know."""
@@ -70,6 +73,16 @@ def check_finite(name: str, values: Tensor) -> None:
         raise ValueError(
             f"{name} holds {values[tuple(place)].item()} in row {row}. "
             "Remove that row or give it a finite value."
+        )
+
+
+def check_results(name: str, values: Tensor) -> None:
+    """Raise for a result that is not finite, or whose square would not be."""
+    check_finite(name, values)
+    if values.numel() and (largest := float(values.detach().abs().max())) > LARGEST:
+        raise ValueError(
+            f"{name} holds a result of size {largest:.3g}, which is too large to model. If that "
+            "run diverged, mark it as failed or check the direction; otherwise rescale the results."
         )
 
 

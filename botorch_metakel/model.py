@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +13,6 @@ import torch
 from botorch.acquisition.objective import PosteriorTransform
 from botorch.models.gpytorch import GPyTorchModel
 from botorch.models.model import FantasizeMixin
-from botorch.models.utils.assorted import fantasize as fantasizing
 from botorch.posteriors import GPyTorchPosterior
 from botorch.sampling.pathwise import SamplePath
 from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
@@ -23,7 +23,7 @@ from torch import Tensor
 
 from botorch_metakel.confidence.observed import Marginals, Observed, Regressors, marginals
 from botorch_metakel.confidence.reading import view
-from botorch_metakel.errors import AssumptionWarning, check_finite
+from botorch_metakel.errors import AssumptionWarning, check_finite, check_results
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.left_out import GivenNoise, left_out
@@ -32,6 +32,9 @@ from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, 
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.migrations import upgrade_state
 from botorch_metakel.space import Geometry
+
+# Whether this thread is inside `MetaGP.fantasize`. BoTorch's own flag is shared by all threads.
+_FANTASIZING = ContextVar("fantasizing", default=False)
 
 
 class _Data(NamedTuple):
@@ -56,7 +59,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     Its posterior is Gaussian, in the units of `train_Y`, so stock acquisitions mean what they
     usually do. Under an adaptive prior it also infers the task's offset and scale, adds a Matern
     kernel for what the features miss, and drops a history that misleads, with a warning. It never
-    warps outcomes; see `Warp`. It computes in float64 and answers in the dtype of its input.
+    warps outcomes; see `Warp`. It computes in float64 and answers in the dtype of its input,
+    or of `train_Y` if that is finer than `train_X`.
 
     Args:
         train_X: `batch_shape x n x d` points in natural units; n may be zero.
@@ -120,7 +124,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         if not X.is_floating_point():
             raise TypeError(f"train_X has dtype {X.dtype}. Convert it with .double().")
         check_finite("train_X", X)
-        check_finite("train_Y", Y)
+        check_results("train_Y", Y)
         if Yvar is not None:
             check_finite("train_Yvar", Yvar)
             if Yvar.shape != Y.shape or (Yvar < 0).any():
@@ -243,7 +247,10 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             noise = self.task.noise(observation_noise[..., 0].double())
         elif observation_noise:
             noise = self.task.noise()
-        posterior = ProcessPosterior(self._process, self._to_natural(X), noise, X.dtype)
+        # Results that are finer than their points must not lose digits on the way out.
+        finer = self._data.Y.dtype.itemsize > self._data.X.dtype.itemsize
+        dtype = self._data.Y.dtype if finer and self._data.Y.is_floating_point() else X.dtype
+        posterior = ProcessPosterior(self._process, self._to_natural(X), noise, dtype)
         return posterior if posterior_transform is None else posterior_transform(posterior, X=X)
 
     def condition_on_observations(
@@ -254,7 +261,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         Fantasies are the exception: they are differentiable, they leave the offset, scale and
         hypothesis as they are, and confidence bounds do not count them.
         """
-        if fantasizing.on() or self._fantasies or X.requires_grad or Y.requires_grad:
+        if _FANTASIZING.get() or self._fantasies or X.requires_grad or Y.requires_grad:
             return self.with_fantasies(X, Y, noise)
         model = copy(self)
         both = [self._data, _Data(X, Y, noise)]
@@ -266,6 +273,14 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         all_Y = _concatenate([data.Y for data in both], batch)
         model._set_data(all_X, all_Y, Yvar)
         return model
+
+    def fantasize(self, *args: Any, **kwargs: Any) -> MetaGP:
+        """BoTorch's fantasy model, whose observations are drawn from this one."""
+        outside = _FANTASIZING.set(True)
+        try:
+            return super().fantasize(*args, **kwargs)
+        finally:
+            _FANTASIZING.reset(outside)
 
     def with_fantasies(self, X: Tensor, Y: Tensor, noise: Tensor | None = None) -> MetaGP:
         """`condition_on_observations` for results that are only supposed."""

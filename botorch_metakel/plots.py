@@ -40,12 +40,16 @@ def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(figsize=(6, 3.8), layout="constrained")[1]
 
 
-def save(path: str | os.PathLike[str], draw: Callable[[Axes], object]) -> None:
-    """Draw one figure, and write it atomically in the format that the path ends in."""
-    figure = Figure(figsize=(6, 3.8), layout="constrained")
-    draw(figure.subplots())
+def save(path: str | os.PathLike[str], *panels: Callable[[Axes], object]) -> None:
+    """Draw panels side by side, and write them atomically in the format that the path ends in."""
+    figure = Figure(figsize=(5.8 * len(panels), 3.8), layout="constrained")
+    for draw, ax in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
+        draw(ax)
+    kind = Path(path).suffix.removeprefix(".").lower() or "png"
+    # The command line knows its own earlier plots by this.
+    signed = {"metadata": {"Creator": "botorch_metakel"}} if kind in ("png", "svg", "pdf") else {}
     image = io.BytesIO()
-    figure.savefig(image, format=Path(path).suffix.removeprefix(".") or "png", dpi=150)
+    figure.savefig(image, format=kind, dpi=130, **signed)  # type: ignore[arg-type]
     write_atomically(path, image.getvalue())
 
 

@@ -8,13 +8,14 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from html import escape
+from typing import Any
 
 import pandas as pd
 
 from botorch_metakel import plots
 from botorch_metakel.files import write_atomically
-from botorch_metakel.modes.adaptive.learner import PATTERNS
-from botorch_metakel.search.backtesting import COLD, OURS, Backtest
+from botorch_metakel.prior import MetaPrior, summary
+from botorch_metakel.search.backtesting import COLD, OURS, RANDOM, Backtest
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1e21; background: #fff;
@@ -23,7 +24,8 @@ h1 { font-size: 1.8rem; margin-bottom: 0 } h2 { font-size: 1.2rem; margin-top: 2
 img { max-width: 100% } table { border-collapse: collapse; width: 100% }
 th, td { padding: .2rem .6rem; border-bottom: 1px solid #ddd; text-align: right }
 th:first-child, td:first-child { text-align: left } .lead { font-size: 1.1rem }
-th { overflow-wrap: normal }
+th { overflow-wrap: normal } pre { overflow-x: auto; font-size: .8rem }
+details { margin-top: 2.2rem } summary { font-size: 1.2rem; font-weight: bold; cursor: pointer }
 """
 _SHOWN_TASKS = 40
 
@@ -50,24 +52,93 @@ def _names(names: Iterable[object]) -> str:
     return ", ".join(f"<b>{escape(str(name))}</b>" for name in names)
 
 
-def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
-    """Write the verdict, then the evidence. The page has no scripts and loads nothing."""
-    prior, regret = result.prior, result.regret
-    headline, detail = result.verdict.split(". ", 1)
+def _paragraphs(lines: Iterable[str]) -> str:
+    return "".join(f"<p>{escape(line)}</p>" for line in lines)
+
+
+def _best_settings(prior: MetaPrior) -> str:
+    best = prior.settings.get("best")
+    if not best:
+        return ""
+    values = [f"{value:.5g}" if isinstance(value, float) else str(value) for value in best.values()]
+    table = _table(pd.DataFrame({"parameter": list(best), "setting": values}))
+    return f"""<h2>The best known settings</h2>
+<p>Of the settings that were tried, these do best over all past tasks.</p>
+{table}"""
+
+
+def _trust(result: Backtest) -> str:
+    coverage = result.coverage.get(0.9)
+    if coverage is None:
+        return _paragraphs([result.prior.guarantee])
+    agreement = result.agreement.sort_values(ascending=False)
+    text = (
+        f"<p>Each prediction comes with a range that should hold 9 of 10 results. On the tasks "
+        f"that were searched again, it held {coverage:.0%} of those not yet tried. That is a "
+        "measurement, and no guarantee.</p>"
+    )
+    if agreement.notna().any():
+        text += f"<p>The most typical past tasks are {_names(agreement.index[:3])}.</p>"
+    if (agreement < 0).any():
+        against = _names(agreement.index[agreement < 0][-5:])
+        text += (
+            f"<p>These run against the rest, so expect less help on any like them: {against}.</p>"
+        )
+    return text
+
+
+def _details(result: Backtest) -> str:
+    prior = result.prior
+    regret = result.regret
     agreement = result.agreement.sort_values(ascending=False)
     tasks = pd.DataFrame({"task": agreement.index, "agreement": agreement.to_numpy()})
     tasks = tasks.join(regret[[OURS, COLD]].add_prefix("regret, "), on="task")
     tasks = tasks[(tasks.index < _SHOWN_TASKS) | tasks["task"].isin(regret.index)]
-    groups = prior.groups.drop(index=[PATTERNS], errors="ignore").index[:3]
-    lead = f"{escape(detail)} What matters most: {_names(groups)}."
-    if agreement.notna().any():
-        lead += f" The most typical past tasks: {_names(agreement.index[:3])}."
-    if (agreement < 0).any():
-        lead += f" These run against the rest: {_names(agreement.index[agreement < 0][-5:])}."
     calibration = (
         _figure(plots.plot_calibration, result, "Calibration") if len(result.coverage) else ""
     )
-    direction = "Maximising" if prior.maximize else "Minimising"
+    return f"""<details><summary>Details</summary>
+<p>The gap above is the regret: 0 at a task's best row and 1 at its median. The search without a
+history, or cold GP, is BoTorch's default model with LogEI. Bands are one standard error.</p>
+<h3>The space</h3>
+<ul>{"".join(f"<li>{escape(line)}</li>" for line in repr(prior.space).splitlines())}</ul>
+<h3>The base kernels, and their weights η̂</h3>
+{_figure(plots.plot_weights, prior, "Shares of the groups")}
+<pre>{escape(chr(10).join(summary.details(prior)[1:]))}</pre>
+<h3>Each past task</h3>
+<p>Agreement is the rank correlation of a task's results with the mean that all tasks share. Regret
+is the mean over the trials, for the tasks that were held out.</p>
+{_table(tasks)}
+<h3>The intervals</h3>
+{_paragraphs([prior.guarantee])}
+{calibration}
+</details>"""
+
+
+def _draw_gaps(result: Backtest, ax: Any) -> None:
+    names = {OURS: "with the history", COLD: "without it", RANDOM: "at random"}
+    plots.plot_regret({names[method]: curve for method, curve in result.curves.items()}, ax)
+    ax.set_ylabel("gap to the best result\n(a typical setting is at 100%)")
+    ax.yaxis.set_major_formatter("{x:.0%}")
+
+
+def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
+    """Write the verdict, what a lab can act on, and then the details.
+
+    The page has no scripts and loads nothing.
+    """
+    prior = result.prior
+    headline, detail = result.verdict.split(". ", 1)
+    shares = summary.importance(prior)
+    matters = ""
+    if shares:
+        table = pd.DataFrame(
+            {"parameter": list(shares), "share": map("{:.0%}".format, shares.values())}
+        )
+        matters = f"""<h2>What matters</h2>
+<p>Each parameter's share of the effect that the past tasks have in common.</p>
+{_table(table)}"""
+    aim = "highest" if prior.maximize else "lowest"
     page = f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -75,22 +146,16 @@ def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>Backtest of {escape(prior.objective)}</title><style>{_STYLE}</style></head><body>
 <h1>{escape(headline)}.</h1>
-<p class="lead">{lead}</p>
-<h2>Regret on held-out tasks</h2>
-<p>{direction} {_names([prior.objective])}, each of {len(regret)} past tasks was searched again
-using only the others. Regret is 0 at a task's best row and 1 at its median. The cold GP is
-BoTorch's default model with LogEI. Bands are one standard error.</p>
-{_figure(plots.plot_regret, result, "Regret by trial")}
-<h2>Which parameters matter</h2>
-{_figure(plots.plot_weights, prior, "Shares of the groups")}
-<ul>{"".join(f"<li>{escape(str(parameter))}</li>" for parameter in prior.space)}</ul>
-<h2>Which past tasks matter</h2>
-<p>Agreement is the rank correlation of a task's results with the mean that all tasks share. Regret
-is the mean over the trials, for the tasks that were held out.</p>
-{_table(tasks)}
-<h2>How far to trust the intervals</h2>
-<p>{escape(prior.guarantee)}</p>
-{calibration}
+<p class="lead">{escape(detail)}</p>
+<h2>How many trials it saves</h2>
+<p>{len(result.regret)} past tasks were searched again for the {aim} {_names([prior.objective])},
+each as if it were new, using only the others. A lower line gets to a good result sooner.</p>
+{_figure(_draw_gaps, result, "The gap to the best result, by trial")}
+{matters}
+{_best_settings(prior)}
+<h2>How far to trust it</h2>
+{_trust(result)}
+{_details(result)}
 </body></html>
 """
     write_atomically(path, page)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,35 @@ from botorch_metakel.space.noticing import few_levels
 TASK = "task"
 
 
+# A list of rows shows this many.
+_SHOWN_ROWS = 10
+
+
+class LeftOut(NamedTuple):
+    """A row of a source that is not used."""
+
+    where: str
+    row: Any
+    reason: str
+
+
+def account(rows: Sequence[LeftOut]) -> list[str]:
+    """A line for each place and reason."""
+    groups = defaultdict(list)
+    for where, row, reason in rows:
+        groups[where, reason].append(row)
+    lines = []
+    for (where, reason), own in groups.items():
+        more = f" and {len(own) - _SHOWN_ROWS} more" * (len(own) > _SHOWN_ROWS)
+        lines.append(f"row {', '.join(map(str, own[:_SHOWN_ROWS]))}{more} of {where}: {reason}")
+    return lines
+
+
 def check_observations(X: Any, Y: Any, where: str) -> tuple[Tensor, Tensor]:
-    """Return `n x d` inputs and `n x 1` outcomes as floating-point tensors of one kind."""
+    """Return `n x d` inputs and `n x 1` outcomes as floating-point tensors. Y loses no digits."""
     X = as_float(X)
-    Y = torch.as_tensor(Y, dtype=X.dtype, device=X.device)
+    Y = as_float(Y)
+    Y = Y.to(X.device, torch.promote_types(X.dtype, Y.dtype))
     if X.ndim != 2 or Y.shape not in [(len(X), 1), (len(X),)]:
         raise ValueError(
             f"In {where}, X must be n x d and Y n x 1, got {tuple(X.shape)} and {tuple(Y.shape)}."
@@ -57,6 +82,10 @@ class Tasks:
             that is indexed by the labels or by the tasks' names.
         wanted: The space that the user gave, if `space` has further labels that only past tasks
             used. The prior is over this one.
+        left_out: Each row of the source that is neither a result nor a bad point, with its place
+            and the reason.
+        task: The name of the source's column of tasks, if it had one.
+        units: By column, the unit that the source's cells were written with, if any.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
@@ -71,6 +100,9 @@ class Tasks:
     unknown: Sequence[Sequence[str]] = ()
     descriptors: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     wanted: Space | None = None
+    left_out: Sequence[LeftOut] = ()
+    task: str | None = None
+    units: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         given = list(self.pairs)
@@ -93,7 +125,9 @@ class Tasks:
                 raise ValueError(f"There are no points in task {name}. Leave it out.")
             if X.shape[1] != width:
                 raise ValueError(f"X of task {name} has {X.shape[1]} columns; expected {width}.")
-            pairs.append((X.to(first), Y.to(first)))
+            pairs.append(
+                (X.to(first), Y.to(first.device, torch.promote_types(first.dtype, Y.dtype)))
+            )
         object.__setattr__(self, "pairs", pairs)
         object.__setattr__(self, "names", names)
         object.__setattr__(self, "bad", self._checked_bad())
@@ -162,6 +196,7 @@ class Tasks:
             unknown=[self.unknown_in(s) for s in indices] if self.unknown else (),
             skipped={},
             notes=(),
+            left_out=(),
         )
 
     def __add__(self, other: Tasks | Sequence[tuple[Tensor, Tensor]]) -> Tasks:
@@ -182,6 +217,7 @@ class Tasks:
             bad=[part.bad_points(s) for part in (self, other) for s in range(len(part))],
             unknown=[part.unknown_in(s) for part in (self, other) for s in range(len(part))],
             descriptors=_merged(self.descriptors, other.descriptors),
+            left_out=[*self.left_out, *other.left_out],
             skipped=dict(Counter(self.skipped) + Counter(other.skipped)),
         )
 
@@ -194,6 +230,7 @@ class Tasks:
         lines += [f"  no result: {count} {reason}" for reason, count in self.skipped.items()]
         if self.bad:
             lines.append(f"  used as bad settings: {sum(map(len, self.bad))} pruned or failed")
+        lines += [f"  left out: {line}" for line in account(self.left_out)]
         return "\n".join([*lines, *(f"  note: {note}" for note in [*self.notes, *self.hints()])])
 
 

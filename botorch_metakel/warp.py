@@ -7,6 +7,33 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from botorch_metakel.errors import LARGEST
+
+# A bad result has diverged if it is beyond the first size, and the factor beyond all better ones.
+_HUGE = 1e12
+_JUMP = 1e9
+_UNLIMITED = (-math.inf, math.inf)
+
+
+def span_of(y: Tensor, maximize: bool) -> tuple[float, float]:
+    """Limits for some results, which are infinite unless a run has diverged.
+
+    The bad limit then lies beyond the others by their range, so such a run ranks last and drowns
+    nothing.
+    """
+    sign = 1.0 if maximize else -1.0
+    gains = (sign * y.detach().double().flatten()).sort(descending=True).values
+    if not len(gains) or gains[-1] > -_HUGE:
+        return _UNLIMITED
+    better = gains.abs().cummax(0).values.roll(1)
+    better[0] = math.inf
+    diverged = (-gains > (_JUMP * better).clamp_min(_HUGE)) | (gains < -LARGEST)
+    if not diverged.any():
+        return _UNLIMITED
+    sane = gains[: int(diverged.int().argmax())].tolist() or [0.0]
+    worst = sane[-1] - ((sane[0] - sane[-1]) or abs(sane[0]) or 1.0)
+    return (worst, math.inf) if maximize else (-math.inf, -worst)
+
 
 @dataclass(frozen=True)
 class Warp:
@@ -20,27 +47,32 @@ class Warp:
         unit: The better half's root mean square distance from it, negative when minimising.
         reach: The worst result's distance, in those units. Beyond it the warp is a straight line,
             or its inverse would blow predictions up.
+        span: The least and the greatest value. Results that have diverged are taken to lie there.
     """
 
     knee: float = 0.0
     unit: float = 1.0
     reach: float = 0.0
+    span: tuple[float, float] = _UNLIMITED
 
     @classmethod
     def fit(cls, y: Tensor, maximize: bool) -> Warp:
         """With fewer than three results, or equal ones, the warp is the identity."""
         sign = 1.0 if maximize else -1.0
+        span = span_of(y, maximize)
+        y = y.clamp(*span)
         if y.numel() < 3 or y.min() == y.max():
-            return cls()
+            return cls(span=span)
         knee = y.quantile(0.5)
         gains = sign * (y - knee)
         unit = float(gains[gains >= 0].square().mean().sqrt()) or float(-gains[gains < 0].max())
-        return cls(float(knee), sign * unit, float(-gains.min()) / unit)
+        return cls(float(knee), sign * unit, float(-gains.min()) / unit, span)
 
     def _loss(self, y: Tensor) -> Tensor:
         return ((self.knee - y) / self.unit).clamp_min(0)
 
     def __call__(self, y: Tensor) -> Tensor:
+        y = y.clamp(*self.span)
         loss = self._loss(y)
         beyond = (loss - self.reach).clamp_min(0)
         bent = loss.clamp_max(self.reach).log1p() + beyond / (1 + self.reach)

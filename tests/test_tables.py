@@ -68,6 +68,7 @@ def frame():
     return rows.astype({"temp": int, "load": float, "yield": float})
 
 
+@pytest.mark.filterwarnings("ignore:Left out row 8.*sums up")
 @pytest.mark.parametrize("name", MESSY)
 def test_messy_text_reads_like_clean(name, tmp_path):
     tasks = read_tasks(write(tmp_path / "runs.csv", MESSY[name]), task="task", objective="yield")
@@ -80,13 +81,20 @@ def test_messy_text_reads_like_clean(name, tmp_path):
     [
         ("Temp (°C)", "cp1252"),
         ("Größe /µm", "cp1252"),
-        ("Температура реакции", "cp1251"),
-        ("反応温度の設定", "cp932"),
+        ("cost (€)", "cp1252"),
+        ("ΔT − 5", "utf-8"),
     ],
 )
 def test_a_header_alone_shows_the_encoding(name, encoding, tmp_path):
     text = f"{name};y\n" + "".join(f"{20 + 7 * i % 30};{i % 4},5\n" for i in range(30))
     assert read_tasks(write(tmp_path / "a.csv", text.encode(encoding))).space.names == [name]
+
+
+def test_another_encoding_is_named_by_the_user_who_is_told_so(tmp_path):
+    path = write(tmp_path / "a.csv", "тепло;выход\n1;2\n3;5\n".encode("cp1251"))
+    with pytest.raises(ValueError, match="no column 'выход'.*--encoding"):
+        read_tasks(path, objective="выход")
+    assert read_tasks(path, objective="выход", encoding="cp1251").space.names == ["тепло"]
 
 
 def test_formats_folders_and_sheets(tmp_path):

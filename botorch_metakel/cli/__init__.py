@@ -18,6 +18,7 @@ _HOMES = {
     "learn": "history",
     "backtest": "history",
     "suggest": "campaign",
+    "predict": "campaign",
     "front": "campaign",
 }
 

@@ -13,12 +13,15 @@ _EXAMPLES = """examples:
   metakel backtest logs/ --maximize accuracy --report report.html
   metakel learn runs.csv --task substrate --maximize yield --minimize cost -o prior.json
   metakel suggest prior.json --results new.csv -n 4 --where "cost <= 5"
+  metakel suggest prior.json --results new.xlsx -n 4 --append
+  metakel predict prior.json temp=80 solvent=THF --results new.csv
   metakel front prior.json --results new.csv --plot front.png
 
 Data goes to standard output, and progress to standard error. The exit status is 0 for success,
 1 for bad input, 2 for bad arguments and 130 if interrupted."""
 
 _SOURCES = "folders, or .csv, .tsv, .txt, .xlsx, .parquet or .jsonl files"
+DEMO_PLOT = "metakel_demo.png"
 BAD_STATES = {"both": ["pruned", "failed"], "pruned": ["pruned"], "failed": ["failed"], "none": []}
 
 Add = Callable[..., Any]
@@ -69,7 +72,7 @@ def _repeated(add: Add, flag: str, metavar: str, text: str, **options: Any) -> N
 
 
 def _add_reading(add: Add) -> None:
-    add("--encoding", help="of text files, such as cp1252 (default: detected)")
+    add("--encoding", help="of text files, such as cp932 (default: Unicode or Western)")
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: detected)")
 
 
@@ -108,7 +111,12 @@ def _add_history(add: Add) -> None:
         metavar="COLUMN",
         help="how long each trial ran, or none; shorter runs count as pruned (default: auto)",
     )
+    _add_force(add)
     _add_reading(add)
+
+
+def _add_force(add: Add) -> None:
+    add("--force", action="store_true", help="replace an output file whatever it holds")
 
 
 def _add_where(add: Add) -> None:
@@ -138,7 +146,8 @@ def _demo(add: Add) -> None:
     """Learn from shipped real data, and compare with a cold start."""
     add("--family", choices=["glmnet", "tree"], default="tree", help="the tasks (default: tree)")
     add("--held-out", type=_whole(2), default=4, metavar="N", help="tasks to search (default: 4)")
-    add("--plot", default="metakel_demo.png", metavar="FILE", help="(default: %(default)s)")
+    add("--plot", default=DEMO_PLOT, metavar="FILE", help="(default: %(default)s)")
+    _add_force(add)
 
 
 def _learn(add: Add) -> None:
@@ -160,6 +169,7 @@ def _learn(add: Add) -> None:
 def _suggest(add: Add) -> None:
     """Print the next experiments for a new task, as CSV."""
     _add_campaign(add)
+    add("--append", action="store_true", help="add the rows to --results, and do not print them")
     add("--candidates", metavar="FILE", help="rows to choose from (default: the whole space)")
     add("-n", type=_whole(1), default=1, metavar="Q", help="how many (default: 1)")
     _add_aims(add)
@@ -181,6 +191,14 @@ def _front(add: Add) -> None:
     _add_campaign(add, needs_results=True)
     _add_aims(add)
     add("--plot", metavar="FILE", help="also draw the first two outcomes, as .png, .svg or .pdf")
+    _add_force(add)
+
+
+def _predict(add: Add) -> None:
+    """Print predictions and their intervals at some settings, as CSV."""
+    _add_campaign(add)
+    add("settings", nargs="+", metavar="FILE|NAME=VALUE", help="a table, or one row's values")
+    add("--delta", type=float, default=0.1, help="the share outside an interval (default: 0.1)")
 
 
 def _backtest(add: Add) -> None:
@@ -205,7 +223,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for declare in (_demo, _learn, _suggest, _front, _backtest):
+    for declare in (_demo, _learn, _suggest, _predict, _front, _backtest):
         text = declare.__doc__
         add = commands.add_parser(declare.__name__[1:], help=text, description=text).add_argument
         declare(add)

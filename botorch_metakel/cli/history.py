@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from botorch_metakel import demo
-from botorch_metakel.cli.arguments import BAD_STATES
+from botorch_metakel.cli.arguments import BAD_STATES, DEMO_PLOT
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.prior import MetaPrior, meta_learn, save_priors
 from botorch_metakel.search.backtesting import backtest
 from botorch_metakel.search.stopping import certify_stopping
+from botorch_metakel.space import Space
 from botorch_metakel.space.names import match_name
 from botorch_metakel.tables import read_space, read_tasks, write_space
 from botorch_metakel.tasks import Tasks
 
 
-def _histories(args: Namespace, output: str | None) -> list[Tasks]:
+def _histories(args: Namespace, output: str | None, kind: str) -> list[Tasks]:
     """One history for each outcome."""
     inputs = [*args.history, *(path for _, path in args.descriptors)]
-    check_output(output, [*inputs, args.space, args.save_space])
-    check_output(args.save_space, inputs)
+    check_output(output, kind, [*inputs, args.space, args.save_space], args.force)
+    check_output(args.save_space, "space", inputs, overwrite=True)
     histories = read_tasks(
         args.history,
         task=args.task,
@@ -40,8 +42,17 @@ def _histories(args: Namespace, output: str | None) -> list[Tasks]:
     for other in others:
         say(repr(other).splitlines()[0])
     if args.save_space and (space := first.wanted or first.space):
-        write_space(space, args.save_space)
+        _save_space(space, args.save_space, args.force)
     return histories
+
+
+def _save_space(space: Space, path: str, force: bool) -> None:
+    """A space file is meant to be edited, so only one that says the same counts as ours."""
+    with suppress(ValueError, OSError):
+        if read_space(path) == space:
+            return
+    check_output(path, "space", [], force)
+    write_space(space, path)
 
 
 def _limits(args: Namespace) -> list[Any]:
@@ -67,7 +78,7 @@ def _cold_priors(args: Namespace) -> list[MetaPrior]:
         raise ValueError("A stopping rule and descriptors need past tasks. Name their files.")
     if not args.space:
         raise ValueError("Name the files of past tasks, or give --space to start without any.")
-    check_output(args.output, [args.space])
+    check_output(args.output, "prior", [args.space], args.force)
     space = read_space(args.space)
     pairs = zip(args.goals, _limits(args), strict=True)
     return [
@@ -79,7 +90,7 @@ def _learned_priors(args: Namespace) -> list[MetaPrior]:
     options = _options(args)
     if args.stop_within and len(options) > 1:
         raise ValueError("A stopping rule is for one outcome. Give one --maximize or --minimize.")
-    histories = _histories(args, args.output)
+    histories = _histories(args, args.output, "prior")
     if args.stop_within is None:
         return [meta_learn(tasks, **own) for tasks, own in zip(histories, options, strict=True)]
     rule = {"delta": args.delta, "q": args.n, "pool": args.pool, **args.stop_within}
@@ -95,7 +106,7 @@ def run_learn(args: Namespace) -> None:
 
 def run_backtest(args: Namespace) -> None:
     options = _options(args)
-    histories = _histories(args, args.report)
+    histories = _histories(args, args.report, "report")
     if args.report:
         from botorch_metakel.report import write_report  # first, since its extra may be missing
     for number, (tasks, own) in enumerate(zip(histories, options, strict=True), 1):
@@ -114,10 +125,11 @@ def run_backtest(args: Namespace) -> None:
             path = Path(args.report)
             if number > 1:
                 path = path.with_stem(f"{path.stem}-{number}")
+                check_output(str(path), "report", [], args.force)
             write_report(result, path)
             say(f"Saved the report as {path}")
 
 
 def run_demo(args: Namespace) -> None:
-    check_output(args.plot, [])
+    check_output(args.plot, "plot", [], args.force or args.plot == DEMO_PLOT)
     demo.run_demo(args.family, args.held_out, args.plot, args.seed)

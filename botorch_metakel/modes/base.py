@@ -29,11 +29,13 @@ class TaskModel(ABC):
         variances: `batch x t` noise variances, if the caller declared them.
         fitted: What the model fits to the observations, in words, if anything.
         lean: `batch`, the shared mean's average at the observations, if it is of use.
+        follows_history: Whether the results go along with the history's mean.
         warning: Why the model has stopped relying on the history, if it has.
     """
 
     fitted: ClassVar[str | None] = None
     lean: Tensor | None = None
+    follows_history: bool = True
     warning: str | None = None
 
     def __init__(self, X: Tensor, y: Tensor, variances: Tensor | None) -> None:

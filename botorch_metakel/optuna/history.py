@@ -27,13 +27,14 @@ from botorch_metakel.optuna import spaces
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import listing
-from botorch_metakel.tables import cells, unfinished
+from botorch_metakel.tables import unfinished
+from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED
 from botorch_metakel.tasks import Tasks
 
 Storage: TypeAlias = BaseStorage | str | os.PathLike[str]
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
-_STATES = {TrialState.PRUNED: cells.PRUNED, TrialState.FAIL: cells.FAILED}
+_STATES = {TrialState.PRUNED: PRUNED, TrialState.FAIL: FAILED}
 
 
 class _Past(NamedTuple):
@@ -54,8 +55,8 @@ class _Past(NamedTuple):
 def state_of(trial: FrozenTrial) -> str:
     """A trial's state in the package's words. One with an infinite value has failed."""
     if trial.state == TrialState.COMPLETE:
-        return cells.DONE if all(map(math.isfinite, trial.values)) else cells.FAILED
-    return _STATES.get(trial.state, cells.PENDING)
+        return DONE if all(map(math.isfinite, trial.values)) else FAILED
+    return _STATES.get(trial.state, PENDING)
 
 
 def read_studies(
@@ -89,7 +90,7 @@ def read_studies(
     """
     bad_states = unfinished.check_states(count_as_bad)
     everything = _read(source, [studies] if isinstance(studies, str) else studies)
-    past = [study for study in everything if cells.DONE in map(state_of, study.trials)]
+    past = [study for study in everything if DONE in map(state_of, study.trials)]
     notes = _notes(everything, past)
     records = [
         Record(trial.params, trial.distributions, index, trial.state == TrialState.COMPLETE)
@@ -170,7 +171,7 @@ def _task(study: _Past, space: Space, bad_states: list[str]) -> _Task:
     states = [state_of(trial) for trial in study.trials]
     rows = [trial.params for trial in study.trials]
     X, missing = spaces.at_rest(space, spaces.columns(space.parameters, rows))
-    done = torch.tensor([state == cells.DONE for state in states])
+    done = torch.tensor([state == DONE for state in states])
     unknown = missing[done].any(0)
     # A trial that stopped before it had asked for all its parameters is no point.
     stopped = torch.tensor([state in bad_states for state in states]) & ~missing[:, ~unknown].any(
@@ -183,7 +184,7 @@ def _task(study: _Past, space: Space, bad_states: list[str]) -> _Task:
         Y=torch.tensor(values, dtype=torch.float64),
         bad=X[stopped][[tuple(point) not in finished for point in X[stopped].tolist()]],
         unknown=[name for name, lacking in zip(space.names, unknown, strict=True) if lacking],
-        skipped=Counter(state for state in states if state != cells.DONE),
+        skipped=Counter(state for state in states if state != DONE),
     )
 
 

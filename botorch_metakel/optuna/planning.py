@@ -23,7 +23,7 @@ from botorch_metakel.search.campaign import Campaign, Request, Trials
 from botorch_metakel.space import Parameter, Space
 from botorch_metakel.space.conditions import Among, Linear, Rule
 from botorch_metakel.space.matching import counterpart
-from botorch_metakel.tables import cells
+from botorch_metakel.tables.states import DONE, FAILED, PENDING
 
 # The outcomes are renamed, so that no parameter of a study can have the name of one.
 _OUTCOME = "\0outcome "
@@ -102,14 +102,14 @@ class Planner:
         return X[0] if known and values else None
 
     def _trials(self, others: Sequence[FrozenTrial], constraints: list[str]) -> Trials:
-        points: dict[str, list[Tensor]] = {cells.DONE: [], cells.PENDING: [], cells.FAILED: []}
+        points: dict[str, list[Tensor]] = {DONE: [], PENDING: [], FAILED: []}
         results = []
         for trial in others:
             state = state_of(trial)
             if (point := self.point(trial)) is None:
                 continue
-            points.get(state, points[cells.FAILED]).append(point)
-            if state == cells.DONE:
+            points.get(state, points[FAILED]).append(point)
+            if state == DONE:
                 found = trial.constraints
                 values = [
                     sign * value for sign, value in zip(self.signs, trial.values, strict=True)
@@ -138,7 +138,7 @@ class Planner:
             seed: For the search.
             place: Which point of a batch to take, if other processes take the earlier ones.
         """
-        done = [trial for trial in others if state_of(trial) == cells.DONE]
+        done = [trial for trial in others if state_of(trial) == DONE]
         constraints = sorted({key for trial in done for key in trial.constraints})
         count = len(self.priors)
         limited = range(count, count + len(constraints))
@@ -160,7 +160,7 @@ class Planner:
         if point is None:
             return {}
         entries = zip(self.space, point.tolist(), self.space.active(point).tolist(), strict=True)
-        return {p.name: spaces.value_of(p, x) for p, x, active in entries if active}
+        return {p.name: p.value_at(x) for p, x, active in entries if active}
 
     def _fixing(self, values: Mapping[str, Any]) -> list[Rule]:
         rules = []

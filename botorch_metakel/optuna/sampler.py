@@ -32,7 +32,7 @@ from botorch_metakel.space import Geometry, Parameter, Space
 from botorch_metakel.space.matching import Match
 from botorch_metakel.space.names import match_name
 from botorch_metakel.space.parameter import listing
-from botorch_metakel.tables import cells
+from botorch_metakel.tables.states import DONE
 
 # Without a history, this many results are gathered at random before a model is used.
 _RANDOM_STARTS = 4
@@ -130,7 +130,7 @@ class MetaSampler(BaseSampler):
         self, study: Study, trial: FrozenTrial, asked: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         # Threads take turns here, so each sees the plans of the others.
-        with held_warnings() as caught:
+        with held_warnings() as caught, torch.inference_mode(False):
             plan = self._plan(study, trial, asked)
         for warning in caught:
             if issubclass(warning.category, MetaKeLWarning):
@@ -172,7 +172,7 @@ class MetaSampler(BaseSampler):
         agrees = all(plan.get(name, value) == value for name, value in _plain(fixed).items())
         if agrees and all(_serves(plan, p, expected, others) for p in within):
             return plan
-        results = sum(state_of(other) == cells.DONE for other in others)
+        results = sum(state_of(other) == DONE for other in others)
         guided = any(prior and applies(prior, Space(within)) for prior in priors)
         warm = any(prior and applies(prior, space) for prior in priors)
         if not guided and results < (1 if warm else _RANDOM_STARTS):
@@ -286,4 +286,4 @@ def _within(distribution: Any, value: Any) -> Any:
         return next(same, _NONE)
     parameter = spaces.parameter_of("asked", [distribution])
     x = torch.tensor(spaces.number(parameter, value), dtype=torch.float64)
-    return _NONE if x.isnan() else spaces.value_of(parameter, float(parameter.nearest(x)))
+    return _NONE if x.isnan() else parameter.value_at(float(parameter.nearest(x)))

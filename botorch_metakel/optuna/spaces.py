@@ -79,13 +79,6 @@ def number(parameter: Parameter, value: Any) -> float:
     return float(value) if is_number(value) and (value > 0 or not parameter.log) else np.nan
 
 
-def value_of(parameter: Parameter, x: float) -> Any:
-    """The inverse of `number`."""
-    if parameter.is_label:
-        return parameter.choices[int(x)]
-    return int(x) if parameter.type == "int" else float(x)
-
-
 def columns(parameters: Sequence[Parameter], rows: Sequence[Mapping[str, Any]]) -> Tensor:
     """`n x d` points, with NaN where a row lacks a value."""
     table = [
@@ -141,7 +134,7 @@ def with_condition(
         if when := activating(parameters[j], X[:, j].numpy()[recording], asked[recording]):
             return replace(child, active_when={parameters[j].name: when})
     middle = child.nearest(torch.tensor(child.resting, dtype=torch.float64))
-    return replace(child, default=value_of(child, float(middle)))
+    return replace(child, default=child.value_at(float(middle)))
 
 
 def space_with(parameters: Sequence[Parameter]) -> Space:

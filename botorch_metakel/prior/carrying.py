@@ -70,7 +70,7 @@ def carry(prior: MetaPrior, space: Space) -> MetaPrior:
         prior,
         space=space,
         features=carried.to(prior.eta.device),
-        settings={**prior.settings, "inferred": False},
+        settings={**prior.settings, "inferred": False, "best": None},
         stopping=None,
         noticed=[found for found in noticed if found is not None],
         notes=[

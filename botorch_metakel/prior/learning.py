@@ -133,6 +133,8 @@ def meta_learn(  # type: ignore[misc]
         "inferred": history.inferred or unbounded,
         "tasks": len(history),
         "points": sum(len(Y) for _, Y in history),
+        "task": history.task,
+        "units": dict(history.units),
         **learned.settings,
     }
     basis = learned.basis

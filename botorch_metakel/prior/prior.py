@@ -195,7 +195,13 @@ class MetaPrior:
         if self.stopping is not None:
             message = "The stopping rule was certified without descriptors, so this prior has none."
             warnings.warn(message, AssumptionWarning, stacklevel=2)
-        return replace(self, mean_weights=weights, notes=notes, stopping=None)
+        return replace(
+            self,
+            mean_weights=weights,
+            settings={**self.settings, "best": None},
+            notes=notes,
+            stopping=None,
+        )
 
     @property
     def mode(self) -> str:
@@ -345,7 +351,7 @@ class MetaPrior:
             return f"No guarantee yet. {error}"
 
     def summary(self) -> str:
-        """Which base kernels survived, with their weights, and what the prior promises."""
+        """What matters, the best known settings, what the prior promises, and its base kernels."""
         return summarize(self)
 
     __repr__ = summary

@@ -1,10 +1,12 @@
-"""A prior in words."""
+"""A prior in words: first what a lab wants to know, and then the details."""
 
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 from typing import TYPE_CHECKING
 
+from botorch_metakel.modes.adaptive.dictionary import TIMES
 from botorch_metakel.prior.limits import UNLIMITED
 
 if TYPE_CHECKING:
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
 
 # The summary lists this many groups, which fills about half a screen.
 _SHOWN_GROUPS = 12
+# It names the parameters that have at least this share of the effect.
+_LEAST_SHARE = 0.03
 _LINE_WIDTH = 88
 # A noticed list of combinations is cut after this many characters.
 _RULE_LENGTH = 240
@@ -21,7 +25,7 @@ def summarize(prior: MetaPrior) -> str:
     if prior.is_cold:
         lines = [f"Prior for {prior.objective} without a history, so a search starts cold"]
     else:
-        lines = [*_history(prior), *_groups(prior)]
+        lines = [_history(prior), *map(_wrapped, findings(prior))]
     lines += [f"Rule: {rule}" for rule in prior.space.rules]
     if prior.noticed:
         lines.append("Noticed in every past row, and kept to (--no-notice or notice=False not to):")
@@ -29,29 +33,67 @@ def summarize(prior: MetaPrior) -> str:
     lines += prior.notes
     if prior.limits != UNLIMITED:
         lines.append(f"Predictions stay within {prior.limits}")
-    lines.append(textwrap.fill(prior.guarantee, _LINE_WIDTH))
+    lines.append(_wrapped(f"How far to trust it: {prior.guarantee}"))
     if prior.stopping is not None:
-        lines.append(textwrap.fill(f"Stopping rule: {prior.stopping}", _LINE_WIDTH))
-    return "\n".join(lines)
+        lines.append(_wrapped(f"Stopping rule: {prior.stopping}"))
+    return "\n".join(lines if prior.is_cold else [*lines, "", *details(prior)])
 
 
-def _history(prior: MetaPrior) -> list[str]:
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, _LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _history(prior: MetaPrior) -> str:
     settings = prior.settings
     history = f"{settings.get('tasks')} tasks and {settings.get('points')} points"
     if settings.get("bad_trials"):
         history += f", with {settings['bad_trials']} pruned or failed trials as bad settings"
-    source = "estimated" if settings.get("noise_std") is None else "given"
-    return [
-        f"{prior.mode.capitalize()} prior for {prior.objective}, from {history}",
-        f"Noise {prior.noise_std:.3g} ({source}), penalty {settings.get('penalty', 0):.3g}",
-    ]
+    return f"{prior.mode.capitalize()} prior for {prior.objective}, from {history}"
 
 
-def _groups(prior: MetaPrior) -> list[str]:
+def importance(prior: MetaPrior) -> dict[str, float]:
+    """The parameters' shares of the effect that past tasks have in common, the largest first.
+
+    An interaction's share is split between its two parameters. It is empty if the groups are not
+    the default dictionary's.
+    """
+    names = prior.space.names
+    shares: Counter[str] = Counter()
+    for group, share in prior.groups["mean"].items():
+        parts = [group] if group in names else str(group).split(TIMES)
+        for name in parts if set(parts) <= set(names) else []:
+            shares[name] += share / len(parts)
+    return {name: share for name, share in shares.most_common() if share >= _LEAST_SHARE}
+
+
+def findings(prior: MetaPrior) -> list[str]:
+    """What matters, the best known settings and the likely saving, as far as the prior has them."""
+    lines = []
+    if shares := importance(prior):
+        lines.append("What matters: " + ", ".join(f"{n} ({s:.0%})" for n, s in shares.items()))
+    if best := prior.settings.get("best"):
+        shown = [f"{v:.5g}" if isinstance(v, float) else str(v) for v in best.values()]
+        pairs = ", ".join(f"{name} = {value}" for name, value in zip(best, shown, strict=True))
+        lines.append(f"Best known settings, over all past tasks: {pairs}")
+    if start := prior.settings.get("head_start"):
+        picks, worth = start["picks"], round(start["worth"])
+        gain = f"saves about {worth - picks} trials" if worth > picks else "may save no trials"
+        lines.append(
+            f"Head start: on past tasks, the {picks} settings that the others favoured did as well "
+            f"as {worth} random ones, so the history {gain}. A backtest measures whole searches."
+        )
+    return lines
+
+
+def details(prior: MetaPrior) -> list[str]:
+    """The noise, the penalty, and the groups' weights."""
     groups = prior.groups
     shown = groups.head(_SHOWN_GROUPS)
     width = max(len(name) for name in [*shown.index, "group"])
+    source = "estimated" if prior.settings.get("noise_std") is None else "given"
     lines = [
+        "Details",
+        f"Noise {prior.noise_std:.3g} ({source}), penalty {prior.settings.get('penalty', 0):.3g}",
         f"{int(prior.eta.count_nonzero())} of {len(prior.eta)} base kernels survive",
         f"  {'group':<{width}}     weight  share of kernel  share of mean",
     ]

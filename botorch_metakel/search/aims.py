@@ -75,13 +75,16 @@ class Aims:
             met = met & limit.holds(points)
         return met
 
-    def merits(self, Y: Tensor, signs: Sequence[int]) -> Tensor:
-        """`batch x m` outcomes, turned so that more is better in each."""
+    def merits(self, Y: Tensor, signs: Sequence[int], spreads: Tensor | float = 1.0) -> Tensor:
+        """`batch x m` outcomes as what is sought, in units of their spreads: more is better."""
         columns = [
             -(y - self.targets[j]).abs() if j in self.targets else sign * y
             for j, (y, sign) in enumerate(zip(Y.unbind(-1), signs, strict=True))
         ]
-        return torch.stack(columns, dim=-1)
+        merits = torch.stack(columns, dim=-1) / spreads
+        if self.weights is None:
+            return merits[..., : len(columns) - self.only_limited]
+        return merits @ Y.new_tensor(self.weights)[:, None] / sum(self.weights)
 
 
 def _on_outcomes(rule: Rule, first: int) -> Linear:

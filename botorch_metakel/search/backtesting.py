@@ -72,19 +72,26 @@ class Backtest:
 
     @property
     def verdict(self) -> str:
+        """Whether the history helps, by a t-test over the held-out tasks, and if so by how much."""
         regret = self.regret
         gains = regret[COLD] - regret[OURS]
         saved = self.trials_saved
         count, budget = self.curves[OURS].shape
         margin = student.ppf(_VERDICT_LEVEL, count - 1) * gains.sem() if count > 1 else np.inf
-        opening = "It is unclear whether this history helps."
-        if abs(gains.mean()) > margin:
-            opening = "This history helps." if gains.mean() > 0 else "This history does not help."
-        return (
-            f"{opening} It {'saves' if saved >= 0 else 'costs'} about {abs(saved)} of {budget} "
-            f"trials against a cold start, and did better on {(gains > 0).sum()} of {count} "
-            "held-out tasks."
-        )
+        wins = f"did better on {(gains > 0).sum()} of {count} held-out tasks"
+        if not abs(gains.mean()) > margin:
+            # A number of trials would claim more than the tasks show.
+            return (
+                f"It is unclear whether this history helps. It {wins}, but its lead over a cold "
+                "start, or its lag, is within what chance gives on so few."
+            )
+        if gains.mean() < 0:
+            cost = (
+                f"costs about {-saved} of {budget} trials against" if saved < 0 else "lags behind"
+            )
+            return f"This history does not help. It {cost} a cold start, and {wins}."
+        gain = f"saves about {saved} of {budget} trials against" if saved > 0 else "stays ahead of"
+        return f"This history helps. It {gain} a cold start, and {wins}."
 
     def __repr__(self) -> str:
         regret = self.regret

@@ -12,9 +12,9 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.aims import Aims, ByOutcome, Where
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.space import Region
-from botorch_metakel.tables import cells
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
+from botorch_metakel.tables.states import DONE
 from botorch_metakel.tables.writing import with_integers
 
 
@@ -43,7 +43,7 @@ def front(
     Y = torch.from_numpy(rows.values.copy()).reshape(len(X), len(reader.outcomes))
     aims = Aims.of(reader.priors, where, targets=targets, space=reader.space)
     stated = Region(reader.space, [rule for rule in aims.rules if not rule.noticed])
-    whole = torch.from_numpy(rows.states == cells.DONE) & Y.isfinite().all(-1)
+    whole = torch.from_numpy(rows.states == DONE) & Y.isfinite().all(-1)
     kept = (whole & aims.within_limits(Y) & stated.holds(X)).nonzero()[:, 0]
     merits = aims.merits(Y[kept], [1 if own.maximize else -1 for own in reader.priors])
     best = is_non_dominated(merits, deduplicate=False)

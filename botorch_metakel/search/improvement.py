@@ -100,10 +100,7 @@ class Improvement:
         return torch.stack([response.median(X) for response in self.responses], dim=-1)
 
     def _merits(self, Y: Tensor) -> Tensor:
-        merits = self.aims.merits(Y, [response.sign for response in self.responses]) / self.spreads
-        if self.aims.weights is None:
-            return merits[..., : merits.shape[-1] - self.aims.only_limited]
-        return merits @ Y.new_tensor(self.aims.weights)[:, None] / sum(self.aims.weights)
+        return self.aims.merits(Y, [response.sign for response in self.responses], self.spreads)
 
     def _frame(self, Y: Tensor) -> tuple[Tensor, Tensor]:
         """The `k x directions x 1` references and extents above them, from `n x m` predictions."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import torch
@@ -14,10 +15,12 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors
 from botorch_metakel.search.campaign import Trials
 from botorch_metakel.space import Space
-from botorch_metakel.tables import cells
+from botorch_metakel.tables import layout
 from botorch_metakel.tables.points import outside
 from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
+from botorch_metakel.tables.states import DONE, PENDING
+from botorch_metakel.tasks import account
 
 
 def on_one_space(prior: MetaPrior | Sequence[MetaPrior]) -> list[MetaPrior]:
@@ -48,11 +51,23 @@ class TaskReader:
         self.outcomes = [own.objective for own in self.priors]
         self.space = self.priors[0].space
 
-    def rows(self, source: Source | Rows, called: str, with_results: bool = False) -> Rows:
+    def rows(
+        self, source: Source | Rows, called: str, with_results: bool = False, **reading: Any
+    ) -> Rows:
+        """Read a table, and warn of whatever in it is not used. `reading` is for `read_rows`."""
         if isinstance(source, Rows):
             return source
         outcomes = self.outcomes if with_results else None
-        return read_rows(source, self.priors[0].space, outcomes, called=called)
+        settings = self.priors[0].settings
+        history = {"task": settings.get("task"), "units": settings.get("units")}
+        rows = read_rows(
+            source, self.priors[0].space, outcomes, called=called, **history, **reading
+        )
+        for line in account([row for row in rows.left_out if row.reason != layout.HEADER]):
+            warnings.warn(f"Left out {line}.", MetaKeLWarning, stacklevel=4)
+        for note in rows.notes:
+            warnings.warn(f"While reading {called}: {note}.", MetaKeLWarning, stacklevel=4)
+        return rows
 
     def points(self, rows: Rows, strict: bool = False) -> Tensor:
         """Labels and numbers beyond the prior's space are unexplored, or errors if `strict`."""
@@ -64,7 +79,8 @@ class TaskReader:
                 raise
             self.space = known.widened(rows.parameters)
             X = self.space.encode(rows.parameters, rows.where)
-        place = outside(self.space, X, rows.parameters.index)
+        found = outside(self.space, X)
+        place = found and f"row {rows.parameters.index[found[0]]} {found[1]}"
         if place and strict:
             raise ValueError(
                 f"In {rows.where}, {place}. Drop the row, or widen the space with prior.over."
@@ -95,6 +111,6 @@ class TaskReader:
         rows = self.results(results)
         X = self.points(rows)
         Y = torch.from_numpy(rows.values.copy()).to(X).reshape(len(X), len(self.outcomes))
-        done = torch.from_numpy(rows.states == cells.DONE)
-        pending = torch.from_numpy(rows.states == cells.PENDING)
+        done = torch.from_numpy(rows.states == DONE)
+        pending = torch.from_numpy(rows.states == PENDING)
         return Trials(X[done], Y[done], pending=X[pending], failed=X[~done & ~pending])

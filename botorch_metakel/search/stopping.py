@@ -16,7 +16,6 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -26,7 +25,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from botorch_metakel.errors import AssumptionWarning, check_count, check_probability
+from botorch_metakel.errors import check_count, check_probability, held_warnings
 from botorch_metakel.features import AnovaFeatures
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import PATIENCE, space_of
@@ -73,8 +72,7 @@ class _Policy:
     def step(self, pool: Tensor, tried: list[int], y: Tensor, known: Tensor | None = None) -> _Step:
         """Judge the rows `tried` of a pool, which gave `y`. Ties go to the mask `known`."""
         untried = np.setdiff1d(np.arange(len(pool)), tried)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", AssumptionWarning)  # the proof allows for a poor model
+        with held_warnings():  # the proof allows for a poor model
             campaign = Campaign(self.prior, Trials.finished(pool[tried], y))
         reason = math.inf
         if _FIRST_STOP <= len(tried) <= MAX_BATCHES * self.q:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 
 from botorch_metakel.confidence import Confidence
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.aims import Aims, ByOutcome, Where
 from botorch_metakel.search.campaign import Campaign, Request
+from botorch_metakel.search.explaining import predictions
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
@@ -19,6 +21,7 @@ from botorch_metakel.tables.sources import Source
 MAX_BATCH = 1000
 
 
+@torch.inference_mode(False)  # the search needs gradients, whatever the caller has switched off
 def suggest(
     prior: MetaPrior | Sequence[MetaPrior],
     results: Source | Rows | None = None,
@@ -117,15 +120,5 @@ def predict(
     tables = TaskReader(prior)
     campaign = Campaign(tables.priors, tables.trials(results))
     listed = tables.rows(rows, "the rows")
-    X = tables.points(listed)
-    columns: dict[str, np.ndarray] = {}
-    for name, response in zip(tables.outcomes, campaign.responses, strict=True):
-        if not response.can_predict:
-            raise ValueError(
-                f"The prior for {name} has no history, so it cannot predict until two results "
-                "differ. Run the first suggestions, and pass their results."
-            )
-        prefix = "" if isinstance(prior, MetaPrior) else f"{name} "
-        found = zip(("prediction", "lower", "upper"), response.predict(X, delta), strict=True)
-        columns |= {prefix + part: values.cpu().numpy() for part, values in found}
+    columns = predictions(campaign, tables.points(listed), delta, not isinstance(prior, MetaPrior))
     return pd.DataFrame(columns, index=listed.source.index)

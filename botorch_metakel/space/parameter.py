@@ -251,7 +251,10 @@ class Parameter:
     def positions(self, values: pd.Series) -> np.ndarray:
         """Each label's position among the choices: -1 if it is none of them, NaN if missing."""
         exact = {str(choice): i for i, choice in enumerate(self.choices)}
-        codes, labels = pd.factorize(values.to_numpy(object))
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            codes, labels = values.array.codes, values.array.categories
+        else:
+            codes, labels = pd.factorize(values.to_numpy(object))
         found = [exact.get(str(label), -1) for label in labels]
         if -1 in found:
             loose = {label_key(choice): i for i, choice in enumerate(self.choices)}
@@ -261,6 +264,12 @@ class Parameter:
     def position(self, label: object) -> int:
         """One label's position among the choices, or -1."""
         return int(self.positions(pd.Series([str(label)], dtype=object))[0])
+
+    def value_at(self, x: float) -> Any:
+        """The label or the number that stands in tensors as x."""
+        if self.is_label:
+            return self.choices[int(x)]
+        return int(x) if self.type == "int" else float(x)
 
     def nearest(self, x: Tensor, shift: int = 0) -> Tensor:
         """The allowed value nearest to each x, or the one that is `shift` places above it."""

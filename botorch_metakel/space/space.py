@@ -189,7 +189,7 @@ class Space:
         for p in self:
             if p.is_label and p.name in rows:
                 column = rows[p.name]
-                unknown = pd.unique(column.to_numpy(object)[p.positions(column) < 0])
+                unknown = pd.unique(column[p.positions(column) < 0].to_numpy(object))
                 new = {label_key(label): label for label in unknown}
                 if new:
                     p = replace(p, choices=(*p.choices, *new.values()))
@@ -200,7 +200,7 @@ class Space:
             parameters.append(p)
         return Space(parameters, self.rules)
 
-    def _read(self, rows: pd.DataFrame) -> tuple[Tensor, Tensor]:
+    def read(self, rows: pd.DataFrame) -> tuple[Tensor, Tensor]:
         """A table's `n x d` points, and which of their active entries are no valid value."""
         columns = []
         valid = []
@@ -212,18 +212,22 @@ class Space:
                 if p.is_label:
                     x = p.positions(column)
                 else:
-                    x = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-                x = np.where(column.isna().to_numpy(), p.blank, x)
+                    numbers = column if column.dtype == float else pd.to_numeric(column, "coerce")
+                    x = numbers.to_numpy(float, na_value=np.nan)
+                if not np.isnan(p.blank):
+                    x = np.where(column.isna().to_numpy(), p.blank, x)
             valid.append(x >= 0 if p.is_label else p.admits(x))
             columns.append(x)
         X = torch.from_numpy(np.stack(columns, axis=1))
+        invalid = ~torch.from_numpy(np.stack(valid, axis=1))
+        if not self._needs:
+            return X, invalid
         active = self.active(X)
-        invalid = active & ~torch.from_numpy(np.stack(valid, axis=1))
-        return X.where(active, self.resting), invalid
+        return X.where(active, self.resting), active & invalid
 
     def encodable(self, rows: pd.DataFrame) -> np.ndarray:
         """Which rows of a table `encode` would accept."""
-        return ~self._read(rows)[1].any(-1).numpy()
+        return ~self.read(rows)[1].any(-1).numpy()
 
     def encode(self, rows: pd.DataFrame, where: str = "the table") -> Tensor:
         """Turn a table with the parameters' columns into `n x d` points.
@@ -235,7 +239,7 @@ class Space:
             raise ValueError(
                 f"No column {missing[0]!r} in {where}, whose columns are {list(rows.columns)}."
             )
-        X, invalid = self._read(rows)
+        X, invalid = self.read(rows)
         if invalid.any():
             column, row = invalid.T.nonzero()[0].tolist()
             p = self.parameters[column]

@@ -3,94 +3,75 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.tables import cells
-from botorch_metakel.tables.points import task_keys
-from botorch_metakel.tables.table import PREFIX, Table
+from botorch_metakel.tables import numbers
+from botorch_metakel.tables.points import task_codes
+from botorch_metakel.tables.states import DONE, PRUNED
+from botorch_metakel.tables.table import Table
 
 # Stands for the column of budgets that an exporter implies.
 AUTO = "auto"
-# Ray Tune's column, and that of scikit-learn's successive halving.
-_RAY = "training_iteration"
-_HALVING = "n_resources"
-# A table has one of them as its budget only if it has this column too.
-_COMPANIONS = {_RAY: "trial_id", _HALVING: "iter"}
 
 
-class _Budgets(NamedTuple):
-    """One table's budgets. Rows without a result have NaN."""
+def last_steps(table: Table) -> Table:
+    """Each trial's last row, in the blocks of an export that has a row for every step."""
+    earlier = np.zeros(len(table), dtype=bool)
+    for block, span in table.spans():
+        if block.export and block.export.trial and block.export.budget:
+            steps = numbers.parse(table, table.require(block.export.budget, "budget")).values[span]
+            order = np.argsort(steps, kind="stable")
+            trials = pd.Series(table.cells[table.require(block.export.trial, "trial")][span][order])
+            earlier[span.start + order] = trials.duplicated(keep="last")
+    table.leave_out(earlier, "a later step of the same trial is used")
+    return table.select(~earlier)
 
-    column: str
-    spent: np.ndarray
-    planned: np.ndarray | None  # each trial's own, if its length was a parameter
+
+def column_of(table: Table, budget: str | None, parameters: Sequence[str]) -> str | None:
+    """The column of budgets: the user's, or the one that an export implies."""
+    if budget != AUTO:
+        if budget in parameters:
+            raise ValueError(f"{budget!r} is the budget, so it cannot be a parameter.")
+        return budget and table.require(budget, "budget")
+    implied = [block.export.budget for block in table.blocks if block.export]
+    return next((name for name in implied if name and name not in parameters), None)
 
 
 def mark_short_runs(
-    tables: Sequence[Table],
-    states: Sequence[np.ndarray],
-    budget: str | None,
-    task: str | None,
-    parameters: Sequence[str],
-) -> list[np.ndarray]:
-    """The tables' states, with each result below its task's largest budget as a pruned trial.
+    table: Table, states: np.ndarray, column: str | None, task: str | None, implied: bool
+) -> np.ndarray:
+    """The states, with each result below its task's largest budget as a pruned trial.
 
-    The column of budgets is then removed from its table, so that it is not taken for a parameter.
+    If the column is `implied` by an export of steps, trials may have had lengths of their own.
     """
-    if budget in parameters and budget != AUTO:
-        raise ValueError(f"{budget!r} is the budget, so it cannot be a parameter.")
-    found = [
-        _read(table, state == cells.DONE, budget, parameters)
-        for table, state in zip(tables, states, strict=True)
-    ]
-    spent = [
-        pd.Series(budgets.spent, task_keys(table, task))
-        for table, budgets in zip(tables, found, strict=True)
-        if budgets is not None
-    ]
-    if not spent:
-        return list(states)
-    largest = pd.concat(spent).groupby(level=0).max()
-    marked = []
-    for table, state, budgets in zip(tables, states, found, strict=True):
-        if budgets is not None:
-            full = budgets.planned
-            if full is None:
-                full = largest[task_keys(table, task)].to_numpy()
-            short = budgets.spent < full
-            if short.any():
-                table.notes.append(
-                    f"results below their full {budgets.column} count as pruned; if they are "
-                    "comparable, give --budget-column none (budget=None)"
-                )
-            state = np.where(short, cells.PRUNED, state)
-            table.frame = table.frame.drop(columns=budgets.column)
-        marked.append(state)
-    return marked
-
-
-def _read(
-    table: Table, done: np.ndarray, budget: str | None, parameters: Sequence[str]
-) -> _Budgets | None:
-    column = _column(table, budget, parameters)
-    if column is None or not done.any():
-        return None
-    spent = np.where(done, cells.parse_numbers(table, column)[0], np.nan)
-    if (unknown := done & np.isnan(spent)).any():
-        raise table.error(int(unknown.argmax()), column, "a result needs a number as its budget.")
-    if (budget, column) != (AUTO, _RAY):
-        return _Budgets(column, spent, None)
-    planned = _planned(table, spent, done)
-    if planned is None and _ran_to_convergence(spent[done]):
+    if column is None:
+        return states
+    done = (states == DONE) & table.has(column)
+    spent = np.where(done, numbers.parse(table, column).values, np.nan)
+    table.complain(done & np.isnan(spent), column, "a result needs a number as its budget.")
+    owners = task_codes(table, task)[0]
+    full = pd.Series(spent).groupby(owners).transform("max").to_numpy(copy=True)
+    for block, span in table.spans():
+        if not (implied and block.export and block.export.trial and done[span].any()):
+            continue
+        planned = _planned(table, block.declared, span, spent[span])
+        if planned is not None:
+            full[span] = planned
+        elif _ran_to_convergence(spent[span][done[span]]):
+            full[span] = 0
+            table.notes.append(
+                f"trials of {block.where} differ in length and are taken to have converged; if "
+                f"they were cut short, give --budget-column {column} (budget=)"
+            )
+    short = spent < full
+    if short.any():
         table.notes.append(
-            f"trials of {table.where} differ in length and are taken to have converged; if they "
-            f"were cut short, give --budget-column {column} (budget=)"
+            f"results below their full {column} count as pruned; if they are comparable, give "
+            "--budget-column none (budget=None)"
         )
-        return None
-    return _Budgets(column, spent, planned)
+    return np.where(short, PRUNED, states)
 
 
 def _ran_to_convergence(lengths: np.ndarray) -> bool:
@@ -104,21 +85,10 @@ def _ran_to_convergence(lengths: np.ndarray) -> bool:
     return bool(len(lengths) > 1 and one_longest and mostly_different)
 
 
-def _column(table: Table, budget: str | None, parameters: Sequence[str]) -> str | None:
-    if budget is None:
-        return None
-    if budget != AUTO:
-        return table.require(budget, "budget")
-    for column, companion in _COMPANIONS.items():
-        if {column, companion} <= set(table.frame.columns) and column not in parameters:
-            return column
-    return None
-
-
-def _planned(table: Table, spent: np.ndarray, done: np.ndarray) -> np.ndarray | None:
+def _planned(table: Table, names: list[str], span: slice, spent: np.ndarray) -> np.ndarray | None:
     """The parameter that set the trials' lengths: most of them met it, and none exceeded it."""
-    for column in filter(PREFIX.match, table.frame.columns):
-        plan = pd.to_numeric(table.frame[column], errors="coerce").to_numpy(float, na_value=np.nan)
-        if (spent == plan)[done].mean() > 0.5 and not (spent > plan).any():
+    for name in names:
+        plan = numbers.parse(table, table.require(name, "parameter")).values[span]
+        if (spent == plan)[~np.isnan(spent)].mean() > 0.5 and not (spent > plan).any():
             return plan
     return None

@@ -1,4 +1,4 @@
-"""Cells to numbers, labels and the state of a trial."""
+"""Cells to parameters, results and the states of trials. Bad ones are complained of."""
 
 from __future__ import annotations
 
@@ -8,184 +8,92 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.space.names import name_key
-from botorch_metakel.tables.table import Table, is_text
+from botorch_metakel.tables.numbers import settle
+from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED, STATES, state_named
+from botorch_metakel.tables.table import Table
 
-MISSING = ["", "nan", "na", "n/a", "null", "<na>", "-"]
-DONE, PENDING, FAILED, PRUNED = "complete", "running or without a result", "failed", "pruned"
-_STATES = {
-    **dict.fromkeys(
-        ["complete", "completed", "finished", "terminated", "done", "ok", "success"], DONE
-    ),
-    **dict.fromkeys(
-        ["running", "waiting", "pending", "candidate", "staged", "queued", "paused"], PENDING
-    ),
-    **dict.fromkeys(
-        ["fail", "failed", "crashed", "killed", "error", "abandoned", "stale", "diverged"], FAILED
-    ),
-    **dict.fromkeys(["pruned", "early stopped"], PRUNED),
-}
-
-
-def _number(point: str, thousands: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+(?:[{point}]\d*)?"
-    plain = rf"(?:\d+(?:[{point}]\d*)?|[{point}]\d+)(?:e[-+]?\d+)?"
-    return rf"[-+]?(?:{plain}|{grouped}|inf|infinity)"
-
-
-_NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
-_UNIT = r"(?:\s*%|\s*°\s*[a-z]?|\s+[a-zμ][a-zμ/%]{0,7})$"
-
-
-def _texts(column: pd.Series) -> pd.Series:
-    text = column.astype(object).where(column.notna(), "").astype(str)
-    if text.str.contains(r"[^\x00-\x7f]").any():
-        text = text.str.normalize("NFKC").str.replace("\u2212", "-")
-    return text.str.strip().str.lower()
-
-
-def _votes(cells: pd.Series) -> dict[str, int]:
-    """For each decimal mark, how many cells only it can explain."""
-    point, comma = (cells.str.fullmatch(_NUMBER[mark]) for mark in ".,")
-    return {".": (point & ~comma).sum(), ",": (comma & ~point).sum()}
-
-
-def _decimal(table: Table, cells: pd.Series) -> str | None:
-    """The decimal mark of a column's cells, by their own evidence or else the table's."""
-    own = _votes(cells.head(1000))
-    if (own["."] and not own[","]) or not cells.str.contains("[.,]").any():
-        return "."
-    if table.decimal is None:
-        frame = table.frame.head(1000)
-        columns = [_texts(column) for _, column in frame.items() if is_text(column)]
-        votes = _votes(pd.concat(columns).str.replace(_UNIT, "", regex=True))
-        if votes["."] != votes[","]:
-            table.decimal = max(votes, key=votes.__getitem__)
-    return table.decimal
-
-
-def parse_numbers(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """A column's numbers, NaN where there is none, and which cells are neither number nor blank."""
-    column = table.frame[name]
-    if not is_text(column):
-        return column.to_numpy(float, na_value=np.nan), np.zeros(len(column), dtype=bool)
-    codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    text = _texts(pd.Series(distinct))
-    bare = text.str.replace(_UNIT, "", regex=True)
-    mark = _decimal(table, bare)
-    valid = bare.str.fullmatch(_NUMBER[mark or "."]).to_numpy(bool, copy=True)
-
-    def fail(cells: np.ndarray, problem: str) -> None:
-        if cells.any():
-            raise table.error(int(np.flatnonzero(cells[codes])[0]), name, problem)
-
-    if mark is None:
-        either = valid & bare.str.contains(",").to_numpy(bool)
-        fail(
-            either,
-            "its comma may mark decimals or thousands. Say which mark is decimal with --decimal.",
-        )
-    digits = bare[valid].str.replace("[. ']" if mark == "," else "[, ']", "", regex=True)
-    values = np.full(len(text), np.nan)
-    values[valid] = digits.str.replace(",", ".").astype(float)
-    plain = (text == bare).to_numpy(bool)
-    if (with_unit := valid & ~plain).any():
-        units = text[with_unit].str.extract(f"({_UNIT})")[0].str.replace(" ", "")
-        valid[with_unit] = units == units.iloc[0]
-        if units.iloc[0] != "%" and (valid & plain).any():
-            valid[with_unit] = False
-        elif values[with_unit].max() > 1 and not (values[valid & plain] > 1).any():
-            fail(valid & plain & (values != 0), "others have a percent sign. Write them all alike.")
-    values[~valid] = np.nan
-    return values[codes], (~valid & ~text.isin(MISSING).to_numpy(bool))[codes]
+_STATUS_KEYS = ("state", "status", "trial status")
+# The states as small numbers, which are quicker to compare in a long table.
+_ORDER = np.array([DONE, PENDING, FAILED, PRUNED], dtype=object)
+_DONE, _PENDING, _FAILED = range(3)
+_UNKNOWN = -1
 
 
 def numbers(table: Table, name: str) -> np.ndarray:
-    """A parameter's numbers. Any other cell that is not blank is an error."""
-    values, bad = parse_numbers(table, name)
-    if bad.any():
-        raise table.error(
-            int(bad.argmax()),
-            name,
-            "that is not a number. Correct it, or if the column holds labels, list them "
-            "in a --space file.",
-        )
-    return values
+    """A parameter's numbers. Any other cell that is not blank is bad."""
+    found = settle(table, name)
+    remedy = "Correct it, or if the column holds labels, list them in a --space file."
+    table.complain(found.words, name, f"that is not a number. {remedy}")
+    return found.values
 
 
-def labels(table: Table, name: str) -> pd.Series:
+def labels(table: Table, name: str) -> pd.Categorical:
     """A column's labels. Only an empty cell is missing: "None" and "NA" are labels."""
-    column = table.frame[name]
-    values = column.to_numpy(object, copy=True)
-    if pd.api.types.infer_dtype(column).startswith("mixed"):
-        for row, cell in enumerate(values):
-            if isinstance(cell, list | dict | np.ndarray):
-                values[row] = str(cell)
-    values[pd.isna(values)] = None
-    values[values == ""] = None
-    return pd.Series(values, index=column.index, dtype=object)
+    key = ("labels", name)
+    if key not in table.parsed:
+        codes, distinct = pd.factorize(table.cells[name])
+        found = pd.Categorical.from_codes(codes, pd.Index(distinct.astype(object), dtype=object))
+        table.parsed[key] = found.remove_categories("") if "" in found.categories else found
+    return table.parsed[key]
 
 
-def _states(column: pd.Series) -> np.ndarray:
-    """Each cell's state, DONE if it is empty, or None if it names none."""
-    codes, distinct = pd.factorize(column)
-    found = [
-        _STATES.get(name_key(str(word).rsplit(".")[-1])) if word != "" else DONE
-        for word in distinct
-    ]
-    return np.array([*found, DONE], dtype=object)[codes]
+def _states(cells: np.ndarray) -> np.ndarray:
+    """Each cell's place in `_ORDER`, that of DONE if it is empty, or `_UNKNOWN`."""
+    codes, distinct = pd.factorize(cells)
+    places = {state: place for place, state in enumerate(_ORDER)}
+    found = [places.get(state_named(word), _UNKNOWN) if word != "" else _DONE for word in distinct]
+    return np.array([*found, _DONE])[codes]
 
 
 def status_column(table: Table) -> str | None:
-    for name, column in table.frame.items():
-        if name_key(name) in ("state", "status", "trial status") and is_text(column):
-            states = _states(column)
-            known = pd.notna(states)
-            if known.all():
-                return str(name)
-            if (known & (column != "").to_numpy(bool, na_value=False)).any():
-                raise table.error(
-                    int(known.argmin()), str(name), f"a state is one of {list(_STATES)}."
-                )
+    """The column that says what became of each trial, if there is one."""
+    named = {block.export.status for block in table.blocks if block.export}
+    declared = {name for block in table.blocks for name in block.declared}
+    for name, column in table.cells.items():
+        suspect = name in named or name_key(name) in _STATUS_KEYS
+        if not suspect or name in declared or column.dtype != object:
+            continue
+        known = _states(column) != _UNKNOWN
+        if known.all() or (known & pd.notna(labels(table, name))).any():
+            table.complain(~known, name, f"a state is one of {list(STATES)}.")
+            return name
     return None
 
 
-def _outcomes(table: Table, objective: str) -> tuple[np.ndarray, np.ndarray]:
+def _outcome(table: Table, name: str, status: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The results, and each trial's state. An infinite result is a failed trial."""
-    status = status_column(table)
-    states = (
-        np.full(len(table.frame), DONE, dtype=object)
-        if status is None
-        else _states(table.frame[status])
-    )
-    values, words = parse_numbers(table, objective)
-    if words.any():
-        written = _states(table.frame[objective][words])
-        states[words] = np.where(
-            np.isin(written, [PENDING, FAILED, PRUNED]), written, states[words]
-        )
-        if (bad := words & (states == DONE)).any():
-            remedy = "Correct it, write 'failed', or leave it empty if the run is pending."
-            raise table.error(int(bad.argmax()), objective, f"that is not a number. {remedy}")
-    states[(states == DONE) & np.isinf(values)] = FAILED
-    states[(states == DONE) & np.isnan(values)] = PENDING
-    return values, states
+    found = settle(table, name)
+    states = status.copy()
+    if found.words.any():
+        written = _states(table.cells[name][found.words].astype(object))
+        states[found.words] = np.where(written > _DONE, written, states[found.words])
+        remedy = "Correct it, write 'failed', or leave it empty if the run is pending."
+        table.complain(found.words & (states == _DONE), name, f"that is not a number. {remedy}")
+    states[(states == _DONE) & np.isinf(found.values)] = _FAILED
+    states[(states == _DONE) & np.isnan(found.values) & ~found.words] = _PENDING
+    return found.values, states
 
 
 def results(table: Table, objectives: Sequence[str], role: str) -> tuple[np.ndarray, np.ndarray]:
     """The `n x m` results, NaN where there is none, and each trial's state.
 
-    A trial is complete if it has any result, and a table may lack all columns but one.
+    A trial is complete if it has any result. A block may lack all of their columns but one.
     """
     columns = [table.find(name) for name in objectives]
-    if not any(columns):
-        table.require(objectives[0], role)
-    values = np.full((len(table.frame), len(columns)), np.nan)
-    states = np.full(len(table.frame), PENDING, dtype=object)
+    having = {index for column in columns if column for index in table.spellings[column]}
+    for index, block in enumerate(table.blocks):
+        if index not in having:
+            Table.of([block], None, table.notes).require(objectives[0], role)
+    status = np.zeros(len(table), dtype=int)
+    if (name := status_column(table)) is not None:
+        status = _states(table.cells[name]).clip(_DONE)
+    values = np.full((len(table), len(columns)), np.nan)
+    states = np.full(len(table), _PENDING)
     for index, column in enumerate(columns):
         if column is None:
             table.notes.append(f"{table.where} has no column {objectives[index]!r}")
             continue
-        numbers, own = _outcomes(table, column)
-        values[own == DONE, index] = numbers[own == DONE]
-        states = np.where((own == DONE) | (states == PENDING), own, states)
-    return values, states
+        found, own = _outcome(table, column, status)
+        values[own == _DONE, index] = found[own == _DONE]
+        states = np.where((own == _DONE) | (states == _PENDING), own, states)
+    return values, _ORDER[states]

@@ -13,63 +13,59 @@ from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.space import MAX_LABELS, Space, label_key
 from botorch_metakel.space.names import match_name
 from botorch_metakel.space.parameter import listing
-from botorch_metakel.tables import cells
-from botorch_metakel.tables.sources import Source, open_tables
+from botorch_metakel.tables import cells, numbers
+from botorch_metakel.tables.layout import Known
+from botorch_metakel.tables.sources import Opener, Source
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import TASK
+from botorch_metakel.tasks import TASK, account
 
 
-def read_descriptors(
-    source: Source, key: str, encoding: str | None = None, decimal: str | None = None
-) -> tuple[pd.DataFrame, list[str]]:
-    """A table of numbers and classes, indexed by what it describes, and notes on the reading.
+def read_descriptors(source: Source, key: str, opener: Opener) -> pd.DataFrame:
+    """A table of numbers and classes, indexed by what it describes.
 
-    The index is a DataFrame's own, or else the column called `key`, or else the first column.
+    The index is the column called `key`, or else a DataFrame's own, or else the first column.
     """
-    called = f"the descriptors of {key}"
-    table, *others = open_tables(source, [key], encoding, decimal, called)
-    if others:
-        raise ValueError(f"Expected one table for {called}, but there is {others[0].where} too.")
+    table = opener.one(source, f"the descriptors of {key}")
     column = table.find(key)
-    if column is None and not isinstance(source, pd.DataFrame) and len(table.frame.columns):
-        column = table.frame.columns[0]
-    items = table.frame.index if column is None else cells.labels(table, column)
-    found = {name: _column(table, name) for name in table.frame.columns if name != column}
+    if column is None and not isinstance(source, pd.DataFrame):
+        column = next(iter(table.cells))
+    items = table.rows if column is None else np.asarray(cells.labels(table, column), object)
+    found = {name: _column(table, name) for name in table.cells if name != column}
+    table.check()
     if names := [name for name, values in found.items() if values is None]:
         table.notes.append(f"not descriptors, since most of their texts differ: {listing(names)}")
+    table.notes += [f"left out {line}" for line in account(table.left_out)]
     columns = {name: values for name, values in found.items() if values is not None}
     if not columns:
         raise ValueError(f"There are no numbers in {table.where}. Give each descriptor a column.")
-    frame = pd.DataFrame(columns, index=pd.Index(list(items), dtype=object))
-    return _without_repeats(frame, table), table.notes
+    return _without_repeats(pd.DataFrame(columns, index=pd.Index(items, dtype=object)), table)
 
 
-def read_one_task(source: Source, **reading: str | None) -> dict[str, Any]:
+def read_one_task(source: Source, encoding: str | None, decimal: str | None) -> dict[str, Any]:
     """The descriptors of a new task, from a table with one row."""
-    table, *others = open_tables(source, [], **reading, called="the descriptors")
-    if others or len(table.frame) != 1:
+    table = Opener(Known(), (), encoding, decimal).one(source, "the descriptors")
+    if len(table) != 1:
         raise ValueError(f"{table.where} must hold one row: the descriptors of the new task.")
-    given = {}
-    for name in table.frame.columns:
-        values, words = cells.parse_numbers(table, name)
-        given[name] = table.frame[name].iloc[0] if words[0] else values[0]
-    return given
+    found = {name: numbers.settle(table, name) for name in table.cells}
+    table.check()
+    return {k: table.cells[k][0] if v.words[0] else v.values[0] for k, v in found.items()}
 
 
 def _column(table: Table, name: str) -> np.ndarray | None:
     """Numbers, or classes such as Cl, Br and I; or None for names, which describe nothing."""
-    values, words = cells.parse_numbers(table, name)
-    if words.sum() <= np.isfinite(values).sum():
-        if (wrong := words | np.isinf(values)).any():
-            raise table.error(int(wrong.argmax()), name, "that is no number. Correct or empty it.")
-        return values
-    classes = cells.labels(table, name).map(label_key, na_action="ignore")
+    found = numbers.parse(table, name)
+    if found.words.sum() <= np.isfinite(found.values).sum():
+        numbers.settle(table, name)
+        wrong = found.words | np.isinf(found.values)
+        table.complain(wrong, name, "that is no number. Correct or empty it.")
+        return found.values
+    classes = pd.Series(cells.labels(table, name), dtype=object).map(label_key, na_action="ignore")
     return classes.to_numpy(object) if classes.nunique() <= len(classes) / 2 else None
 
 
 def _without_repeats(frame: pd.DataFrame, table: Table) -> pd.DataFrame:
     if frame.index.hasnans:
-        row = table.frame.index[frame.index.isna().argmax()]
+        row = table.rows[frame.index.isna().argmax()]
         raise ValueError(f"In {table.where}, row {row} does not say what it describes. Name it.")
     keys = frame.index.map(label_key)
     frame = frame[~frame.set_axis(keys).reset_index().duplicated().to_numpy()]
@@ -81,14 +77,18 @@ def _without_repeats(frame: pd.DataFrame, table: Table) -> pd.DataFrame:
 
 
 def attach(
-    given: Mapping[str, Source], space: Space, task: str | None, **reading: str | None
-) -> tuple[dict[str, pd.DataFrame], list[str]]:
-    """Read each table, under the name of its parameter or under `TASK`."""
+    given: Mapping[str, Source],
+    space: Space,
+    task: str | None,
+    notes: list[str],
+    encoding: str | None,
+    decimal: str | None,
+) -> dict[str, pd.DataFrame]:
+    """Read each table, under the name of its parameter or under `TASK`, and add to the notes."""
     if not isinstance(given, Mapping):
         raise TypeError('descriptors must be a dict, such as {"ligand": table, "task": table}.')
     described = [parameter.name for parameter in space if parameter.is_label]
     tables = {}
-    notes = []
     for key, source in given.items():
         found = match_name(key, described) or [TASK] * bool(match_name(key, [TASK, task or TASK]))
         if len(found) != 1:
@@ -97,12 +97,15 @@ def attach(
                 f"categorical parameters {described}."
             )
         column = task if found == [TASK] and task else key
-        tables[found[0]], read = read_descriptors(source, column, **reading)
-        notes += read
-    return tables, notes
+        opener = Opener(Known.of([column]), [column], encoding, decimal)
+        tables[found[0]] = read_descriptors(source, column, opener)
+        notes += opener.notes
+    return tables
 
 
-def with_described_labels(space: Space, tables: Mapping[str, pd.DataFrame]) -> Space:
+def with_described_labels(
+    space: Space, tables: Mapping[str, pd.DataFrame], notes: list[str]
+) -> Space:
     """The space with the labels that have descriptors and that no past task tried."""
     for name, table in tables.items():
         if name != TASK:
@@ -111,7 +114,10 @@ def with_described_labels(space: Space, tables: Mapping[str, pd.DataFrame]) -> S
                     f"There are descriptors for {len(table):,} labels of {name}; the limit is "
                     f"{MAX_LABELS:,}. Drop some rows, or list your choices in a space."
                 )
+            tried = len(space[name].choices)
             space = space.widened(table.index.to_frame(name=name))
+            if further := listing(space[name].choices[tried:]):
+                notes.append(f"{name} may also be {further}, which only the descriptors have")
     return space
 
 
@@ -129,5 +135,5 @@ def check_coverage(key: str, table: pd.DataFrame, items: Sequence[Any]) -> None:
             f"No descriptors for the {key} {listing([repr(item) for item in missing])}, so nothing "
             "is inferred from what is alike. Check the spelling, or add the rows.",
             MetaKeLWarning,
-            stacklevel=4,
+            stacklevel=3,
         )

@@ -1,135 +1,173 @@
-"""Which of a table's columns are parameters."""
+"""What each tool's export looks like. Patterns are matched against whole column names."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
-
-from botorch_metakel.space.names import name_key
-from botorch_metakel.tables.cells import labels, parse_numbers, status_column
-from botorch_metakel.tables.table import PREFIX, Table
-
-# The objective that an exporter implies, if the user names none.
-DEFAULT_OBJECTIVES = ["y", "value", "mean_test_score"]
-_BOOKKEEPING = re.compile(
-    r"unnamed: \d+|index level \d+|#|id|index|row|no\.?|number|name|(run|trial|exp|"
-    r"experiment|entry)"
-    r"( (id|no\.?|number|index|name|#))?|arm name|generation (method|node)|(fail|status) reason|"
-    r"date|datetime.*|timestamp|created|updated|notes?|comments?|remarks?|user|operator|tags|sweep"
+# The keys of columns that are never parameters, in any table.
+BOOKKEEPING = re.compile(
+    r"unnamed: \d+|index level \d+|#|id|index|row|no\.?|number|name"
+    r"|(run|trial|exp|experiment|entry)( (id|no\.?|number|index|name|#))?"
+    r"|date|datetime.*|timestamp|created|updated|notes?|comments?|remarks?|user|operator|tags|sweep"
+    r"|metadata/.*"
 )
-# Words of numbers that are more often measured than set.
-_MEASURED = re.compile(
-    r"\b(loss|acc|accuracy|auc|score|error|err|rmse|mse|mae|r2|f1|recall|yield|conversion|ee|"
-    r"selectivity|purity|reward|runtime|duration|elapsed|wall|cost|latency|std|sem|stderr|pred|"
-    r"metric|objective|result|area|val|valid|test|seed|id|fold|replicate|(fit|train|"
-    r"training) time)\b"
+# Summit starts its second row with this, and then says which columns are data.
+TYPE_ROW = "TYPE"
+
+
+@dataclass(frozen=True)
+class Export:
+    """One tool's table.
+
+    Attributes:
+        tool: Its name.
+        signs: A table is this export if each pattern matches one of its columns.
+        parameters: The prefix of the parameters' columns. Without one, the export does not tell
+            parameters from metrics, and the user must.
+        outcomes: The prefix of the metrics' columns, if they have one.
+        objective: The result that is meant if the user names none.
+        status: The column that says what became of each trial.
+        bookkeeping: The columns that are neither parameters nor metrics.
+        budget: The column that says how long each trial ran.
+        trial: If a trial has a row for each step, the column that names it.
+        blank_is_none: Whether None among the choices is written as a blank.
+    """
+
+    tool: str
+    signs: tuple[str, ...]
+    parameters: str | None = None
+    outcomes: str | None = None
+    objective: str | None = None
+    status: str | None = None
+    bookkeeping: str = ""
+    budget: str | None = None
+    trial: str | None = None
+    blank_is_none: bool = False
+
+
+# Each comment names the function that writes the table.
+EXPORTS = [
+    # Study.trials_dataframe
+    Export(
+        "Optuna",
+        signs=("params_.+",),
+        parameters="params_",
+        objective="value",
+        status="state",
+        blank_is_none=True,
+    ),
+    # The CSV download in optuna_dashboard._app
+    Export(
+        "Optuna Dashboard",
+        signs=("Number", "State", "Param .+"),
+        parameters="Param ",
+        objective="Value",
+        status="State",
+        blank_is_none=True,
+    ),
+    # HalvingGridSearchCV.cv_results_
+    Export(
+        "scikit-learn's successive halving",
+        signs=("param_.+", "iter", "n_resources"),
+        parameters="param_",
+        objective="mean_test_score",
+        budget="n_resources",
+    ),
+    # GridSearchCV.cv_results_
+    Export(
+        "scikit-learn",
+        signs=("param_.+", "params|mean_test_.+|mean_fit_time"),
+        parameters="param_",
+        objective="mean_test_score",
+    ),
+    # ResultGrid.get_dataframe, and each trial's result.json
+    Export(
+        "Ray Tune",
+        signs=("trial_id", "training_iteration"),
+        parameters="config[/.]",
+        budget="training_iteration",
+        trial="trial_id",
+    ),
+    # mlflow.search_runs
+    Export(
+        "MLflow",
+        signs=(r"params\..+",),
+        parameters=r"params\.",
+        outcomes=r"metrics\.",
+        status="status",
+    ),
+    # The CSV download of MLflow's table of runs
+    Export(
+        "MLflow's page",
+        signs=("Run ID", "Source Type"),
+        status="Status",
+        bookkeeping="Start Time|Duration|Run ID|Name|Source Type|Source Name|User",
+    ),
+    # Trials.trials, with its dicts flattened
+    Export(
+        "hyperopt",
+        signs=("misc[/.]vals[/.].+",),
+        parameters="misc[/.]vals[/.]",
+        outcomes="result[/.]",
+        objective="loss",
+        status="status",
+    ),
+    # The runs of wandb.Api, and any other log that keeps the settings in one dict
+    Export(
+        "Weights & Biases",
+        signs=("(config|params)[/.].+",),
+        parameters="(config|params)[/.]",
+        outcomes="summary[/.]",
+        status="state",
+    ),
+    # The CSV download of a table of runs
+    Export(
+        "Weights & Biases' page",
+        signs=("Name", "State"),
+        status="State",
+        bookkeeping="Name|Notes|User|Tags|Created|Runtime|Sweep|ID|Group|Job Type",
+    ),
+    # Client.summarize and exp_to_df
+    Export(
+        "Ax",
+        signs=("trial_index", "arm_name"),
+        status="trial_status",
+        bookkeeping="trial_index|arm_name|generation_(method|node)|(fail_|status_)?reason|is_feasible",
+    ),
+]
+
+_PREFIX = re.compile(
+    "(" + "|".join(p for e in EXPORTS for p in (e.parameters, e.outcomes) if p) + ")(?=.)"
 )
 
 
-def prepare(table: Table) -> None:
-    """Undo what exporters do to rows."""
-    frame = table.frame
-    if {"trial_id", "training_iteration"} <= set(frame.columns):  # Ray Tune logs every iteration
-        steps = parse_numbers(table, "training_iteration")[0]
-        order = np.argsort(steps, kind="stable")
-        earlier = frame["trial_id"].iloc[order].duplicated(keep="last").to_numpy()
-        if earlier.any():
-            table.notes.append(f"only each trial's last iteration in {table.where} was used")
-            table.frame = frame.iloc[np.sort(order[~earlier])]
-    elif "params" in frame.columns:  # scikit-learn writes None as it writes an inactive parameter
-        for column in [c for c in frame.columns if c.startswith("param_")]:
-            unset = frame["params"].astype(str).str.contains(f"'{column[6:]}': None", regex=False)
-            if unset.any():
-                table.frame = table.frame.assign(
-                    **{column: frame[column].astype(object).mask(unset, "None")}
-                )
+def bare(name: str) -> str:
+    """A column's name without any exporter's prefix."""
+    found = _PREFIX.match(name)
+    return name[found.end() :] if found else name
 
 
-def parameter_names(
-    tables: Sequence[Table], task: str | None, objectives: Sequence[str]
-) -> list[str]:
-    """The parameters' names, or an error that lists the candidates if there is any doubt."""
-    names: dict[str, str] = {}
-    doubts: dict[str, str] = {}
-    for table in tables:
-        taken = {*map(table.find, objectives), task and table.find(task), status_column(table)}
-        certain = _declared(table)
-        rest = [column for column in table.frame.columns if column not in taken]
-        columns = [c for c in rest if c in certain] or [
-            c for c in rest if not _BOOKKEEPING.fullmatch(name_key(c))
-        ]
-        if ignored := [column for column in rest if column not in columns]:
-            table.notes.append(f"not parameters: {', '.join(ignored)}")
-        known = {table.find(name) for name in names.values()}
-        for column in columns:
-            if table.require(column, "parameter") not in known:
-                names.setdefault(column, PREFIX.sub("", column) if certain else column)
-        if not certain:
-            doubts |= _doubts(table, columns, table.find(objectives[0]), task and table.find(task))
-    if doubts or not names:
-        reasons = "".join(f" {name!r} {reason}." for name, reason in list(doubts.items())[:5])
-        raise ValueError(
-            f"It is unclear which columns of {tables[0].where} are parameters.{reasons} "
-            "Name them with --parameters (in Python, parameters=). "
-            f"The candidates are: {','.join(names.values())}"
-        )
-    return list(names.values())
+def typed(name: str, kind: str) -> str:
+    """A column's name, marked as bookkeeping if its cell in a `TYPE_ROW` says so."""
+    return f"metadata/{name}" if kind == "METADATA" else name
 
 
-def _declared(table: Table) -> list[str]:
-    """The columns that an exporter marks as parameters."""
-    columns = list(table.frame.columns)
-    keys = [name_key(column) for column in columns]
-    prefixed = [column for column in columns if PREFIX.match(column)]
-    signs = {"number", "state", "params", "mean test score", "mean fit time", "trial id"}
-    if prefixed and (
-        signs & set(keys) or any(c.lower().startswith(("config", "params_")) for c in prefixed)
-    ):
-        return prefixed
-    if "arm name" in keys and "trial status" in keys:  # older Ax puts them between these two
-        between = columns[keys.index("arm name") + 1 : keys.index("trial status")]
-        if keys[keys.index("trial status") + 1 :][:1] == ["generation method"]:
-            return between
+def export_of(columns: Sequence[str]) -> Export | None:
+    """The first export whose signs a table has."""
+    for export in EXPORTS:
+        if all(any(re.fullmatch(sign, name) for name in columns) for sign in export.signs):
+            return export
+    return None
+
+
+def declared(export: Export, columns: Sequence[str]) -> list[str]:
+    """The columns that an export marks as parameters."""
+    if export.parameters:
+        return [name for name in columns if re.match(f"(?:{export.parameters}).", name)]
+    # Before version 1, Ax put them between the arm's name and the trial's status.
+    names = list(columns)
+    if export.tool == "Ax" and "trial_status,generation_method" in ",".join(names):
+        return names[names.index("arm_name") + 1 : names.index("trial_status")]
     return []
-
-
-def _doubts(
-    table: Table, columns: list[str], objective: str | None, task: str | None
-) -> dict[str, str]:
-    keys = {name_key(column) for column in table.frame.columns}
-    if {"arm name", "trial index"} <= keys or {"name", "state"} <= keys:
-        return (
-            {columns[0]: "is from an export that does not tell parameters from metrics"}
-            if columns
-            else {}
-        )
-    sample = Table(table.frame.head(2000), table.where, table.name, table.decimal)
-    results = pd.Series(parse_numbers(sample, objective)[0] if objective else np.nan)
-    owners = labels(sample, task).astype(str).to_numpy() if task else np.zeros(len(sample.frame))
-    doubts = {}
-    for column in columns:
-        values = pd.Series(parse_numbers(sample, column)[0])
-        cells = labels(sample, column).astype(str)
-        distinct, numeric = cells.nunique(), values.notna().mean() > 0.5
-        if distinct < 2:
-            continue
-        if numeric and _MEASURED.search(re.sub(r"\W", " ", name_key(column))):
-            doubts[column] = "may be a measurement"
-        elif len(values) > 4 and (values.groupby(owners).diff().dropna() == 1).mean() > 0.9:
-            doubts[column] = "counts the rows"
-        elif not numeric and distinct > max(10, 0.8 * len(cells)):
-            doubts[column] = "differs in almost every row"
-        elif cells.groupby(owners).nunique().max() == 1:
-            doubts[column] = "never varies within a task"
-        elif (
-            numeric
-            and distinct > 10
-            and len(columns) > 1
-            and results.nunique() > 1
-            and abs(values.corr(results, "spearman")) > 0.98
-        ):
-            doubts[column] = "follows the objective like another metric"
-    return doubts

@@ -11,78 +11,72 @@ import pandas as pd
 
 from botorch_metakel.space import MAX_LABELS, Parameter, Space, label_key
 from botorch_metakel.space.activation import activating
-from botorch_metakel.tables.cells import labels, numbers, parse_numbers
-from botorch_metakel.tables.points import task_keys
+from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.table import Table
 
 # Words among at most this many numbers make a column of labels, like max_depth in 3, 5, None.
 _FEW_NUMBERS = 12
+# A scale is judged by about this many values.
+_JUDGED_VALUES = 10_000
 # An integer can explain blank cells if its values are used this often on average.
 _USES_OF_A_PARENT = 2
 
 
 def infer_space(
-    tables: Sequence[Table], names: Sequence[str], task: str | None, keep_constants: bool
+    table: Table, names: Sequence[str], owners: np.ndarray, keep_constants: bool
 ) -> Space:
     """Bounds are the range seen.
 
     Blank cells mean an inactive parameter if they follow from another one in their rows, and an
     unknown one if they fill whole tasks. Among labels, any other blank is the label None.
+    `owners` has each row's task.
     """
     parameters = []
     columns = {}
-    owners = pd.factorize(np.concatenate([task_keys(table, task) for table in tables]))[0]
     for name in names:
-        values = _values(tables, name)
+        values = _values(table, name)
         if values.isna().all():
             if keep_constants:
-                raise ValueError(f"Column {name!r} of {tables[0].where} is empty. Leave it out.")
-            tables[0].notes.append(f"not a parameter, since it is empty: {name}")
+                raise ValueError(f"Column {name!r} of {table.where} is empty. Leave it out.")
+            table.notes.append(f"not a parameter, since it is empty: {name}")
             continue
-        parameter = (
-            _label(name, values, tables[0]) if values.dtype == object else _number(name, values)
-        )
+        parameter = _label(name, values, table) if values.dtype != float else _number(name, values)
         if len(parameter.choices) == 1 and not keep_constants and not _flags(values, owners):
-            tables[0].notes.append(f"not a parameter, since it never varies: {name}")
+            table.notes.append(f"not a parameter, since it never varies: {name}")
             continue
         parameters.append(parameter)
         columns[name] = values
     if not parameters:
-        raise ValueError(
-            f"No column of {tables[0].where} varies, so there is no parameter to tune."
-        )
-    explained = [_with_blanks(p, parameters, columns, owners) for p in parameters]
+        table.check()
+        raise ValueError(f"No column of {table.where} varies, so there is no parameter to tune.")
+    nones = any(block.export and block.export.blank_is_none for block in table.blocks)
+    explained = [_with_blanks(p, parameters, columns, owners, nones) for p in parameters]
     for old, new in zip(parameters, explained, strict=True):
         if new.choices != old.choices:
-            tables[0].notes.append(f"blank cells of {new.name} are read as the label None")
+            table.notes.append(f"blank cells of {new.name} are read as the label None")
     return Space(explained)
 
 
 def _flags(values: pd.Series, owners: np.ndarray) -> bool:
     """Whether a column of one word is sometimes blank within a task, so that it has two labels."""
     filled = values.notna().to_numpy()
-    return values.dtype == object and bool((~filled & np.isin(owners, owners[filled])).any())
+    return values.dtype != float and bool((~filled & np.isin(owners, owners[filled])).any())
 
 
-def _values(tables: Sequence[Table], name: str) -> pd.Series:
-    """One parameter over all tables: floats, or else objects."""
-    found = [(table, table.find(name)) for table in tables]
-    present = [(table, column) for table, column in found if column is not None]
-    if not present:
-        tables[0].require(name, "parameter")
-    parsed = [parse_numbers(table, column) for table, column in present]
-    values, bad = (np.concatenate(part) for part in zip(*parsed, strict=True))
-    as_labels = not np.isfinite(values).any()
-    if bad.any() and not as_labels:
-        words = pd.concat([labels(t, c)[b] for (t, c), (_, b) in zip(present, parsed, strict=True)])
-        typos = words.astype(str).str.contains(r"\d|^#|^\W+$").any()
-        few = len(np.unique(values[~bad])) <= _FEW_NUMBERS
-        as_labels = bad.mean() > 0.5 or (few and not typos and len(words) > 1)
-    read = labels if as_labels else numbers
-    parts = [
-        np.full(len(t.frame), np.nan) if c is None else np.asarray(read(t, c)) for t, c in found
-    ]
-    return pd.Series(np.concatenate(parts), dtype=object if as_labels else float)
+def _values(table: Table, name: str) -> pd.Series:
+    """One parameter's cells: floats, or else labels."""
+    column = table.require(name, "parameter")
+    found = numbers.parse(table, column)
+    as_labels = not np.isfinite(found.values).any()
+    if found.words.any() and not as_labels:
+        words = pd.Series(table.cells[column][found.words]).astype(str)
+        typos = words.str.contains(r"\d|^#|^\W+$").any()
+        few = len(np.unique(found.values[~found.words])) <= _FEW_NUMBERS
+        as_labels = found.words.mean() > 0.5 or (few and not typos and len(words) > 1)
+    if as_labels:
+        return pd.Series(cells.labels(table, column))
+    numbers.settle(table, column, may_be_labels=True)
+    return pd.Series(found.values)
 
 
 def _label(name: str, values: pd.Series, table: Table) -> Parameter:
@@ -106,12 +100,18 @@ def _label(name: str, values: pd.Series, table: Table) -> Parameter:
 
 
 def _number(name: str, values: pd.Series) -> Parameter:
-    distinct = np.unique(values[np.isfinite(values)])
-    low, high, whole = float(distinct[0]), float(distinct[-1]), bool((distinct % 1 == 0).all())
+    x = values.to_numpy()
+    distinct = np.unique(x[np.isfinite(x)])
+    low, high, whole = (
+        float(distinct[0]),
+        float(distinct[-1]),
+        bool((distinct == distinct.round()).all()),
+    )
     if low == high:
         return Parameter(name, "categorical", choices=(int(low) if whole else low,))
     log = False
     if low > 0 and high / low >= 20:  # on which scale do the values lie more evenly?
+        distinct = distinct[:: max(1, len(distinct) // _JUDGED_VALUES)]
         even = np.linspace(0, 1, len(distinct))
         linear = (distinct - low) / (high - low)
         logarithmic = np.log(distinct / low) / np.log(high / low)
@@ -120,9 +120,16 @@ def _number(name: str, values: pd.Series) -> Parameter:
 
 
 def _with_blanks(
-    child: Parameter, parameters: list[Parameter], columns: dict[str, pd.Series], owners: np.ndarray
+    child: Parameter,
+    parameters: list[Parameter],
+    columns: dict[str, pd.Series],
+    owners: np.ndarray,
+    nones: bool,
 ) -> Parameter:
-    """A parameter with the condition or the label that explains its blank cells, if one does."""
+    """A parameter with the condition or the label that explains its blank cells, if one does.
+
+    With `nones`, a blank may be None among a few numbers too, as in `max_depth`.
+    """
     filled = columns[child.name].notna().to_numpy()
     if filled.all():
         return child
@@ -136,7 +143,15 @@ def _with_blanks(
         for parent in parents:
             if when := _activating(parent, columns[parent.name][rows], filled[rows], owners[rows]):
                 return replace(child, active_when={parent.name: when})
-    if child.is_label and isinstance(child.choices[0], str) and child.position(None) < 0:
+    levels = columns[child.name].dropna().unique()
+    if (
+        nones
+        and not child.is_label
+        and len(levels) <= min(_FEW_NUMBERS, filled.sum() / _USES_OF_A_PARENT)
+    ):
+        kind = int if child.type == "int" else float
+        return Parameter(child.name, "categorical", choices=(*map(kind, sorted(levels)), None))
+    if child.is_label and (nones or isinstance(child.choices[0], str)) and child.position(None) < 0:
         return replace(child, choices=(*child.choices, None))
     if child.is_label and child.position(None) >= 0:
         choices = list(child.choices)

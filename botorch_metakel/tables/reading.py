@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
-import pandas as pd
-import torch
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.space import Space
 from botorch_metakel.space.names import split_unit
-from botorch_metakel.space.parameter import listing
-from botorch_metakel.tables import budgets, cells, exports, points, unfinished
+from botorch_metakel.tables import budgets, cells, columns, exports, layout, unfinished
 from botorch_metakel.tables import descriptors as describing
-from botorch_metakel.tables.inference import infer_space
-from botorch_metakel.tables.points import Gaps, Part
-from botorch_metakel.tables.sources import Source, Sources, open_tables
+from botorch_metakel.tables.history import History
+from botorch_metakel.tables.sources import Opener, Source, Sources
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import TASK, Tasks
+from botorch_metakel.tasks import TASK, Tasks, account
+
+# The objective of a table that is no export, if the user names none.
+_DEFAULT_OBJECTIVES = ["y", "value", "mean_test_score"]
 
 
 @overload
@@ -54,15 +50,15 @@ def read_tasks(  # type: ignore[misc]
         source: A DataFrame, a file or a folder, or a list or dict of these.
         task: The column that says which task a row is from. Without it a column named "task" is
             used, and failing that each file, sheet or DataFrame is a task.
-        objective: The column of results. The default is "y", "value" or "mean_test_score". With a
-            list of columns, there is one history for each, and a row may lack some of them.
+        objective: The column of results. The default is an export's own, or else "y". With a list
+            of columns, there is one history for each, and a row may lack some of them.
         maximize: Whether larger results are better. For several objectives, a list.
         space: The parameters. If not given, it is inferred from the values. A task may lack a
             parameter, which then has its default or is unknown, and may have further labels.
         parameters: The columns to infer it from, where that is unclear.
         descriptors: For a categorical parameter or for the task, by the column's name, a table
             with a row for each label or task. Labels that only it has join an inferred space.
-        encoding: Of text files, if the guess is wrong.
+        encoding: Of text files that are neither Unicode nor Western.
         decimal: "." or ",", if a file leaves that ambiguous.
         count_as_bad: Which trials without a result mark bad settings: "pruned", "failed", both or
             neither. Leave "failed" out if failures have nothing to do with the settings.
@@ -74,6 +70,7 @@ def read_tasks(  # type: ignore[misc]
         The tasks, in the order of their names; or such a history for each of a list of objectives.
 
     Example:
+        >>> import pandas as pd
         >>> frame = pd.DataFrame({"task": list("aabb"), "C": [1, 3, 2, 5], "y": [0.1, 0.4, 2, 3]})
         >>> read_tasks(frame)
         2 tasks of 2 to 2 rows, maximising y
@@ -90,30 +87,55 @@ def read_tasks(  # type: ignore[misc]
     directions = _directions(maximize, max(len(objectives), 1))
     bad_states = unfinished.check_states(count_as_bad)
     names = list(space.names if space else parameters or [])
-    wanted = [*(objectives or exports.DEFAULT_OBJECTIVES), *names, task or TASK]
-    tables = open_tables(source, wanted, encoding, decimal, "the table")
-    roles = _roles(tables, task, objectives, names)
-    log = _Log.read(tables, roles, budget, bad_states)
+    implied = [export.objective for export in exports.EXPORTS if export.objective]
+    needed = objectives or [*_DEFAULT_OBJECTIVES, *implied]
+    known = layout.Known.of([*needed, *names, task or TASK], space.parameters if space else ())
+    table = budgets.last_steps(Opener(known, needed, encoding, decimal).table(source, "the table"))
+    objectives = objectives or [_default_objective(table)]
+    task = _task_column(table, task, objectives, names)
 
-    known = space or _infer(log, roles, keep_constants=parameters is not None)
-    reading = {"encoding": encoding, "decimal": decimal}
-    described, notes = describing.attach(descriptors or {}, known, roles.task, **reading)
-    log.notes.extend(notes)
-    found = _encode(log, roles.task, known, inferred=space is None, described=described)
-    histories = [
-        _history(log, found, column, name, larger)
-        for column, (name, larger) in enumerate(zip(roles.objectives, directions, strict=True))
+    values, states = cells.results(table, objectives, "objective")
+    spent = budgets.column_of(table, budget, names)
+    states = budgets.mark_short_runs(table, states, spent, task, implied=budget == budgets.AUTO)
+    history = History(table, task, values, states, bad_states)
+    for name, column in zip(objectives, history.values.T, strict=True):
+        if np.isnan(column).all():
+            table.check()
+            raise ValueError(f"No row of {table.where} has a finished result in {name!r}.")
+
+    taken = [
+        *map(table.find, objectives),
+        task and table.find(task),
+        cells.status_column(table),
+        spent,
     ]
-    _report_unfinished(log.skipped, sum(map(len, histories[0].bad)))
-    for key, table in described.items():
-        items = list(found.names.values()) if key == TASK else known[key].choices
-        describing.check_coverage(key, table, items)
-    more = {
+    names = names or columns.parameter_names(history.finished, task, taken)
+    columns.note_unused(table, [*taken, *map(table.find, names)])
+    found = space or history.infer(names, keep_constants=parameters is not None)
+    found = tried = history.with_further_labels(found, inferred=space is None)
+    described = describing.attach(descriptors or {}, found, task, table.notes, encoding, decimal)
+    if space is None:
+        found = describing.with_described_labels(found, described, table.notes)
+    history.encode(found)
+    for key, rows in described.items():
+        describing.check_coverage(key, rows, history.names if key == TASK else tried[key].choices)
+
+    fields = {
         "descriptors": described,
         "inferred": space is None,
-        "wanted": None if space in (None, found.space) else space,
+        "wanted": None if space in (None, found) else space,
+        "task": task,
+        "units": {
+            name: table.units[own]
+            for name in [*names, *objectives]
+            if (own := table.find(name)) in table.units
+        },
     }
-    histories = [replace(history, **more) for history in histories]  # type: ignore[arg-type]
+    histories = [
+        history.tasks(index, _with_unit(table, name), maximize=larger, **fields)
+        for index, (name, larger) in enumerate(zip(objectives, directions, strict=True))
+    ]
+    _report(history, histories[0])
     return histories if several else histories[0]
 
 
@@ -128,217 +150,47 @@ def _directions(maximize: bool | Sequence[bool], count: int) -> list[bool]:
     return [bool(maximize)]
 
 
-class _Roles(NamedTuple):
-    """The names of the columns. The parameters' are empty if they are yet to be found."""
+def _default_objective(table: Table) -> str:
+    implied = [block.export.objective for block in table.blocks if block.export]
+    declared = {name for block in table.blocks for name in block.declared}
+    names = [name for name in [*implied, *_DEFAULT_OBJECTIVES] if name and name not in declared]
+    return next((name for name in names if table.find(name)), _DEFAULT_OBJECTIVES[0])
 
-    task: str | None
-    objectives: list[str]
-    parameters: list[str]
 
-
-def _roles(
-    tables: list[Table], task: str | None, objectives: list[str], parameters: list[str]
-) -> _Roles:
-    if not objectives:
-        defaults = exports.DEFAULT_OBJECTIVES
-        objectives = [next((name for name in defaults if tables[0].find(name)), defaults[0])]
-    unclaimed = TASK not in [*parameters, *objectives]
-    if task is None and unclaimed and all(table.find(TASK) for table in tables):
-        task = TASK
+def _task_column(
+    table: Table, task: str | None, objectives: list[str], parameters: list[str]
+) -> str | None:
+    """The name of the tasks' column, after a check that no column has two roles."""
+    declared = [name for block in table.blocks for name in block.declared]
+    if task is None and TASK not in [*parameters, *objectives, *declared]:
+        column = table.find(TASK)
+        task = TASK if column and table.has(column).all() else None
     if clash := {*objectives, task} & set(parameters):
         raise ValueError(
             f"{clash.pop()!r} is the objective or the task, so it cannot be a parameter."
         )
-    if len(set(objectives)) < len(objectives):
+    if len({table.find(name) or name for name in objectives}) < len(objectives):
         raise ValueError(f"The objectives {objectives} name a column twice. Name each once.")
-    return _Roles(task, objectives, parameters)
+    return task
 
 
-@dataclass
-class _Log:
-    """A history's rows, by what became of their trials.
-
-    Attributes:
-        finished: The rows of each table that have a result.
-        values: Their `n x m` results, over all tables.
-        stopped: The rows that mark bad settings, for the tables that have any.
-        pruned: Those of them that were pruned.
-        skipped: How many rows have no result, by their state.
-    """
-
-    finished: list[Table]
-    values: np.ndarray
-    stopped: list[Table]
-    pruned: list[Table]
-    skipped: Counter[str]
-
-    @classmethod
-    def read(
-        cls, tables: list[Table], roles: _Roles, budget: str | None, bad_states: list[str]
-    ) -> _Log:
-        for table in tables:
-            exports.prepare(table)
-        _check_units(tables, [*roles.objectives, *roles.parameters])
-        read = [cells.results(table, roles.objectives, "objective") for table in tables]
-        states = [state for _, state in read]
-        states = budgets.mark_short_runs(tables, states, budget, roles.task, roles.parameters)
-        done = [state == cells.DONE for state in states]
-        for table, mask in zip(tables, done, strict=True):
-            if not mask.any():
-                table.notes.append(f"{table.where} has no finished trial")
-        values = np.concatenate([part[mask] for (part, _), mask in zip(read, done, strict=True)])
-        for name, column in zip(roles.objectives, values.T, strict=True):
-            if np.isnan(column).all():
-                raise ValueError(f"No row of {tables[0].where} has a finished result in {name!r}.")
-        return cls(
-            finished=[replace(t, frame=t.frame[m]) for t, m in zip(tables, done, strict=True)],
-            values=values,
-            stopped=_rows_in(tables, states, bad_states),
-            pruned=_rows_in(tables, states, list({cells.PRUNED} & set(bad_states))),
-            skipped=Counter(name for state in states for name in state[state != cells.DONE]),
-        )
-
-    @property
-    def notes(self) -> list[str]:
-        """Where to put a note on the whole history."""
-        return self.finished[0].notes
+def _with_unit(table: Table, name: str) -> str:
+    """An objective's name. If it has no unit and its column has one, it is the column's name."""
+    column = table.find(name)
+    spellings = table.spellings[column].values() if column and not split_unit(name)[1] else []
+    return next((spelling for spelling in spellings if split_unit(spelling)[1]), name)
 
 
-def _rows_in(
-    tables: Sequence[Table], states: Sequence[np.ndarray], wanted: list[str]
-) -> list[Table]:
-    """The parts of the tables whose trials are in the wanted states."""
-    masks = [np.isin(state, wanted) for state in states]
-    pairs = zip(tables, masks, strict=True)
-    return [replace(table, frame=table.frame[mask]) for table, mask in pairs if mask.any()]
-
-
-def _infer(log: _Log, roles: _Roles, keep_constants: bool) -> Space:
-    """The space of the finished and the pruned trials, since survivors show only a part of it.
-
-    A pruned trial may have stopped before it had all its parameters. Only finished ones count then.
-    """
-    names = roles.parameters or exports.parameter_names(log.finished, roles.task, roles.objectives)
-    _check_units(log.finished, names)
-    if log.pruned:
-        tables = [replace(table, notes=[]) for table in [*log.finished, *log.pruned]]
-        with suppress(ValueError):
-            space = infer_space(tables, names, roles.task, keep_constants)
-            parts = [Part.of(table, space, roles.task) for table in tables]
-            gaps = Gaps(space, parts)
-            if all(space.encodable(gaps.filled(part)).all() for part in parts):
-                log.notes.extend(tables[0].notes)
-                return space
-    return infer_space(log.finished, names, roles.task, keep_constants)
-
-
-class _Encoded(NamedTuple):
-    """The points of a log."""
-
-    space: Space
-    X: torch.Tensor  # `n x d`, of the finished rows
-    rows: dict[str, np.ndarray]  # by the key of each task, its positions among them
-    names: dict[str, str]  # by the same keys
-    unknown: dict[str, list[str]]  # by the same keys
-    stopped: unfinished.Stopped
-
-
-def _encode(
-    log: _Log, task: str | None, space: Space, inferred: bool, described: dict[str, pd.DataFrame]
-) -> _Encoded:
-    parts = [Part.of(table, space, task) for table in log.finished]
-    stopped = [Part.of(table, space, task, strict=False) for table in log.stopped]
-    given = space
-    if inferred:
-        # A label that always failed is a choice too, and a bad one.
-        words = [p.name for p in space if any(isinstance(c, str) for c in p.choices)]
-        for part in stopped:
-            space = space.widened(part.cells[words])
-        given = space
-        space = describing.with_described_labels(space, described)
-    else:
-        space = points.with_retired_labels(space, parts)
-    for old, new in zip(given, space, strict=True):
-        further = listing(new.choices[len(old.choices) :])
-        if further and inferred:
-            log.notes.append(f"{new.name} may also be {further}, which only the descriptors have")
-        elif further:
-            _tell(
-                log, f"past tasks also have the {new.name} {further}, which will not be suggested"
-            )
-
-    gaps = Gaps(space, parts)
-    encoded = [gaps.encode(part) for part in parts]
-    for part, X in zip(parts, encoded, strict=True):
-        if (part.tasks == "").any() and task is not None:
-            column = part.table.require(task, "task")
-            position = int((part.tasks == "").argmax())
-            raise part.table.error(position, column, "every row needs its task. Fill it down.")
-        if place := points.outside(space, X, part.table.frame.index):
-            message = f"In {part.table.where}, {place}. The row is kept."
-            warnings.warn(message, MetaKeLWarning, stacklevel=3)
-
-    keys = pd.Series(np.concatenate([part.tasks for part in parts]))
-    rows = dict(keys.groupby(keys, sort=True).indices)
-    spelled = np.concatenate([points.task_names(table, task) for table in log.finished])
-    names = {key: spelled[positions[0]] for key, positions in rows.items()}
-    if len(rows) < (count := len(pd.unique(spelled))):
-        log.notes.append(f"{count} spellings of task names were read as {len(rows)} tasks")
-    if task is None and len(rows) == 1:
-        log.notes.append("all rows are one task; name a column of tasks with --task (task=)")
-    for name in space.names:
-        if lacking := [names[key] for key in rows if name in gaps.unknown[key]]:
-            _tell(
-                log,
-                f"{name} is not recorded in the task(s) {listing(lacking)}, so its value there is "
-                "unknown. If you know it, give it as the parameter's default",
-            )
-    bad = unfinished.Stopped(stopped, gaps)
-    return _Encoded(space, torch.cat(encoded), rows, names, gaps.unknown, bad)
-
-
-def _tell(log: _Log, note: str) -> None:
-    """Note something that may be a mistake, and warn of it."""
-    log.notes.append(note)
-    warnings.warn(f"In this history, {note}.", MetaKeLWarning, stacklevel=4)
-
-
-def _history(log: _Log, found: _Encoded, column: int, objective: str, maximize: bool) -> Tasks:
-    """The tasks that have results for one objective."""
-    y = log.values[:, column]
-    having = {key: rows[~np.isnan(y[rows])] for key, rows in found.rows.items()}
-    having = {key: rows for key, rows in having.items() if len(rows)}
-    unknown = [found.unknown[key] for key in having]
-    lacking = Counter({f"without {objective}": int(np.isnan(y).sum())})
-    return Tasks(
-        pairs=[(found.X[rows], torch.from_numpy(y[rows])[:, None]) for rows in having.values()],
-        names=[found.names[key] for key in having],
-        space=found.space,
-        objective=objective,
-        maximize=maximize,
-        skipped=dict(log.skipped + lacking),
-        notes=list(dict.fromkeys(note for table in log.finished for note in table.notes)),
-        bad=[found.stopped.points(key, found.X[found.rows[key]]) for key in having],
-        unknown=unknown if any(unknown) else (),
-    )
-
-
-def _report_unfinished(skipped: Counter[str], used: int) -> None:
-    counts = ", ".join(f"{count} {state}" for state, count in skipped.items())
-    if used:
+def _report(history: History, tasks: Tasks) -> None:
+    """Warn of the rows that look like experiments and are not results."""
+    counts = ", ".join(f"{count} {state}" for state, count in history.skipped.items())
+    if used := sum(map(len, tasks.bad)):
         message = (
             f"Left out of the results: {counts}. {used} of these trials are used to mark bad "
             "settings; --count-as-bad (count_as_bad=) changes that."
         )
         warnings.warn(message, MetaKeLWarning, stacklevel=3)
-    elif skipped:
+    elif counts:
         warnings.warn(f"Left out trials: {counts}.", MetaKeLWarning, stacklevel=3)
-
-
-def _check_units(tables: Sequence[Table], names: Sequence[str]) -> None:
-    for name in names:
-        found = [
-            column for table in tables if (column := table.find(name)) and split_unit(column)[1]
-        ]
-        for table in tables if found else []:
-            table.find(found[0])  # raises for another unit
+    for line in account([row for row in tasks.left_out if row.reason == layout.TOTALS]):
+        warnings.warn(f"Left out {line}.", MetaKeLWarning, stacklevel=3)

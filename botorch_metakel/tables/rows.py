@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from botorch_metakel.space import Space
-from botorch_metakel.tables import budgets, cells, exports
-from botorch_metakel.tables.points import parameter_cells
-from botorch_metakel.tables.sources import Source, open_tables
+from botorch_metakel.space.names import name_key
+from botorch_metakel.tables import budgets, cells, points
+from botorch_metakel.tables.layout import Known
+from botorch_metakel.tables.sources import Opener, Source
+from botorch_metakel.tables.table import Table
+from botorch_metakel.tasks import TASK, LeftOut
 
 
 @dataclass
@@ -24,6 +27,8 @@ class Rows:
         source: The rows to hand back: the user's own, or a file's with these parameters.
         values: Their results: `n` for one objective, and `n x m` for a list of them.
         states: Whether each is complete, pending, failed or pruned.
+        left_out: The source's other rows, each with its place and the reason.
+        notes: What else the reader decided or passed over.
     """
 
     where: str
@@ -31,6 +36,21 @@ class Rows:
     source: pd.DataFrame
     values: np.ndarray
     states: np.ndarray
+    left_out: list[LeftOut] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def open_rows(
+    source: Source,
+    space: Space,
+    objectives: Sequence[str],
+    called: str,
+    encoding: str | None,
+    decimal: str | None,
+) -> Table:
+    """The one table of a source that has a space's columns."""
+    known = Known.of(objectives, space.parameters)
+    return Opener(known, objectives or space.names, encoding, decimal).one(source, called)
 
 
 def read_rows(
@@ -41,31 +61,65 @@ def read_rows(
     called: str = "the table",
     encoding: str | None = None,
     decimal: str | None = None,
+    task: str | None = None,
+    units: Mapping[str, str] | None = None,
 ) -> Rows:
     """Read one table of a new task, as leniently as `read_tasks` reads past ones.
 
-    With several objectives, a row is complete if it has any of them.
+    Args:
+        source: A DataFrame or a file.
+        space: The parameters. Labels and numbers beyond it are read too.
+        objective: The column of results, or several. A row is complete if it has any of them.
+        called: What errors call a DataFrame.
+        encoding: As for `read_tasks`.
+        decimal: As for `read_tasks`.
+        task: What the history called its column of tasks. There must be only one task here.
+        units: By column, the unit that the history's cells had. These must not have another.
     """
     objectives = [objective] if isinstance(objective, str) else list(objective or [])
-    table, *others = open_tables(source, [*space.names, *objectives], encoding, decimal, called)
-    if others:
-        raise ValueError(f"Expected one table, but there is {others[0].where} too. Keep only one.")
+    table = open_rows(source, space, objectives, called, encoding, decimal)
     values = np.zeros(0)
     states = np.zeros(0, dtype=object)
     if objectives:
-        task = None if "task" in space.names else table.find("task")
-        if task and (count := cells.labels(table, task).nunique()) > 1:
-            raise ValueError(f"{table.where} holds {count} tasks. Keep only the new task's rows.")
-        exports.prepare(table)
+        _check_one_task(table, [name for name in (task, TASK) if name and name not in space.names])
+        table = budgets.last_steps(table)
         values, states = cells.results(table, objectives, "results")
-        (states,) = budgets.mark_short_runs([table], [states], budgets.AUTO, None, space.names)
+        spent = budgets.column_of(table, budgets.AUTO, space.names)
+        states = budgets.mark_short_runs(table, states, spent, None, implied=True)
         values = values[:, 0] if isinstance(objective, str) else values
     for parameter in space:
         if not (parameter.active_when or parameter.has_default):
             table.require(parameter.name, "parameter")
-    parameters = parameter_cells(table, space)
-    if isinstance(source, pd.DataFrame):
-        return Rows(table.where, parameters, source, values, states)
-    used = [column for name in space.names if (column := table.find(name))]
-    rest = table.frame.drop(columns=used)
-    return Rows(table.where, parameters, pd.concat([parameters, rest], axis=1), values, states)
+    parameters = points.parameter_cells(table, space)
+    if table.problems or not space.encodable(parameters).all():
+        points.encode(table, parameters, space.widened(parameters))
+    _check_units(table, units or {})
+
+    used = [table.find(name) for name in space.names]
+    parameters = parameters.astype({p.name: object for p in space if p.is_label})
+    is_frame = isinstance(source, pd.DataFrame) and len(source) == len(table)
+    parameters.index = source.index if is_frame else pd.Index(table.rows)  # type: ignore[union-attr]
+    if not is_frame:
+        rest = {name: column for name, column in table.cells.items() if name not in used}
+        source = pd.concat([parameters, pd.DataFrame(rest, parameters.index)], axis=1)
+    return Rows(table.where, parameters, source, values, states, table.left_out, table.notes)
+
+
+def _check_one_task(table: Table, names: list[str]) -> None:
+    for name in names:
+        if table.find(name) and (count := len(points.task_codes(table, name)[1])) > 1:
+            raise ValueError(
+                f"{table.where} holds {count} tasks in its column {name!r}. Keep only the new "
+                "task's rows."
+            )
+
+
+def _check_units(table: Table, units: Mapping[str, str]) -> None:
+    for name, unit in units.items():
+        column = table.find(name)
+        own = column and (table.units.get(column) or table.unit(column))
+        if own and name_key(unit) not in name_key(own) and name_key(own) not in name_key(unit):
+            raise ValueError(
+                f"In {table.where}, {name!r} is in {own!r}, but the history's is in {unit!r}. "
+                "Convert the column."
+            )

@@ -1,88 +1,163 @@
-"""Whatever the user points at, as a list of tables."""
+"""Whatever the user points at, as one table."""
 
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
-from botorch_metakel.tables.files import SUFFIXES, check_size, read_file
-from botorch_metakel.tables.table import Table, from_grid
+from botorch_metakel.space.parameter import listing
+from botorch_metakel.tables import delimited, files, frames, layout
+from botorch_metakel.tables.layout import Known
+from botorch_metakel.tables.regular import regular_block
+from botorch_metakel.tables.table import Block, Table
+from botorch_metakel.tasks import LeftOut
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 Sources: TypeAlias = Source | Sequence[Source] | Mapping[str, Source]
 
 
-def open_tables(
-    sources: Sources, wanted: Sequence[str], encoding: str | None, decimal: str | None, called: str
-) -> list[Table]:
-    """One table for each DataFrame, file and sheet. `wanted` names help to find their headers."""
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}.")
-    if isinstance(sources, pd.DataFrame):
-        tables = [_from_frame(sources, called, "0")]
-    else:
+@dataclass
+class Opener:
+    """Opens sources.
+
+    Attributes:
+        known: What helps to find their headers and their experiments.
+        needed: A sheet, or a file in a folder, is passed over if it has none of these columns.
+        encoding: Of text files, if the user named it.
+        decimal: The decimal mark, if the user named it.
+    """
+
+    known: Known
+    needed: Sequence[str] = ()
+    encoding: str | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', got {self.decimal!r}.")
+        self.notes: list[str] = []
+
+    def table(self, sources: Sources, called: str) -> Table:
+        """All the sources' blocks, one below the other."""
+        if isinstance(sources, pd.DataFrame):
+            return Table.of([self._frame(sources, called, "0")], self.decimal, self.notes)
         listed = [sources] if isinstance(sources, str | os.PathLike) else sources
-        tables = []
+        blocks: list[Block] = []
+        places: set[str] = set()
         for key, source in listed.items() if isinstance(listed, Mapping) else enumerate(listed):
             if isinstance(source, pd.DataFrame):
-                opened = [_from_frame(source, f"table {key}", str(key))]
+                opened = [self._frame(source, f"table {key}", str(key))]
             elif isinstance(source, str | os.PathLike):
-                opened = _from_path(Path(source), wanted, encoding)
+                opened = self._path(Path(source))
             else:
                 raise TypeError(f"Expected a DataFrame or a path, got a {type(source).__name__}.")
-            if isinstance(key, str) and len(opened) == 1:
-                opened[0].name = key
-            tables += opened
-    if not tables:
-        raise ValueError("There are no tables. Give at least one file or DataFrame.")
-    names, places = [table.name for table in tables], [table.where for table in tables]
-    for table in tables:
-        if places.count(table.where) > 1:
-            raise ValueError(f"{table.where} is given twice. Leave one out.")
-        table.name = table.name if names.count(table.name) == 1 else table.where
-        table.decimal = decimal
-    return tables
+            own = {block.where for block in opened}
+            if twice := own & places:
+                raise ValueError(f"{twice.pop()} is given twice. Leave one out.")
+            places |= own
+            for block in opened if isinstance(key, str) and len(own) == 1 else []:
+                block.name = str(key)
+            blocks += opened
+        if not blocks:
+            raise ValueError("There are no tables. Give at least one file or DataFrame.")
+        names = Counter(name for name, _ in {(block.name, block.where) for block in blocks})
+        for block in blocks:
+            block.name = block.name if names[block.name] == 1 else block.where
+        return Table.of(blocks, self.decimal, self.notes)
 
+    def one(self, source: Source, called: str) -> Table:
+        """A single file, sheet or DataFrame."""
+        table = self.table(source, called)
+        places = list(dict.fromkeys(block.where for block in table.blocks))
+        if places[1:]:
+            raise ValueError(f"Expected one table, but there is {places[1]} too. Keep only one.")
+        return table
 
-def _from_frame(frame: pd.DataFrame, where: str, name: str) -> Table:
-    check_size(where, *frame.shape)
-    if isinstance(frame.columns, pd.MultiIndex):  # as from Optuna's multi_index=True
-        return Table(
-            frame.set_axis(["_".join(filter(None, map(str, c))) for c in frame], axis=1),
-            where,
-            name,
-        )
-    return Table(frame.set_axis([str(column).strip() for column in frame], axis=1), where, name)
+    def _frame(self, frame: pd.DataFrame, where: str, name: str) -> Block:
+        block = frames.from_frame(frame, where, name)
+        frames.unpack(block)
+        return block
 
+    def _path(self, path: Path) -> list[Block]:
+        if not path.is_dir():
+            parts = self._file(path)
+            if not any(parts.values()):
+                raise ValueError(
+                    f"{path} is empty. If a command wrote to it with '>' while it was also that "
+                    "command's input, the shell has emptied it: restore it, and use --append."
+                )
+            return self._useful(parts, path.stem)
+        entries = [entry for entry in sorted(path.iterdir()) if entry.name[0] not in ".~"]
+        tables = [e for e in entries if e.suffix.lower() in files.SUFFIXES and e.is_file()]
+        if others := sorted({entry.name for entry in entries} - {table.name for table in tables}):
+            self.notes.append(f"not tables, so not read: {listing(others)}")
+        opened = [(file, self._file(file)) for file in tables]
+        fitting = [file for file, parts in opened if any(map(self._fits, parts.values()))]
+        blocks = []
+        for file, parts in opened:
+            if file in fitting or not fitting:
+                blocks += self._useful(parts, file.stem)
+            else:
+                self.notes.append(f"not read, for want of the columns: {file}")
+        if not blocks:
+            raise ValueError(f"The folder {path} has no table: {', '.join(files.SUFFIXES)}.")
+        return blocks
 
-def _from_path(path: Path, wanted: Sequence[str], encoding: str | None) -> list[Table]:
-    if path.is_dir():
-        entries = [
-            entry for entry in sorted(path.iterdir()) if not entry.name.startswith((".", "~$"))
-        ]
-        files = [entry for entry in entries if entry.suffix.lower() in SUFFIXES and entry.is_file()]
-        if not files:
-            raise ValueError(f"The folder {path} has no file ending in {', '.join(SUFFIXES)}.")
-        tables = [table for file in files for table in _from_path(file, wanted, encoding)]
-        if others := [entry.name for entry in entries if entry not in files]:
-            tables[0].notes.append(f"not tables, so not read: {', '.join(others[:10])}")
-        return tables
-    found = []
-    for sheet, (cells, is_grid) in read_file(path, encoding).items():
-        where, name = (f"sheet {sheet!r} of {path}", sheet) if sheet else (str(path), path.stem)
-        found.append(
-            from_grid(cells, wanted, where, name)
-            if is_grid
-            else (_from_frame(cells, where, name), True)
-        )
-    tables = [table for table, fits in found if fits] or [found[0][0]]
-    if len(tables) < len(found):
-        skipped = ", ".join(table.where for table, fits in found if not fits)
-        tables[0].notes.append(f"not read, for want of the columns: {skipped}")
-    if len(tables) == 1:
-        tables[0].name = path.stem
-    return tables
+    def _fits(self, blocks: list[Block]) -> bool:
+        needed = set(map(layout.column_key, self.needed))
+        return any(layout.column_key(name) in needed for block in blocks for name in block.cells)
+
+    def _useful(self, parts: dict[str, list[Block]], stem: str) -> list[Block]:
+        """The blocks of the sheets that have the needed columns, or else of the first."""
+        fitting = [where for where, blocks in parts.items() if self._fits(blocks)]
+        kept = fitting or [where for where, blocks in parts.items() if blocks][:1]
+        if passed := [where for where, blocks in parts.items() if blocks and where not in kept]:
+            self.notes.append(f"not read, for want of the columns: {listing(passed)}")
+        blocks = [block for where in kept for block in parts[where]]
+        for block in blocks if len(kept) == 1 else []:
+            block.name = stem
+        return blocks
+
+    def _file(self, path: Path) -> dict[str, list[Block]]:
+        """The blocks of each sheet, or of the whole file, by what errors call it."""
+        files.check_file(path)
+        suffix = path.suffix.lower()
+        where = str(path)
+        if suffix == ".parquet":
+            return {where: [self._frame(files.parquet(path), where, path.stem)]}
+        if suffix == ".xlsx":
+            sheets = {}
+            for name, grid in files.workbook(path).items():
+                place = f"sheet {name!r} of {path}"
+                sheets[place] = [replace(b, sheet=name) for b in self._grids([grid], place, name)]
+            return sheets
+        text, encoding = files.decode(path, self.encoding)
+        if encoding == "cp1252" and not self.encoding:
+            self.notes.append(f"{path} was read as cp1252; if letters look wrong, give --encoding")
+        files.check_size(where, rows=text.count("\n"))
+        if not text or text.isspace():
+            return {where: []}
+        if suffix in files.RECORDS:
+            return {where: [self._frame(files.records(text, path), where, path.stem)]}
+        if block := regular_block(text, self.known, where, path.stem):
+            frames.unpack(block)
+            return {where: [block]}
+        grids = delimited.grids(text, where, self.known.wanted, spaces=suffix == ".txt")
+        return {where: self._grids(grids, where, path.stem)}
+
+    def _grids(self, grids: list[files.Grid], where: str, name: str) -> list[Block]:
+        blocks: list[Block] = []
+        for grid in grids:
+            found = layout.blocks(grid, self.known, where, name)
+            if blocks and found:
+                found[0].left_out.append(LeftOut(where, int(grid.rows[0]), layout.HEADER))
+            blocks += found
+        for block in blocks:
+            frames.unpack(block)
+        return blocks

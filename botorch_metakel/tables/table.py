@@ -1,169 +1,223 @@
-"""A table with named columns, and how to find them below titles and under other spellings."""
+"""Blocks of cells, and the one table that they make together."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from botorch_metakel.space.names import match_name, split_unit
+from botorch_metakel.tables import exports
+from botorch_metakel.tasks import LeftOut
 
-# What Optuna, scikit-learn, Ray Tune and Weights & Biases put before a parameter's name.
-PREFIX = re.compile(r"^(params_|param_|config[/.])(?=.)", re.IGNORECASE)
-_HEADER_ROWS = 50
-_TOTALS = {"total", "totals", "sum", "mean", "average", "grand total"}
-
-
-def bare(name: object) -> str:
-    """A column's name without an exporter's prefix."""
-    return PREFIX.sub("", str(name).strip())
+# An error lists this many bad cells.
+MAX_PROBLEMS = 20
 
 
-def is_text(column: pd.Series) -> bool:
-    return not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column)
+@dataclass
+class Block:
+    """The experiments under one header: of a file, a sheet or a DataFrame, or of a part of one.
+
+    Attributes:
+        where: What errors call it.
+        name: The task's name, if it is one task.
+        cells: Its columns, each of numbers or of objects.
+        rows: The rows' numbers in the source, or a DataFrame's index.
+        delimiter: Of a text.
+        header: A grid's names from its first column on, with the empty ones.
+        header_row: The number of the header's row.
+        sheet: Its sheet in a workbook.
+        left_out: Its other rows.
+        twins: The names that several of its columns have.
+        problem: Why it cannot be used, if it cannot.
+        export: The tool that wrote it, if that shows.
+        declared: The columns that this tool marks as parameters.
+        mark: Its decimal mark, once that is known, or "" if nothing shows it.
+    """
+
+    where: str
+    name: str
+    cells: dict[str, np.ndarray]
+    rows: np.ndarray
+    delimiter: str = ""
+    header: list[str] = field(default_factory=list)
+    header_row: int = 0
+    sheet: str = ""
+    left_out: list[LeftOut] = field(default_factory=list)
+    twins: set[str] = field(default_factory=set)
+    problem: str | None = None
+    export: exports.Export | None = None
+    declared: list[str] = field(default_factory=list)
+    mark: str | None = None
+
+    def add(self, columns: Iterable[tuple[str, np.ndarray]]) -> None:
+        for name, values in columns:
+            if name in self.cells:
+                self.twins.add(name)
+            self.cells[name] = values
 
 
 @dataclass
 class Table:
-    """One file, sheet or DataFrame.
+    """Some blocks, one below the other, with their columns matched by name.
 
     Attributes:
-        frame: The cells, indexed by the rows' numbers in the source.
-        where: What errors call it.
-        name: The task's name, if it is one task.
-        decimal: The decimal mark, once it is known.
-        notes: What was passed over on the way, for the user.
+        blocks: Its parts.
+        cells: Its columns. A block that lacks one has None there.
+        origin: For each row, the position of its block. It never decreases.
+        rows: For each row, its number or index there.
+        spellings: For each column, its name in each block that has it, by the block's position.
+        decimal: The decimal mark, if the user named it.
+        notes: What was decided or passed over on the way, for the user.
+        left_out: The rows that are not used.
+        problems: The bad cells found so far, by their block, row and column.
+        units: For each column that was read as numbers, the unit in its cells, if any.
+        parsed: What has been computed from these rows, so that it need not be again.
     """
 
-    frame: pd.DataFrame
-    where: str
-    name: str
+    blocks: list[Block]
+    cells: dict[str, np.ndarray]
+    origin: np.ndarray
+    rows: np.ndarray
+    spellings: dict[str, dict[int, str]]
     decimal: str | None = None
     notes: list[str] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    problems: dict[tuple[int, Any, str], str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    parsed: dict[Any, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block], decimal: str | None, notes: list[str]) -> Table:
+        spellings: dict[str, dict[int, str]] = {}
+        for index, block in enumerate(blocks):
+            if block.problem:
+                raise ValueError(block.problem)
+            for name in block.cells:
+                # Another unit is an error only if the column is used, so it joins for now.
+                free = [known for known, own in spellings.items() if index not in own]
+                alike = [known for known in free if split_unit(known)[0] == split_unit(name)[0]]
+                others = set(block.cells) - {name}
+                found = [known for known in match_name(name, alike) or alike if known not in others]
+                spellings.setdefault(found[0] if len(found) == 1 else name, {})[index] = name
+        sizes = [len(block.rows) for block in blocks]
+        cells = {}
+        for name, own in spellings.items():
+            parts = [
+                block.cells[own[index]] if index in own else np.full(size, None)
+                for index, (block, size) in enumerate(zip(blocks, sizes, strict=True))
+            ]
+            if len({part.dtype.kind in "iuf" or part.dtype.kind for part in parts}) > 1:
+                parts = [part.astype(object) for part in parts]
+            cells[name] = np.concatenate(parts) if parts[1:] else parts[0]
+        rows = [block.rows for block in blocks]
+        return cls(
+            blocks=list(blocks),
+            cells=cells,
+            origin=np.repeat(np.arange(len(blocks)), sizes),
+            rows=np.concatenate([part.astype(object) for part in rows]) if rows[1:] else rows[0],
+            spellings=spellings,
+            decimal=decimal,
+            notes=notes,
+            left_out=[row for block in blocks for row in block.left_out],
+        )
+
+    def __len__(self) -> int:
+        return len(self.origin)
+
+    @property
+    def where(self) -> str:
+        """What errors call the whole."""
+        places = list(dict.fromkeys(block.where for block in self.blocks))
+        return f"{places[0]} and {len(places) - 1} more" if places[1:] else places[0]
+
+    def select(self, kept: np.ndarray) -> Table:
+        """The rows of a mask. They share this table's notes and problems."""
+        if kept.all():
+            return self
+        cells = {name: values[kept] for name, values in self.cells.items()}
+        return replace(self, cells=cells, origin=self.origin[kept], rows=self.rows[kept], parsed={})
+
+    def spans(self) -> Iterator[tuple[Block, slice]]:
+        """Each block that has rows here, and where they are."""
+        ends = np.searchsorted(self.origin, np.arange(len(self.blocks) + 1)).tolist()
+        for block, start, end in zip(self.blocks, ends, ends[1:], strict=False):
+            if end > start:
+                yield block, slice(start, end)
+
+    def has(self, column: str) -> np.ndarray:
+        """Which rows are from a block that has this column."""
+        own = self.spellings[column]
+        return np.array([index in own for index in range(len(self.blocks))])[self.origin]
+
+    def unit(self, column: str) -> str:
+        """The unit in a column's name, which must be the same wherever it is given."""
+        named = {split_unit(name)[1]: index for index, name in self.spellings[column].items()}
+        units = [unit for unit in named if unit]
+        if units[1:]:
+            first, second = (self.blocks[named[unit]].where for unit in units[:2])
+            raise ValueError(
+                f"In {second}, {column!r} is in another unit, {units[1]!r}, than in {first}, where "
+                f"it is in {units[0]!r}. Convert one of the columns."
+            )
+        return units[0] if units else ""
 
     def find(self, name: str) -> str | None:
         """The column meant by `name`: exactly, or else up to case, spacing, prefix and unit."""
-        columns = list(self.frame.columns)
-        found = match_name(name, columns)
-        if not found:
-            stripped = [bare(column) for column in columns]
-            matches = match_name(bare(name), stripped)
-            found = [c for c, short in zip(columns, stripped, strict=True) if short in matches]
-            stem = split_unit(bare(name))[0]
-            units = [unit for other, unit in map(split_unit, stripped) if other == stem]
-            if units and not found:
-                raise ValueError(
-                    f"In {self.where}, {name!r} is in another unit, {units[0]!r}. Convert it."
-                )
-        if len(found) > 1:
+        columns = list(self.cells)
+        found = match_name(name, columns) or match_name(exports.bare(name), columns)
+        stem, unit = split_unit(exports.bare(name))
+        alike = found or [column for column in columns if split_unit(column)[0] == stem]
+        if not alike:
+            return None
+        twice = any(own in self.blocks[i].twins for i, own in self.spellings[alike[0]].items())
+        if len(found) > 1 or twice:
+            shown = found * 2 if twice else found
             raise ValueError(
-                f"In {self.where}, columns {found} could each be {name!r}. Rename one."
+                f"In {self.where}, columns {shown} could each be {name!r}. Rename one."
             )
-        return found[0] if found else None
+        other = self.unit(alike[0])
+        if unit and other not in (unit, ""):
+            raise ValueError(
+                f"In {self.where}, {name!r} is in another unit, {other!r}. Convert it."
+            )
+        return alike[0]
 
     def require(self, name: str, role: str) -> str:
         if (column := self.find(name)) is None:
+            hints = "".join(f" Note that {note}." for note in self.notes if "--encoding" in note)
             raise ValueError(
                 f"{self.where} has no column {name!r} for the {role}. "
-                f"Its columns are: {', '.join(map(str, self.frame.columns[:40]))}."
+                f"Its columns are: {', '.join(list(self.cells)[:40])}.{hints}"
             )
         return column
 
-    def error(self, position: int, column: str, problem: str) -> ValueError:
-        value = self.frame[column].iloc[position]
-        found = "is empty" if pd.isna(value) or value == "" else f"holds {str(value)!r}"
-        row = self.frame.index[position]
-        return ValueError(f"In {self.where}, row {row}, column {column!r} {found}: {problem}")
+    def leave_out(self, rows: np.ndarray, reason: str) -> None:
+        """Record that the rows of a mask are not used."""
+        places = zip(self.origin[rows].tolist(), self.rows[rows].tolist(), strict=True)
+        self.left_out += [LeftOut(self.blocks[index].where, row, reason) for index, row in places]
+
+    def complain(self, rows: np.ndarray, column: str, problem: str) -> None:
+        """Record that a column's cells are bad in the rows of a mask. `check` raises."""
+        for position in np.flatnonzero(rows)[: MAX_PROBLEMS + 1].tolist():
+            index = int(self.origin[position])
+            value = self.cells[column][position] if column in self.cells else None
+            found = "is empty" if is_blank(value) else f"holds {str(value)[:80]!r}"
+            place = f"In {self.blocks[index].where}, row {self.rows[position]}, column {column!r}"
+            key = (index, str(self.rows[position]).zfill(20), column)
+            self.problems.setdefault(key, f"{place} {found}: {problem}")
+
+    def check(self) -> None:
+        """Raise one error for all the bad cells found so far."""
+        lines = [self.problems[key] for key in sorted(self.problems)]
+        if len(lines) > MAX_PROBLEMS:
+            lines[MAX_PROBLEMS:] = [f"There are more bad cells than these {MAX_PROBLEMS}."]
+        if lines:
+            raise ValueError("\n".join(lines))
 
 
-def from_grid(
-    grid: pd.DataFrame, wanted: Sequence[str], where: str, name: str
-) -> tuple[Table, bool]:
-    """Find the header of a grid of texts, and say whether it has any of the `wanted` names."""
-    # The apostrophe is the one that `write_csv` puts before what a spreadsheet would run.
-    grid = grid.apply(lambda c: c.str.strip().str.replace(r"^'([=+\-@])", r"\1", regex=True))
-    grid = grid[(grid != "").any(axis=1)]
-    if grid.empty:
-        return Table(pd.DataFrame(), where, name), False
-    stems = {split_unit(bare(name))[0] for name in wanted}
-    top = grid.head(_HEADER_ROWS).to_numpy().tolist()
-    scores = [
-        (len(stems & {split_unit(bare(cell))[0] for cell in row}), sum(map(_is_word, row)))
-        for row in top
-    ]
-    start = scores.index(max(scores))
-    header, above = top[start], top[start - 1] if start else []
-    if (
-        sum(map(bool, above)) > 1
-    ):  # a row of headings, whose merged cells fill only their first column
-        groups = pd.Series(above).replace("", None).ffill().fillna("").tolist()
-        header = [
-            f"{group} {cell}".strip() if header.count(cell) > 1 and cell else cell or over
-            for group, over, cell in zip(groups, above, header, strict=True)
-        ]
-    for position, row in enumerate(top[:start]):
-        if sum(map(bool, row)) > 1 and 2 * sum(bool(c) and not _is_word(c) for c in row) >= max(
-            sum(map(bool, header)), 4
-        ):
-            raise ValueError(
-                f"In {where}, row {grid.index[position]} looks like data, but lies above "
-                f"the header in row {grid.index[start]}. Keep one table in a file or sheet."
-            )
-    body = grid.iloc[start + 1 :]
-    last = max(i for i, cell in enumerate(header) if cell)
-    if (beyond := (body.iloc[:, last + 1 :] != "").any(axis=1)).any():
-        raise ValueError(
-            f"In {where}, row {beyond.idxmax()} has cells to the right of the last column, "
-            f"{header[last]!r}. Name that column, or quote the values that hold the delimiter."
-        )
-    names = [cell or f"Unnamed: {i}" for i, cell in enumerate(header)]
-    used = [i for i, cell in enumerate(header) if cell or (body.iloc[:, i] != "").any()]
-    table = Table(body.iloc[:, used].set_axis([names[i] for i in used], axis=1), where, name)
-    _drop_decoration(table, [top[start][i] for i in used])
-    return table, scores[start][0] > 0
-
-
-def _is_word(cell: str) -> bool:
-    return bool(cell) and not re.fullmatch(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?\s*%?", cell)
-
-
-def _drop_decoration(table: Table, header: list[str]) -> None:
-    """Remove repeated headers, rules, a row of units and a row of totals."""
-    frame = table.frame
-    first = frame.iloc[:, 0]
-    maybe = frame[(first == header[0]) | first.str.fullmatch(r"[-=_]*")]
-    rules = maybe.apply(lambda column: column.str.fullmatch(r"[-=_]*")).all(axis=1)
-    frame = (
-        frame.drop(index=maybe.index[rules | (maybe == header).all(axis=1)])
-        if len(maybe)
-        else frame
-    )
-    if len(frame) > 1:
-        row, below = frame.iloc[0].tolist(), frame.iloc[1:_HEADER_ROWS].to_numpy().T.tolist()
-        numeric = [any(cell and not _is_word(cell) for cell in cells) for cells in below]
-        units = [
-            not cell
-            or cell == "-"
-            or cell[0] in "(["
-            or (number and not re.search(r"^\W*\d", cell))
-            for cell, number in zip(row, numeric, strict=True)
-        ]
-        if all(units):
-            table.notes.append(f"row {frame.index[0]} of {table.where} was read as units")
-            frame = frame.iloc[1:].set_axis(
-                [
-                    f"{name} ({unit.strip('()[]')})"
-                    if unit.strip("-()[]") and not split_unit(name)[1]
-                    else name
-                    for name, unit in zip(frame.columns, row, strict=True)
-                ],
-                axis=1,
-            )
-    if len(frame) > 1:
-        column, cell = next((i, cell) for i, cell in enumerate(frame.iloc[-1]) if cell)
-        if cell.casefold().rstrip(":") in _TOTALS and (frame.iloc[:, column] == cell).sum() == 1:
-            table.notes.append(f"row {frame.index[-1]} of {table.where} was read as totals")
-            frame = frame.iloc[:-1]
-    table.frame = frame
+def is_blank(cell: Any) -> bool:
+    return bool(pd.isna(cell) is True or (isinstance(cell, str) and not cell))

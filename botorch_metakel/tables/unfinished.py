@@ -1,17 +1,12 @@
-"""Past trials that gave no result: where they lay."""
+"""Which past trials without a result mark bad settings."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-import numpy as np
-import pandas as pd
-from torch import Tensor
+from botorch_metakel.tables.states import FAILED, PRUNED
 
-from botorch_metakel.tables import cells
-from botorch_metakel.tables.points import Gaps, Part
-
-STOPPED = (cells.PRUNED, cells.FAILED)
+STOPPED = (PRUNED, FAILED)
 
 
 def check_states(count_as_bad: Collection[str]) -> list[str]:
@@ -23,21 +18,3 @@ def check_states(count_as_bad: Collection[str]) -> list[str]:
             f"got {count_as_bad!r}."
         )
     return list(states)
-
-
-class Stopped:
-    """The points of pruned and failed trials. One whose cells are no point is passed over."""
-
-    def __init__(self, parts: Sequence[Part], gaps: Gaps) -> None:
-        space = gaps.space
-        frames = [gaps.filled(part) for part in parts] or [pd.DataFrame(columns=space.names)]
-        frame = pd.concat(frames, ignore_index=True)
-        usable = space.encodable(frame)
-        self.X = space.encode(frame[usable])
-        self.tasks = np.concatenate([np.zeros(0, dtype=object), *(p.tasks for p in parts)])[usable]
-
-    def points(self, task: str, finished: Tensor) -> Tensor:
-        """One task's `n x d` points, but for those that also have a result among `finished`."""
-        X = self.X[self.tasks == task]
-        known = set(map(tuple, finished.tolist())) if len(X) else set()
-        return X[[tuple(point) not in known for point in X.tolist()]]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -13,21 +16,32 @@ from botorch_metakel.files import write_atomically
 from botorch_metakel.space import Space
 from botorch_metakel.tables.cells import status_column
 from botorch_metakel.tables.files import read_text
+from botorch_metakel.tables.frames import from_frame
 from botorch_metakel.tables.table import Table
 
 
-def _inert(cell: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would run. The readers remove it."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{str(cell).lstrip()}" if risky else cell
+def as_text(cell: Any) -> str:
+    """A cell as text. What a spreadsheet would run gets an apostrophe, which reading removes."""
+    if not isinstance(cell, str):
+        return "" if pd.isna(cell) is True else str(cell)
+    return f"'{cell.lstrip()}" if cell.lstrip().lstrip("'").startswith(tuple("=+-@")) else cell
+
+
+def to_lines(rows: Iterable[Iterable[str]], delimiter: str = ",", ending: str = "\n") -> str:
+    """Rows of texts, quoted wherever they hold the delimiter, a quote or any line end."""
+    lines = []
+    for row in rows:
+        line = io.StringIO()
+        # The writer quotes only those line ends that it would write itself.
+        csv.writer(line, delimiter=delimiter, lineterminator="\r\n").writerow(row)
+        lines.append(line.getvalue().removesuffix("\r\n") + ending)
+    return "".join(lines)
 
 
 def to_csv(rows: pd.DataFrame) -> str:
-    safe = rows.astype(object).map(_inert).where(rows.notna(), "")
-    for position, (_, column) in enumerate(rows.items()):
-        if pd.api.types.is_integer_dtype(column):  # `map` makes floats of those with gaps
-            safe.isetitem(position, column.astype("string").fillna(""))
-    return safe.rename(columns=_inert).to_csv(index=False, lineterminator="\n")
+    """A table as CSV, without its index, in which users' texts stay texts."""
+    cells = [list(rows.columns), *rows.astype(object).to_numpy().tolist()]
+    return to_lines(map(as_text, row) for row in cells)
 
 
 def with_integers(rows: pd.DataFrame, space: Space) -> pd.DataFrame:
@@ -42,7 +56,7 @@ def with_integers(rows: pd.DataFrame, space: Space) -> pd.DataFrame:
 def worksheet(rows: pd.DataFrame, space: Space, objectives: Sequence[str]) -> pd.DataFrame:
     """Rows to be run, with an empty column for each result."""
     rows = with_integers(rows, space)
-    table = Table(rows, "the suggestions", "")
+    table = Table.of([from_frame(rows, "the suggestions", "")], None, [])
     stale = [column for column in (*map(table.find, objectives), status_column(table)) if column]
     return rows.drop(columns=stale).assign(**dict.fromkeys(objectives, ""))
 

@@ -21,6 +21,7 @@ BUDGET = 300
 _KNOTS = 16
 # Features with less variance than this, relative to the constant's, are left out.
 _LEAST_VARIANCE = 1e-5
+TIMES = " × "
 HIGHER = "three or more parameters"
 
 
@@ -121,7 +122,7 @@ def default_dictionary(
     names = []
     for group, members in groupby(terms, key=lambda term: term.group):
         sizes.append(sum(term.width for term in members))
-        names.append(" × ".join(space.names[column] for column in group[1:]) or HIGHER)
+        names.append(TIMES.join(space.names[column] for column in group[1:]) or HIGHER)
     log = [parameter.log for parameter in space]
     return AnovaFeatures(
         space.bounds, log, spacings, bases, torch.cat(factors).T.contiguous(), sizes, names

@@ -12,14 +12,14 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.errors import MetaKeLWarning, check_results
 from botorch_metakel.features import AugmentedFeatures, Features, JoinedFeatures
 from botorch_metakel.modes.adaptive.adaptation import Adaptation
 from botorch_metakel.modes.adaptive.anchors import Whitened, anchored
@@ -46,6 +46,7 @@ from botorch_metakel.modes.learning import (
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.geometry import Terrain
 from botorch_metakel.tasks import TASK, Tasks
+from botorch_metakel.warp import span_of
 
 MAX_FEATURES = 5000
 PATTERNS = "patterns of past tasks"
@@ -73,6 +74,8 @@ _TELLING_ROWS = 100
 # On shuffled results the pilot seldom gains more log likelihood than this, plus so much a row.
 _CHANCE_GAIN = 1.5
 _CHANCE_GAIN_PER_ROW = 1 / 60
+# The best known settings are sought among this many rows of each task.
+_BEST_ROWS = 3
 # The kernel is normalised at the points of this many tasks.
 _NORMALIZING_TASKS = 32
 
@@ -84,6 +87,7 @@ def learn_adaptive(
     _check(tasks, features, options)
     rng = np.random.default_rng(options.seed)
     raw = tasks.select(rng.permutation(_informative(tasks)).tolist())
+    raw = _without_divergence(raw)
     scores = scored(raw)
     sampled = range(min(len(scores), SAMPLED_TASKS))
     layouts, notes = lay_out_labels(scores.select(sampled), space)
@@ -126,7 +130,7 @@ def learn_adaptive(
         notes.append(note)
 
     step("replay")
-    calibration = replay(raw, dictionary, choice.weights, shared, adaptation, geometry, rng)
+    calibration, start = replay(raw, dictionary, choice.weights, shared, adaptation, geometry, rng)
     some = sample.select(range(min(len(sample), _NORMALIZING_TASKS)))
     eta = normalize(parts.weights, design_of(some, parts.features), parts.features, space)
     basis = Basis(
@@ -141,6 +145,8 @@ def learn_adaptive(
     settings = {
         "shared_mean": options.shared_mean is not False,
         "penalty": choice.penalty,
+        "best": _best_known(basis, raw),
+        "head_start": start,
         "bad_trials": sum(map(len, raw.bad)),
     }
     return Learned(
@@ -178,16 +184,26 @@ def _earlier_lengthscales(options: Options) -> Tensor | None:
     return options.warm_start.mode.lengthscales(options.warm_start.basis)
 
 
+def _without_divergence(tasks: Tasks) -> Tasks:
+    pairs = [(X, Y.clamp(*span_of(Y, tasks.maximize))) for X, Y in tasks]
+    for name, (_, Y) in zip(tasks.names, pairs, strict=True):
+        check_results(f"Task {name}", Y)
+    return replace(tasks, pairs=pairs)
+
+
 def _informative(tasks: Tasks) -> list[int]:
     """The tasks whose trials differ. The others say nothing about where the good points lie."""
-    varies = [
-        bool(Y.min() < Y.max()) or len(tasks.bad_points(s)) > 0 for s, (_, Y) in enumerate(tasks)
-    ]
+    varies = []
+    for s, (X, Y) in enumerate(tasks):
+        bad = tasks.bad_points(s)
+        moves = (torch.cat([X, bad]) != X[0]).any()
+        varies.append(bool(moves and (len(bad) or Y.min() < Y.max())))
     flat = [name for name, kept in zip(tasks.names, varies, strict=True) if not kept]
     if len(flat) == len(tasks):
         raise ValueError(
             "Every task is constant or has one point, so nothing tells good points from bad. "
-            "Add a task with two different results, or start cold with MetaPrior.from_space."
+            "Add a task with two settings whose results differ, or start cold with "
+            "MetaPrior.from_space."
         )
     if flat:
         warnings.warn(
@@ -277,6 +293,23 @@ def _adaptation(raw: Tasks, pilot: Pilot, leftover: float, uncertainty: Tensor) 
         offset_std=offsets.std() if len(offsets) > 1 else scale,
         scale=scale,
     )
+
+
+def _best_known(basis: Basis, tasks: Tasks) -> dict[str, Any] | None:
+    """Of the past tasks' best rows, the one that the shared mean favours."""
+    complete = [pair for s, pair in enumerate(tasks) if not tasks.unknown_in(s)][:SAMPLED_TASKS]
+    if not complete or not basis.mean_weights.any():
+        return None
+    tops = [
+        X[Y[:, 0].topk(min(len(Y), _BEST_ROWS), largest=tasks.maximize).indices]
+        for X, Y in complete
+    ]
+    X = basis.space.snap(torch.cat(tops).double())
+    with torch.no_grad():
+        mean = basis.features(X) @ basis.mean_weights
+    point = X[mean.argmax() if tasks.maximize else mean.argmin()]
+    entries = zip(basis.space, point.tolist(), basis.space.active(point).tolist(), strict=True)
+    return {p.name: p.value_at(x) for p, x, active in entries if active}
 
 
 def _in_groups(basis: Basis, shared: Shared, unit: Tensor) -> Basis:

@@ -44,6 +44,8 @@ _CHECKED_EVERY = 4
 # The coverage is that of intervals at this level, after this many results or more.
 _CHECKED_LEVEL = 0.9
 _CHECKED_FROM = 5
+# The head start is that of this many rows.
+_FAVOURED = 3
 # Few tasks are weak evidence, so this many imaginary ones have the ratio and slope assumed.
 _IMAGINARY_TASKS = 2
 # The slope is measured after this many results or more, and is at most this.
@@ -95,8 +97,8 @@ def replay(
     adaptation: Adaptation,
     geometry: Geometry,
     rng: np.random.Generator,
-) -> Calibration:
-    """Set the widths on some tasks, and measure their coverage on others.
+) -> tuple[Calibration, dict[str, float] | None]:
+    """Set the widths on some tasks, measure their coverage on others, and find the head start.
 
     Args:
         tasks: In their own units, and in the order that the folds refer to.
@@ -117,7 +119,29 @@ def replay(
 
     checked = owners % _CHECKED_EVERY == _CHECKED_EVERY - 1
     calibration = _calibrate([step.of(~checked) for step in errors], owners[~checked])
-    return _check(calibration, [step.of(checked) for step in errors], owners[checked])
+    calibration = _check(calibration, [step.of(checked) for step in errors], owners[checked])
+    return calibration, _head_start(replays, tasks.maximize) if len(tasks) > 1 else None
+
+
+def _head_start(replays: _Replays, maximize: bool) -> dict[str, float] | None:
+    """How many random rows of a task are worth the few that the other tasks' mean favours.
+
+    The best of k random rows lies on average at the quantile k / (k + 1).
+    """
+    sign = 1 if maximize else -1
+    quantiles = []
+    for y, mean, length in zip(
+        replays.y, replays.terms.mean, replays.lengths.tolist(), strict=True
+    ):
+        if length >= 2 * _FAVOURED and mean.any():
+            gains = sign * y[:length]
+            best = gains[(sign * mean[:length]).topk(_FAVOURED).indices].max()
+            rank = (gains < best).sum() + ((gains == best).sum() + 1) / 2
+            quantiles.append(float(rank) / (length + 1))
+    if not quantiles:
+        return None
+    usual = float(np.mean(quantiles))
+    return {"picks": _FAVOURED, "worth": usual / (1 - usual)}
 
 
 def _arrange(

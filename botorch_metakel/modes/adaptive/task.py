@@ -87,6 +87,7 @@ class AdaptiveTask(TaskModel):
             results - results.mean(-1, keepdim=True), mean - self.lean[..., None], -1, eps=1e-150
         )
         self.belief = believe(setting.adaptation, setting.geometry, points, results, mean, root)
+        self.follows_history = bool(((self.belief.mean > 0) | (self._agreement > _AGREEING)).all())
         self.warning = self._objection()
         self.std = self.belief.scale * setting.inflation
 

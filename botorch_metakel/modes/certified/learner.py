@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import AssumptionWarning
+from botorch_metakel.errors import AssumptionWarning, check_results
 from botorch_metakel.features import Features
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.certified.certificate import held_out
@@ -42,6 +42,8 @@ def learn_certified(
             "mode='certified' proves nothing for descriptors, or for tasks that did not record a "
             "parameter. Leave those out, give the parameter a default, or use mode='adaptive'."
         )
+    for name, (_, Y) in zip(tasks.names, tasks, strict=True):
+        check_results(f"Task {name}", Y)
     order = np.random.default_rng(options.seed).permutation(len(tasks)).tolist()
     count = 0 if options.norm_bound else held_out(len(tasks))
     fitting = tasks.select(order[count:])

@@ -1,0 +1,74 @@
+"""What to tell a person about some suggestions, and about the results so far."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.response import Response
+
+BEST_BET = "best bet"
+PROBE = "probe"
+# A best bet is predicted to be within this share of the spread of the best that can be had.
+_NEAR_BEST = 0.25
+# That best is sought among this many points.
+_RIVALS = 1024
+# With fewer results than this, it is too early to say whether they follow the history.
+_TELLING_RESULTS = 4
+
+
+def predictions(campaign: Campaign, X: Tensor, delta: float, named: bool) -> dict[str, np.ndarray]:
+    """Three columns for each outcome, whose names start with the outcome's if `named`."""
+    columns: dict[str, np.ndarray] = {}
+    for response in campaign.responses:
+        name = response.prior.objective
+        if not response.can_predict:
+            raise ValueError(
+                f"The prior for {name} has no history, so it cannot predict until two results "
+                "differ. Run the first suggestions, and pass their results."
+            )
+        found = zip(("prediction", "lower", "upper"), response.predict(X, delta), strict=True)
+        columns |= {f"{name} " * named + part: values.cpu().numpy() for part, values in found}
+    return columns
+
+
+def explain(campaign: Campaign, X: Tensor, pool: Tensor | None) -> pd.DataFrame:
+    """For `n x d` suggestions, their predictions with 90% intervals, and their `role`.
+
+    A best bet is about as good as any choice is predicted to be; with several outcomes, none is
+    clearly better in all. A probe is there for what it would teach. The choices are the `pool` of
+    candidates, or else the whole region.
+    """
+    responses = campaign.responses
+    if not all(response.can_predict for response in responses):
+        return pd.DataFrame({"role": [PROBE] * len(X)})
+    pool = (
+        campaign.region.sample(_RIVALS).to(X) if pool is None else pool[campaign.region.holds(pool)]
+    )
+    points = torch.cat([X, pool[:: max(1, len(pool) // _RIVALS)]])
+    Y = torch.stack([response.median(points) for response in responses], dim=-1)
+    spreads = X.new_tensor([response.model.task.spread for response in responses])
+    merits = campaign.aims.merits(Y, [response.sign for response in responses], spreads)
+    within = campaign.aims.within_limits(Y)
+    beaten = (merits[within] > merits[: len(X), None] + _NEAR_BEST).all(-1).any(-1)
+    roles = np.where((within[: len(X)] & ~beaten).cpu().numpy(), BEST_BET, PROBE)
+    return pd.DataFrame({**predictions(campaign, X, 0.1, len(responses) > 1), "role": roles})
+
+
+def standing(response: Response) -> str:
+    """Whether an outcome's results so far follow the history, as a sentence."""
+    name = response.prior.objective
+    if response.prior.is_cold:
+        return f"There is no history of {name}, so the search rests on these results alone."
+    task = response.model.task
+    certified = response.prior.certificate is not None
+    if task.warning or (certified and response.prior.confidence().contradicted(response.model)):
+        return f"The history does not fit these results for {name}."
+    if len(response.y) < _TELLING_RESULTS:
+        return f"It is too early to say whether the history fits these results for {name}."
+    if not task.follows_history:
+        return f"The history fits these results for {name} poorly, so it is set aside for now."
+    return f"The history still fits these results for {name}."
