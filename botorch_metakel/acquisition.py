@@ -58,7 +58,8 @@ class MetaUCB(AcquisitionFunction):
         X_pending: `n x d` points that are being evaluated.
         constraints: Functions from `... x m` outcomes to values that are feasible where at most
             zero, as elsewhere in BoTorch. A point counts as feasible if the centre or a corner
-            of its outcomes' intervals is, and is otherwise heavily penalised.
+            of its outcomes' intervals is, and is otherwise heavily penalised. So a trial may
+            break them; `SafeOptimizer` is for limits that none may break.
         explore: A factor on the objective's optimism. With 0 the band's centre is maximised. A
             certified band's bound on the regret needs 1.
 
@@ -96,6 +97,12 @@ class MetaUCB(AcquisitionFunction):
         self.weights = [sign * weight for weight in weights]
         self.offset = sign * offset
         self.constraints = list(constraints or [])
+        if not all(map(callable, self.constraints)):
+            raise TypeError(
+                "MetaUCB's constraints are functions of the outcomes that are met at or below "
+                "zero, such as lambda Y: Y[..., 1] - 5. Pairs of a prior and a threshold are for "
+                "SafeOptimizer."
+            )
         if self.constraints and count > MAX_CONSTRAINED_OUTCOMES:
             raise ValueError(
                 f"Constraints work with up to {MAX_CONSTRAINED_OUTCOMES} outcomes, got {count}. "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from botorch.exceptions import BotorchError, OptimizationWarning
@@ -24,8 +24,22 @@ class SafetyError(RuntimeError):
     """No point can be vouched for, so the search must stop."""
 
 
+class AtLeast(NamedTuple):
+    """A quantity is safe at or above the threshold."""
+
+    prior: MetaPrior
+    threshold: float
+
+
+class AtMost(NamedTuple):
+    """A quantity is safe at or below the threshold."""
+
+    prior: MetaPrior
+    threshold: float
+
+
 class SafeOptimizer:
-    """SafeOpt (Sui et al., 2015) on learned bands: maximise f while each g_i >= its threshold.
+    """SafeOpt (Sui et al., 2015) on learned bands: maximise f while each g_i is safe.
 
     Among the points whose lower bounds clear all thresholds, it proposes the most uncertain one
     that may be the best, or whose result may certify more points. With certified priors, the
@@ -33,7 +47,8 @@ class SafeOptimizer:
 
     Args:
         objective: The prior of f. It is minimised if the prior says so.
-        constraints: Pairs of a prior and a threshold. Negate a quantity that has an upper limit.
+        constraints: Each an `AtLeast(prior, threshold)` or an `AtMost(prior, threshold)`. A plain
+            pair means "at least". These are not BoTorch's functions, which are met at or below 0.
         safe_X: `k x d` points that are known to be safe, in the dtype and on the device to use.
         delta: Shared between the constraints. The objective's band has its own, equal one.
         accept_unproved: Allows priors that prove nothing: adaptive ones, and certified ones whose
@@ -54,6 +69,11 @@ class SafeOptimizer:
     ) -> None:
         if not constraints:
             raise ValueError("There are no constraints. Without any, use MetaUCB.")
+        if any(map(callable, constraints)):
+            raise TypeError(
+                "SafeOptimizer takes no functions of the outcomes, as MetaUCB does. For a quantity "
+                "that must stay at or below zero, pass AtMost(its_prior, 0)."
+            )
         priors = [objective, *(prior for prior, _ in constraints)]
         self._names = ["the objective", *(f"constraint {i}" for i in range(len(constraints)))]
         for name, prior in zip(self._names, priors, strict=True):
@@ -72,6 +92,10 @@ class SafeOptimizer:
         check_finite("safe_X", safe_X)
         self.thresholds = safe_X.new_tensor([threshold for _, threshold in constraints])
         check_finite("The thresholds", self.thresholds)
+        # Within this class, a quantity with an upper limit is negated, so that more is safer.
+        upside_down = [False, *(isinstance(limit, AtMost) for limit in constraints)]
+        self._negated = torch.tensor(upside_down, device=safe_X.device)
+        self._floors = self.thresholds.where(~self._negated[1:], -self.thresholds)
         shares = [check_probability("delta", delta), *[delta / len(constraints)] * len(constraints)]
         bands = [prior.confidence(share) for prior, share in zip(priors, shares, strict=True)]
         for name, band in zip(self._names, bands, strict=True):
@@ -88,11 +112,15 @@ class SafeOptimizer:
     def observe(self, X: Tensor, Y: Tensor) -> None:
         """Add `n x d` points with `n x (1 + c)` results: the objective, then each constraint."""
         self.outcomes.observe(X, Y)
-        wrong = torch.tensor(self.outcomes.contradicted, device=self.thresholds.device)
+        wrong = torch.tensor(self.outcomes.contradicted, device=self._floors.device)
         if len(self._vouched):
-            wrong[1:] |= (self.outcomes.interval(self._vouched)[1][:, 1:] < self.thresholds).any(0)
+            wrong[1:] |= (self._interval(self._vouched)[1][:, 1:] < self._floors).any(0)
         if wrong.any() and not self._refuted:
             self._refuted = self._names[int(wrong.int().argmax())]
+
+    def _interval(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        lower, upper = self.outcomes.interval(X)
+        return lower.where(~self._negated, -upper), upper.where(~self._negated, -lower)
 
     def is_safe(self, X: Tensor) -> Tensor:
         """Which of `n x d` points clear every threshold for certain, or are in `safe_X`."""
@@ -100,11 +128,11 @@ class SafeOptimizer:
 
     def _safe(self, X: Tensor, lower: Tensor) -> Tensor:
         given = (X[:, None] == self.safe_X).all(-1).any(-1)
-        return given | (lower[:, 1:] >= self.thresholds).all(-1)
+        return given | (lower[:, 1:] >= self._floors).all(-1)
 
     @torch.no_grad()
     def _bands(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        lower, upper = zip(*map(self.outcomes.interval, X.split(_CHUNK)), strict=True)
+        lower, upper = zip(*map(self._interval, X.split(_CHUNK)), strict=True)
         return torch.cat(lower), torch.cat(upper)
 
     def _survey(self, candidates: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -154,7 +182,7 @@ class SafeOptimizer:
 
     def _expands(self, X: Tensor, points: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
         """Whether the best possible result at each of `X` would certify one of the other points."""
-        reach = self.outcomes.interval(X)
+        reach = self._interval(X)
         cleared = torch.ones(len(X), len(points), dtype=torch.bool, device=X.device)
         for i, model in enumerate(self.outcomes.models[1:], 1):
             process = model.task.process
@@ -168,7 +196,7 @@ class SafeOptimizer:
                 .sqrt()
             )
             new = (lower[:, i] + upper[:, i]) / 2 + lift - left * (upper[:, i] - lower[:, i]) / 2
-            cleared &= new.maximum(lower[:, i]) >= self.thresholds[i - 1]
+            cleared &= new.maximum(lower[:, i]) >= self._floors[i - 1]
         return cleared.any(-1)
 
     def suggest(self, candidates: Tensor | None = None) -> Tensor:
@@ -180,7 +208,7 @@ class SafeOptimizer:
         points, safe, lower, upper = self._survey(candidates)
         floor, widths = lower[safe, 0].max(), self._uncertainty(lower, upper)
         choice = int(widths.masked_fill(~safe | (upper[:, 0] < floor), -torch.inf).argmax())
-        open_ = (~safe & (upper[:, 1:] >= self.thresholds).all(-1)).nonzero()[:, 0]
+        open_ = (~safe & (upper[:, 1:] >= self._floors).all(-1)).nonzero()[:, 0]
         open_ = open_[:: 1 + len(open_) // _TARGETS]
         wider = (safe & (widths > widths[choice])).nonzero()[:, 0]
         wider = wider[widths[wider].argsort(descending=True)]
@@ -204,12 +232,12 @@ class SafeOptimizer:
         """Climb the uncertainty from a safe point, staying safe and, if it was, a contender."""
 
         def band(unit: Tensor) -> tuple[Tensor, Tensor]:
-            return self.outcomes.interval(self.space.snap(self.space.from_unit(unit), whole=False))
+            return self._interval(self.space.snap(self.space.from_unit(unit), whole=False))
 
         def slack(unit: Tensor) -> Tensor:
             lower, upper = band(unit[None])
             hope = upper[0, :1] if self._sign > 0 else -lower[0, :1]
-            return torch.cat([lower[0, 1:] - self.thresholds, (hope - floor).clamp_max(1e30)]).min()
+            return torch.cat([lower[0, 1:] - self._floors, (hope - floor).clamp_max(1e30)]).min()
 
         unit = self.space.to_unit(start).clamp(0, 1)
         if slack(unit[0]) <= 0:  # a given safe point, which the bands do not yet cover

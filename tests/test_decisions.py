@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, MetaPrior, safe
+from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, MetaPrior, MetaUCB, safe
 from botorch_metakel.bandits import Bandit
 from botorch_metakel.dynamics import DynamicsModel, learn_dynamics
-from botorch_metakel.safe import SafeOptimizer, SafetyError
+from botorch_metakel.safe import AtLeast, AtMost, SafeOptimizer, SafetyError
 from tests.families import BOX, legendre_function, sample, uniform
 
 ARMS = torch.linspace(2, 6, 15).double()[:, None]
@@ -146,3 +146,20 @@ def test_dynamics_find_their_terms_and_hold_the_truth():
     lower, upper = model.interval(states, actions)
     assert ((lower <= truth) & (truth <= upper)).all() and (upper - lower).max() < 0.2
     assert not model.contradicted
+
+
+def test_an_upper_limit_is_a_lower_one_on_the_negated_quantity():
+    prior = MetaPrior.from_weights(LegendreFeatures([[-1], [1]], 2), [0.5, 0.5], 0.01, 2.0)
+    grid = torch.linspace(-1, 1, 41, dtype=torch.float64)[:, None]
+    found = []
+    for limit, sign in [(AtMost(prior, 0.5), 1), (AtLeast(prior, -0.5), -1), ((prior, -0.5), -1)]:
+        optimizer = SafeOptimizer(prior, [limit], grid[[5, 15]])
+        for _ in range(8):
+            x = optimizer.suggest(grid)
+            optimizer.observe(x, torch.cat([x, sign * x], dim=-1))
+        found.append(optimizer.outcomes.X[:, 0].tolist())
+    assert found[0] == found[1] == found[2] and 0.3 < max(found[0]) <= 0.5
+    with pytest.raises(TypeError, match="AtMost"):
+        SafeOptimizer(prior, [lambda Y: Y[..., 1]], grid[:1])
+    with pytest.raises(TypeError, match="at or below zero"):
+        MetaUCB(MetaGP(grid[:0], grid[:0], prior), constraints=[AtMost(prior, 0)])
