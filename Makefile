@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint tutorials
+.PHONY: demo test lint reference tutorials
 
 demo: $(VENV)/.plot
 	$(BIN)/metakel demo
@@ -17,6 +17,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(VENV)/.dev
+	$(BIN)/python docs/reference.py build/reference
 
 # Runs the notebooks again and stores their output.
 tutorials: $(VENV)/.dev

@@ -17,6 +17,11 @@ _INDEXING = {"__getitem__", "__setitem__"}
 class Marked(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
+    def __deepcopy__(self, memo):
+        copy = self.detach().clone().requires_grad_(self.requires_grad)
+        vars(copy).update(vars(self))
+        return copy
+
 
 def _tensors(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
@@ -43,7 +48,7 @@ class Devices(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        tensors = _tensors((args, kwargs))
+        tensors = _tensors(args[:1] if name == "__deepcopy__" else (args, kwargs))
         marked = any(isinstance(tensor, Marked) for tensor in tensors)
         if marked and func == torch.Tensor.device.__get__:
             return ELSEWHERE
@@ -53,7 +58,9 @@ class Devices(TorchFunctionMode):
         if wanted is None and marked:
             wanted = self._check(name, args, tensors)
         result = func(*args, **kwargs)
-        return result if wanted is None else tree_map(lambda leaf: _on(leaf, wanted), result)
+        if wanted is None or not _tensors(result):
+            return result
+        return tree_map(lambda leaf: _on(leaf, wanted), result)
 
     def _check(self, name, args, tensors):
         """Whether the result is on the other device."""

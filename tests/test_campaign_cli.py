@@ -35,8 +35,15 @@ def test_from_a_space_through_plates_to_a_history(run):
     _, err = run(
         "suggest", "cold.json", "--results", "history/first.csv", "-n", "6", "--explore", "3"
     )
-    assert "The history still fits" in err and "probe" in err
-    assert "best bet" in run("suggest", "cold.json", "--explore", "0").err
+    assert "The history still fits" in err
+
+
+def test_a_suggestion_is_called_a_best_bet_or_a_probe(run, mixed):
+    mixed.save("prior.json")
+    rows = MIXED.decode(MIXED.sample(5))
+    rows.assign(y=score(rows)).to_csv("new.csv", index=False)
+    arguments = ["suggest", "prior.json", "--results", "new.csv", "--explore"]
+    assert "best bet" in run(*arguments, "0").err and "probe" in run(*arguments, "50").err
 
 
 def test_predict(run, mixed):

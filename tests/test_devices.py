@@ -22,7 +22,7 @@ from tests.families import BOX, MIXED, TRADE, legendre_tasks, mixed_table, read,
 from tests.test_carrying import RIDGE, ridge_tables
 from tests.test_descriptors import history, ligand_table, sized_tasks
 
-pytestmark = pytest.mark.filterwarnings("ignore:In this history")
+pytestmark = pytest.mark.filterwarnings("ignore:In this history", "ignore:The new results do not")
 
 
 @pytest.fixture(autouse=True)
@@ -99,11 +99,5 @@ def test_learning_conditioning_suggesting_and_loading(kind):
 def test_several_outcomes():
     goals = {"objective": ["gain", "cost"], "maximize": [True, False]}
     priors = meta_learn([moved(tasks) for tasks in read_tasks(trade_table(), space=TRADE, **goals)])
-    assert (
-        len(
-            suggest(
-                priors, trade_table()[:3].drop(columns="task"), where=["cost <= 5", "x + z <= 1"]
-            )
-        )
-        == 1
-    )
+    results = trade_table()[:3].drop(columns="task")
+    assert len(suggest(priors, results, where=["cost <= 5", "x + z <= 1"])) == 1

@@ -12,6 +12,7 @@ from nbclient import NotebookClient
 
 import botorch_metakel
 from tests.families import python
+from tests.public import documented_paths
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,10 +35,14 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_reference_names_everything_public():
-    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in botorch_metakel.__all__ if f"`{name}" not in text] == []
+def test_the_reference_has_everything_public(tmp_path):
+    paths = documented_paths()
+    assert {f"botorch_metakel:{name}" for name in botorch_metakel.__all__} <= set(paths)
     assert all(getattr(botorch_metakel, name).__doc__ for name in botorch_metakel.__all__)
+    python(ROOT / "docs" / "reference.py", tmp_path)
+    for module, name in (path.split(":") for path in paths):
+        page = tmp_path.joinpath(*module.split(".")).with_suffix(".html")
+        assert f'id="{name}"' in page.read_text(encoding="utf-8"), f"{module}.{name}"
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.stem)

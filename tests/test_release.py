@@ -15,10 +15,11 @@ from torch.testing import assert_close
 from benchmarks.stopping import search
 from botorch_metakel import LegendreFeatures, MetaGP, MetaPrior, StoppingRule, meta_learn
 from botorch_metakel.ax import refit
+from botorch_metakel.prior import load_priors
 from botorch_metakel.search import stopping
 from botorch_metakel.tables import read_space
 from tests.families import BOX, MIXED, legendre_tasks, mixed_table, read
-from tests.fixtures.make import answers
+from tests.fixtures.make import answers, described
 from tests.public import arguments, documented_paths
 
 FOLDERS = sorted(path for path in Path(__file__).parent.glob("fixtures/v*") if path.is_dir())
@@ -84,6 +85,13 @@ def test_a_saved_stopping_rule_meets_the_search_that_it_was_certified_for(folder
     else:
         with pytest.raises(ValueError, match="Certify it again"):
             rule.should_stop(None, table)
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda path: path.name)
+def test_saved_outcomes_descriptors_and_carried_priors(folder):
+    for name, expected in recorded(folder, "stated").items():
+        found = described(load_priors(folder / f"{name}.json"))
+        assert_close(tensor(found), tensor(expected), msg=name)
 
 
 def test_a_saved_space(folder):

@@ -49,7 +49,7 @@ def _account(subject: str, items: str, count: int, names: list[str], found: Rele
         return f"Descriptors of {subject} are not used: they did not predict held-out {items}"
     used = int(found.weights.count_nonzero())
     order = found.weights.argsort(descending=True, stable=True)[: min(used, _NAMED)].tolist()
-    leading = ", ".join(f"{names[j]} ({found.weights[j]:.0%})" for j in order)
+    leading = ", ".join(f"{names[j]} ({float(found.weights[j]):.0%})" for j in order)
     if used > _NAMED:
         leading += f" and {used - _NAMED} more"
     return (
