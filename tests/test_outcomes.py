@@ -7,6 +7,7 @@ import torch
 from botorch.utils.multi_objective.hypervolume import Hypervolume
 
 from botorch_metakel import MetaPrior, front, meta_learn, predict, read_tasks, suggest
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import load_priors, save_priors
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.campaign import Campaign, Trials
@@ -105,7 +106,8 @@ def test_a_result_may_lack_an_outcome_and_a_pending_row_both(priors):
     assert np.allclose(found.iloc[:, 3:], predict(priors[1], results[2:], results))
     assert list(found)[::3] == ["gain prediction", "cost prediction"]
     assert 1 not in suggest(priors, holed, 5, results).index
-    assert len(suggest(priors, results.drop(columns="cost"))) == 1
+    with pytest.warns(MetaKeLWarning, match="no column 'cost'"):
+        assert len(suggest(priors, results.drop(columns="cost"))) == 1
 
 
 def test_the_front_is_the_rows_that_nothing_beats(priors):

@@ -81,7 +81,7 @@ def test_messy_text_reads_like_clean(name, tmp_path):
     [
         ("Temp (°C)", "cp1252"),
         ("Größe /µm", "cp1252"),
-        ("cost (€)", "cp1252"),
+        ("budget (€)", "cp1252"),
         ("ΔT − 5", "utf-8"),
     ],
 )

@@ -35,7 +35,7 @@ from botorch_metakel.search.response import Response
 _DRAWS = 96
 # Each draw is measured along this many directions of its own. Some start at the wide reference.
 _DIRECTIONS = 6
-_WIDE_DIRECTIONS = 1
+_WIDE_DIRECTIONS = 2
 # A merit's extent above a reference counts as at least this share of its spread.
 _LEAST_EXTENT = 0.3
 # Draws are this share of the posterior's width, which is set for intervals and not for a search.

@@ -91,7 +91,7 @@ def results(table: Table, objectives: Sequence[str], role: str) -> tuple[np.ndar
     states = np.full(len(table), _PENDING)
     for index, column in enumerate(columns):
         if column is None:
-            table.notes.append(f"{table.where} has no column {objectives[index]!r}")
+            table.notes.append(f"there is no column {objectives[index]!r} in {table.where}")
             continue
         found, own = _outcome(table, column, status)
         values[own == _DONE, index] = found[own == _DONE]
