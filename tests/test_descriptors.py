@@ -142,3 +142,13 @@ def test_a_backtest_gives_each_held_out_task_its_descriptors():
         backtest(t, budget=1, max_tasks=6).regret["with history"].mean() for t in (tasks, plain)
     ]
     assert found[0] < found[1] / 2
+
+
+def test_remarks_and_footnotes_describe_nothing(tmp_path):
+    path = tmp_path / "ligands.csv"
+    table = ligand_table().assign(Remarks="checked").rename_axis("ligand")
+    path.write_text(table.to_csv() + "From the supplier's catalogue\n")
+    tasks = read_tasks(history(), descriptors={"ligand": path})
+    assert set(tasks.space["ligand"].choices) == set(LIGANDS)
+    assert list(tasks.descriptors["ligand"]) == list(ligand_table())
+    assert "not descriptors: Remarks" in str(tasks)

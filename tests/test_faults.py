@@ -93,3 +93,8 @@ def test_another_threads_fantasy_changes_nothing_here(adaptive):
         finished.set()
         thread.join()
     assert_close(found.marginals(X), MetaGP(X, Y, adaptive).marginals(X))
+
+
+def test_a_task_column_that_is_wholly_blank_is_named():
+    with pytest.raises(ValueError, match="every row needs its task"):
+        read_tasks(mixed_table(3).assign(task=None))

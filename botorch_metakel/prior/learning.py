@@ -10,7 +10,6 @@ from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
@@ -18,11 +17,9 @@ from botorch_metakel.modes import MODES
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.prior import MetaPrior
+from botorch_metakel.progress import bar
 from botorch_metakel.space import Space, noticing
 from botorch_metakel.tasks import Tasks
-
-# Seconds of work after which progress appears by default.
-PATIENCE = 5.0
 
 
 @overload
@@ -176,17 +173,12 @@ def _earlier(prior: MetaPrior | None) -> Learned | None:
 @contextmanager
 def _stages(progress: bool | None) -> Iterator[Step]:
     """Yield a function that shows the name of the current stage."""
-    with tqdm(
-        bar_format="meta_learn: {desc} [{elapsed}]",
-        disable=progress is False,
-        delay=PATIENCE if progress is None else 0.0,
-        leave=False,
-        mininterval=0,
-    ) as bar:
+    layout = "meta_learn: {desc} [{elapsed}]"
+    with bar(None, "", progress, bar_format=layout, mininterval=0) as stages:
 
         def step(name: str) -> None:
-            bar.desc = name
-            bar.update()
+            stages.desc = name
+            stages.update()
 
         yield step
 

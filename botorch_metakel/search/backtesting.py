@@ -11,11 +11,11 @@ import pandas as pd
 from joblib import Parallel, delayed
 from scipy.stats import t as student
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from botorch_metakel.errors import MetaKeLWarning, check_count
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import space_of
+from botorch_metakel.progress import bar
 from botorch_metakel.search import baselines
 from botorch_metakel.search.aims import Where
 from botorch_metakel.search.campaign import Campaign, Request, Trials
@@ -188,7 +188,7 @@ def backtest(
     max_tasks: int = 12,
     n_jobs: int = 1,
     seed: int = 0,
-    progress: bool = False,
+    progress: bool | None = None,
     **options: Any,
 ) -> Backtest:
     """Hold out past tasks in turn, and search each one's rows with and without the others.
@@ -205,7 +205,7 @@ def backtest(
         max_tasks: How many tasks to hold out, chosen at random.
         n_jobs: How many processes to use; -1 for one on each core.
         seed: For all random choices.
-        progress: Whether to show a bar on standard error.
+        progress: Whether to show progress on standard error. The default is only in long runs.
         options: Passed to `meta_learn`.
 
     Returns:
@@ -238,7 +238,7 @@ def backtest(
     budget -= budget % q
     jobs = (delayed(_episode)(history, s, region, budget, q, seed, options) for s in chosen)
     runs = Parallel(n_jobs, return_as="generator")(jobs)
-    episodes = list(tqdm(runs, "held-out tasks", len(chosen), disable=not progress, leave=False))
+    episodes = list(bar(runs, "held-out tasks", progress, total=len(chosen)))
 
     names = [history.names[s] for s in chosen]
     trials = range(1, budget + 1)

@@ -14,6 +14,7 @@ from botorch_metakel.confidence import Confidence
 from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors
+from botorch_metakel.progress import bar
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.improvement import Improvement
 from botorch_metakel.search.optimize import search
@@ -134,15 +135,17 @@ class Campaign:
         if all(response.is_blank for response in self.responses):
             return self._design(request, seed)
         acquisition = self._acquisition(request, None)
-        while len(batch) < request.q:
-            acquisition.set_X_pending(torch.cat([self._busy, batch]))
-            pool = search(acquisition, self.region, seed + len(batch), batch)
-            if request.repeats:
-                pool = torch.cat([self._repeatable(), pool])
-            count = 1 if len(batch) < _SEARCHED_SINGLY else len(batch)
-            count = min(count, request.q - len(batch))
-            picks = self._pick(acquisition, pool, batch, count, request)
-            batch = torch.cat([batch, pool[picks]])
+        with bar(None, "suggestions", total=request.q) as done:
+            while len(batch) < request.q:
+                acquisition.set_X_pending(torch.cat([self._busy, batch]))
+                pool = search(acquisition, self.region, seed + len(batch), batch)
+                if request.repeats:
+                    pool = torch.cat([self._repeatable(), pool])
+                count = 1 if len(batch) < _SEARCHED_SINGLY else len(batch)
+                count = min(count, request.q - len(batch))
+                picks = self._pick(acquisition, pool, batch, count, request)
+                batch = torch.cat([batch, pool[picks]])
+                done.update(count)
         return batch
 
     def _design(self, request: Request, seed: int) -> Tensor:
@@ -167,7 +170,7 @@ class Campaign:
         within = acquisition.within_limits(pool) if isinstance(acquisition, Improvement) else None
         scored = scores(acquisition, pool, torch.cat([self._busy, batch]), count)
         picks: list[int] = []
-        for _ in range(count):
+        for _ in bar(range(count), "rows"):
             if picks:
                 scored.take(picks[-1])
             picks.append(

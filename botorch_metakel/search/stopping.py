@@ -23,13 +23,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from botorch_metakel.errors import check_count, check_probability, held_warnings
 from botorch_metakel.features import AnovaFeatures
 from botorch_metakel.prior import MetaPrior, meta_learn
-from botorch_metakel.prior.learning import PATIENCE, space_of
+from botorch_metakel.prior.learning import space_of
 from botorch_metakel.prior.threshold import Goal, StoppingThreshold
+from botorch_metakel.progress import bar
 from botorch_metakel.search import pools
 from botorch_metakel.search.campaign import Campaign, Request, Trials
 from botorch_metakel.search.reading import TaskReader
@@ -176,8 +176,7 @@ def certify_stopping(
     # A rule that was noticed in some tables could hide the best rows of the others.
     options = {**options, "seed": seed, "progress": progress, "notice": False}
     prior = meta_learn(history.select(order[count:]), **options)
-    delay = PATIENCE if progress is None else 0.0
-    shown = tqdm(tables, "replays", disable=progress is False, delay=delay, leave=False)
+    shown = bar(tables, "replays", progress)
     replays = [_replay(_Policy(prior, goal, q), X, y) for X, y in shown]
 
     rank = math.floor(delta * (count + 1) + 1e-9)

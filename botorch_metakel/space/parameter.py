@@ -159,8 +159,8 @@ class Parameter:
         ends = list(self.bounds) if isinstance(self.bounds, list | tuple) else []
         self._require(
             len(ends) == 2 and all(map(is_number, ends)) and float(ends[0]) < float(ends[1]),
-            f"needs finite bounds [low, high] with low < high, got {self.bounds}. To fix it, give "
-            "it values, with only one",
+            f"needs finite bounds [low, high] with low < high, got {self.bounds}. Write them as "
+            "numbers. To hold it at one number, give values in place of bounds",
         )
         low, high = map(float, ends)
         self._require(not self.log or low > 0, "is on a log scale, so needs positive bounds")

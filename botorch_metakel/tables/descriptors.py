@@ -11,9 +11,10 @@ import pandas as pd
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.space import MAX_LABELS, Space, label_key
-from botorch_metakel.space.names import match_name
+from botorch_metakel.space.names import match_name, name_key
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import cells, numbers
+from botorch_metakel.tables.exports import BOOKKEEPING
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.sources import Opener, Source
 from botorch_metakel.tables.table import Table
@@ -30,7 +31,10 @@ def read_descriptors(source: Source, key: str, opener: Opener) -> pd.DataFrame:
     if column is None and not isinstance(source, pd.DataFrame):
         column = next(iter(table.cells))
     items = table.rows if column is None else np.asarray(cells.labels(table, column), object)
-    found = {name: _column(table, name) for name in table.cells if name != column}
+    rest = [name for name in table.cells if name != column]
+    if remarks := [name for name in rest if BOOKKEEPING.fullmatch(name_key(name))]:
+        table.notes.append(f"not descriptors: {listing(remarks)}")
+    found = {name: _column(table, name) for name in rest if name not in remarks}
     table.check()
     if names := [name for name, values in found.items() if values is None]:
         table.notes.append(f"not descriptors, since most of their texts differ: {listing(names)}")
@@ -115,7 +119,8 @@ def with_described_labels(
                     f"{MAX_LABELS:,}. Drop some rows, or list your choices in a space."
                 )
             tried = len(space[name].choices)
-            space = space.widened(table.index.to_frame(name=name))
+            # A row without any descriptor is as likely a footnote as a label.
+            space = space.widened(table.dropna(how="all").index.to_frame(name=name))
             if further := listing(space[name].choices[tried:]):
                 notes.append(f"{name} may also be {further}, which only the descriptors have")
     return space

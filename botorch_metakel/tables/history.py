@@ -62,6 +62,8 @@ class History:
             table.complain(
                 blank, table.require(task, "task"), "every row needs its task. Fill it down."
             )
+            if not self.names:
+                table.check()
         if spellings > len(self.names):
             table.notes.append(
                 f"{spellings} spellings of task names were read as {len(self.names)} tasks"

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from botorch_metakel.progress import bar
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import delimited, files, frames, layout
 from botorch_metakel.tables.layout import Known
@@ -97,7 +98,7 @@ class Opener:
         tables = [e for e in entries if e.suffix.lower() in files.SUFFIXES and e.is_file()]
         if others := sorted({entry.name for entry in entries} - {table.name for table in tables}):
             self.notes.append(f"not tables, so not read: {listing(others)}")
-        opened = [(file, self._file(file)) for file in tables]
+        opened = [(file, self._file(file)) for file in bar(tables, "files")]
         fitting = [file for file, parts in opened if any(map(self._fits, parts.values()))]
         blocks = []
         for file, parts in opened:
