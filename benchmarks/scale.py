@@ -1,22 +1,18 @@
-"""Time and peak memory as histories and tables grow: python -m benchmarks.scale
+"""Time and peak memory as histories grow: python -m benchmarks.scale
 
 Each case runs in its own process, and its memory includes Python, torch and the data.
 """
 
 import resource
 import sys
-import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import torch
 
 from benchmarks.common import show
-from botorch_metakel import meta_learn, read_tasks
+from botorch_metakel import meta_learn
 from botorch_metakel.features import CosineFeatures
 
 
@@ -42,15 +38,6 @@ def learning(mode, m, n):
     )
 
 
-def reading(rows):
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.random((rows, 5)).round(6), columns=list("abcdy"))
-    table = table.assign(task=rng.integers(100, size=rows), label=rng.choice(list("pqrs"), rows))
-    with tempfile.TemporaryDirectory() as folder:
-        table.to_csv(path := Path(folder) / "runs.csv", index=False)
-        return measure(lambda: read_tasks(path))
-
-
 if __name__ == "__main__":
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         sizes = [(100, 100), (1000, 100), (10000, 100), (100, 1000), (100, 10000)]
@@ -62,12 +49,5 @@ if __name__ == "__main__":
                     mode: pool.submit(learning, mode, m, n).result() for mode in modes
                 }
                 for m, n in sizes
-            },
-        )
-        show(
-            "read_tasks on a CSV file of 7 columns",
-            {
-                f"{n:,} rows": {"time, memory": pool.submit(reading, n).result()}
-                for n in (10**5, 10**6)
             },
         )

@@ -31,6 +31,9 @@ except ImportError as error:
 
 _GRID, _LABEL_LENGTH = 80, 40
 
+# Marks need this share of an axis between them.
+_LABEL_ROOM = 0.05
+
 
 def _axes(ax: Axes | None) -> Axes:
     if ax is not None:
@@ -225,7 +228,8 @@ def plot_front(
 ) -> Axes:
     """The results in the first two outcomes, with the best trade-offs marked by their index.
 
-    The further options, `where` and `targets`, are those of `front`.
+    A mark that would cover another is left out. The options, `where` and `targets`, are those of
+    `front`.
     """
     reader = TaskReader(priors)
     if len(reader.priors) < 2:
@@ -237,8 +241,13 @@ def plot_front(
     ax.plot(*rows.values[:, :2].T, "o", color="0.7", label="results")
     # With more outcomes, the front is no line in these two.
     ax.plot(best[x], best[y], "o:" if len(reader.priors) == 2 else "o", label="best trade-offs")
-    for index, point in zip(best.index, zip(best[x], best[y], strict=True), strict=True):
-        ax.annotate(_text(index), point, xytext=(4, 4), textcoords="offset points", size="small")
+    points = best[[x, y]].to_numpy(float)
+    room = _LABEL_ROOM * np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
+    marked: list[np.ndarray] = []
+    for index, point in zip(best.index, points, strict=True):
+        if all((abs(point - other) > room).any() for other in marked):
+            marked.append(point)
+            ax.annotate(_text(index), point, (-3, 6), textcoords="offset points", ha="right")
     for side, prior in zip(("xlabel", "ylabel"), reader.priors, strict=False):
         ax.set(**{side: _text(prior.objective)})
     ax.margins(0.08)

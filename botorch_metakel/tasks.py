@@ -224,8 +224,9 @@ class Tasks:
     def __repr__(self) -> str:
         sizes = [len(Y) for _, Y in self]
         direction = "maximising" if self.maximize else "minimising"
-        count = f"{len(self)} tasks of {min(sizes)} to" if len(self) > 1 else "1 task of"
-        lines = [f"{count} {max(sizes)} rows, {direction} {self.objective}"]
+        count = f"{len(self)} tasks" if len(self) > 1 else "1 task"
+        rows = f"{min(sizes)} to {max(sizes)}" if min(sizes) < max(sizes) else sizes[0]
+        lines = [f"{count} of {rows} rows, {direction} {self.objective}"]
         lines += [f"  {line}" for line in repr(self.space).splitlines() if self.space]
         lines += [f"  no result: {count} {reason}" for reason, count in self.skipped.items()]
         if self.bad:

@@ -98,3 +98,12 @@ def test_another_threads_fantasy_changes_nothing_here(adaptive):
 def test_a_task_column_that_is_wholly_blank_is_named():
     with pytest.raises(ValueError, match="every row needs its task"):
         read_tasks(mixed_table(3).assign(task=None))
+
+
+def test_a_finished_campaign_without_the_task_column_joins_the_history(tmp_path):
+    past = mixed_table(3).rename(columns={"task": "substrate"})
+    past.to_csv(tmp_path / "runs.csv", index=False)
+    past.drop(columns="substrate")[:7].to_csv(tmp_path / "new.csv", index=False)
+    tasks = read_tasks([tmp_path / "runs.csv", tmp_path / "new.csv"], task="substrate")
+    assert len(tasks) == 4 and len(tasks[list(tasks.names).index("new")][0]) == 7
+    assert "new.csv has no column 'substrate', so it is one task" in str(tasks)

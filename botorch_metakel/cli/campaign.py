@@ -100,7 +100,7 @@ def run_suggest(args: Namespace) -> None:
             raise ValueError("--append needs the file to add to, as --results.")
         check_appendable(Path(target))
         if not Path(target).exists():
-            say(f"There is no {target} yet, so this is the first plate.")
+            say(f"There is no {target} yet, so these are the first experiments.")
             args.results = None
     reader = _reader(args)
     priors = reader.priors

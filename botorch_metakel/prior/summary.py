@@ -77,7 +77,8 @@ def findings(prior: MetaPrior) -> list[str]:
         lines.append(f"Best known settings, over all past tasks: {pairs}")
     if start := prior.settings.get("head_start"):
         picks, worth = start["picks"], round(start["worth"])
-        gain = f"saves about {worth - picks} trials" if worth > picks else "may save no trials"
+        saved = f"{worth - picks} trial" + "s" * (worth - picks > 1)
+        gain = f"saves about {saved}" if worth > picks else "may save no trials"
         lines.append(
             f"Head start: on past tasks, the {picks} settings that the others favoured did as well "
             f"as {worth} random ones, so the history {gain}. A backtest measures whole searches."

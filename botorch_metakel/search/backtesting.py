@@ -82,8 +82,8 @@ class Backtest:
         if not abs(gains.mean()) > margin:
             # A number of trials would claim more than the tasks show.
             return (
-                f"It is unclear whether this history helps. It {wins}, but its lead over a cold "
-                "start, or its lag, is within what chance gives on so few."
+                f"It is unclear whether this history helps. It {wins}, but on so few tasks its "
+                "difference from a cold start may be chance."
             )
         if gains.mean() < 0:
             cost = (

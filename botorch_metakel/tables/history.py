@@ -58,10 +58,12 @@ class History:
         self.owners, self.names, spellings = points.task_codes(table, task)
         self.skipped = Counter(states[~self.done])
         if task is not None:
+            column = table.require(task, "task")
             blank = self.done & (self.owners < 0)
-            table.complain(
-                blank, table.require(task, "task"), "every row needs its task. Fill it down."
-            )
+            table.complain(blank, column, "every row needs its task. Fill it down.")
+            for index, block in enumerate(table.blocks):
+                if index not in table.spellings[column]:
+                    table.notes.append(f"{block.where} has no column {column!r}, so it is one task")
             if not self.names:
                 table.check()
         if spellings > len(self.names):

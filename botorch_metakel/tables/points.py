@@ -21,14 +21,20 @@ def task_codes(table: Table, task: str | None) -> tuple[np.ndarray, list[str], i
     """Each row's task, the tasks' names, and how many spellings they had.
 
     A task is its position among the names, which are sorted. A row whose task is blank has -1.
+    A table without the tasks' column, such as a finished campaign's, is one task of its own name.
     """
     key = ("task", task)
     if key not in table.parsed:
         codes, spelled = table.origin, [block.name for block in table.blocks]
         if task is not None:
-            found = cells.labels(table, table.require(task, "task"))
-            codes = found.codes
+            column = table.require(task, "task")
+            found = cells.labels(table, column)
+            codes = found.codes.astype(int)
             spelled = [" ".join(str(name).split()) for name in found.categories]
+            for index, block in enumerate(table.blocks):
+                if index not in table.spellings[column]:
+                    codes[table.origin == index] = len(spelled)
+                    spelled.append(block.name)
         names: dict[str, str] = {}
         for name in spelled:
             names.setdefault(text_key(name), name)

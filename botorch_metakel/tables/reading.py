@@ -73,7 +73,7 @@ def read_tasks(  # type: ignore[misc]
         >>> import pandas as pd
         >>> frame = pd.DataFrame({"task": list("aabb"), "C": [1, 3, 2, 5], "y": [0.1, 0.4, 2, 3]})
         >>> read_tasks(frame)
-        2 tasks of 2 to 2 rows, maximising y
+        2 tasks of 2 rows, maximising y
           C: int in [1, 5]
     """
     if space is not None and parameters is not None and set(parameters) != set(space.names):
