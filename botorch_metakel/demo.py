@@ -9,7 +9,7 @@ from botorch_metakel.search.backtesting import backtest
 
 # A verdict needs many held-out tasks, and short tables and searches leave the time for them.
 _ROWS = 60
-_TRIALS = 6
+_TRIALS = 5
 
 
 def run_demo(family: str, held_out: int, plot: str, seed: int) -> None:

@@ -145,7 +145,7 @@ def _add_aims(add: Add) -> None:
 def _demo(add: Add) -> None:
     """Learn from shipped real data, and compare with a cold start."""
     add("--family", choices=["glmnet", "tree"], default="tree", help="the tasks (default: tree)")
-    add("--held-out", type=_whole(2), default=12, metavar="N", help="tasks to search (default: 12)")
+    add("--held-out", type=_whole(2), default=10, metavar="N", help="tasks to search (default: 10)")
     add("--plot", default=DEMO_PLOT, metavar="FILE", help="(default: %(default)s)")
     _add_force(add)
 
