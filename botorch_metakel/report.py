@@ -57,11 +57,10 @@ def _paragraphs(lines: Iterable[str]) -> str:
 
 
 def _best_settings(prior: MetaPrior) -> str:
-    best = prior.settings.get("best")
+    best = summary.best_settings(prior)
     if not best:
         return ""
-    values = [f"{value:.5g}" if isinstance(value, float) else str(value) for value in best.values()]
-    table = _table(pd.DataFrame({"parameter": list(best), "setting": values}))
+    table = _table(pd.DataFrame({"parameter": list(best), "setting": list(best.values())}))
     return f"""<h2>The best known settings</h2>
 <p>Of the settings that were tried, these do best over all past tasks.</p>
 {table}"""

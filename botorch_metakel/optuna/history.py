@@ -174,9 +174,8 @@ def _task(study: _Past, space: Space, bad_states: list[str]) -> _Task:
     done = torch.tensor([state == DONE for state in states])
     unknown = missing[done].any(0)
     # A trial that stopped before it had asked for all its parameters is no point.
-    stopped = torch.tensor([state in bad_states for state in states]) & ~missing[:, ~unknown].any(
-        -1
-    )
+    partial = missing[:, ~unknown].any(-1)
+    stopped = torch.tensor([state in bad_states for state in states]) & ~partial
     finished = set(map(tuple, X[done].tolist()))
     values = [trial.values for trial, kept in zip(study.trials, done, strict=True) if kept]
     return _Task(

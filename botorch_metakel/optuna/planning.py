@@ -150,17 +150,15 @@ class Planner:
         )
         # What the history suggests gives way to what the trial needs, and then so does novelty.
         usual = Aims.of(self.priors).rules
-        attempts = [(given + usual, False)] * bool(usual) + [(given, False), (given, True)]
-        point = None
+        attempts = [(given, False), (given, True)]
+        if usual:
+            attempts.insert(0, (given + usual, False))
         for rules, repeats in attempts:
             campaign = Campaign(priors, trials, replace(aims, rules=rules))
             with suppress(NothingLeftError):
                 point = campaign.propose(Request(place + 1, repeats=repeats), seed)[-1]
-                break
-        if point is None:
-            return {}
-        entries = zip(self.space, point.tolist(), self.space.active(point).tolist(), strict=True)
-        return {p.name: p.value_at(x) for p, x, active in entries if active}
+                return self.space.settings_at(point)
+        return {}
 
     def _fixing(self, values: Mapping[str, Any]) -> list[Rule]:
         rules = []

@@ -133,8 +133,7 @@ def with_condition(
     for j in parents:
         if when := activating(parameters[j], X[:, j].numpy()[recording], asked[recording]):
             return replace(child, active_when={parameters[j].name: when})
-    middle = child.nearest(torch.tensor(child.resting, dtype=torch.float64))
-    return replace(child, default=child.value_at(float(middle)))
+    return replace(child, default=child.value_at(child.middle))
 
 
 def space_with(parameters: Sequence[Parameter]) -> Space:

@@ -66,14 +66,19 @@ def importance(prior: MetaPrior) -> dict[str, float]:
     return {name: share for name, share in shares.most_common() if share >= _LEAST_SHARE}
 
 
+def best_settings(prior: MetaPrior) -> dict[str, str]:
+    """The best known settings as text, by name. It is empty if the prior has none."""
+    best = prior.settings.get("best") or {}
+    return {name: f"{v:.5g}" if isinstance(v, float) else str(v) for name, v in best.items()}
+
+
 def findings(prior: MetaPrior) -> list[str]:
     """What matters, the best known settings and the likely saving, as far as the prior has them."""
     lines = []
     if shares := importance(prior):
         lines.append("What matters: " + ", ".join(f"{n} ({s:.0%})" for n, s in shares.items()))
-    if best := prior.settings.get("best"):
-        shown = [f"{v:.5g}" if isinstance(v, float) else str(v) for v in best.values()]
-        pairs = ", ".join(f"{name} = {value}" for name, value in zip(best, shown, strict=True))
+    if best := best_settings(prior):
+        pairs = ", ".join(f"{name} = {value}" for name, value in best.items())
         lines.append(f"Best known settings, over all past tasks: {pairs}")
     if start := prior.settings.get("head_start"):
         picks, worth = start["picks"], round(start["worth"])

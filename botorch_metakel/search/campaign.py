@@ -197,7 +197,7 @@ class Campaign:
 
         The user has listed them, so a rule that was only noticed gives way if it leaves too few.
         """
-        stated = Region(self.space, [rule for rule in self.region.rules if not rule.noticed])
+        stated = self.region.stated()
         allowed = stated.holds(pool)
         if stated.rules and allowed.sum() < q:
             opening = f"Fewer than {q} candidates meet" if q > 1 else "No candidate meets"

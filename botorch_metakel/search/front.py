@@ -42,7 +42,7 @@ def front(
     X = reader.points(rows).cpu()
     Y = torch.from_numpy(rows.values.copy()).reshape(len(X), len(reader.outcomes))
     aims = Aims.of(reader.priors, where, targets=targets, space=reader.space)
-    stated = Region(reader.space, [rule for rule in aims.rules if not rule.noticed])
+    stated = Region(reader.space, aims.rules).stated()
     whole = torch.from_numpy(rows.states == DONE) & Y.isfinite().all(-1)
     kept = (whole & aims.within_limits(Y) & stated.holds(X)).nonzero()[:, 0]
     merits = aims.merits(Y[kept], [1 if own.maximize else -1 for own in reader.priors])

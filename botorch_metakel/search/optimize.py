@@ -48,8 +48,9 @@ def search(acquisition: Acquisition, region: Region, seed: int, like: Tensor) ->
     if math.prod(parameter.count for parameter in space) <= _RAW_SAMPLES:
         grid = torch.cartesian_prod(*(parameter.levels() for parameter in space))
         grid = space.snap(grid.reshape(-1, len(space))).unique(dim=0)
-        if region.holds(grid).any():  # otherwise sampling says which rules conflict
-            return grid[region.holds(grid)].to(like)
+        grid = grid[region.holds(grid)]
+        if len(grid):  # otherwise sampling says which rules conflict
+            return grid.to(like)
     starts = region.sample(_RAW_SAMPLES, seed).to(like).unique(dim=0)
     discrete = [column for column, parameter in enumerate(space) if parameter.is_discrete]
     values = evaluate(acquisition, starts)

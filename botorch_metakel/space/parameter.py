@@ -229,6 +229,11 @@ class Parameter:
         return 0.0 if self.is_label else math.sqrt(low * high) if self.log else (low + high) / 2
 
     @property
+    def middle(self) -> float:
+        """The allowed value that is nearest to the resting one."""
+        return float(self.nearest(torch.tensor(self.resting, dtype=torch.float64)))
+
+    @property
     def blank(self) -> float:
         """What a blank cell is in tensors: the label None, or else the default, or else NaN."""
         if None in self.choices:

@@ -70,6 +70,10 @@ class Region:
         """The points that obey the space's own rules."""
         return cls(space, parse_rules(space.rules, space.parameters))
 
+    def stated(self) -> Region:
+        """The region without the rules that were only noticed in the history."""
+        return Region(self.space, [rule for rule in self.rules if not rule.noticed])
+
     def _points(self, X: Tensor) -> Points:
         return Points(X, self.space.active(X))
 
@@ -243,9 +247,8 @@ class _System:
             moved = x - move * reach
             x = moved.clamp(self.low, self.high)
             still_free = free & (x == moved)
-            settled = (still_free == free).all(-1) & ~((self._violation(x) > _EXACT) & ~tight).any(
-                -1
-            )
+            newly_missed = (self._violation(x) > _EXACT) & ~tight
+            settled = (still_free == free).all(-1) & ~newly_missed.any(-1)
             free = still_free & ~settled[:, None]
         return x
 

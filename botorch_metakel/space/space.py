@@ -152,6 +152,11 @@ class Space:
         """`d`, the values of parameters that are inactive or unknown."""
         return torch.tensor([p.resting for p in self], dtype=torch.float64)
 
+    def settings_at(self, point: Tensor) -> dict[str, Any]:
+        """The labels and numbers of a `d` point's active parameters, by name."""
+        entries = zip(self, point.tolist(), self.active(point).tolist(), strict=True)
+        return {p.name: p.value_at(x) for p, x, active in entries if active}
+
     def snap(self, X: Tensor, whole: bool = True) -> Tensor:
         """The nearest valid points: in bounds, on their steps, and with inactive entries at rest.
 

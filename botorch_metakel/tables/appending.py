@@ -84,8 +84,9 @@ def check_appendable(path: Path) -> None:
 
 
 def _new_text(rows: pd.DataFrame) -> bytes:
+    text = to_csv(rows)
     # Without the mark at its start, Excel would not take it for UTF-8.
-    return to_csv(rows).encode("utf-8" if to_csv(rows).isascii() else "utf-8-sig")
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 
 
 def _arranged(rows: pd.DataFrame, block: Block, needed: list[str]) -> list[list[Any]]:

@@ -94,7 +94,9 @@ def attach(
     described = [parameter.name for parameter in space if parameter.is_label]
     tables = {}
     for key, source in given.items():
-        found = match_name(key, described) or [TASK] * bool(match_name(key, [TASK, task or TASK]))
+        found = match_name(key, described)
+        if not found and match_name(key, [TASK, task or TASK]):
+            found = [TASK]
         if len(found) != 1:
             raise ValueError(
                 f"There are descriptors for {key!r}, which is neither the task nor one of the "

@@ -77,8 +77,10 @@ class Text(NamedTuple):
 def decode(path: Path, encoding: str | None = None) -> Text:
     check_size(str(path), size=path.stat().st_size)
     data = path.read_bytes()
-    guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
-    found = encoding or guess["encoding"] or "utf-8"
+    found = encoding
+    if not found:
+        guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+        found = guess["encoding"] or "utf-8"
     try:
         text = data.decode(found)
     except LookupError:

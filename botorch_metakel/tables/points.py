@@ -147,8 +147,7 @@ def with_placeholders(frame: pd.DataFrame, space: Space, unknown: np.ndarray) ->
     """The cells, with a valid value wherever the `n x d` mask says that one is unknown."""
     for parameter, rows in zip(space, unknown.T, strict=True):
         if rows.any():
-            middle = float(parameter.nearest(torch.tensor(parameter.resting, dtype=torch.float64)))
-            placeholder = parameter.choices[0] if parameter.is_label else middle
+            placeholder = parameter.choices[0] if parameter.is_label else parameter.middle
             frame = frame.assign(
                 **{parameter.name: _filled(frame[parameter.name], parameter, rows, placeholder)}
             )

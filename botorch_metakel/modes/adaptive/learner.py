@@ -308,8 +308,7 @@ def _best_known(basis: Basis, tasks: Tasks) -> dict[str, Any] | None:
     with torch.no_grad():
         mean = basis.features(X) @ basis.mean_weights
     point = X[mean.argmax() if tasks.maximize else mean.argmin()]
-    entries = zip(basis.space, point.tolist(), basis.space.active(point).tolist(), strict=True)
-    return {p.name: p.value_at(x) for p, x, active in entries if active}
+    return basis.space.settings_at(point)
 
 
 def _in_groups(basis: Basis, shared: Shared, unit: Tensor) -> Basis:
