@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,10 +14,11 @@ from botorch_metakel.errors import as_float, check_finite
 
 # Temporaries are about the size of a block, so this bounds the memory beyond the data.
 _BLOCK_ELEMENTS = 2**21
+# The longest task of a block has at most this many times the rows of its shortest.
 _MAX_PADDING = 1.25
 
 
-@dataclass
+@dataclass(frozen=True)
 class Block:
     """b designs, each shared by r tasks. Rows of zeros pad the shorter designs."""
 
@@ -24,6 +26,16 @@ class Block:
     targets: Tensor  # b x n x r
     tasks: list[int]  # the b * r tasks' positions, design by design
     lengths: list[int]  # the b designs' rows, without padding
+
+    @cached_property
+    def moment(self) -> Tensor:
+        """y' Phi for each task, `b x r x d`."""
+        return self.targets.mT @ self.features
+
+    @cached_property
+    def energies(self) -> Tensor:
+        """y' y for each task, `b x r`."""
+        return self.targets.square().sum(1)
 
 
 @dataclass
@@ -59,8 +71,10 @@ class Design:
         """
         if not inputs:
             return cls([], 0)
-        blocks, single = [], []
-        for same in _equal_inputs(inputs) if share else [[s] for s in range(len(inputs))]:
+        blocks = []
+        single = []
+        partition = _equal_inputs(inputs) if share else [[s] for s in range(len(inputs))]
+        for same in partition:
             if len(same) == 1:
                 single += same
             else:
@@ -85,10 +99,12 @@ class Design:
             raise ValueError(f"Phi has {len(features)} tasks but y has {len(targets)}.")
         if not (isinstance(features, Tensor) and isinstance(targets, Tensor) and len(features)):
             pairs = [_check_task(s, features[s], targets[s], width) for s in range(len(targets))]
-            return cls.build([pair[0] for pair in pairs], [pair[1] for pair in pairs])
+            return cls.build([Phi for Phi, _ in pairs], [y for _, y in pairs])
         first, y = _check_task(0, features[0], targets[0], width)
-        m, n = len(features), len(y)
-        Phi, Y = features.detach(), targets.detach().double().reshape(m, n, 1)
+        m = len(features)
+        n = len(y)
+        Phi = features.detach()
+        Y = targets.detach().double().reshape(m, n, 1)
         if _is_shared(Phi):
             blocks = [Block(Phi[:1].double(), Y.transpose(0, 2), list(range(m)), [n])]
         else:
@@ -102,11 +118,15 @@ class Design:
 
     def subsample(self, step: int) -> Design:
         """About one task in `step`, and one at least from each block, renumbered from zero."""
-        blocks, count, points = [], 0, 0
+        blocks = []
+        count = 0
+        points = 0
         for block in self.blocks:
-            targets, lengths = block.targets[::step, :, ::step], block.lengths[::step]
-            tasks = list(range(count, count := count + len(lengths) * targets.shape[-1]))
+            targets = block.targets[::step, :, ::step]
+            lengths = block.lengths[::step]
+            tasks = list(range(count, count + len(lengths) * targets.shape[-1]))
             blocks.append(Block(block.features[::step], targets, tasks, lengths))
+            count += len(tasks)
             points += sum(lengths) * targets.shape[-1]
         return Design(blocks, points, self.dtype, self.device)
 
@@ -120,7 +140,8 @@ class Design:
 
 
 def _check_task(task: int, features: object, targets: object, width: int) -> tuple[Tensor, Tensor]:
-    Phi, y = as_float(features), as_float(targets)
+    Phi = as_float(features)
+    y = as_float(targets)
     if Phi.ndim != 2 or Phi.shape[1] != width or len(Phi) == 0:
         raise ValueError(
             f"Phi of task {task} has shape {tuple(Phi.shape)}; expected n x {width} with n > 0, "

@@ -15,9 +15,18 @@ from botorch_metakel.errors import ConvergenceWarning, check_count, check_positi
 from botorch_metakel.solver.design import Design
 from botorch_metakel.solver.newton import Iterate, WorkingSet
 
-# Small matrices are factorised fastest up to 16 columns. A few more groups are not worth a round.
-_FIRST_GROUPS, _FEW_GROUPS = 16, 24
-_LEAST_PENALTY, _NODES = 1e-13, 6
+# The first working set has this many groups, since small matrices are factorised fastest,
+_FIRST_GROUPS = 16
+# unless no more than this many want to enter. The few extra are not worth another round.
+_FEW_GROUPS = 24
+# A guess at the gap from which a solve starts, over the objective at zero.
+_FIRST_GAP = 0.1
+# A round aims at this share of the gap that the groups outside the working set account for.
+_ROUND_GOAL = 0.3
+# A penalty below this share of the one that drops every group is lost in rounding.
+_LEAST_PENALTY = 1e-13
+# The most solutions of a path from which the next is extrapolated.
+_NODES = 6
 
 
 @dataclass(frozen=True)
@@ -52,15 +61,18 @@ class GroupLasso:
         group_sizes: Sequence[int],
         reduce: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        self.design, self.sizes, self.reduce = design, np.asarray(group_sizes), reduce
+        self.design = design
+        self.sizes = np.asarray(group_sizes)
+        self.reduce = reduce
         self.starts = np.cumsum(self.sizes) - self.sizes
         sums = torch.zeros(2 + self.sizes.sum(), dtype=torch.float64, device=design.device)
         sums[0] = design.num_points
         for block in design.blocks:
-            sums[1] += block.targets.square().sum()
-            sums[2:] += (block.targets.mT @ block.features).square().sum((0, 1))
+            sums[1] += block.energies.sum()
+            sums[2:] += block.moment.square().sum((0, 1))
         totals = self._total(sums)
-        if not np.isfinite(totals).all():  # cheaper than a pass of its own over the data
+        # Checking the sums is cheaper than a pass of its own over the data.
+        if not np.isfinite(totals).all():
             design.check_finite()
             raise ValueError("Phi or y overflows, or another shard holds a NaN. Rescale the data.")
         self.num_points, self.energy = totals[:2]
@@ -74,41 +86,40 @@ class GroupLasso:
     def _total(self, sums: Tensor) -> np.ndarray:
         return (sums if self.reduce is None else self.reduce(sums)).cpu().numpy()
 
-    @torch.inference_mode()
     def _restrict(self, groups: np.ndarray) -> WorkingSet:
         if self._working is None or not np.array_equal(groups, self._working.groups):
-            self._working = None  # free the old factors first
-            self._working = WorkingSet(self.design, self.sizes, groups, self._total)
+            # The old factors are freed before the new ones are made.
+            self._working = None
+            with torch.inference_mode():
+                self._working = WorkingSet(
+                    self.design, self.sizes, groups, self._total, self.energy
+                )
         return self._working
-
-    @torch.inference_mode()
-    def _minimize(
-        self,
-        working: WorkingSet,
-        start: np.ndarray | Iterate,
-        ridge: float,
-        tol: float,
-        max_steps: int,
-    ) -> tuple[Iterate, int]:
-        noise = 1e-14 * self.energy / ridge
-        return working.minimize(start, ridge, tol * self.energy, noise, max_steps)
 
     @torch.inference_mode()
     def _scores(self, working: WorkingSet, points: list[Iterate], ridges: np.ndarray) -> np.ndarray:
         """Every group's u at k iterates, `k x p`, in one pass over the data."""
+        inside = np.stack([point.scores for point in points])
         if len(working.groups) == len(self.sizes):
-            return np.stack([point.scores for point in points])
-        k, weights = len(points), [working.spread(point.eta) for point in points]
+            return inside
+        k = len(points)
+        weights = [working.spread(point.eta) for point in points]
         sums = weights[0].new_zeros(k, self.sizes.sum())
         for i, (block, part) in enumerate(zip(self.design.blocks, working.parts, strict=True)):
             beta = torch.cat([w * p.gradients[i] for w, p in zip(weights, points, strict=True)], 1)
-            residual = part.predict(beta).unflatten(1, (k, -1)) - block.targets.mT[:, None]
+            residual = part.predict(beta).unflatten(1, (k, -1)).sub_(block.targets.mT[:, None])
             correlation = residual.flatten(1, 2) @ block.features
-            sums += correlation.square().unflatten(1, (k, -1)).sum((0, 2))
-        return np.sqrt(np.add.reduceat(self._total(sums), self.starts, axis=1)) / ridges[:, None]
+            sums += correlation.square_().unflatten(1, (k, -1)).sum((0, 2))
+        scores = np.sqrt(np.add.reduceat(self._total(sums), self.starts, axis=1)) / ridges[:, None]
+        scores[:, working.groups] = inside
+        return scores
+
+    def _gap(self, point: Iterate, ridge: float, scores: np.ndarray) -> float:
+        """The whole problem's duality gap, over the objective at zero."""
+        return float(max(point.gap(ridge, scores.max()), 0.0) / (self.energy or 1.0))
 
     def _fit(
-        self, working: WorkingSet, point: Iterate, ridge: float, scores: np.ndarray, tol: float
+        self, working: WorkingSet, point: Iterate, ridge: float, gap: float, tol: float
     ) -> GroupLassoFit:
         weights = working.spread(point.eta)
         coefficients = weights.new_zeros(self.design.num_tasks, self.sizes.sum())
@@ -116,13 +127,12 @@ class GroupLasso:
             coefficients[rows, working.columns] = (weights * g).flatten(0, 1)
         eta = np.zeros(len(self.sizes))
         eta[working.groups] = point.eta * point.scores
-        gap = float(max(point.gap(ridge, scores.max()), 0.0) / (self.energy or 1.0))
         return GroupLassoFit(
-            coefficients.to(self.design.dtype),
-            torch.as_tensor(eta, dtype=self.design.dtype, device=self.design.device),
-            float(2 * ridge / self.num_points),
-            gap,
-            gap <= tol,
+            coefficients=coefficients.to(self.design.dtype),
+            eta=torch.as_tensor(eta, dtype=self.design.dtype, device=self.design.device),
+            penalty=float(2 * ridge / self.num_points),
+            gap=gap,
+            converged=gap <= tol,
         )
 
     def solve(
@@ -136,19 +146,21 @@ class GroupLasso:
         """Solve at one penalty."""
         ridge = self.num_points * check_positive("penalty", penalty) / 2
         check_positive("tol", tol)
-        budget, eta = check_count("max_iter", max_iter), np.zeros(len(self.sizes))
+        budget = check_count("max_iter", max_iter)
+        eta = np.zeros(len(self.sizes))
         if warm_start is not None:
-            eta = warm_start.detach().double().cpu().numpy().copy()
+            eta = _to_host(warm_start)
             if eta.shape != self.sizes.shape or not (np.isfinite(eta) & (eta >= 0)).all():
                 raise ValueError(f"warm_start must hold {len(self.sizes)} non-negative weights.")
         if penalty >= self.max_penalty:
-            eta[:], budget = 0.0, 0
+            eta[:] = 0.0
+            budget = 0
         elif penalty < _LEAST_PENALTY * self.max_penalty:
             raise ValueError(
                 f"penalty={penalty:.3g} is lost in rounding beside these data. "
                 f"Use at least {_LEAST_PENALTY * self.max_penalty:.3g}."
             )
-        return self._descend(eta, self.correlations / ridge, 0.1, ridge, tol, budget)
+        return self._descend(eta, self.correlations / ridge, _FIRST_GAP, ridge, tol, budget)
 
     def _descend(
         self, eta: np.ndarray, scores: np.ndarray, gap: float, ridge: float, tol: float, budget: int
@@ -158,21 +170,21 @@ class GroupLasso:
         start: np.ndarray | Iterate = eta[working.groups]
         while True:
             # Precision is wasted on a working set that is about to change.
-            outside = np.delete(scores, working.groups).max(initial=0.0)
-            goal = max(tol, 0.05 * gap * (1 - 1 / outside) ** 2) if outside > 1 else tol
-            point, steps = self._minimize(working, start, ridge, goal, budget)
-            eta[working.groups], budget = point.eta, budget - max(steps, 1)
+            outside = np.delete(scores, working.groups).max(initial=1.0)
+            enough = max(tol, _ROUND_GOAL * gap * (1 - 1 / outside) ** 2)
+            point, steps = working.minimize(start, ridge, tol, enough, budget)
+            eta[working.groups] = point.eta
+            budget -= max(steps, 1)
             scores = self._scores(working, [point], np.array([ridge]))[0]
-            scores[working.groups] = point.scores
-            gap = point.gap(ridge, scores.max()) / (self.energy or 1.0)
+            gap = self._gap(point, ridge, scores)
             if gap <= tol or budget <= 0:
                 break
-            if np.delete(scores, working.groups).max(initial=0.0) > 1:
+            if np.delete(scores, working.groups).max(initial=1.0) > 1:
                 working = self._restrict(_choose(eta, scores))
                 start = eta[working.groups]
             else:
                 start = point.eta if point.hessian is None else point
-        fit = self._fit(working, point, ridge, scores, tol)
+        fit = self._fit(working, point, ridge, gap, tol)
         if not fit.converged:
             warnings.warn(
                 f"The group lasso stopped at a relative duality gap of {fit.gap:.2e}, above "
@@ -195,47 +207,57 @@ class GroupLasso:
             raise ValueError("penalties is empty. Give at least one.")
         first, *others = sorted(set(values))
         fits = {first: self.solve(first, tol=tol, max_iter=max_iter)}
-        eta = fits[first].eta.double().cpu().numpy()
+        if not others:
+            return [fits[first]] * len(values)
+        eta = _to_host(fits[first].eta)
         working = self._restrict(_choose(eta, np.zeros_like(eta)))
         ridges = self.num_points * np.array([first, *others]) / 2
-        trail, points = [eta[working.groups]], []
+        trail = [eta[working.groups]]
+        points = []
         for k in range(1, len(ridges)):
             guess = _extrapolate(ridges[:k], trail, ridges[k])
-            points.append(self._minimize(working, guess, ridges[k], tol, max_iter)[0])
-            trail.append(points[-1].eta)
-        all_scores = self._scores(working, points, ridges[1:]) if points else np.zeros((0, 0))
+            point, _ = working.minimize(guess, ridges[k], tol, tol, max_iter)
+            points.append(point)
+            trail.append(point.eta)
+        all_scores = self._scores(working, points, ridges[1:])
         for penalty, ridge, point, scores in zip(
             others, ridges[1:], points, all_scores, strict=True
         ):
-            scores[working.groups] = point.scores
-            fit = self._fit(working, point, ridge, scores, tol)
+            fit = self._fit(working, point, ridge, self._gap(point, ridge, scores), tol)
             if not fit.converged:
-                eta = fit.eta.double().cpu().numpy().copy()
-                fit = self._descend(eta, scores, fit.gap, ridge, tol, max_iter)
+                fit = self._descend(_to_host(fit.eta), scores, fit.gap, ridge, tol, max_iter)
             fits[penalty] = fit
         return [fits[penalty] for penalty in values]
+
+
+def _to_host(eta: Tensor) -> np.ndarray:
+    """A copy that the solver may overwrite."""
+    return eta.detach().double().cpu().numpy().copy()
 
 
 def _choose(eta: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The groups in use, and as many again of those that most want to enter."""
     active = np.count_nonzero(eta)
-    ranked = np.argsort(-np.where(eta > 0, np.inf, scores), kind="stable")
     wanted = np.count_nonzero((eta > 0) | (scores > 1))
     if len(eta) <= _FEW_GROUPS and 2 * wanted > len(eta):
-        return np.arange(len(eta))  # which spares a copy of the features and a pass over them
-    room = wanted if wanted <= _FEW_GROUPS else max(2 * active, active + _FIRST_GROUPS)
-    return np.sort(ranked[: max(1, min(wanted, room))])
+        # Taking every group spares a copy of the features and a pass over them.
+        return np.arange(len(eta))
+    if wanted > _FEW_GROUPS:
+        wanted = min(wanted, max(2 * active, active + _FIRST_GROUPS))
+    ranked = np.argsort(-np.where(eta > 0, np.inf, scores), kind="stable")
+    return np.sort(ranked[: max(1, wanted)])
 
 
 def _extrapolate(ridges: np.ndarray, etas: list[np.ndarray], ridge: float) -> np.ndarray:
     """Continue the polynomial through the last solutions; dropped groups stay dropped."""
-    count = min(3, len(etas))  # more are used only as far back as the path is smooth
-    while count < min(_NODES, len(etas)) and np.array_equal(etas[-count - 1] > 0, etas[-1] > 0):
+    support = etas[-1] > 0
+    # More than three solutions are used only as far back as the path is smooth.
+    count = min(3, len(etas))
+    while count < min(_NODES, len(etas)) and np.array_equal(etas[-count - 1] > 0, support):
         count += 1
-    ridges, etas = ridges[-count:], etas[-count:]
-    nodes = ridges.tolist()
+    nodes = ridges[-count:].tolist()
     weights = [math.prod((ridge - b) / (a - b) for b in nodes if b != a) for a in nodes]
-    return np.maximum(np.dot(weights, etas), 0.0) * (etas[-1] > 0)
+    return np.maximum(np.dot(weights, etas[-count:]), 0.0) * support
 
 
 def _problem(

@@ -1,10 +1,12 @@
 """The linear systems of one block of tasks, in the notation of `newton`.
 
-Each `solve` takes the w working features' eta, the ridge c, and `w x p` indicators of their groups
-(None if every group is one feature).
+A block has b designs of n rows, each shared by r tasks. The working set has w features in p groups.
 """
 
 from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +14,58 @@ from torch import Tensor
 
 from botorch_metakel.solver.design import Block
 
-# LAPACK takes small matrices one at a time, so a few rank-one updates of a large batch are faster.
-# They subtract, and lose a digit for each factor of ten in eta G / c.
-_MAX_PIVOTS, _DESIGNS_A_PIVOT, _MAX_CANCELLATION = 24, 4, 1e5
+# LAPACK takes small matrices one at a time, so rank-one updates of a large batch are faster. They
+# are used for fewer features than this,
+_MAX_PIVOTS = 24
+# and where the batch has this many designs for each feature.
+_DESIGNS_A_PIVOT = 4
+# The updates subtract, and lose a digit for each factor of ten in eta G / c, which this bounds.
+_MAX_CANCELLATION = 1e5
 
-# g, the loss, and half the Hessian if it was asked for
-Solved = tuple[Tensor, Tensor, Tensor | None]
+
+class Solved(NamedTuple):
+    gradients: Tensor  # g, `b x r x w`
+    loss: Tensor  # the sum of y' a
+    curvature: Tensor | None  # half the Hessian, `p x p`, if it was asked for
+
+
+class Grouping:
+    """How w adjacent features fall into p groups.
+
+    Attributes:
+        owner: `w`, each feature's group.
+    """
+
+    def __init__(self, sizes: np.ndarray, device: torch.device | None) -> None:
+        self.owner = np.repeat(np.arange(len(sizes)), sizes)
+        self.width = int(sizes[0])
+        self.indicators = None
+        if (sizes != self.width).any():
+            self.indicators = torch.as_tensor(np.eye(len(sizes))[:, self.owner], device=device)
+
+    def sum_rows(self, rows: Tensor) -> Tensor:
+        """Sum `batch x w x k` rows within their groups, giving `batch x p x k`."""
+        if self.indicators is not None:
+            return self.indicators @ rows
+        if self.width == 1:
+            return rows
+        # Adding slices is far faster than a sum over a short dimension.
+        slices = rows.unflatten(-2, (-1, self.width)).unbind(-2)
+        return sum(slices[1:], start=slices[0])
+
+    def weigh(self, square: Tensor, g: Tensor) -> Tensor:
+        """The `p x p` sums over tasks of g_j' S_jk g_k, for `b x w x w` symmetric S."""
+        outer = g.mT @ g if g.shape[-2] > 1 else g.mT * g
+        return self.sum_rows(self.sum_rows(outer.mul_(square).sum(0)).T)
+
+    def weigh_inverse(self, root: Tensor, rows: Tensor, g: Tensor) -> Tensor:
+        """`weigh` of C (R'R)^-1 C', for `b x w x k` rows C and a `b x k x k` root R."""
+        if g.shape[-2] > 1:
+            half = _divide(rows, root)
+            return self.weigh(half @ half.mT, g)
+        # With one task to a design, wide groups collapse before the solve.
+        half = _divide(self.sum_rows(rows * g.mT), root).mT.flatten(0, 1)
+        return half.T @ half
 
 
 class FeatureSpace:
@@ -26,81 +74,100 @@ class FeatureSpace:
     With a the features in use and A = G_aa + diag(c / eta_a), c Q = G - G_.a A^-1 G_a.
     """
 
-    def __init__(self, block: Block, columns: Tensor | None) -> None:
+    def __init__(self, block: Block, columns: Tensor | None, grouping: Grouping) -> None:
+        self.grouping = grouping
         self.features = _gather(block.features, columns)
         self.gram = self.features.mT @ self.features
-        self.moment = block.targets.mT @ self.features
-        totals = block.targets.mT.square().sum(-1, keepdim=True)
-        self.total = totals.sum()
-        if len(self.gram) >= _DESIGNS_A_PIVOT:  # so each design has one task
-            last = torch.cat([self.moment, totals], dim=-1)
-            self.joint = torch.cat([torch.cat([self.gram, self.moment.mT], dim=-1), last], dim=1)
-            self.gram, self.pivot = self.joint[:, :-1, :-1], torch.empty_like(last[:, 0])
-            self.outer = self.pivot[:, :, None], self.pivot[:, None]
+        self.moment = _gather(block.moment, columns)
+        self.energies = block.energies
+        self.energy = block.energies.sum()
         self.sizes = self.gram.diagonal(dim1=-2, dim2=-1).amax(0).cpu().numpy()
+        # Blocks of several designs have one task to each, which the updates rely on.
+        self.max_pivots = min(_MAX_PIVOTS, len(self.gram) // _DESIGNS_A_PIVOT)
 
     def predict(self, coefficients: Tensor) -> Tensor:
+        """Map `b x k x w` coefficients to `b x k x n` values."""
         return coefficients @ self.features.mT
 
-    def solve(
-        self, eta: np.ndarray, ridge: float, member: Tensor | None, curvature: bool
-    ) -> Solved:
+    def solve(self, eta: np.ndarray, ridge: float, curvature: bool) -> Solved:
+        """Solve at the w features' weights."""
         used = eta.nonzero()[0]
-        few = len(used) < min(_MAX_PIVOTS, len(self.gram) // _DESIGNS_A_PIVOT)
-        if not few or (eta * self.sizes).max() > _MAX_CANCELLATION * ridge:
-            return self._factorize(used, ridge / eta[used], ridge, member, curvature)
-        # Sherman-Morrison, once a feature, turns [Phi y]' [Phi y] / c into [[Q, g], [g', loss]].
-        table = self.joint / ridge
-        rows, diagonal = table.transpose(0, 1), table.diagonal(dim1=1, dim2=2).T[..., None]
-        for j, inverse in zip(used.tolist(), (1 / eta[used]).tolist(), strict=True):
-            torch.div(rows[j], diagonal[j].add(inverse).sqrt_(), out=self.pivot)
-            table.addcmul_(*self.outer, value=-1)
-        g = table[:, -1:, :-1].clone()
-        hessian = _weigh(table[:, :-1, :-1], g, member) if curvature else None
-        return g, table[:, -1, -1].sum(), hessian
+        if not len(used):
+            g = self.moment / ridge
+            hessian = self.grouping.weigh(self.gram, g) / ridge if curvature else None
+            return Solved(g, self.energy / ridge, hessian)
+        if len(used) < self.max_pivots and (eta * self.sizes).max() <= _MAX_CANCELLATION * ridge:
+            return self._update(used, ridge / eta[used], ridge, curvature)
+        return self._factorize(used, ridge / eta[used], ridge, curvature)
+
+    @cached_property
+    def _joint(self) -> Tensor:
+        """[Phi y]' [Phi y], `b x (w + 1) x (w + 1)`."""
+        joint = torch.nn.functional.pad(self.gram, (0, 1, 0, 1))
+        last = torch.cat([self.moment[:, 0], self.energies], dim=-1)
+        joint[:, -1] = last
+        joint[:, :, -1] = last
+        return joint
+
+    def _update(
+        self, used: np.ndarray, shifts: np.ndarray, ridge: float, curvature: bool
+    ) -> Solved:
+        """Sherman-Morrison, once a feature, turns the joint table into c [[Q, g], [g', loss]]."""
+        table = self._joint.clone()
+        # The views are made once, since here a call to torch costs as much as its arithmetic.
+        rows = table.transpose(0, 1)
+        diagonal = table.diagonal(dim1=1, dim2=2).T[..., None]
+        pivot = torch.empty_like(rows[0])
+        outer = (pivot[:, :, None], pivot[:, None])
+        for j, shift in zip(used.tolist(), shifts.tolist(), strict=True):
+            torch.div(rows[j], diagonal[j].add(shift).sqrt_(), out=pivot)
+            table.addcmul_(*outer, value=-1)
+        g = table[:, -1:, :-1] / ridge
+        hessian = self.grouping.weigh(table[:, :-1, :-1], g) / ridge if curvature else None
+        return Solved(g, table[:, -1, -1].sum() / ridge, hessian)
 
     def _factorize(
-        self,
-        used: np.ndarray,
-        shifts: np.ndarray,
-        ridge: float,
-        member: Tensor | None,
-        curvature: bool,
+        self, used: np.ndarray, shifts: np.ndarray, ridge: float, curvature: bool
     ) -> Solved:
-        index, shift = (torch.as_tensor(x, device=self.gram.device) for x in (used, shifts))
-        every = len(used) == len(self.sizes)
-        rows = self.gram if every else self.gram.index_select(1, index)
-        root = _cholesky(_gather(rows, None if every else index) + shift.diag())
-        half = _divide(_gather(self.moment, index), root)
+        index = torch.as_tensor(used, device=self.gram.device)
+        shift = torch.as_tensor(shifts, device=self.gram.device)
+        subset = index if len(used) < len(self.sizes) else None
+        rows = self.gram if subset is None else self.gram.index_select(1, subset)
+        root = _cholesky(_gather(rows, subset) + shift.diag())
+        half = _divide(_gather(self.moment, subset), root)
         beta = torch.linalg.solve_triangular(root, half.mT, upper=True).mT
         # Cholesky is blind to diagonal scaling, so g = beta / eta stays exact as eta vanishes.
         g = (self.moment - beta @ rows).index_copy_(-1, index, beta * shift) / ridge
-        hessian = None
-        if curvature:
-            hessian = (_weigh(self.gram, g, member) - _quadratic(root, rows, g, member)) / ridge
-        return g, (self.total - half.square().sum()) / ridge, hessian
+        loss = (self.energy - half.square().sum()) / ridge
+        if not curvature:
+            return Solved(g, loss, None)
+        explained = self.grouping.weigh_inverse(root, rows.mT, g)
+        return Solved(g, loss, (self.grouping.weigh(self.gram, g) - explained) / ridge)
 
 
 class PointSpace:
     """A block with fewer points than working features: R'R = K + c I."""
 
-    def __init__(self, block: Block, columns: Tensor | None) -> None:
-        self.block, self.columns = block, columns
+    def __init__(self, block: Block, columns: Tensor | None, grouping: Grouping) -> None:
+        self.block = block
+        self.columns = columns
+        self.grouping = grouping
 
     def predict(self, coefficients: Tensor) -> Tensor:
+        """Map `b x k x w` coefficients to `b x k x n` values."""
         return coefficients @ _gather(self.block.features, self.columns).mT
 
-    def solve(
-        self, eta: np.ndarray, ridge: float, member: Tensor | None, curvature: bool
-    ) -> Solved:
-        # Gathered anew each time: a stored copy could be as large as the data.
+    def solve(self, eta: np.ndarray, ridge: float, curvature: bool) -> Solved:
+        """Solve at the w features' weights."""
+        # The features are gathered anew each time: a stored copy could be as large as the data.
         features = _gather(self.block.features, self.columns)
         system = (features * torch.as_tensor(eta, device=features.device)) @ features.mT
         system.diagonal(dim1=-2, dim2=-1).add_(ridge)
         root = _cholesky(system)
         half = _divide(self.block.targets.mT, root)
         g = torch.linalg.solve_triangular(root, half.mT, upper=True).mT @ features
-        return g, half.square().sum(), _quadratic(root, features, g, member) if curvature else None
+        hessian = self.grouping.weigh_inverse(root, features.mT, g) if curvature else None
+        return Solved(g, half.square().sum(), hessian)
 
 
 def _gather(features: Tensor, columns: Tensor | None) -> Tensor:
@@ -116,19 +183,3 @@ def _cholesky(system: Tensor) -> Tensor:
 
 def _divide(rows: Tensor, root: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(root, rows, upper=True, left=False)
-
-
-def _weigh(square: Tensor, g: Tensor, member: Tensor | None) -> Tensor:
-    """The p x p matrix of sum_s g_sj' S_jk g_sk."""
-    total = (g.mT @ g if g.shape[-2] > 1 else g.mT * g).mul_(square).sum(0)
-    return total if member is None else member.T @ total @ member
-
-
-def _quadratic(root: Tensor, columns: Tensor, g: Tensor, member: Tensor | None) -> Tensor:
-    """`_weigh` of (C' R^-1) (C' R^-1)', for columns C."""
-    if g.shape[-2] > 1:
-        half = _divide(columns.mT, root)
-        return _weigh(half @ half.mT, g, member)
-    weighted = columns * g  # wide groups collapse before the solve
-    half = _divide((weighted if member is None else weighted @ member).mT, root).mT.flatten(0, 1)
-    return half.T @ half

@@ -8,7 +8,7 @@ Terms:
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -44,13 +44,13 @@ class Variances:
 def centred_design(tasks: Tasks, features: Features) -> Design:
     """One design for each task, without its offset and with at most d + 1 rows."""
     design = design_of(tasks, features, share=False)
-    for block in design.blocks:
+    # Each block is replaced in turn, so that the data are never held twice.
+    for index, block in enumerate(design.blocks):
         rows = torch.cat([block.features, block.targets], dim=-1)
         lengths = rows.new_tensor(block.lengths)[:, None, None]
         real = torch.arange(rows.shape[1], device=rows.device)[:, None] < lengths
         rows = compress((rows - rows.sum(1, keepdim=True) / lengths) * real)
-        block.features = rows[..., :-1]
-        block.targets = rows[..., -1:]
+        design.blocks[index] = replace(block, features=rows[..., :-1], targets=rows[..., -1:])
     return design
 
 
