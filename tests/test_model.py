@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from botorch_metakel import AssumptionWarning, MetaGP, MetaPrior, meta_learn
 from botorch_metakel.features import LegendreFeatures
+from botorch_metakel.numerics.regression import weights_by_gram, weights_by_qr
 from tests.families import BOX, bowl, bowl_tasks, sample, uniform
 
 
@@ -79,6 +80,17 @@ def test_the_first_result_fixes_the_offset(adaptive):
     assert MetaGP(X, torch.tensor([[1e6]]).double(), adaptive).posterior(
         X
     ).mean.item() == pytest.approx(1e6)
+
+
+@pytest.mark.parametrize("solver", [weights_by_gram, weights_by_qr])
+@pytest.mark.parametrize("count", [3, 50])
+def test_weights_from_chunks_equal_the_dense_formulas(solver, count):
+    rows = torch.randn(2, count, 7, dtype=torch.float64)
+    features = rows[..., :-1]
+    covariance = torch.linalg.inv(features.mT @ features + torch.eye(6))
+    weights = solver(iter(rows.split(20, dim=-2)))
+    assert_close(weights.root @ weights.root.mT, covariance)
+    assert_close(weights.mean, covariance @ features.mT @ rows[..., -1:])
 
 
 def test_many_results_are_absorbed(adaptive):

@@ -17,8 +17,9 @@ LABEL_LENGTHSCALE = 0.01
 
 def matern(square_distance: Tensor) -> Tensor:
     """The Matern-5/2 correlation."""
-    r = (5 * square_distance + 1e-30).sqrt()
-    return (1 + r + square_distance * (5 / 3)) * (-r).exp()
+    # The floor keeps the gradient finite at zero. Steps in place spare large temporaries.
+    r = (5 * square_distance).add_(1e-30).sqrt_()
+    return torch.add(r, square_distance, alpha=5 / 3).add_(1) * r.neg().exp_()
 
 
 def to_scale(X: Tensor, log: Tensor) -> Tensor:

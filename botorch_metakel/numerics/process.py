@@ -6,13 +6,13 @@ features of a point are evaluated once.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from botorch_metakel.numerics.regression import Regression, compress
+from botorch_metakel.numerics.regression import Weights
 
 # Observations are absorbed this many at a time, which keeps their features in the cache.
 _CHUNK = 1024
@@ -37,30 +37,33 @@ class FeatureProcess:
         X: `batch x t x k` observed points.
         y: `batch x t` values.
         noise: `batch x t` noise variances.
+        solver: `weights_by_qr` or `weights_by_gram`.
     """
 
     def __init__(
-        self, prior: Callable[[Tensor], tuple[Tensor, Tensor]], X: Tensor, y: Tensor, noise: Tensor
+        self,
+        prior: Callable[[Tensor], tuple[Tensor, Tensor]],
+        X: Tensor,
+        y: Tensor,
+        noise: Tensor,
+        solver: Callable[[Iterator[Tensor]], Weights],
     ) -> None:
         self.prior = prior
-        self.weights = None
-        rows = None
+        self.weights = solver(self._rows(X, y, noise)) if y.shape[-1] else None
+
+    def _rows(self, X: Tensor, y: Tensor, noise: Tensor) -> Iterator[Tensor]:
+        """Chunks of [phi, y - m], over the noise's standard deviation."""
         for start in range(0, y.shape[-1], _CHUNK):
             span = slice(start, start + _CHUNK)
-            mean, features = prior(X[..., span, :])
-            new = torch.cat([features, (y[..., span] - mean)[..., None]], dim=-1)
-            new = new * noise[..., span, None].rsqrt()
-            rows = new if rows is None else torch.cat([compress(rows), new], dim=-2)
-        if rows is not None:
-            regression = Regression(rows[..., :-1], rows[..., -1])
-            self.weights = regression.predictor(y.new_ones(1)).weights()
+            mean, features = self.prior(X[..., span, :])
+            rows = torch.cat([features, (y[..., span] - mean)[..., None]], dim=-1)
+            yield rows * noise[..., span, None].rsqrt()
 
     def embed(self, X: Tensor) -> tuple[Tensor, Tensor]:
         mean, features = self.prior(X)
         if self.weights is None:
             return mean, features
-        weights, root = self.weights
-        return mean + (features @ weights)[..., 0], features @ root
+        return mean + (features @ self.weights.mean)[..., 0], features @ self.weights.root
 
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
         return left @ right.mT

@@ -7,13 +7,23 @@ With Phi = U diag(s) V' and z = U'y, the ridge alpha gives, at features phi with
     D = log det(I + K / alpha) = sum_i log(1 + s_i^2 / alpha)
     Q = alpha y'(K + alpha I)^-1 y = |y - U z|^2 + sum_i z_i^2 alpha / (s_i^2 + alpha)
 
-Nothing is subtracted and Phi'Phi is never formed, so tiny ridges and repeated points are safe.
+`Regression` subtracts nothing and never forms Phi'Phi, so tiny ridges and repeated points are safe.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
+
+
+class Weights(NamedTuple):
+    """The posterior of d weights, under a unit prior."""
+
+    mean: Tensor  # `batch x d x 1`
+    root: Tensor  # `batch x d x d`, a square root of their covariance
 
 
 def compress(rows: Tensor) -> Tensor:
@@ -40,7 +50,8 @@ class Regression:
         self.largest = torch.nn.functional.pad(features.square().sum(-1), (0, 1)).amax(-1)
         self._rows = compress(torch.cat([features, targets[..., None]], dim=-1))
         left, self.singular, right = torch.linalg.svd(self._rows[..., :-1], full_matrices=False)
-        self.basis, y = right.mT, self._rows[..., -1:]
+        self.basis = right.mT
+        y = self._rows[..., -1:]
         rotated = left.mT @ y
         self.rotated = rotated[..., 0]
         self.unexplained = (y - left @ rotated).square().sum((-2, -1))
@@ -77,7 +88,9 @@ class Predictor:
     """The posterior of a `Regression` at fixed ridges, under a unit prior on the weights."""
 
     def __init__(self, basis: Tensor, gain: Tensor, shrinkage: Tensor) -> None:
-        self.basis, self.gain, self.shrinkage = basis, gain, shrinkage
+        self.basis = basis
+        self.gain = gain
+        self.shrinkage = shrinkage
         self.complete = basis.shape[-1] == basis.shape[-2]
 
     def moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,14 +101,29 @@ class Predictor:
             variance = variance + (features - seen @ self.basis.mT).square().sum(-1, keepdim=True)
         return seen @ self.gain, variance
 
-    def weights(self) -> tuple[Tensor, Tensor]:
-        """The weights' mean, `batch x d x 1`, and a square root of their covariance.
+    def weights(self) -> Weights:
+        """The weights' posterior at the first ridge."""
+        basis = self.basis
+        root = basis * self.shrinkage[..., :1].sqrt().mT
+        if not self.complete:
+            identity = torch.eye(basis.shape[-2], dtype=basis.dtype, device=basis.device)
+            root = identity - basis @ basis.mT + root @ basis.mT
+        return Weights(basis @ self.gain[..., :1], root)
 
-        Both are for the first ridge.
-        """
-        basis, root = self.basis, self.shrinkage[..., 0].sqrt()[..., None, :]
-        mean = basis @ self.gain[..., :1]
-        if self.complete:
-            return mean, basis * root
-        identity = torch.eye(basis.shape[-2], dtype=basis.dtype, device=basis.device)
-        return mean, identity - basis @ basis.mT + (basis * root) @ basis.mT
+
+def weights_by_qr(chunks: Iterator[Tensor]) -> Weights:
+    """The weights given chunks of rows [Phi y] with unit noise, however large the rows are."""
+    rows = next(chunks)
+    for chunk in chunks:
+        rows = torch.cat([compress(rows), chunk], dim=-2)
+    return Regression(rows[..., :-1], rows[..., -1]).predictor(rows.new_ones(1)).weights()
+
+
+def weights_by_gram(chunks: Iterator[Tensor]) -> Weights:
+    """`weights_by_qr` in half the time, for rows whose squares sum to well under 1e16."""
+    first = next(chunks)
+    gram = sum((chunk.mT @ chunk for chunk in chunks), start=first.mT @ first)
+    identity = torch.eye(gram.shape[-1] - 1, dtype=gram.dtype, device=gram.device)
+    factor = torch.linalg.cholesky(gram[..., :-1, :-1] + identity, upper=True)
+    root = torch.linalg.solve_triangular(factor, identity, upper=True)
+    return Weights(root @ (root.mT @ gram[..., :-1, -1:]), root)

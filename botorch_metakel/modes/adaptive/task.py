@@ -23,6 +23,7 @@ from botorch_metakel.numerics.process import (
     SumProcess,
     draw_functions,
 )
+from botorch_metakel.numerics.regression import weights_by_gram
 from botorch_metakel.space import Geometry
 
 # The Matern term is exact for this many of the newest results. To older ones it is noise, so that
@@ -175,7 +176,10 @@ class AdaptiveTask(TaskModel):
         """The features given the older results."""
         old = self._old
         blurred = self._noises[..., :old] + self.matern.size
-        return FeatureProcess(self._finite_prior, self.X[..., :old, :], self.y[..., :old], blurred)
+        # The least noise bounds each row, so their Gram matrix is accurate.
+        return FeatureProcess(
+            self._finite_prior, self.X[..., :old, :], self.y[..., :old], blurred, weights_by_gram
+        )
 
     def _newest(self) -> tuple[Tensor, Tensor, Tensor]:
         """The points, results and noise variances that are not absorbed."""

@@ -13,6 +13,7 @@ from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Basis, TermsOf
 from botorch_metakel.numerics.process import FeatureProcess, draw_functions
+from botorch_metakel.numerics.regression import weights_by_qr
 
 # The least noise over the amplitude. The regression never squares its design, so it can be tiny.
 _LEAST_RIDGE = 1e-20
@@ -30,7 +31,7 @@ class CertifiedTask(TaskModel):
     @cached_property
     def process(self) -> FeatureProcess:
         noise = self.noise(self.variances).expand_as(self.y)
-        return FeatureProcess(self._prior, self.X, self.y, noise)
+        return FeatureProcess(self._prior, self.X, self.y, noise, weights_by_qr)
 
     def _prior(self, X: Tensor) -> tuple[Tensor, Tensor]:
         terms = self.terms(X)
