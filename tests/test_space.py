@@ -39,6 +39,12 @@ def test_dicts_round_trip(space):
     assert Space.from_dicts(json.loads(json.dumps(space.to_dicts()))) == space
 
 
+@pytest.mark.parametrize("name", ["dose", "batch", "layers", "norm"])
+def test_the_first_and_last_levels_are_sampled_as_often_as_the_others(name):
+    shares = STATED.decode(STATED.sample(1024))[name].value_counts(normalize=True, dropna=False)
+    assert shares.to_numpy() == pytest.approx(1 / STATED[name].count, abs=0.005)
+
+
 def test_points_keep_to_steps_values_and_conditions():
     rows = STATED.decode(STATED.sample(256))
     assert set(rows.dose) == {0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7}

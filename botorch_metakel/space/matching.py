@@ -179,9 +179,7 @@ def guesses(space: Space) -> Tensor:
     """`k x d` points, in which each column on its own is spread evenly over its parameter."""
     rng = np.random.default_rng(0)
     ranks = np.stack([rng.permutation(_GUESSES) for _ in space], axis=-1)
-    unit = torch.from_numpy((ranks + 0.5) / _GUESSES)
-    counts = unit.new_tensor([len(parameter.choices) for parameter in space])
-    return (unit * counts).floor().where(counts > 0, space.from_unit(unit))
+    return space.from_uniform(torch.from_numpy((ranks + 0.5) / _GUESSES))
 
 
 class CarriedFeatures(Features):

@@ -211,11 +211,12 @@ class Parameter:
         steps = (self.bounds[1] - self.bounds[0]) / (self.step or 1)
         return len(self.choices or self.values) or math.floor(steps + 1e-9) + 1
 
-    def levels(self) -> Tensor:
-        """Every value that can be suggested, as in tensors, if there are finitely many."""
-        places = torch.arange(self.count, dtype=torch.float64)
+    def levels(self, places: Tensor | None = None) -> Tensor:
+        """A discrete parameter's values, as in tensors: all, or those at these places from zero."""
+        if places is None:
+            places = torch.arange(self.count, dtype=torch.float64)
         if self.values:
-            return places.new_tensor(self.values)
+            return places.new_tensor(self.values)[places.long()]
         return self.nearest(self.bounds[0] + places * (self.step or 1))
 
     @property
@@ -226,7 +227,9 @@ class Parameter:
     def resting(self) -> float:
         """The value that stands in tensors where the parameter is inactive or unknown."""
         low, high = self.bounds
-        return 0.0 if self.is_label else math.sqrt(low * high) if self.log else (low + high) / 2
+        if self.is_label:
+            return 0.0
+        return math.sqrt(low * high) if self.log else (low + high) / 2
 
     @property
     def middle(self) -> float:

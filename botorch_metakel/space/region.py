@@ -168,7 +168,7 @@ class Region:
             return X
         movable = torch.tensor([j for j in columns if j != held] or columns)
         chosen = movable[torch.randint(len(movable), (len(X), 1), generator=generator)]
-        drawn = self.space.from_unit(torch.rand(X.shape, generator=generator, dtype=X.dtype))
+        drawn = self.space.from_uniform(torch.rand(X.shape, generator=generator, dtype=X.dtype))
         for column in columns:
             drawn[:, column] = self.space.parameters[column].nearest(drawn[:, column])
         return X.scatter(-1, chosen, drawn.gather(-1, chosen))

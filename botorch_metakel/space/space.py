@@ -177,10 +177,21 @@ class Space:
         scaled = torch.lerp(low, high, unit)
         return scaled.where(~log, (scaled * log).exp())
 
+    def from_uniform(self, unit: Tensor) -> Tensor:
+        """`from_unit` for draws from [0, 1), with an equal share for each label or step.
+
+        Rounding would give the first and the last only half a share.
+        """
+        X = self.from_unit(unit)
+        for column, p in enumerate(self):
+            if p.is_label or p.values or (p.is_discrete and not p.log):
+                X[..., column] = p.levels((unit[..., column] * float(p.count)).floor())
+        return X
+
     def sample(self, count: int, seed: int = 0) -> Tensor:
         """`count x d` valid points, spread evenly by a Sobol sequence. Rules are not applied."""
         sobol = torch.quasirandom.SobolEngine(len(self), scramble=True, seed=seed)
-        return self.snap(self.from_unit(sobol.draw(count, dtype=torch.float64)))
+        return self.snap(self.from_uniform(sobol.draw(count, dtype=torch.float64)))
 
     def to_unit(self, X: Tensor) -> Tensor:
         """The inverse of `from_unit`."""
