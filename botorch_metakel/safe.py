@@ -11,13 +11,25 @@ from botorch.exceptions import BotorchError, OptimizationWarning
 from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
-from botorch_metakel.confidence import CertifiedConfidence
+from botorch_metakel.confidence import CertifiedConfidence, Confidence
 from botorch_metakel.errors import AssumptionWarning, check_finite, check_probability
 from botorch_metakel.outcomes import Outcomes
 from botorch_metakel.prior import MetaPrior
 
 MAX_CANDIDATES = 1_000_000
-_POOL, _RADII, _TARGETS, _CHUNK = 512, (0.3, 0.1, 0.03, 0.01, 0.001), 1024, 1024
+# A box is searched from this many Sobol points.
+_POOL = 512
+# Half as many are added around the known points, at each of these distances in the unit cube.
+_RADII = (0.3, 0.1, 0.03, 0.01, 0.001)
+# Whether a result may certify more points is judged on about this many of them.
+_TARGETS = 1024
+# Long lists of points are handled this many at a time, which bounds the memory.
+_CHUNK = 1024
+# A refined point may end outside its constraints, so these shares of its move are tried in turn.
+_BACK_OFF = (1.0, 0.999, 0.99, 0.9, 0.5)
+_REFINING_STEPS = 15
+# The optimiser needs finite slacks.
+_AMPLE_SLACK = 1e30
 
 
 class SafetyError(RuntimeError):
@@ -36,6 +48,43 @@ class AtMost(NamedTuple):
 
     prior: MetaPrior
     threshold: float
+
+
+class _Survey(NamedTuple):
+    """What is known of n points.
+
+    Attributes:
+        points: `n x d`.
+        safe: Which of them are safe for certain.
+        lower: `n x (1 + c)`, for the objective and the constraints, signed so that more is better.
+        upper: Likewise.
+    """
+
+    points: Tensor
+    safe: Tensor
+    lower: Tensor
+    upper: Tensor
+
+
+def _require_proof(name: str, prior: MetaPrior) -> None:
+    if prior.certificate is not None and not prior.certificate.misfit:
+        return
+    reason = "is adaptive" if prior.certificate is None else "does not hold its own history"
+    raise ValueError(
+        f"The prior of {name} {reason}, so it proves nothing. Learn a certified one "
+        "whose dictionary holds the tasks, or pass accept_unproved=True."
+    )
+
+
+def _settle_doubts(name: str, band: Confidence, accepted: bool) -> None:
+    """Warn of a band's doubts now, so that it need not repeat them at every step."""
+    if not isinstance(band, CertifiedConfidence):
+        return
+    if not accepted:
+        for doubt in band.doubts:
+            message = f"Safety is not guaranteed. For {name}, {doubt}"
+            warnings.warn(message, AssumptionWarning, stacklevel=3)
+    band.doubts = []
 
 
 class SafeOptimizer:
@@ -76,15 +125,9 @@ class SafeOptimizer:
             )
         priors = [objective, *(prior for prior, _ in constraints)]
         self._names = ["the objective", *(f"constraint {i}" for i in range(len(constraints)))]
-        for name, prior in zip(self._names, priors, strict=True):
-            if not accept_unproved and (prior.certificate is None or prior.certificate.misfit):
-                reason = (
-                    "is adaptive" if prior.certificate is None else "does not hold its own history"
-                )
-                raise ValueError(
-                    f"The prior of {name} {reason}, so it proves nothing. Learn a certified one "
-                    "whose dictionary holds the tasks, or pass accept_unproved=True."
-                )
+        if not accept_unproved:
+            for name, prior in zip(self._names, priors, strict=True):
+                _require_proof(name, prior)
         if safe_X.ndim != 2 or safe_X.shape[1] != len(objective.space):
             raise ValueError(
                 f"safe_X must be k x {len(objective.space)}, got {tuple(safe_X.shape)}."
@@ -92,29 +135,32 @@ class SafeOptimizer:
         check_finite("safe_X", safe_X)
         self.thresholds = safe_X.new_tensor([threshold for _, threshold in constraints])
         check_finite("The thresholds", self.thresholds)
-        # Within this class, a quantity with an upper limit is negated, so that more is safer.
-        upside_down = [False, *(isinstance(limit, AtMost) for limit in constraints)]
-        self._negated = torch.tensor(upside_down, device=safe_X.device)
-        self._floors = self.thresholds.where(~self._negated[1:], -self.thresholds)
-        shares = [check_probability("delta", delta), *[delta / len(constraints)] * len(constraints)]
-        bands = [prior.confidence(share) for prior, share in zip(priors, shares, strict=True)]
+        check_probability("delta", delta)
+        bands = [objective.confidence(delta)]
+        bands += [prior.confidence(delta / len(constraints)) for prior, _ in constraints]
         for name, band in zip(self._names, bands, strict=True):
-            if isinstance(band, CertifiedConfidence):
-                if band.doubts and not accept_unproved:
-                    message = f"Safety is not guaranteed. For {name}, {band.doubts[0]}"
-                    warnings.warn(message, AssumptionWarning, stacklevel=2)
-                band.doubts = []  # they are said once, and not at every step
+            _settle_doubts(name, band, accept_unproved)
         self.outcomes = Outcomes(priors, bands, safe_X)
-        self.space, self.safe_X, self.seed = objective.space, safe_X, seed
-        self._sign = 1.0 if objective.maximize else -1.0
-        self._vouched, self._refuted = safe_X, ""
+        self.space = objective.space
+        self.safe_X = safe_X
+        self.seed = seed
+
+        # Within this class, a quantity is negated if less of it is better or safer.
+        negated = [not objective.maximize, *(isinstance(limit, AtMost) for limit in constraints)]
+        self._negated = torch.tensor(negated, device=safe_X.device)
+        self._floors = self.thresholds.where(~self._negated[1:], -self.thresholds)
+        # These points were given or proposed as safe.
+        self._vouched = safe_X
+        # This names the first quantity whose results contradicted its band.
+        self._refuted = ""
 
     def observe(self, X: Tensor, Y: Tensor) -> None:
         """Add `n x d` points with `n x (1 + c)` results: the objective, then each constraint."""
         self.outcomes.observe(X, Y)
         wrong = torch.tensor(self.outcomes.contradicted, device=self._floors.device)
         if len(self._vouched):
-            wrong[1:] |= (self._interval(self._vouched)[1][:, 1:] < self._floors).any(0)
+            _, upper = self._interval(self._vouched)
+            wrong[1:] |= (upper[:, 1:] < self._floors).any(0)
         if wrong.any() and not self._refuted:
             self._refuted = self._names[int(wrong.int().argmax())]
 
@@ -124,7 +170,8 @@ class SafeOptimizer:
 
     def is_safe(self, X: Tensor) -> Tensor:
         """Which of `n x d` points clear every threshold for certain, or are in `safe_X`."""
-        return self._safe(X, self._bands(X)[0]) & (not self._refuted)
+        lower, _ = self._bands(X)
+        return self._safe(X, lower) & (not self._refuted)
 
     def _safe(self, X: Tensor, lower: Tensor) -> Tensor:
         given = (X[:, None] == self.safe_X).all(-1).any(-1)
@@ -135,18 +182,16 @@ class SafeOptimizer:
         lower, upper = zip(*map(self._interval, X.split(_CHUNK)), strict=True)
         return torch.cat(lower), torch.cat(upper)
 
-    def _survey(self, candidates: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Points, which are safe, and their bands, with the objective's turned to be maximised."""
+    def _survey(self, candidates: Tensor | None) -> _Survey:
         if self._refuted:
             raise SafetyError(
                 f"The results contradict the assumptions on {self._refuted}, so no point can be "
                 "vouched for. Stop, and check the dictionary, the noise and the safe points."
             )
-        points = (
-            self._pool()
-            if candidates is None
-            else torch.cat([candidates.to(self.safe_X), self.safe_X])
-        )
+        if candidates is None:
+            points = self._pool()
+        else:
+            points = torch.cat([candidates.to(self.safe_X), self.safe_X])
         if len(points) > MAX_CANDIDATES:
             raise ValueError(
                 f"There are over {MAX_CANDIDATES:,} candidates. Use fewer, or none for the box."
@@ -157,47 +202,59 @@ class SafeOptimizer:
             raise SafetyError(
                 "No point is known to be safe. Give one in safe_X, or observe safe points first."
             )
-        if self._sign < 0:
-            lower[:, 0], upper[:, 0] = -upper[:, 0].clone(), -lower[:, 0].clone()
-        return points, safe, lower, upper
+        return _Survey(points, safe, lower, upper)
 
     def _pool(self) -> Tensor:
         """Points all over the box, and clouds of several sizes around those vouched for."""
-        sobol = torch.quasirandom.SobolEngine(
-            len(self.space), True, self.seed + len(self.outcomes.X)
-        )
+        seed = self.seed + len(self.outcomes.X)
+        sobol = torch.quasirandom.SobolEngine(len(self.space), scramble=True, seed=seed)
         unit = sobol.draw(_POOL, dtype=torch.float64).to(self.safe_X)
         known = torch.cat([self._vouched, self.outcomes.X])
         clouds = [unit]
         if len(known):
-            centres = self.space.to_unit(known)[torch.arange(_POOL // 2) % len(known)]
-            clouds += [centres + radius * (2 * unit[: _POOL // 2] - 1) for radius in _RADII]
-        return torch.cat(
-            [self.space.snap(self.space.from_unit(torch.cat(clouds).clamp(0, 1))), known]
-        )
+            offsets = 2 * unit[: _POOL // 2] - 1
+            centres = self.space.to_unit(known)[torch.arange(len(offsets)) % len(known)]
+            clouds += [centres + radius * offsets for radius in _RADII]
+        points = self.space.from_unit(torch.cat(clouds).clamp(0, 1))
+        return torch.cat([self.space.snap(points), known])
 
     def _uncertainty(self, lower: Tensor, upper: Tensor) -> Tensor:
+        """The widest of each point's bands, in units of its quantity's spread."""
         scales = lower.new_tensor([model.task.spread for model in self.outcomes.models])
         return ((upper - lower) / scales).amax(-1)
 
-    def _expands(self, X: Tensor, points: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-        """Whether the best possible result at each of `X` would certify one of the other points."""
-        reach = self._interval(X)
-        cleared = torch.ones(len(X), len(points), dtype=torch.bool, device=X.device)
+    @torch.no_grad()
+    def _expands(self, survey: _Survey, rows: Tensor, targets: Tensor) -> Tensor:
+        """For each row, whether its best possible result would certify one of the targets."""
+        centres = (survey.lower + survey.upper) / 2
+        radii = (survey.upper - survey.lower) / 2
+        cleared = survey.safe.new_ones(len(rows), len(targets))
         for i, model in enumerate(self.outcomes.models[1:], 1):
             process = model.task.process
-            here, there = process.embed(X.double())[1], process.embed(points.double())[1]
+            _, here = process.embed(survey.points[rows].double())
+            _, there = process.embed(survey.points[targets].double())
             cross = process.covariance(here, there)
-            noisy = (process.variance(here) + model.task.noise())[:, None]
-            lift = cross / noisy * (reach[1][:, i, None] - reach[0][:, i, None]) / 2
-            left = (
-                (1 - cross.square() / noisy / process.variance(there).clamp_min(1e-300))
-                .clamp_min(0)
-                .sqrt()
-            )
-            new = (lower[:, i] + upper[:, i]) / 2 + lift - left * (upper[:, i] - lower[:, i]) / 2
-            cleared &= new.maximum(lower[:, i]) >= self._floors[i - 1]
+            gain = cross / (process.variance(here) + model.task.noise())[:, None]
+            # That result would lift the targets' means, and explain a share of their variances.
+            lifted = centres[targets, i] + gain * radii[rows, i, None]
+            explained = gain * cross / process.variance(there).clamp_min(1e-300)
+            lower = lifted - (1 - explained).clamp_min(0).sqrt() * radii[targets, i]
+            cleared &= lower.maximum(survey.lower[targets, i]) >= self._floors[i - 1]
         return cleared.any(-1)
+
+    def _expander(self, survey: _Survey, widths: Tensor, least: Tensor) -> int | None:
+        """The most uncertain safe point above the least width that may certify more, if any."""
+        may_be_safe = (survey.upper[:, 1:] >= self._floors).all(-1)
+        (targets,) = (may_be_safe & ~survey.safe).nonzero(as_tuple=True)
+        (wider,) = (survey.safe & (widths > least)).nonzero(as_tuple=True)
+        if not len(targets) or not len(wider):
+            return None
+        targets = targets[:: 1 + len(targets) // _TARGETS]
+        for rows in wider[widths[wider].argsort(descending=True)].split(_CHUNK):
+            expands = self._expands(survey, rows, targets)
+            if expands.any():
+                return int(rows[expands][0])
+        return None
 
     def suggest(self, candidates: Tensor | None = None) -> Tensor:
         """The next point, `1 x d`: one of `n x d` candidates or `safe_X`, or else any in the box.
@@ -205,42 +262,38 @@ class SafeOptimizer:
         Raises:
             SafetyError: If no point is safe, or the results contradict the assumptions.
         """
-        points, safe, lower, upper = self._survey(candidates)
-        floor, widths = lower[safe, 0].max(), self._uncertainty(lower, upper)
-        choice = int(widths.masked_fill(~safe | (upper[:, 0] < floor), -torch.inf).argmax())
-        open_ = (~safe & (upper[:, 1:] >= self._floors).all(-1)).nonzero()[:, 0]
-        open_ = open_[:: 1 + len(open_) // _TARGETS]
-        wider = (safe & (widths > widths[choice])).nonzero()[:, 0]
-        wider = wider[widths[wider].argsort(descending=True)]
-        for rows in wider.split(_CHUNK) if len(wider) and len(open_) else []:
-            with torch.no_grad():
-                expands = self._expands(points[rows], points[open_], lower[open_], upper[open_])
-            if expands.any():
-                choice, floor = int(rows[expands][0]), floor.new_tensor(-torch.inf)
-                break
-        point = points[choice, None]
+        survey = self._survey(candidates)
+        widths = self._uncertainty(survey.lower, survey.upper)
+        # A contender is a safe point that may reach what some safe point is sure to give.
+        assured = float(survey.lower[survey.safe, 0].max())
+        contenders = survey.safe & (survey.upper[:, 0] >= assured)
+        choice = int(widths.masked_fill(~contenders, -torch.inf).argmax())
+        expander = self._expander(survey, widths, widths[choice])
+        if expander is not None:
+            choice = expander
+            assured = -torch.inf
+        point = survey.points[choice, None]
         if candidates is None:
-            moved = self._refine(point, float(floor))
-            # The optimiser may end outside its constraints, so back off towards the safe start.
-            steps = point.new_tensor([1.0, 0.999, 0.99, 0.9, 0.5])[:, None]
-            tries = self.space.snap(torch.lerp(point, moved, steps).nan_to_num())
+            moved = self._refine(point, assured)
+            shares = point.new_tensor(_BACK_OFF)[:, None]
+            tries = self.space.snap(torch.lerp(point, moved, shares).nan_to_num())
             point = torch.cat([tries[self.is_safe(tries)], point])[:1]
         self._vouched = torch.cat([self._vouched, point])
         return point
 
-    def _refine(self, start: Tensor, floor: float) -> Tensor:
-        """Climb the uncertainty from a safe point, staying safe and, if it was, a contender."""
+    def _refine(self, start: Tensor, assured: float) -> Tensor:
+        """Climb the uncertainty from a safe point, while it stays safe and may reach `assured`."""
 
         def band(unit: Tensor) -> tuple[Tensor, Tensor]:
             return self._interval(self.space.snap(self.space.from_unit(unit), whole=False))
 
         def slack(unit: Tensor) -> Tensor:
             lower, upper = band(unit[None])
-            hope = upper[0, :1] if self._sign > 0 else -lower[0, :1]
-            return torch.cat([lower[0, 1:] - self._floors, (hope - floor).clamp_max(1e30)]).min()
+            hope = (upper[0, :1] - assured).clamp_max(_AMPLE_SLACK)
+            return torch.cat([lower[0, 1:] - self._floors, hope]).min()
 
         unit = self.space.to_unit(start).clamp(0, 1)
-        if slack(unit[0]) <= 0:  # a given safe point, which the bands do not yet cover
+        if slack(unit[0]) <= 0:  # It is a given safe point, which the bands do not yet cover.
             return start
         size = self._uncertainty(*band(unit)).detach()
         try:
@@ -249,10 +302,10 @@ class SafeOptimizer:
                 found, _ = gen_candidates_scipy(
                     unit[None],
                     cast(Any, lambda batch: self._uncertainty(*band(batch))[..., 0] / size),
-                    0.0,
-                    1.0,
+                    lower_bounds=0.0,
+                    upper_bounds=1.0,
                     nonlinear_inequality_constraints=[(slack, True)],
-                    options={"maxiter": 15},
+                    options={"maxiter": _REFINING_STEPS},
                 )
         except BotorchError:
             return start
@@ -260,5 +313,6 @@ class SafeOptimizer:
 
     def best(self, candidates: Tensor | None = None) -> Tensor:
         """The safe point, `1 x d`, whose objective is best in the worst case."""
-        points, safe, lower, _ = self._survey(candidates)
-        return points[int(lower[:, 0].masked_fill(~safe, -torch.inf).argmax()), None]
+        survey = self._survey(candidates)
+        assured = survey.lower[:, 0].masked_fill(~survey.safe, -torch.inf)
+        return survey.points[int(assured.argmax()), None]
