@@ -100,10 +100,11 @@ def test_a_task_column_that_is_wholly_blank_is_named():
         read_tasks(mixed_table(3).assign(task=None))
 
 
-def test_a_finished_campaign_without_the_task_column_joins_the_history(tmp_path):
-    past = mixed_table(3).rename(columns={"task": "substrate"})
+@pytest.mark.parametrize(("column", "named"), [("substrate", "substrate"), ("task", None)])
+def test_a_finished_campaign_without_the_task_column_joins_the_history(tmp_path, column, named):
+    past = mixed_table(3).rename(columns={"task": column})
     past.to_csv(tmp_path / "runs.csv", index=False)
-    past.drop(columns="substrate")[:7].to_csv(tmp_path / "new.csv", index=False)
-    tasks = read_tasks([tmp_path / "runs.csv", tmp_path / "new.csv"], task="substrate")
+    past.drop(columns=column)[:7].to_csv(tmp_path / "new.csv", index=False)
+    tasks = read_tasks([tmp_path / "runs.csv", tmp_path / "new.csv"], task=named)
     assert len(tasks) == 4 and len(tasks[list(tasks.names).index("new")][0]) == 7
-    assert "new.csv has no column 'substrate', so it is one task" in str(tasks)
+    assert f"new.csv has no column '{column}', so it is one task" in str(tasks)

@@ -49,7 +49,7 @@ def read_tasks(  # type: ignore[misc]
     Args:
         source: A DataFrame, a file or a folder, or a list or dict of these.
         task: The column that says which task a row is from. Without it a column named "task" is
-            used, and failing that each file, sheet or DataFrame is a task.
+            used. A file, sheet or DataFrame that lacks the column is one task.
         objective: The column of results. The default is an export's own, or else "y". With a list
             of columns, there is one history for each, and a row may lack some of them.
         maximize: Whether larger results are better. For several objectives, a list.
@@ -163,8 +163,7 @@ def _task_column(
     """The name of the tasks' column, after a check that no column has two roles."""
     declared = [name for block in table.blocks for name in block.declared]
     if task is None and TASK not in [*parameters, *objectives, *declared]:
-        column = table.find(TASK)
-        task = TASK if column and table.has(column).all() else None
+        task = TASK if table.find(TASK) else None
     if clash := {*objectives, task} & set(parameters):
         raise ValueError(
             f"{clash.pop()!r} is the objective or the task, so it cannot be a parameter."
