@@ -11,7 +11,7 @@ import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend
 
-from botorch_metakel import meta_learn
+from botorch_metakel import Space, meta_learn
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, internals, read_studies
 
@@ -288,3 +288,27 @@ def test_a_long_plan_survives_being_replaced_by_a_short_one():
     for plan in ({f"name {i}": i for i in range(300)}, {"a": None}):
         internals.save_plan(study, study.trials[0], plan)
         assert internals.plan_of(study.trials[0]) == plan
+
+
+def with_rule(prior, rule):
+    return prior.over(Space.from_dicts(prior.space.to_dicts(), rules=[rule]))
+
+
+def test_the_rules_of_the_priors_space_are_obeyed(tuned):
+    rule = "lr <= 0.001 or layers == 1"
+    obeyed = [
+        all(t.params["lr"] <= 0.001 * (1 + 1e-9) or t.params["layers"] == 1 for t in study.trials)
+        for study in (run(tuned, loss, 5), run(with_rule(tuned, rule), loss, 5))
+    ]
+    assert obeyed == [False, True]
+
+
+def test_a_rule_that_cannot_be_kept_is_warned_of(tuned):
+    prior = with_rule(tuned, "lr <= 0.001")
+    study = optuna.create_study(sampler=MetaSampler(prior, 0))
+    study.enqueue_trial({"lr": 0.5})
+    with pytest.warns(MetaKeLWarning, match="that trial may break them"):
+        study.optimize(loss, n_trials=1)
+    assert study.trials[0].params["lr"] == 0.5
+    with pytest.warns(MetaKeLWarning, match="does not fit the study"):
+        run(prior, lambda trial: trial.suggest_int("layers", 1, 3), 2)

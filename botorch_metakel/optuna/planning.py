@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from optuna.trial import FrozenTrial, TrialState
 from torch import Tensor
 
-from botorch_metakel.errors import NothingLeftError
+from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
 from botorch_metakel.optuna import internals, spaces
 from botorch_metakel.optuna.history import state_of
 from botorch_metakel.optuna.spaces import Record
@@ -23,6 +23,7 @@ from botorch_metakel.search.campaign import Campaign, Request, Trials
 from botorch_metakel.space import Parameter, Space
 from botorch_metakel.space.conditions import Among, Linear, Rule
 from botorch_metakel.space.matching import counterpart
+from botorch_metakel.space.parsing import parse_rules
 from botorch_metakel.tables.states import DONE, FAILED, PENDING
 
 # The outcomes are renamed, so that no parameter of a study can have the name of one.
@@ -65,6 +66,20 @@ def applies(prior: MetaPrior, space: Space) -> bool:
     return not prior.is_cold and any(counterpart(p, space) is not None for p in prior.space)
 
 
+def _stated_rules(priors: Sequence[MetaPrior | None], space: Space) -> list[Rule]:
+    """The rules of the priors' spaces, as far as they can be said of a study's."""
+    rules = []
+    for text in dict.fromkeys(rule for prior in priors if prior for rule in prior.space.rules):
+        try:
+            rules += parse_rules(text, space.parameters)
+        except ValueError as error:
+            message = (
+                f"A rule of the prior's space does not fit the study, so it is not kept. {error}"
+            )
+            warnings.warn(message, MetaKeLWarning, stacklevel=2)
+    return rules
+
+
 class Planner:
     """The priors of a study's objectives, on one space.
 
@@ -78,6 +93,7 @@ class Planner:
         self, priors: Sequence[MetaPrior | None], maximize: Sequence[bool], space: Space
     ) -> None:
         self.space = space
+        self.stated = _stated_rules(priors, space)
         self.cold = MetaPrior.from_space(space, objective=_OUTCOME, maximize=False)
         self.priors: list[MetaPrior] = []
         self.signs = []
@@ -148,17 +164,29 @@ class Planner:
         aims = Aims(
             limits=[Linear((j,), (1.0,), "<=", 0.0) for j in limited], only_limited=len(limited)
         )
-        # What the history suggests gives way to what the trial needs, and then so does novelty.
-        usual = Aims.of(self.priors).rules
-        attempts = [(given, False), (given, True)]
-        if usual:
-            attempts.insert(0, (given + usual, False))
-        for rules, repeats in attempts:
-            campaign = Campaign(priors, trials, replace(aims, rules=rules))
-            with suppress(NothingLeftError):
+
+        def find(rules: list[Rule], repeats: bool) -> dict[str, Any]:
+            campaign = Campaign(priors, trials, replace(aims, rules=[*given, *rules]))
+            try:
                 point = campaign.propose(Request(place + 1, repeats=repeats), seed)[-1]
-                return self.space.settings_at(point)
-        return {}
+            except NothingLeftError:
+                return {}
+            return self.space.settings_at(point)
+
+        # What the history suggests gives way first, then novelty, and the stated rules last.
+        noticed = Aims.of(self.priors).rules
+        if noticed and (plan := find([*self.stated, *noticed], repeats=False)):
+            return plan
+        plan = find(self.stated, repeats=False) or find(self.stated, repeats=True)
+        if plan or not self.stated:
+            return plan
+        warnings.warn(
+            "A trial's fixed values or ranges leave no free point that obeys the rules of the "
+            "prior's space, so that trial may break them.",
+            MetaKeLWarning,
+            stacklevel=2,
+        )
+        return find([], repeats=False) or find([], repeats=True)
 
     def _fixing(self, values: Mapping[str, Any]) -> list[Rule]:
         rules = []
