@@ -349,3 +349,17 @@ def test_past_clients_files_and_summaries_become_tasks(tmp_path):
     assert all(Y[:, 0].tolist() == pytest.approx(-score(rows)) for _, Y in tasks)
     with pytest.raises(ValueError, match="Pass objective= and maximize="):
         read_experiments([clients[0].summarize()])
+
+
+def test_predictions_stay_within_the_limits():
+    tasks = [(X, bowl(X).clamp_max(-0.2)) for X, _ in bowl_tasks(4)]
+    grid = [{"x0": x0 / 5, "x1": float(x1)} for x0 in range(11) for x1 in range(10, 31, 2)]
+    highest = []
+    for limits in (None, (None, -0.2)):
+        client = client_for(meta_learn(tasks, limits=limits))
+        for point in grid[::17]:
+            index = client.attach_trial(point)
+            client.complete_trial(index, {"y": min(height(point), -0.2)})
+        client.get_next_trials(1)
+        highest.append(max(found["y"][0] for found in client.predict(grid)))
+    assert highest[0] > -0.2 and highest[1] == -0.2

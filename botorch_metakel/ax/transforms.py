@@ -26,6 +26,7 @@ from botorch_metakel.ax.matching import prior_on, source_of
 from botorch_metakel.ax.model import AxMetaGP, unpack
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.warp import Warp
 
 # The key of a prior that was given without the name of a metric.
@@ -81,6 +82,7 @@ class MatchPrior(Transform):
             )
         weights = dict(goal.objective.metric_weights)
         self.warps: dict[str, Warp] = {}
+        self.limits: dict[str, Limits] = {}
         models = {}
         means = experiment_data.observation_data.get("mean", {})
         for metric, packed in config["priors"].items():
@@ -109,6 +111,7 @@ class MatchPrior(Transform):
             models[metric] = [
                 ModelConfig(AxMetaGP, options, input_transform_classes=None, name="MetaGP")
             ]
+            self.limits[metric] = prior.limits
             # Sums and thresholds need raw units.
             if list(weights) == [metric] and metric in means:
                 y = torch.tensor(means[metric].dropna().to_numpy())
@@ -145,7 +148,11 @@ class MatchPrior(Transform):
     def _untransform_observation_data(
         self, observation_data: list[ObservationData]
     ) -> list[ObservationData]:
-        return self._rescale(observation_data, forward=False)
+        natural = self._rescale(observation_data, forward=False)
+        for data in natural:
+            for i, metric in enumerate(data.metric_signatures):
+                data.means[i] = np.clip(data.means[i], *self.limits.get(metric, UNLIMITED).ends)
+        return natural
 
 
 class StartWithoutData(Transform):
@@ -167,7 +174,8 @@ class StartWithoutData(Transform):
 
     def transform_experiment_data(self, experiment_data: ExperimentData) -> ExperimentData:
         adapter: Any = self.adapter
-        goal, data = experiment_of(adapter).optimization_config, experiment_data.observation_data
+        goal = experiment_of(adapter).optimization_config
+        data = experiment_data.observation_data
         known = [m for m in experiment_data.metric_signatures if data["mean", m].notna().any()]
         if not (missing := sorted(set(goal.metric_names) - set(known))):
             return experiment_data
