@@ -14,13 +14,12 @@ import pandas as pd
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior, load_priors
-from botorch_metakel.search.aims import Aims
-from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.campaign import Campaign, Request
 from botorch_metakel.search.explaining import explain, standing
 from botorch_metakel.search.front import front
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.stopping import StoppingRule
-from botorch_metakel.search.suggesting import predict, suggest
+from botorch_metakel.search.suggesting import plan, predict
 from botorch_metakel.space.rounding import to_dial
 from botorch_metakel.tables import read_space, to_csv
 from botorch_metakel.tables.appending import append_rows, check_appendable
@@ -111,19 +110,18 @@ def run_suggest(args: Namespace) -> None:
     if len(priors) == 1 and priors[0].stopping is not None:
         say(_stopping_advice(priors[0], results, candidates))
     aims = {"where": args.where, "weights": dict(args.weight) or None, "targets": dict(args.target)}
-    batch = {"explore": args.explore, "replicates": args.replicates, "repeats": args.repeats}
-    rows = suggest(priors, results, args.n, candidates, args.seed, **aims, **batch)
+    request = Request(args.n, args.explore, args.repeats)
+    rows, campaign, pool = plan(
+        reader, results, candidates, request, args.replicates, args.seed, **aims
+    )
 
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", MetaKeLWarning)  # suggesting has given them all
-        trials = reader.trials(results)
-        pool = reader.points(candidates) if candidates else None
-        campaign = Campaign(priors, trials, Aims.of(priors, **aims, space=reader.space))
+        warnings.simplefilter("ignore", MetaKeLWarning)  # Planning has given them all.
         if candidates is None:
             rows = to_dial(rows, campaign.region)
         if results is not None:
             _tell_progress(reader, campaign, results, args)
-        reasons = explain(campaign, reader.space.encode(rows).to(trials.X), pool)
+        reasons = explain(campaign, reader.space.encode(rows).to(campaign.trials.X), pool)
     sheet = worksheet(rows, campaign.space, reader.outcomes)
     shown = pd.concat([sheet[campaign.space.names].reset_index(drop=True), reasons], axis=1)
     _show("Next, with 90% intervals:" if reasons.columns[0] != "role" else "Next:", shown)

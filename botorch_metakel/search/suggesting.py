@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +23,14 @@ from botorch_metakel.tables.sources import Source
 MAX_BATCH = 1000
 
 
-@torch.inference_mode(False)  # the search needs gradients, whatever the caller has switched off
+class Plan(NamedTuple):
+    """Suggested rows, the campaign that chose them, and the `n x d` candidates, if any."""
+
+    rows: pd.DataFrame
+    campaign: Campaign
+    pool: torch.Tensor | None
+
+
 def suggest(
     prior: MetaPrior | Sequence[MetaPrior],
     results: Source | Rows | None = None,
@@ -74,29 +83,45 @@ def suggest(
             x0
         1  0.3
     """
-    size = check_count("q", q) * check_count("replicates", replicates)
+    request = Request(q, explore, repeats, confidence)
+    aims = {"where": where, "weights": weights, "targets": targets}
+    return plan(TaskReader(prior), results, candidates, request, replicates, seed, **aims).rows
+
+
+@torch.inference_mode(False)  # The search needs gradients, whatever the caller has switched off.
+def plan(
+    tables: TaskReader,
+    results: Source | Rows | None,
+    candidates: Source | Rows | None,
+    request: Request,
+    replicates: int,
+    seed: int,
+    **aims: Any,
+) -> Plan:
+    """What `suggest` does, with what it takes to explain the rows. `aims` are for `Aims.of`."""
+    size = check_count("q", request.q) * check_count("replicates", replicates)
     if size > MAX_BATCH:
         raise ValueError(
             f"{size} rows are above the limit of {MAX_BATCH}. Ask for fewer at a time."
         )
-    request = Request(q, check_positive("explore", explore, or_zero=True), repeats, confidence)
+    request = replace(request, explore=check_positive("explore", request.explore, or_zero=True))
     seed = check_count("seed", seed, 0)
-    tables = TaskReader(prior)
     trials = tables.trials(results)
     if candidates is None:
-        campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, where, weights, targets))
-        batch = campaign.propose(request, seed)
-        return campaign.space.decode(batch.repeat_interleave(replicates, 0))
+        campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims))
+        batch = campaign.propose(request, seed).repeat_interleave(replicates, 0)
+        return Plan(campaign.space.decode(batch), campaign, None)
 
     listed = tables.rows(candidates, "the candidates")
-    if len(listed.parameters) < q:
+    if len(listed.parameters) < request.q:
         raise ValueError(
-            f"Asked for {q} suggestions, but {listed.where} has {len(listed.parameters)} rows."
+            f"Asked for {request.q} suggestions, but {listed.where} has "
+            f"{len(listed.parameters)} rows."
         )
     pool = tables.points(listed, strict=not tables.priors[0].settings.get("inferred"))
-    aims = Aims.of(tables.priors, where, weights, targets, tables.space)
-    picks = Campaign(tables.priors, trials, aims).choose(pool, request)
-    return listed.source.iloc[np.repeat(picks, replicates)]
+    campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims, space=tables.space))
+    picks = np.repeat(campaign.choose(pool, request), replicates)
+    return Plan(listed.source.iloc[picks], campaign, pool)
 
 
 def predict(
