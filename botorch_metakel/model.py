@@ -144,8 +144,12 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         return torch.nn.Module.train(self, mode)  # the modes do not differ, so the cache stays
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> MetaGP:
-        X, Y, Yvar = self._data
-        self._data = _Data(fn(X), fn(Y), None if Yvar is None else fn(Yvar))
+        def moved(data: _Data) -> _Data:
+            X, Y, Yvar = data
+            return _Data(fn(X), fn(Y), None if Yvar is None else fn(Yvar))
+
+        self._data = moved(self._data)
+        self._fantasies = [moved(fantasy) for fantasy in self._fantasies]
         self._clear_cache()
         return super()._apply(fn, recurse)
 
