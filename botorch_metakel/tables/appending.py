@@ -23,6 +23,10 @@ from botorch_metakel.tables.rows import open_rows, read_rows
 from botorch_metakel.tables.table import Block
 from botorch_metakel.tables.writing import as_text, to_csv, to_lines
 
+# In a sheet's XML, a cell has a type, and holds its value inside some nested elements.
+_NUMBER_CELL = ("n", ["v"])
+_TEXT_CELL = ("inlineStr", ["is", "t"])
+
 
 def append_rows(
     path: str | os.PathLike[str],
@@ -59,12 +63,11 @@ def append_rows(
     else:
         content = _longer_text(path, block, new, encoding, decimal)
 
-    reading = {"encoding": encoding, "decimal": decimal}
-    before = read_rows(path, space, objectives, **reading)  # type: ignore[arg-type]
+    before = read_rows(path, space, objectives, encoding=encoding, decimal=decimal)
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, path.name)
         draft.write_bytes(content)
-        after = read_rows(draft, space, objectives, **reading)  # type: ignore[arg-type]
+        after = read_rows(draft, space, objectives, encoding=encoding, decimal=decimal)
     expected = pd.concat([before.parameters, rows[space.names]], ignore_index=True)
     wide = space.widened(before.parameters).widened(rows)
     found = wide.widened(after.parameters).encode(after.parameters)
@@ -125,8 +128,9 @@ def _longer_text(
         # A fourth decimal keeps 1.250 from passing for thousands.
         return re.sub(r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\g<1>0", str(cell)).replace(".", mark)
 
-    ending = (re.findall(r"\r\n|\n|\r", text[:65536]) or ["\n"])[0]
-    more = ending * (not text.endswith(("\n", "\r")))
+    first_ending = re.search(r"\r\n|\n|\r", text)
+    ending = first_ending[0] if first_ending else "\n"
+    more = "" if text.endswith(("\n", "\r")) else ending
     more += to_lines((map(written, row) for row in rows), block.delimiter, ending)
     if found in ("utf-16", "utf-32"):  # the mark at the start says which order the bytes have
         found += "-le" if data.startswith(b"\xff\xfe") else "-be"
@@ -212,10 +216,11 @@ def _with_rows(xml: bytes, first: int, rows: list[list[Any]]) -> bytes:
                 raise ValueError(
                     f"Cell {cell.getAttribute('r')} has a formula. Clear it to append."
                 )
-            cell.setAttribute("t", "n" if is_number(value) else "inlineStr")
-            holder = cell
+            kind, tags = _NUMBER_CELL if is_number(value) else _TEXT_CELL
+            cell.setAttribute("t", kind)
             cell.childNodes[:] = []
-            for tag in ["v"] if is_number(value) else ["is", "t"]:
+            holder = cell
+            for tag in tags:
                 holder = holder.appendChild(document.createElement(prefix + tag))
             holder.appendChild(document.createTextNode(str(value)))
     return document.toxml("utf-8", standalone=True)

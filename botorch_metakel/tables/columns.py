@@ -26,6 +26,15 @@ _MEASURED = re.compile(
 _JUDGED_ROWS = 2000
 _JUDGED_TASKS = 20
 _SHOWN_DOUBTS = 5
+# A column counts the rows if it has this many, and rises by one in over this share of them.
+_LEAST_COUNTED = 5
+_COUNTING_SHARE = 0.9
+# A column with more distinct values than this may be a name or a metric.
+_MANY_VALUES = 10
+# Words are taken for names of rows if over this share of them differ.
+_NAMING_SHARE = 0.8
+# Numbers are taken for a metric above this rank correlation with the objective.
+_METRIC_CORRELATION = 0.98
 
 
 def parameter_names(table: Table, task: str | None, others: Sequence[str | None]) -> list[str]:
@@ -97,20 +106,21 @@ def _doubts(
             continue
         if numeric and _MEASURED.search(re.sub(r"\W", " ", name_key(column))):
             doubts[column] = "may be a measurement"
-        elif (
-            len(values) > 4
-            and (np.diff(values[order])[same_task] == 1).sum() > 0.9 * same_task.sum() > 0
-        ):
+        elif len(values) >= _LEAST_COUNTED and _counts(np.diff(values[order])[same_task]):
             doubts[column] = "counts the rows"
-        elif not numeric and distinct > max(10, 0.8 * len(codes)):
+        elif not numeric and distinct > max(_MANY_VALUES, _NAMING_SHARE * len(codes)):
             doubts[column] = "differs in almost every row"
         elif not np.diff(codes[order])[same_task].any():
             doubts[column] = "never varies within a task"
-        elif numeric and distinct > 10 and len(columns) > 1 and _follows(values, results):
+        elif numeric and distinct > _MANY_VALUES and len(columns) > 1 and _follows(values, results):
             doubts[column] = "follows the objective like another metric"
     return doubts
 
 
+def _counts(steps: np.ndarray) -> bool:
+    return bool((steps == 1).sum() > _COUNTING_SHARE * len(steps))
+
+
 def _follows(values: np.ndarray, results: pd.Series) -> bool:
     ranks = pd.DataFrame({"values": values, "results": results}).corr("spearman")
-    return bool(abs(ranks.iloc[0, 1]) > 0.98)
+    return bool(abs(ranks.iloc[0, 1]) > _METRIC_CORRELATION)

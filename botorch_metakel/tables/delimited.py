@@ -52,13 +52,14 @@ def _fit(text: str, delimiter: str, wanted: Collection[str]) -> _Fit:
 def _delimiter(text: str, wanted: Collection[str], spaces: bool) -> _Fit:
     start = text[:_SAMPLE_CHARACTERS]
     marks = [mark for mark in _DELIMITERS if mark in start]
-    # A text of one column may have commas in its cells, and then it has no tabs.
-    others = [" "] * spaces + ["\t"] if len(marks) != 1 or marks == [","] else []
     fits = [_fit(start, mark, wanted) for mark in marks]
-    if not any(fit.names for fit in fits):
+    # A text of one column may have commas in its cells, and then it has no tabs.
+    has_own_mark = len(marks) == 1 and marks != [","]
+    if not has_own_mark and not any(fit.names for fit in fits):
+        others = [" ", "\t"] if spaces else ["\t"]
         alone = [_fit(start, mark, wanted) for mark in others]
         fits += [fit for fit in alone if fit.names or not marks]
-    return max(fits, key=lambda fit: (*fit[:3], -fits.index(fit)))
+    return max(fits, key=lambda fit: (fit.names, fit.earliness, fit.agreement))
 
 
 def _end(text: str, fit: _Fit) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 # The keys of columns that are never parameters, in any table.
 BOOKKEEPING = re.compile(
@@ -33,6 +34,10 @@ class Export:
         budget: The column that says how long each trial ran.
         trial: If a trial has a row for each step, the column that names it.
         blank_is_none: Whether None among the choices is written as a blank.
+        settings: A column that repeats each row's parameters as a dict, where None can be told
+            from a parameter that is absent.
+        in_lists: Whether each parameter's value is in a list of one, or of none if it is absent.
+        between: Two columns that enclose the parameters, and the column that must then come next.
     """
 
     tool: str
@@ -45,6 +50,9 @@ class Export:
     budget: str | None = None
     trial: str | None = None
     blank_is_none: bool = False
+    settings: str | None = None
+    in_lists: bool = False
+    between: tuple[str, str, str] | None = None
 
 
 # Each comment names the function that writes the table.
@@ -74,6 +82,7 @@ EXPORTS = [
         parameters="param_",
         objective="mean_test_score",
         budget="n_resources",
+        settings="params",
     ),
     # GridSearchCV.cv_results_
     Export(
@@ -81,6 +90,7 @@ EXPORTS = [
         signs=("param_.+", "params|mean_test_.+|mean_fit_time"),
         parameters="param_",
         objective="mean_test_score",
+        settings="params",
     ),
     # ResultGrid.get_dataframe, and each trial's result.json
     Export(
@@ -113,6 +123,7 @@ EXPORTS = [
         outcomes="result[/.]",
         objective="loss",
         status="status",
+        in_lists=True,
     ),
     # The runs of wandb.Api, and any other log that keeps the settings in one dict
     Export(
@@ -135,6 +146,7 @@ EXPORTS = [
         signs=("trial_index", "arm_name"),
         status="trial_status",
         bookkeeping="trial_index|arm_name|generation_(method|node)|(fail_|status_)?reason|is_feasible",
+        between=("arm_name", "trial_status", "generation_method"),  # This held before version 1.
     ),
 ]
 
@@ -166,8 +178,8 @@ def declared(export: Export, columns: Sequence[str]) -> list[str]:
     """The columns that an export marks as parameters."""
     if export.parameters:
         return [name for name in columns if re.match(f"(?:{export.parameters}).", name)]
-    # Before version 1, Ax put them between the arm's name and the trial's status.
-    names = list(columns)
-    if export.tool == "Ax" and "trial_status,generation_method" in ",".join(names):
-        return names[names.index("arm_name") + 1 : names.index("trial_status")]
+    if export.between:
+        first, last, following = export.between
+        if (last, following) in pairwise(columns):
+            return list(columns[columns.index(first) + 1 : columns.index(last)])
     return []

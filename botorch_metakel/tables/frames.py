@@ -49,12 +49,10 @@ def _as_dict(cell: Any) -> dict[Any, Any] | None:
 
 def _opened(name: str, values: np.ndarray, depth: int = _DEPTH) -> dict[str, np.ndarray]:
     """A column of dicts as one column for each key. Any other stays as it is."""
-    first = (
-        next((cell for cell in values if not is_blank(cell)), None)
-        if values.dtype == object
-        else None
-    )
-    if not depth or not (isinstance(first, dict) or (isinstance(first, str) and first[0] == "{")):
+    if not depth or values.dtype != object:
+        return {name: values}
+    first = next((cell for cell in values if not is_blank(cell)), None)
+    if not (isinstance(first, dict) or (isinstance(first, str) and first[0] == "{")):
         return {name: values}
     with held_warnings():  # of odd escapes in a literal
         dicts = [{} if is_blank(cell) else _as_dict(cell) for cell in values]
@@ -94,23 +92,25 @@ def unpack(block: Block) -> None:
         cells = {new: v for name, old in cells.items() for new, v in _opened(name, old).items()}
         export = exports.export_of(list(cells)) if cells.keys() != block.cells.keys() else export
     declared = exports.declared(export, list(cells)) if export else []
-    if export and export.tool.startswith("scikit") and "params" in cells:
-        cells = {**cells, **{name: _with_nones(name, cells) for name in declared}}
+    if export and export.settings in cells:
+        settings = cells[export.settings]
+        cells = cells | {name: _with_nones(name, cells[name], settings) for name in declared}
     block.export = export
     block.cells = {}
     for name, values in cells.items():
         short = exports.bare(name) if export else name
-        taken = short != name and (short in cells or short in block.cells)
-        is_list = export is not None and export.tool == "hyperopt" and name in declared
+        if short in cells or short in block.cells:
+            short = name
+        is_list = export is not None and export.in_lists and name in declared
         if values.dtype == object and (is_list or not block.delimiter or name not in block.header):
             values = _hashable(values, is_list)
-        block.cells[name if taken else short] = values
+        block.cells[short] = values
         if name in declared:
-            block.declared.append(name if taken else short)
+            block.declared.append(short)
 
 
-def _with_nones(name: str, cells: dict[str, np.ndarray]) -> np.ndarray:
-    """scikit-learn writes None as it writes an inactive parameter. Its `params` tells which."""
+def _with_nones(name: str, values: np.ndarray, settings: np.ndarray) -> np.ndarray:
+    """A parameter's cells, with "None" wherever a row's dict of settings gives it that value."""
     marker = f"'{exports.bare(name)}': None"
-    unset = np.array([marker in str(cell) for cell in cells["params"]], dtype=bool)
-    return np.where(unset, "None", cells[name].astype(object)) if unset.any() else cells[name]
+    unset = np.array([marker in str(cell) for cell in settings], dtype=bool)
+    return np.where(unset, "None", values.astype(object)) if unset.any() else values

@@ -16,6 +16,8 @@ from botorch_metakel.tables.table import Table
 
 # Words among at most this many numbers make a column of labels, like max_depth in 3, 5, None.
 _FEW_NUMBERS = 12
+# A scale can be logarithmic if its ends differ by this factor.
+_WIDE_RANGE = 20
 # A scale is judged by about this many values.
 _JUDGED_VALUES = 10_000
 # An integer can explain blank cells if its values are used this often on average.
@@ -59,8 +61,17 @@ def infer_space(
 
 def _flags(values: pd.Series, owners: np.ndarray) -> bool:
     """Whether a column of one word is sometimes blank within a task, so that it has two labels."""
-    filled = values.notna().to_numpy()
-    return values.dtype != float and bool((~filled & np.isin(owners, owners[filled])).any())
+    return values.dtype != float and _has_gaps(values.notna().to_numpy(), owners)
+
+
+def _has_gaps(filled: np.ndarray, owners: np.ndarray) -> bool:
+    """Whether some task has both filled and blank cells."""
+    return bool((~filled & np.isin(owners, owners[filled])).any())
+
+
+def _are_few(levels: int, rows: int) -> bool:
+    """Whether a number takes so few values in so many rows that it may act as a label."""
+    return levels <= min(_FEW_NUMBERS, rows / _USES_OF_A_PARENT)
 
 
 def _values(table: Table, name: str) -> pd.Series:
@@ -102,21 +113,24 @@ def _label(name: str, values: pd.Series, table: Table) -> Parameter:
 def _number(name: str, values: pd.Series) -> Parameter:
     x = values.to_numpy()
     distinct = np.unique(x[np.isfinite(x)])
-    low, high, whole = (
-        float(distinct[0]),
-        float(distinct[-1]),
-        bool((distinct == distinct.round()).all()),
-    )
+    low = float(distinct[0])
+    high = float(distinct[-1])
+    whole = bool((distinct == distinct.round()).all())
     if low == high:
         return Parameter(name, "categorical", choices=(int(low) if whole else low,))
-    log = False
-    if low > 0 and high / low >= 20:  # on which scale do the values lie more evenly?
-        distinct = distinct[:: max(1, len(distinct) // _JUDGED_VALUES)]
-        even = np.linspace(0, 1, len(distinct))
-        linear = (distinct - low) / (high - low)
-        logarithmic = np.log(distinct / low) / np.log(high / low)
-        log = bool(np.abs(logarithmic - even).mean() < np.abs(linear - even).mean())
-    return Parameter(name, "int" if whole else "float", (low, high), log)
+    return Parameter(name, "int" if whole else "float", (low, high), _is_logarithmic(distinct))
+
+
+def _is_logarithmic(distinct: np.ndarray) -> bool:
+    """Whether some sorted values span a wide range, and lie more evenly on a logarithmic scale."""
+    low, high = distinct[[0, -1]]
+    if low <= 0 or high / low < _WIDE_RANGE:
+        return False
+    judged = distinct[:: max(1, len(distinct) // _JUDGED_VALUES)]
+    even = np.linspace(0, 1, len(judged))
+    linear = (judged - low) / (high - low)
+    logarithmic = np.log(judged / low) / np.log(high / low)
+    return bool(np.abs(logarithmic - even).mean() < np.abs(linear - even).mean())
 
 
 def _with_blanks(
@@ -144,11 +158,7 @@ def _with_blanks(
             if when := _activating(parent, columns[parent.name][rows], filled[rows], owners[rows]):
                 return replace(child, active_when={parent.name: when})
     levels = columns[child.name].dropna().unique()
-    if (
-        nones
-        and not child.is_label
-        and len(levels) <= min(_FEW_NUMBERS, filled.sum() / _USES_OF_A_PARENT)
-    ):
+    if nones and not child.is_label and _are_few(len(levels), filled.sum()):
         kind = int if child.type == "int" else float
         return Parameter(child.name, "categorical", choices=(*map(kind, sorted(levels)), None))
     if child.is_label and (nones or isinstance(child.choices[0], str)) and child.position(None) < 0:
@@ -165,9 +175,8 @@ def _activating(
 ) -> list[Any]:
     """The parent's values in the filled rows, if it has them in no other row."""
     x = parent.positions(values) if parent.is_label else values.to_numpy(float)
-    if not parent.is_label:
-        # Otherwise chance would do, or two tasks with other ranges of which one lacks the child.
-        few = values.nunique() <= min(_FEW_NUMBERS, len(x) / _USES_OF_A_PARENT)
-        if not few or not (~filled & np.isin(owners, owners[filled])).any():
-            return []
+    # Otherwise chance would do, or two tasks with other ranges of which one lacks the child.
+    is_plausible = _are_few(values.nunique(), len(x)) and _has_gaps(filled, owners)
+    if not (parent.is_label or is_plausible):
+        return []
     return activating(parent, x, filled)

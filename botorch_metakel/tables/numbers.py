@@ -24,6 +24,8 @@ _MISSING = {"", "nan", "na", "n/a", "null", "<na>", "-"}
 _UNIT = re.compile(r"(?:\s*%|\s*°\s*[a-z]?|\s+[a-zμ][a-zμ/%]{0,7})$")
 # A point in such a place cannot separate thousands.
 _DECIMAL_POINT = re.compile(r"(?:^[-+]?0?|\d{4})\.|\.(?:\d{0,2}$|\d{4}|\d*[eE])", re.MULTILINE)
+# A text of this length is not read as a number.
+_LONGEST_NUMBER = 100
 # A block's decimal mark is judged by this many rows.
 _VOTERS = 1000
 # Thousands are this many times the column's other numbers at most. Beyond that, 256,128 is a pair.
@@ -61,7 +63,7 @@ def _read(cell: Any) -> _Cell:
 @lru_cache(maxsize=4096)
 def _read_text(cell: str) -> _Cell:
     text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip().lower()
-    bare = _UNIT.sub("", text) if len(text) < 100 else ""
+    bare = _UNIT.sub("", text) if len(text) < _LONGEST_NUMBER else ""
     point = float(bare.translate(_FROM_POINT)) if _WITH_POINT.fullmatch(bare) else math.nan
     comma = float(bare.translate(_FROM_COMMA)) if _WITH_COMMA.fullmatch(bare) else math.nan
     return _Cell(point, comma, text[len(bare) :].replace(" ", ""), text in _MISSING)
@@ -112,11 +114,10 @@ def _quickly(cells: np.ndarray) -> np.ndarray | None:
         text = "\n".join(cells.tolist())
         if "_" in text or ("." in text and not _DECIMAL_POINT.search(text)):
             return None
-        return (
-            np.where(cells == "", "nan", cells).astype(float)
-            if "\n\n" in f"\n{text}\n"
-            else cells.astype(float)
-        )
+        has_blanks = "\n\n" in f"\n{text}\n"
+        if has_blanks:
+            cells = np.where(cells == "", "nan", cells)
+        return cells.astype(float)
     except (TypeError, ValueError):
         return None
 
@@ -170,8 +171,8 @@ def _mark(table: Table, block: Block, cells: list[_Cell]) -> str:
 
 def _in_doubt(point: np.ndarray, comma: np.ndarray, either: np.ndarray, block: Block) -> np.ndarray:
     """Without any evidence, 1,234 is always in doubt, and 1.234 if it may well be thousands."""
-    whole = ~either & (abs(point) >= 100) & (abs(point) < 1000)
-    return either & ((abs(point) > abs(comma)) | (block.delimiter == ";") | whole.any())
+    hundreds = ~either & (abs(point) >= 100) & (abs(point) < 1000)
+    return either & ((abs(point) > abs(comma)) | (block.delimiter == ";") | hundreds.any())
 
 
 def settle(table: Table, name: str, may_be_labels: bool = False) -> Parsed:

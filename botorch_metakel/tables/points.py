@@ -25,7 +25,8 @@ def task_codes(table: Table, task: str | None) -> tuple[np.ndarray, list[str], i
     """
     key = ("task", task)
     if key not in table.parsed:
-        codes, spelled = table.origin, [block.name for block in table.blocks]
+        codes = table.origin
+        spelled = [block.name for block in table.blocks]
         if task is not None:
             column = table.require(task, "task")
             found = cells.labels(table, column)

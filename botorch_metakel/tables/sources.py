@@ -51,7 +51,8 @@ class Opener:
         listed = [sources] if isinstance(sources, str | os.PathLike) else sources
         blocks: list[Block] = []
         places: set[str] = set()
-        for key, source in listed.items() if isinstance(listed, Mapping) else enumerate(listed):
+        keyed = listed.items() if isinstance(listed, Mapping) else enumerate(listed)
+        for key, source in keyed:
             if isinstance(source, pd.DataFrame):
                 opened = [self._frame(source, f"table {key}", str(key))]
             elif isinstance(source, str | os.PathLike):
@@ -62,14 +63,16 @@ class Opener:
             if twice := own & places:
                 raise ValueError(f"{twice.pop()} is given twice. Leave one out.")
             places |= own
-            for block in opened if isinstance(key, str) and len(own) == 1 else []:
-                block.name = str(key)
+            if isinstance(key, str) and len(own) == 1:
+                for block in opened:
+                    block.name = key
             blocks += opened
         if not blocks:
             raise ValueError("There are no tables. Give at least one file or DataFrame.")
         names = Counter(name for name, _ in {(block.name, block.where) for block in blocks})
         for block in blocks:
-            block.name = block.name if names[block.name] == 1 else block.where
+            if names[block.name] > 1:
+                block.name = block.where
         return Table.of(blocks, self.decimal, self.notes)
 
     def one(self, source: Source, called: str) -> Table:
@@ -121,8 +124,9 @@ class Opener:
         if passed := [where for where, blocks in parts.items() if blocks and where not in kept]:
             self.notes.append(f"not read, for want of the columns: {listing(passed)}")
         blocks = [block for where in kept for block in parts[where]]
-        for block in blocks if len(kept) == 1 else []:
-            block.name = stem
+        if len(kept) == 1:
+            for block in blocks:
+                block.name = stem
         return blocks
 
     def _file(self, path: Path) -> dict[str, list[Block]]:
