@@ -58,13 +58,16 @@ class Bandit:
         if self.arms.ndim != 2 or not len(self.arms):
             raise ValueError(f"arms must be k x d with k > 0, got shape {tuple(self.arms.shape)}.")
         check_finite("arms", self.arms)
-        self.prior, self.confidence, self.contradicted = prior, band, False
-        self._kernel, self._mean = prior.kernel().to(self.arms), prior.mean().to(self.arms)
+        self.prior = prior
+        self.confidence = band
+        self.contradicted = False
+        self._kernel = prior.kernel().to(self.arms)
+        self._mean = prior.mean().to(self.arms)
         self._proved = band.check(prior.eta, prior.mean_weights)
         self._sign = 1.0 if prior.maximize else -1.0
         self._generator = torch.Generator().manual_seed(seed)
         self._ridge = self.arms.new_tensor([prior.noise_std**2 / prior.amplitude])
-        self._fixed: tuple[Tensor, Tensor] | None = None
+        self._without_context: tuple[Tensor, Tensor] | None = None
         width = len(self._kernel.support()[0])
         self._regression = Regression(self.arms.new_zeros(0, width), self.arms.new_zeros(0))
 
@@ -75,8 +78,8 @@ class Bandit:
 
     def _describe(self, context: Tensor | None) -> tuple[Tensor, Tensor]:
         """The arms' prior means, `k`, and features, `k x d_hat`, signed so that more is better."""
-        if context is None and self._fixed is not None:
-            return self._fixed
+        if context is None and self._without_context is not None:
+            return self._without_context
         X = self.arms
         if context is not None:
             extra = torch.as_tensor(context, dtype=X.dtype, device=X.device).reshape(1, -1)
@@ -88,21 +91,27 @@ class Bandit:
                 f"{len(self.prior.space)}. Check the arms, and pass the context if there is one."
             )
         described = self._sign * self._mean(X), self._sign * self._kernel.root(X)
-        self._fixed = described if context is None else None
+        if context is None:
+            self._without_context = described
         return described
 
     def interval(self, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Lower and upper bounds on the `k` expected rewards."""
         mean, features = self._describe(context)
         lower, upper = self.confidence.band(self._regression)(features)
-        return (mean + lower, mean + upper) if self._sign > 0 else (-mean - upper, -mean - lower)
+        if self.prior.maximize:
+            return mean + lower, mean + upper
+        return -mean - upper, -mean - lower
 
     def _contest(self, context: Tensor | None) -> tuple[int, Tensor]:
         """The arm that looks best, and the most by which each arm can beat it."""
-        (mean, features), band = self._describe(context), self.confidence.band(self._regression)
-        leader = int((2 * mean + sum(band(features))).argmax())
+        mean, features = self._describe(context)
+        band = self.confidence.band(self._regression)
+        lower, upper = band(features)
+        leader = int((mean + (lower + upper) / 2).argmax())
         # The band holds for every linear functional, and differences are better known than arms.
-        return leader, mean - mean[leader] + band(features - features[leader])[1]
+        _, leads = band(features - features[leader])
+        return leader, mean - mean[leader] + leads
 
     def suggest(
         self, context: Tensor | None = None, policy: Literal["ucb", "thompson", "identify"] = "ucb"
@@ -116,7 +125,7 @@ class Bandit:
         """
         if policy == "ucb":
             lower, upper = self.interval(context)
-            return int((upper if self._sign > 0 else -lower).argmax())
+            return int((upper if self.prior.maximize else -lower).argmax())
         if policy not in ("thompson", "identify"):
             raise ValueError(f"policy must be 'ucb', 'thompson' or 'identify', got {policy!r}.")
         mean, features = self._describe(context)
@@ -126,9 +135,11 @@ class Bandit:
             sample = weights + self.prior.amplitude**0.5 * root @ draw.to(root)
             return int((mean + features @ sample[:, 0]).argmax())
         leader, leads = self._contest(context)
-        spread = features @ root  # pull the arm that says most about the most doubtful difference
-        told = (spread @ (spread[int(leads.argmax())] - spread[leader])).square()
-        return int((told / (spread.square().sum(-1) + self._ridge)).argmax())
+        # Pull the arm that would explain most of the variance of the most doubtful difference.
+        roots = features @ root
+        difference = roots[int(leads.argmax())] - roots[leader]
+        explained = (roots @ difference).square() / (roots.square().sum(-1) + self._ridge)
+        return int(explained.argmax())
 
     def observe(self, arm: int, reward: float, context: Tensor | None = None) -> None:
         """Record a pull."""
@@ -157,6 +168,6 @@ class Bandit:
         """
         check_positive("tolerance", tolerance)
         leader, leads = self._contest(context)
-        return (
-            leader if leads.max() <= tolerance and self._proved and not self.contradicted else None
-        )
+        if self._proved and not self.contradicted and leads.max() <= tolerance:
+            return leader
+        return None

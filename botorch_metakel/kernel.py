@@ -163,7 +163,8 @@ class MetaLearnedAdditiveKernel(Kernel):
     def _with_eta(self, eta: Tensor) -> MetaLearnedAdditiveKernel:
         # GPyTorch's versions would also index or expand the buffers, active_dims among them.
         kernel = deepcopy(self)
-        kernel.eta, kernel.batch_shape = frozen(eta, None), eta.shape[:-1]
+        kernel.eta = frozen(eta, None)
+        kernel.batch_shape = eta.shape[:-1]
         return kernel
 
     def __getitem__(self, index: Any) -> MetaLearnedAdditiveKernel:
@@ -178,7 +179,8 @@ def unscale(kernel: Kernel) -> tuple[Kernel, Tensor | float]:
     """The kernel inside any `ScaleKernel`s, and the product of their output scales."""
     scale: Tensor | float = 1.0
     while isinstance(kernel, ScaleKernel):
-        kernel, scale = kernel.base_kernel, scale * kernel.outputscale
+        scale = scale * kernel.outputscale
+        kernel = kernel.base_kernel
     return kernel, scale
 
 
@@ -260,10 +262,12 @@ class _ExactFeatureMap(FeatureMap):
 
     def __init__(self, kernel: MetaLearnedAdditiveKernel) -> None:
         super().__init__()
-        self.kernel, self.batch_shape = kernel, kernel.batch_shape
+        self.kernel = kernel
+        self.batch_shape = kernel.batch_shape
         self.num_outputs = len(kernel.support()[0])
         # BoTorch chains a ScaleKernel's factor onto the output transform, which so must exist.
-        self.input_transform, self.output_transform = None, nn.Identity()
+        self.input_transform = None
+        self.output_transform = nn.Identity()
 
     def forward(self, X: Tensor) -> Tensor:
         dims = self.kernel.active_dims

@@ -30,12 +30,14 @@ class Outcomes:
                 "Give one or more priors on the same parameters, and one band for each."
             )
         self.confidences = list(confidences)
-        self.X, self.Y = like.new_zeros(0, len(priors[0].space)), like.new_zeros(0, len(priors))
+        self.X = like.new_zeros(0, len(priors[0].space))
+        self.Y = like.new_zeros(0, len(priors))
         self._bind([MetaGP(self.X, self.Y[:, :1], prior) for prior in priors])
 
     def _bind(self, models: list[MetaGP]) -> None:
         self.models = models
-        self._intervals = [c.bind(model) for c, model in zip(self.confidences, models, strict=True)]
+        pairs = zip(self.confidences, models, strict=True)
+        self._intervals = [confidence.bind(model) for confidence, model in pairs]
 
     def observe(self, X: Tensor, Y: Tensor) -> None:
         """Add `n x d` points with their `n x m` results."""
@@ -45,10 +47,10 @@ class Outcomes:
                 f"Expected n x {self.X.shape[1]} points and n x {len(self.models)} results, "
                 f"got {tuple(X.shape)} and {tuple(Y.shape)}."
             )
-        self._bind(
-            [m.condition_on_observations(X, Y[:, i, None]) for i, m in enumerate(self.models)]
-        )
-        self.X, self.Y = torch.cat([self.X, X]), torch.cat([self.Y, Y])
+        pairs = zip(self.models, Y.split(1, dim=-1), strict=True)
+        self._bind([model.condition_on_observations(X, y) for model, y in pairs])
+        self.X = torch.cat([self.X, X])
+        self.Y = torch.cat([self.Y, Y])
 
     def interval(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """The lower and upper ends at `batch x n x d` points, each `batch x n x m`."""
@@ -58,6 +60,5 @@ class Outcomes:
     @property
     def contradicted(self) -> list[bool]:
         """For each outcome, whether the observations refute its band's assumptions."""
-        return [
-            c.contradicted(model) for c, model in zip(self.confidences, self.models, strict=True)
-        ]
+        pairs = zip(self.confidences, self.models, strict=True)
+        return [confidence.contradicted(model) for confidence, model in pairs]

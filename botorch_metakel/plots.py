@@ -18,7 +18,7 @@ from botorch_metakel.search.backtesting import Backtest
 from botorch_metakel.search.front import front
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.suggesting import predict, suggest
-from botorch_metakel.space import Parameter
+from botorch_metakel.space import Parameter, Space
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 
@@ -29,8 +29,12 @@ try:
 except ImportError as error:
     raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
 
-_GRID, _LABEL_LENGTH = 80, 40
-
+# A numeric parameter is swept at this many values.
+_GRID = 80
+# A user's name is cut to this many characters.
+_LABEL_LENGTH = 40
+# More labels than this on a horizontal axis are turned upright.
+_LEVEL_LABELS = 5
 # Marks need this share of an axis between them.
 _LABEL_ROOM = 0.05
 
@@ -59,20 +63,22 @@ def save(path: str | os.PathLike[str], *panels: Callable[[Axes], object]) -> Non
 def _text(name: object) -> str:
     """A user's name, which matplotlib would read as mathematics between dollar signs."""
     text = " ".join(str(name).split())
-    return (text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "…").replace(
-        "$", r"\$"
-    )
+    if len(text) > _LABEL_LENGTH:
+        text = text[: _LABEL_LENGTH - 1] + "…"
+    return text.replace("$", r"\$")
 
 
 def plot_weights(prior: MetaPrior, ax: Axes | None = None, top: int = 10) -> Axes:
     """The leading groups' shares of the shared mean, and of the kernel for how tasks differ."""
-    ax, groups = _axes(ax), prior.groups.head(top).iloc[::-1]
-    rows, both = np.arange(len(groups)), bool(groups["mean"].any())
-    if both:
-        ax.barh(rows + 0.2, groups["mean"], 0.4, label="what tasks share (mean)")
-    ax.barh(
-        rows - 0.2 * both, groups["kernel"], 0.8 - 0.4 * both, label="how tasks differ (kernel)"
-    )
+    ax = _axes(ax)
+    groups = prior.groups.head(top).iloc[::-1]
+    rows = np.arange(len(groups))
+    differences = "how tasks differ (kernel)"
+    if groups["mean"].any():
+        ax.barh(rows + 0.2, groups["mean"], height=0.4, label="what tasks share (mean)")
+        ax.barh(rows - 0.2, groups["kernel"], height=0.4, label=differences)
+    else:
+        ax.barh(rows, groups["kernel"], height=0.8, label=differences)
     ax.set_yticks(rows, [_text(name) for name in groups.index])
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set_xlabel("share of variance")
@@ -110,6 +116,27 @@ def _parameter(prior: MetaPrior, name: str) -> Parameter:
     return prior.space[name]
 
 
+def _grid(parameter: Parameter) -> np.ndarray:
+    """The values at which a parameter is drawn, with labels as their positions."""
+    if parameter.is_label:
+        return np.arange(len(parameter.choices))
+    spaced = np.geomspace if parameter.log else np.linspace
+    grid = spaced(*parameter.bounds, _GRID)
+    return np.unique(grid.round()) if parameter.type == "int" else grid
+
+
+def _centre(space: Space, row: dict[str, Any], swept: Sequence[Parameter]) -> torch.Tensor:
+    """A row as a `1 x d` point, with its parents changed so that the swept parameters exist."""
+    for parameter in swept:
+        for parent, values in parameter.active_when.items():
+            if row[parent] not in values:
+                row[parent] = values[0]
+    for parameter in space:
+        if pd.isna(row[parameter.name]):
+            row[parameter.name] = parameter.value_at(parameter.middle)
+    return space.encode(pd.DataFrame([row]))
+
+
 def _sweep(
     prior: MetaPrior,
     results: pd.DataFrame | None,
@@ -117,45 +144,27 @@ def _sweep(
     at: Mapping[str, object] | None,
 ) -> tuple[list[np.ndarray], pd.DataFrame]:
     """Grids of the named parameters, and predictions over their product."""
-    space, swept = prior.space, [_parameter(prior, name) for name in names]
+    space = prior.space
+    swept = [_parameter(prior, name) for name in names]
     row = suggest(prior, results).iloc[0].to_dict() | dict(at or {})
-    for parameter in swept:
-        row |= {k: v[0] for k, v in parameter.active_when.items() if row[k] not in v}
-    resting = {
-        p.name: p.choices[0] if p.is_label else round(p.resting) if p.type == "int" else p.resting
-        for p in space
-    }
-    centre = space.encode(
-        pd.DataFrame([{k: resting[k] if pd.isna(row[k]) else row[k] for k in resting}])
-    )
-    grids = []
-    for p in swept:
-        grid = (np.geomspace if p.log else np.linspace)(*p.bounds, _GRID)
-        grids.append(
-            np.arange(len(p.choices))
-            if p.is_label
-            else np.unique(grid.round())
-            if p.type == "int"
-            else grid
-        )
-    X = centre.repeat(int(np.prod([len(grid) for grid in grids])), 1)
-    for name, values in zip(names, np.meshgrid(*grids, indexing="ij"), strict=True):
+    grids = [_grid(parameter) for parameter in swept]
+    mesh = np.meshgrid(*grids, indexing="ij")
+    X = _centre(space, row, swept).repeat(mesh[0].size, 1)
+    for name, values in zip(names, mesh, strict=True):
         X[:, space.names.index(name)] = torch.tensor(values.ravel()).to(X)
     return grids, predict(prior, results, space.decode(X))
 
 
 def _label_axis(ax: Axes, side: str, parameter: Parameter) -> None:
-    ax.set(
-        **{
-            f"{side}label": _text(parameter.name),
-            f"{side}scale": "log" if parameter.log else "linear",
-        }
-    )
+    """Name and scale the side "x" or "y" for a parameter."""
+    axis = ax.xaxis if side == "x" else ax.yaxis
+    set_scale = ax.set_xscale if side == "x" else ax.set_yscale
+    set_scale("log" if parameter.log else "linear")
+    axis.set_label_text(_text(parameter.name))
     if parameter.is_label:
         labels = [_text(choice) for choice in parameter.choices]
-        getattr(ax, f"set_{side}ticks")(
-            range(len(labels)), labels, rotation=90 * (side == "x" and len(labels) > 5)
-        )
+        crowded = side == "x" and len(labels) > _LEVEL_LABELS
+        axis.set_ticks(range(len(labels)), labels, rotation=90 if crowded else 0)
 
 
 def plot_band(
@@ -169,7 +178,8 @@ def plot_band(
 
     The others are held as in `at`, or else as in the next suggestion.
     """
-    ax, ((grid,), band) = _axes(ax), _sweep(prior, results, [parameter], at)
+    (grid,), band = _sweep(prior, results, [parameter], at)
+    ax = _axes(ax)
     if prior.space[parameter].is_label:
         ax.vlines(grid, band["lower"], band["upper"], alpha=0.3, linewidth=8, label="90% band")
         ax.plot(grid, band["prediction"], "o", label="prediction")
@@ -191,7 +201,8 @@ def plot_mean(
     ax: Axes | None = None,
 ) -> Axes:
     """The prediction over two parameters, with the others held as in `plot_band`."""
-    ax, (grids, band) = _axes(ax), _sweep(prior, results, [x, y], at)
+    grids, band = _sweep(prior, results, [x, y], at)
+    ax = _axes(ax)
     values = band["prediction"].to_numpy().reshape(len(grids[0]), -1).T
     mesh = ax.pcolormesh(*grids, values, shading="nearest", rasterized=True)
     _label_axis(ax, "x", prior.space[x])
@@ -212,9 +223,11 @@ def plot_calibration(result: Backtest, ax: Axes | None = None) -> Axes:
 
 def plot_regret(result: Backtest | Mapping[str, pd.DataFrame], ax: Axes | None = None) -> Axes:
     """Mean regret by trial, with one standard error. Takes a backtest, or curves like its own."""
-    ax, curves = _axes(ax), result.curves if isinstance(result, Backtest) else result
+    ax = _axes(ax)
+    curves = result.curves if isinstance(result, Backtest) else result
     for method, curve in curves.items():
-        mean, error = curve.mean(), curve.sem().fillna(0)
+        mean = curve.mean()
+        error = curve.sem().fillna(0)
         ax.plot(curve.columns, mean, label=_text(method))
         ax.fill_between(curve.columns, mean - error, mean + error, alpha=0.15)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -248,8 +261,7 @@ def plot_front(
         if all((abs(point - other) > room).any() for other in marked):
             marked.append(point)
             ax.annotate(_text(index), point, (-3, 6), textcoords="offset points", ha="right")
-    for side, prior in zip(("xlabel", "ylabel"), reader.priors, strict=False):
-        ax.set(**{side: _text(prior.objective)})
+    ax.set(xlabel=_text(x), ylabel=_text(y))
     ax.margins(0.08)
     ax.legend()
     return ax

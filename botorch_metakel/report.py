@@ -27,13 +27,15 @@ th:first-child, td:first-child { text-align: left } .lead { font-size: 1.1rem }
 th { overflow-wrap: normal } pre { overflow-x: auto; font-size: .8rem }
 details { margin-top: 2.2rem } summary { font-size: 1.2rem; font-weight: bold; cursor: pointer }
 """
+# The table of past tasks has this many of the most typical, and all that were held out.
 _SHOWN_TASKS = 40
 
 
 def _figure(draw: Callable[..., object], subject: object, description: str) -> str:
     from matplotlib.figure import Figure  # after `plots`, which says what to install
 
-    figure, image = Figure(figsize=(7, 3.8), layout="constrained"), io.BytesIO()
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables spell every name
         draw(subject, ax=figure.subplots())
@@ -93,9 +95,10 @@ def _details(result: Backtest) -> str:
     tasks = pd.DataFrame({"task": agreement.index, "agreement": agreement.to_numpy()})
     tasks = tasks.join(regret[[OURS, COLD]].add_prefix("regret, "), on="task")
     tasks = tasks[(tasks.index < _SHOWN_TASKS) | tasks["task"].isin(regret.index)]
-    calibration = (
-        _figure(plots.plot_calibration, result, "Calibration") if len(result.coverage) else ""
-    )
+    weights = "\n".join(summary.details(prior)[1:])
+    calibration = ""
+    if len(result.coverage):
+        calibration = _figure(plots.plot_calibration, result, "Calibration")
     return f"""<details><summary>Details</summary>
 <p>The gap above is the regret: 0 at a task's best row and 1 at its median. The search without a
 history, or cold GP, is BoTorch's default model with LogEI. Bands are one standard error.</p>
@@ -103,7 +106,7 @@ history, or cold GP, is BoTorch's default model with LogEI. Bands are one standa
 <ul>{"".join(f"<li>{escape(line)}</li>" for line in repr(prior.space).splitlines())}</ul>
 <h3>The base kernels, and their weights η̂</h3>
 {_figure(plots.plot_weights, prior, "Shares of the groups")}
-<pre>{escape(chr(10).join(summary.details(prior)[1:]))}</pre>
+<pre>{escape(weights)}</pre>
 <h3>Each past task</h3>
 <p>Agreement is the rank correlation of a task's results with the mean that all tasks share. Regret
 is the mean over the trials, for the tasks that were held out.</p>

@@ -39,8 +39,10 @@ def account(rows: Sequence[LeftOut]) -> list[str]:
         groups[where, reason].append(row)
     lines = []
     for (where, reason), own in groups.items():
-        more = f" and {len(own) - _SHOWN_ROWS} more" * (len(own) > _SHOWN_ROWS)
-        lines.append(f"row {', '.join(map(str, own[:_SHOWN_ROWS]))}{more} of {where}: {reason}")
+        shown = ", ".join(map(str, own[:_SHOWN_ROWS]))
+        if len(own) > _SHOWN_ROWS:
+            shown += f" and {len(own) - _SHOWN_ROWS} more"
+        lines.append(f"row {shown} of {where}: {reason}")
     return lines
 
 

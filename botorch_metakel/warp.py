@@ -79,7 +79,8 @@ class Warp:
         return y.where(loss == 0, self.knee - self.unit * bent)
 
     def inverse(self, warped: Tensor) -> Tensor:
-        bent, end = self._loss(warped), math.log1p(self.reach)
+        bent = self._loss(warped)
+        end = math.log1p(self.reach)
         loss = bent.clamp_max(end).expm1() + (bent - end).clamp_min(0) * (1 + self.reach)
         return warped.where(bent == 0, self.knee - self.unit * loss)
 

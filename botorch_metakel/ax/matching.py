@@ -145,7 +145,8 @@ def source_of(ours: Parameter, space: SearchSpace) -> Source:
     theirs = _original(space[ours.name], space)
     if isinstance(theirs, FixedParameter):
         return Source(float(ours.position(theirs.value) if ours.is_label else theirs.value))  # type: ignore[arg-type]
-    constant, weights = 0.0, {theirs.name: 1.0}
+    constant = 0.0
+    weights = {theirs.name: 1.0}
     if isinstance(theirs, DerivedParameter):
         constant, weights = formula_of(theirs)
     terms = []

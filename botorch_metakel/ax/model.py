@@ -71,14 +71,19 @@ class AxMetaGP(MetaGP):
         sources: list[Source],
         categorical_features: Any = None,
     ) -> dict[str, Any]:
-        X, Y, Yvar = training_data.X, training_data.Y, training_data.Yvar
-        if Yvar is not None and Yvar.isinf().all():  # the placeholder of `StartWithoutData`
-            X, Y, Yvar = X[:0], Y[:0], None
-        if Yvar is not None:  # trials that came without a standard error
+        X = training_data.X
+        Y = training_data.Y
+        Yvar = training_data.Yvar
+        if Yvar is not None and Yvar.isinf().all():  # It is the placeholder of `StartWithoutData`.
+            X = X[:0]
+            Y = Y[:0]
+            Yvar = None
+        if Yvar is not None:  # Some trials may have come without a standard error.
             Yvar = Yvar.nan_to_num(float(Yvar.nanmean()))
-        data = {"train_X": X, "train_Y": Y, "train_Yvar": Yvar}
         return {
-            **data,
+            "train_X": X,
+            "train_Y": Y,
+            "train_Yvar": Yvar,
             "prior": prior,
             "columns": training_data.feature_names,
             "sources": sources,

@@ -136,7 +136,8 @@ class CertifiedConfidence(Confidence):
             reason = "the model's kernel weights are not those that B was learned for."
         elif self.learned_for is not None and not _same(self.learned_for[1], mean_weights):
             reason = "the model's mean is not prior.mean(), which B was learned for."
-        for objection in [reason] if reason else self.doubts:
+        objections = [reason] if reason else self.doubts
+        for objection in objections:
             message = f"The band is not guaranteed: {objection}"
             warnings.warn(message, AssumptionWarning, stacklevel=4)
         return not (reason or self.misfit)

@@ -238,12 +238,14 @@ def _readers(module: nn.Module, columns: list[int]) -> Iterator[tuple[Any, list[
 def _check_coordinates(model: nn.Module, transform: nn.Module, X: Tensor) -> None:
     """Refuse an input transform that moves the coordinates under a learned kernel or mean."""
     for reader, columns in _readers(model, list(range(X.shape[-1]))):
-        probes, box = X, reader.features.bounds
+        probes = X
+        box = reader.features.bounds
         if box is not None and box.shape[1] == len(columns):
             probes = torch.cat([X, X[:1].expand(2, -1) if len(X) else X.new_zeros(2, X.shape[-1])])
             probes[-2:, columns] = box.to(X)
         with torch.no_grad():
-            given, seen = probes[:, columns], transform(probes)[..., columns]
+            given = probes[:, columns]
+            seen = transform(probes)[..., columns]
         slack = 1e-5 * (given.amax(0) - given.amin(0)) + 1e-6 * given.abs().amax(0)
         versions = (seen, unnormalize(seen, reader.normalized_to))
         if not any(

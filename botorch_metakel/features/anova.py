@@ -67,7 +67,9 @@ class AnovaFeatures(Features):
         weights = [torch.as_tensor(basis, dtype=torch.float64).contiguous() for basis in bases]
         self._layout = {"log": list(log), "lengthscales": list(lengthscales), "bases": weights}
         self.register_buffer("log", torch.tensor(list(log)))
-        slopes, knots, shifts = [], [], [torch.ones(1, dtype=torch.float64)]
+        slopes = []
+        knots = []
+        shifts = [torch.ones(1, dtype=torch.float64)]
         ends = to_scale(self.bounds, self.log).T
         for (low, high), lengthscale, basis in zip(ends, lengthscales, weights, strict=True):
             steps = torch.arange(len(basis), dtype=torch.float64) / lengthscale

@@ -32,7 +32,8 @@ class JoinedFeatures(Features):
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         if isinstance(columns, slice):
             return torch.cat([part(X) for part in self.parts], dim=-1)[..., columns]
-        values, start = [X[..., :0]], 0
+        values = [X[..., :0]]
+        start = 0
         for part in self.parts:
             stop = start + part.num_features
             own = columns[(columns >= start) & (columns < stop)] - start
@@ -56,7 +57,8 @@ class ColumnFeatures(Features):
                 f"but columns={columns} picks {len(columns)}."
             )
         super().__init__(features.group_sizes, [f"{n} of {columns}" for n in features.group_names])
-        self.features, self.columns = features, columns
+        self.features = features
+        self.columns = columns
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         if max(self.columns) >= X.shape[-1]:
@@ -86,7 +88,8 @@ class AugmentedFeatures(Features):
         group_sizes: Sequence[int],
         group_names: Sequence[str],
     ) -> None:
-        sizes, names = [*features.group_sizes, *group_sizes], [*features.group_names, *group_names]
+        sizes = [*features.group_sizes, *group_sizes]
+        names = [*features.group_names, *group_names]
         super().__init__(sizes, names, features.bounds)
         self.features = features
         directions = torch.as_tensor(directions, dtype=torch.float64)

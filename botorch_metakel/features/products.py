@@ -34,7 +34,8 @@ class _TotalDegreeFeatures(Features):
     orders: Tensor  # 0, ..., degree
 
     def __init__(self, bounds: Tensor | Sequence[Sequence[float]], degree: int) -> None:
-        width, degree = check_bounds(bounds).shape[1], check_count("degree", degree)
+        width = check_bounds(bounds).shape[1]
+        degree = check_count("degree", degree)
         if degree > MAX_DEGREE:
             raise ValueError(f"degree={degree} is above the limit of {MAX_DEGREE}.")
         count = math.comb(width + degree, degree) - 1

@@ -79,7 +79,8 @@ class CallableFeatures(Features):
         name: str | None = None,
     ) -> None:
         super().__init__(group_sizes, group_names, bounds)
-        self.function, self.name = function, name
+        self.function = function
+        self.name = name
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         like = next(self.parameters(), X)

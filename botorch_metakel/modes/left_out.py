@@ -18,8 +18,8 @@ from botorch_metakel.modes.base import TaskModel
 _ENTRIES = 2**18
 
 
-class LeftOut(NamedTuple):
-    """For `batch x t` results."""
+class Forecasts(NamedTuple):
+    """What the other results say of each of `batch x t` results."""
 
     mean: Tensor
     variance: Tensor
@@ -28,7 +28,7 @@ class LeftOut(NamedTuple):
 
 def left_out(
     condition: Callable[[Tensor, Tensor, Tensor | None], TaskModel], task: TaskModel
-) -> LeftOut:
+) -> Forecasts:
     """Leave each of a task's results out in turn. `condition` takes X, y and the variances."""
     t = task.y.shape[-1]
     positions = torch.arange(t, device=task.y.device)
@@ -43,7 +43,7 @@ def left_out(
         parts.append(
             torch.stack(torch.broadcast_tensors(mean, fold.process.variance(state), noise))
         )
-    return LeftOut(*torch.cat(parts, dim=-2)[..., 0])
+    return Forecasts(*torch.cat(parts, dim=-2)[..., 0])
 
 
 class GivenNoise(GaussianLikelihood):

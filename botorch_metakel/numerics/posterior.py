@@ -21,7 +21,9 @@ class ProcessPosterior(GPyTorchPosterior):
     def __init__(
         self, process: Process, X: Tensor, noise: Tensor | float, dtype: torch.dtype
     ) -> None:
-        self._process, self._noise, self._dtype = process, noise, dtype
+        self._process = process
+        self._noise = noise
+        self._dtype = dtype
         self._mean, self._state = process.embed(X)
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, overload
 
 import torch
@@ -86,8 +87,24 @@ def meta_learn(  # type: ignore[misc]
         ('adaptive', [[0.0], [1.0]])
     """
     if isinstance(tasks, list | tuple) and tasks and all(isinstance(t, Tasks) for t in tasks):
-        same = {name: value for name, value in locals().items() if name != "tasks"}
-        return [meta_learn(history, **same) for history in tasks]
+        learn = partial(
+            meta_learn,
+            bounds=bounds,
+            features=features,
+            mode=mode,
+            maximize=maximize,
+            limits=limits,
+            noise_std=noise_std,
+            norm_bound=norm_bound,
+            penalty=penalty,
+            shared_mean=shared_mean,
+            constant=constant,
+            warm_start=warm_start,
+            notice=notice,
+            seed=seed,
+            progress=progress,
+        )
+        return [learn(history) for history in tasks]
     if mode not in MODES:
         raise ValueError(f"mode must be {' or '.join(map(repr, MODES))}, got {mode!r}.")
     if hasattr(tasks, "columns") or isinstance(tasks, str):

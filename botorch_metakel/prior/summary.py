@@ -61,8 +61,9 @@ def importance(prior: MetaPrior) -> dict[str, float]:
     shares: Counter[str] = Counter()
     for group, share in prior.groups["mean"].items():
         parts = [group] if group in names else str(group).split(TIMES)
-        for name in parts if set(parts) <= set(names) else []:
-            shares[name] += share / len(parts)
+        if set(parts) <= set(names):
+            for name in parts:
+                shares[name] += share / len(parts)
     return {name: share for name, share in shares.most_common() if share >= _LEAST_SHARE}
 
 
@@ -81,8 +82,9 @@ def findings(prior: MetaPrior) -> list[str]:
         pairs = ", ".join(f"{name} = {value}" for name, value in best.items())
         lines.append(f"Best known settings, over all past tasks: {pairs}")
     if start := prior.settings.get("head_start"):
-        picks, worth = start["picks"], round(start["worth"])
-        saved = f"{worth - picks} trial" + "s" * (worth - picks > 1)
+        picks = start["picks"]
+        worth = round(start["worth"])
+        saved = "1 trial" if worth - picks == 1 else f"{worth - picks} trials"
         gain = f"saves about {saved}" if worth > picks else "may save no trials"
         lines.append(
             f"Head start: on past tasks, the {picks} settings that the others favoured did as well "

@@ -219,11 +219,14 @@ def backtest(
     results = [_obeying(history, s, region)[1] for s in range(len(history))]
     usable = [s for s, y in enumerate(results) if len(y) >= _LEAST_ROWS and y.min() < y.max()]
     if len(usable) < 2:
-        raise ValueError(
+        message = (
             f"A backtest needs two tasks with {_LEAST_ROWS} rows or more and differing results; "
             f"this history has {len(usable)}. If one table holds several tasks, name its "
-            "task column." + " Only rows that obey the rules count." * bool(region.rules)
+            "task column."
         )
+        if region.rules:
+            message += " Only rows that obey the rules count."
+        raise ValueError(message)
     prior = meta_learn(history, seed=seed, **options)
     options.pop("bounds", None)
     # One space for all episodes, so that a held-out task lies inside it.

@@ -31,7 +31,8 @@ def predictions(campaign: Campaign, X: Tensor, delta: float, named: bool) -> dic
                 "differ. Run the first suggestions, and pass their results."
             )
         found = zip(("prediction", "lower", "upper"), response.predict(X, delta), strict=True)
-        columns |= {f"{name} " * named + part: values.cpu().numpy() for part, values in found}
+        prefix = f"{name} " if named else ""
+        columns |= {prefix + part: values.cpu().numpy() for part, values in found}
     return columns
 
 

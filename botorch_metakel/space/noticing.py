@@ -59,7 +59,8 @@ class Noticed(NamedTuple):
             text = _sum_text(condition.weights, parameters, condition.bound)
         else:
             rows = [
-                list(map(_value, (match.old for match in matches), row)) for row in condition.rows
+                list(map(Parameter.value_at, (match.old for match in matches), row))
+                for row in condition.rows
             ]
             text = _pairing_text(parameters, rows)
         try:
@@ -174,12 +175,10 @@ def _pairings(space: Space, rows: pd.DataFrame, distinct: pd.DataFrame) -> Itera
         parameters = [space.parameters[column] for column in columns]
         table = distinct[columns].drop_duplicates().sort_values(key).to_numpy()
         yield Noticed(
-            _pairing_text(parameters, [list(map(_value, parameters, row)) for row in table])
+            _pairing_text(
+                parameters, [list(map(Parameter.value_at, parameters, row)) for row in table]
+            )
         )
-
-
-def _value(parameter: Parameter, x: float) -> Any:
-    return parameter.choices[int(x)] if parameter.is_label else float(x)
 
 
 def _pairing_text(parameters: Sequence[Parameter], rows: list[list[Any]]) -> str:

@@ -260,7 +260,8 @@ class Parameter:
         """Each label's position among the choices: -1 if it is none of them, NaN if missing."""
         exact = {str(choice): i for i, choice in enumerate(self.choices)}
         if isinstance(values.dtype, pd.CategoricalDtype):
-            codes, labels = values.array.codes, values.array.categories
+            codes = values.array.codes
+            labels = values.array.categories
         else:
             codes, labels = pd.factorize(values.to_numpy(object))
         found = [exact.get(str(label), -1) for label in labels]

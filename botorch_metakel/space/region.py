@@ -107,10 +107,11 @@ class Region:
     def impossible(self, opening: str, possible: Callable[[Region], object]) -> ValueError:
         """An error that names a least set of rules for which `possible` is false."""
         culprits = self.rules
-        for rule in self.rules if len(self.rules) <= _MOST_SUSPECTS else []:
-            others = [other for other in culprits if other is not rule]
-            if not possible(Region(self.space, others)):
-                culprits = others
+        if len(self.rules) <= _MOST_SUSPECTS:
+            for rule in self.rules:
+                others = [other for other in culprits if other is not rule]
+                if not possible(Region(self.space, others)):
+                    culprits = others
         texts = " together with ".join(f'"{shorten(rule.text, 200)}"' for rule in culprits)
         columns = sorted(columns_of(AllOf(tuple(rule.condition for rule in culprits))))
         ranges = "; ".join(str(self.space.parameters[column]) for column in columns)
@@ -143,8 +144,9 @@ class Region:
             if isinstance(comparison, Among):
                 broken = rows & ~comparison.holds(self._points(X))
                 X[broken] = self._relabel(comparison, X[broken], held, generator)
-                for column in comparison.columns if comparison.inside else []:
-                    free[rows, column] = False
+                if comparison.inside:
+                    for column in comparison.columns:
+                        free[rows, column] = False
         linear = [demand for demand in demands if isinstance(demand.comparison, Linear)]
         if linear:
             X = _System(self.space, linear, self._points(X)).solve(X, free)

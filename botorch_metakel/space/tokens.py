@@ -63,7 +63,9 @@ def _spelling(name: str) -> re.Pattern[str]:
     for before, piece in pairwise(pieces):
         between_words = before.isalnum() and piece.isalnum()
         pattern += (r"[\s_]+" if between_words else r"[\s_]*") + re.escape(piece)
-    return re.compile(pattern + r"(?!\w)" * pieces[-1].isalnum(), re.IGNORECASE)
+    if pieces[-1].isalnum():
+        pattern += r"(?!\w)"
+    return re.compile(pattern, re.IGNORECASE)
 
 
 class _Names:
