@@ -42,7 +42,11 @@ def test_the_reference_has_everything_public(tmp_path):
     python(ROOT / "docs" / "reference.py", tmp_path)
     for module, name in (path.split(":") for path in paths):
         page = tmp_path.joinpath(*module.split(".")).with_suffix(".html")
-        assert f'id="{name}"' in page.read_text(encoding="utf-8"), f"{module}.{name}"
+        html = page.read_text(encoding="utf-8")
+        entry = html.partition(f'id="{name}"')[2].partition("</section>")[0]
+        assert 'class="docstring"' in entry, f"{module}.{name}"
+    html = (tmp_path / "botorch_metakel.html").read_text(encoding="utf-8")
+    assert 'id="LegendreFeatures.__init__"' in html
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.stem)
