@@ -1,19 +1,17 @@
-"""What users wait for, as ratios of CPU time in one run: python -m benchmarks.waiting [SCALE]
+"""What users wait for, as ratios of CPU time in one run: python -m benchmarks.waiting --help"""
 
-SCALE multiplies the sizes of the files.
-"""
-
-import sys
+import argparse
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.common import show
+from benchmarks.transfer import load
 from botorch_metakel import meta_learn, read_tasks, suggest
-from botorch_metakel.datasets import load_table
 
 
 def cpu(function, repeats=3):
@@ -36,7 +34,22 @@ def log(rows, tasks, rng):
     return pd.DataFrame(columns)
 
 
-def main(scale):
+def plate(tasks):
+    """The times of 96 suggestions and of one, after 10 results on the first task."""
+    past = tasks.select(range(1, len(tasks)))
+    prior = meta_learn(replace(past, pairs=[(X[:50], Y[:50]) for X, Y in past]))
+    X, Y = tasks[0]
+    results = tasks.space.decode(X[:10]).assign(**{tasks.objective: Y[:10, 0].numpy()})
+    return cpu(lambda: suggest(prior, results, q=96)), cpu(lambda: suggest(prior, results))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("tables", nargs="*", default=["tree"], help="for plates: families, or FILE:COLUMN:max|min")
+    add("--scale", type=int, default=1, help="multiplies the sizes of the files")
+    options = parser.parse_args()
+    scale = options.scale
     rng = np.random.default_rng(0)
     pairs = {}
     with tempfile.TemporaryDirectory() as name:
@@ -54,14 +67,8 @@ def main(scale):
             cpu(lambda: read_tasks(folder)),
             cpu(lambda: [pd.read_csv(file) for file in folder.iterdir()]),
         )
-    table = load_table("tree")
-    new = table.task == table.task.iloc[0]
-    prior = meta_learn(read_tasks(table[~new].groupby("task").head(50), objective="auc"))
-    results = table[new].head(10)
-    pairs["a plate of 96, over one suggestion"] = (
-        cpu(lambda: suggest(prior, results, q=96)),
-        cpu(lambda: suggest(prior, results)),
-    )
+    for name, tasks in map(load, options.tables):
+        pairs[f"a plate of 96 on {name}, over one suggestion"] = plate(tasks)
     rows = {
         work: {"seconds": f"{ours:.3g}", "ratio": f"{ours / other:.1f}"}
         for work, (ours, other) in pairs.items()
@@ -70,4 +77,4 @@ def main(scale):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1)
+    main()
