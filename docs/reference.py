@@ -11,7 +11,6 @@ from pathlib import Path
 from types import ModuleType
 
 import pdoc
-import torch
 
 import botorch_metakel as package
 
@@ -29,7 +28,11 @@ def publish(module: ModuleType, names: list[str]) -> None:
 def show_constructor(cls: type) -> None:
     """pdoc leaves out a constructor that comes from an internal class, and that class's text."""
     owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
-    if owner is not cls and owner.__module__.startswith(package.__name__):
+    if not owner.__module__.startswith(package.__name__):
+        return
+    # Without a text of its own, a constructor would show torch's.
+    owner.__init__.__doc__ = owner.__init__.__doc__ or "The arguments are described above."
+    if owner is not cls:
         cls.__init__ = owner.__init__
         cls.__doc__ = f"{inspect.getdoc(cls)}\n\n{inspect.getdoc(owner)}"
 
@@ -45,7 +48,6 @@ def main(folder: Path) -> None:
         publish(module, [word for word in re.findall(r"`(\w+)`", cell) if word in vars(module)])
         modules.append(module.__name__)
     package.__doc__ += "\nMore is in " + ", ".join(f"`{name}`" for name in modules) + "."
-    torch.nn.Module.__init__.__doc__ = None  # Our constructors would all show this text.
     pdoc.render.configure(docformat="google", show_source=False)
     pdoc.pdoc(package.__name__, *modules, output_directory=folder)
 
