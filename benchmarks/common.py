@@ -45,6 +45,12 @@ def save(axes, name):
     axes[0].figure.savefig(FIGURES / f"{name}.png", dpi=90)
 
 
+def legend_below(axes):
+    """The first panel's legend, where it covers no curve."""
+    handles, labels = axes[0].get_legend_handles_labels()
+    axes[0].figure.legend(handles, labels, loc="outside lower center", ncols=len(labels))
+
+
 def draw_curves(ax, curves, **labels):
     """Each method's mean over its runs, with one standard error."""
     for name, runs in curves.items():
@@ -54,4 +60,5 @@ def draw_curves(ax, curves, **labels):
         error = runs.std(0) / len(runs) ** 0.5
         ax.plot(steps, mean, "--" if "true" in name else "-", label=name)
         ax.fill_between(steps, mean - error, mean + error, alpha=0.15)
+    ax.locator_params(axis="x", integer=True)
     ax.set(**labels)

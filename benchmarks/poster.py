@@ -10,7 +10,7 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from benchmarks.common import draw_curves, estimate, figure, save, show
+from benchmarks.common import draw_curves, estimate, figure, legend_below, save, show
 from benchmarks.legendre import NORM, Family
 from botorch_metakel import (
     AnalyticMixtureConfidence,
@@ -107,10 +107,19 @@ def bands(runs=100, points=7):
             rows[name].append((((lower <= f) & (f <= upper)).all(), (upper - lower).mean()))
             if seed == 0:
                 ax.fill_between(
-                    family.grid[:, 0], lower, upper, alpha=0.4, edgecolor="C0", linewidth=1.5
+                    family.grid[:, 0],
+                    lower,
+                    upper,
+                    alpha=0.4,
+                    edgecolor="C0",
+                    linewidth=1.5,
+                    label="90% band",
                 )
-                ax.plot(family.grid, f, "k", X, Y, "C3o", linewidth=0.8, markersize=4)
+                ax.plot(family.grid, f, "k", linewidth=0.8, label="the new task")
+                ax.plot(X, Y, "C3o", markersize=4, label="its results")
                 ax.set(title=name, xlabel="x", ylim=(-2.2 * f.abs().max(), 2.2 * f.abs().max()))
+    axes[0].set_ylabel("f(x)")
+    legend_below(axes)
     save(axes, "bands")
     table = {
         n: {"holds f": estimate([r[0] for r in v], 2), "mean width": estimate([r[1] for r in v])}
@@ -132,9 +141,10 @@ def calibration(runs=100, deltas=(0.1, 0.2, 0.4, 0.6, 0.8)):
     for name, results in found.items():
         values = np.array(list(results.values()), float)
         for ax, part in zip(axes, values.transpose(2, 0, 1), strict=True):
-            ax.errorbar(
-                1 - np.array(deltas), part.mean(1), part.std(1) / runs**0.5, marker="o", label=name
-            )
+            # The true kernel's marks are large and hollow, since others lie on them.
+            style = {"markersize": 11, "fillstyle": "none"} if name == "true" else {}
+            error = part.std(1) / runs**0.5
+            ax.errorbar(1 - np.array(deltas), part.mean(1), error, marker="o", label=name, **style)
         for delta, part in zip(deltas, values, strict=True):
             rows[f"δ = {delta}"][name] = f"{estimate(part[:, 0], 2)}, {estimate(part[:, 1], 2)}"
     axes[0].plot([0.2, 1], [0.2, 1], "k:", label="promised")
@@ -160,14 +170,18 @@ def regret(runs=40):
             curves["squared exponential"].append(search(smooth, confidence, f, noise)[0])
         total = {name: np.cumsum(steps, 1) for name, steps in curves.items()}
         simple = {name: np.minimum.accumulate(steps, 1) for name, steps in curves.items()}
-        draw_curves(axes[2 * dim - 2], total, title=f"{dim}-D, cumulative regret", xlabel="t")
+        draw_curves(axes[2 * dim - 2], total, title=f"{dim}-D, cumulative regret", xlabel="trials")
         draw_curves(
-            axes[2 * dim - 1], simple, title=f"{dim}-D, simple regret", xlabel="t", xscale="log"
+            axes[2 * dim - 1],
+            simple,
+            title=f"{dim}-D, simple regret",
+            xlabel="trials",
+            xscale="log",
         )
         for name in curves:
             rows[name][f"{dim}-D cumulative"] = estimate(total[name][:, -1], 1)
             rows[name][f"{dim}-D simple, t = 10"] = estimate(simple[name][:, 9])
-    axes[0].legend()
+    legend_below(axes)
     save(axes, "regret")
     show(f"Regret under the dual bound, {runs} runs", rows)
 
@@ -238,9 +252,8 @@ def glmnet(budget=20):
         }
         for name, root in roots.items():
             state, tried = Regression(root[:0], Y[:0, 0]), []
-            for _ in range(
-                budget
-            ):  # real tasks are in no such space, so the multiplier is a plain 2
+            # Real tasks are in no such space, so the multiplier is a plain 2.
+            for _ in range(budget):
                 mean, variance = state.predictor(Y.new_tensor([0.01])).moments(root)
                 upper = (mean + 2 * variance.sqrt())[:, 0]
                 upper[tried] = -torch.inf

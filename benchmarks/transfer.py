@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from benchmarks import peers
-from benchmarks.common import draw_curves, estimate, figure, save, show
+from benchmarks.common import draw_curves, estimate, figure, legend_below, save, show
 from benchmarks.situations import SITUATIONS, episodes
 from botorch_metakel import MetaGP, MetaPrior, meta_learn, read_tasks
 from botorch_metakel.datasets import FAMILIES, load_tasks
@@ -69,7 +69,7 @@ def regret(families, name, options):
             rows[method][family] = f"{estimate(np.mean(runs, 1))} ({np.mean(runs, 0)[-1]:.3f})"
             rows[method][f"{family}, CPU s"] = f"{seconds[method]:.1f}"
         draw_curves(ax, curves, title=family, xlabel="trials", ylabel="regret")
-    axes[0].legend()
+    legend_below(axes)
     if options.figure:
         save(axes, options.figure)
     show(f"{name}: mean regret over {budget} trials (and after the last)", rows)
