@@ -363,3 +363,11 @@ def test_predictions_stay_within_the_limits():
         client.get_next_trials(1)
         highest.append(max(found["y"][0] for found in client.predict(grid)))
     assert highest[0] > -0.2 and highest[1] == -0.2
+
+
+def test_rules_that_ax_was_not_told_are_warned_of(adaptive, recwarn):
+    prior = adaptive.over(Space.from_dicts(adaptive.space.to_dicts(), rules=["x0 + x1 <= 15"]))
+    client_for(prior, limits=["x0 + x1 <= 15"]).get_next_trials(1)
+    assert not any("rules" in str(warning.message) for warning in recwarn)
+    with pytest.warns(MetaKeLWarning, match="Ax does not keep to the rules"):
+        client_for(prior).get_next_trials(1)

@@ -11,7 +11,7 @@ import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend
 
-from botorch_metakel import Space, meta_learn
+from botorch_metakel import MetaPrior, Space, meta_learn
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, internals, read_studies
 
@@ -296,11 +296,15 @@ def with_rule(prior, rule):
 
 def test_the_rules_of_the_priors_space_are_obeyed(tuned):
     rule = "lr <= 0.001 or layers == 1"
-    obeyed = [
-        all(t.params["lr"] <= 0.001 * (1 + 1e-9) or t.params["layers"] == 1 for t in study.trials)
-        for study in (run(tuned, loss, 5), run(with_rule(tuned, rule), loss, 5))
-    ]
-    assert obeyed == [False, True]
+    ruled = with_rule(tuned, rule)
+
+    def obeys(prior):
+        trials = run(prior, loss, 6).trials
+        return all(t.params["lr"] <= 0.001 * (1 + 1e-9) or t.params["layers"] == 1 for t in trials)
+
+    assert not obeys(tuned)
+    assert obeys(ruled)
+    assert obeys(MetaPrior.from_space(ruled.space, maximize=False))
 
 
 def test_a_rule_that_cannot_be_kept_is_warned_of(tuned):

@@ -36,7 +36,7 @@ _CARRIED: WeakKeyDictionary[Any, dict[tuple[str, str], MetaPrior]] = WeakKeyDict
 
 
 def _prior_for(adapter: Any, packed: str) -> MetaPrior:
-    """The prior on the experiment's declared space. If it had to be carried over, say so once."""
+    """The prior on the experiment's declared space. What does not fit is said once."""
     space = experiment_of(adapter).search_space
     known = _CARRIED.setdefault(adapter, {})
     key = (packed, repr(space))
@@ -45,6 +45,12 @@ def _prior_for(adapter: Any, packed: str) -> MetaPrior:
         known[key] = prior_on(prior, space)
         if known[key] is not prior and not prior.is_cold:
             message = f"The experiment's space is not the prior's. {known[key].notes[-1]}"
+            warnings.warn(message, MetaKeLWarning, stacklevel=2)
+        if prior.space.rules and not space.parameter_constraints:
+            message = (
+                f"Ax does not keep to the rules of the prior's space, {list(prior.space.rules)}. "
+                "State them as the experiment's parameter constraints."
+            )
             warnings.warn(message, MetaKeLWarning, stacklevel=2)
     return known[key]
 

@@ -153,7 +153,8 @@ class MetaSampler(BaseSampler):
         own = next(other for other in trials if other.number == trial.number)
         others = [other for other in trials if other.number != trial.number]
         priors = self._matched(study)
-        expected = next((prior.space for prior in priors if prior and not prior.is_cold), None)
+        known = [prior for prior in priors if prior and (prior.space.rules or not prior.is_cold)]
+        expected = known[0].space if known else None
         fixed = {**internals.enqueued(own), **trial.params}
         records = [_record(other) for other in others if other.params]
         # The values asked for now are unknown, but their parameters exist here.
@@ -175,7 +176,8 @@ class MetaSampler(BaseSampler):
         results = sum(state_of(other) == DONE for other in others)
         guided = any(prior and applies(prior, Space(within)) for prior in priors)
         warm = any(prior and applies(prior, space) for prior in priors)
-        if not guided and results < (1 if warm else _RANDOM_STARTS):
+        ruled = any(prior.space.rules for prior in known)
+        if not (guided or ruled) and results < (1 if warm else _RANDOM_STARTS):
             return {}
         planner = self._planner_on(space, priors, study)
         return self._plan_apart(planner, study, own, others, fixed, within)
