@@ -79,9 +79,21 @@ class Warp:
         return y.where(loss == 0, self.knee - self.unit * bent)
 
     def inverse(self, warped: Tensor) -> Tensor:
+        """The results that the warp takes to these values."""
+        return self._unbend(warped, stretch=1 + self.reach)
+
+    def estimate(self, warped: Tensor) -> Tensor:
+        """A model's values as predictions: the inverse, but less steep beyond the worst result.
+
+        A search's results are mostly good and close together, which makes the inverse steep. How
+        worse ones would be bent is unknown, so their slope is the geometric mean of that and one.
+        """
+        return self._unbend(warped, stretch=math.sqrt(1 + self.reach))
+
+    def _unbend(self, warped: Tensor, stretch: float) -> Tensor:
         bent = self._loss(warped)
         end = math.log1p(self.reach)
-        loss = bent.clamp_max(end).expm1() + (bent - end).clamp_min(0) * (1 + self.reach)
+        loss = bent.clamp_max(end).expm1() + (bent - end).clamp_min(0) * stretch
         return warped.where(bent == 0, self.knee - self.unit * loss)
 
     def slope(self, y: Tensor) -> Tensor:

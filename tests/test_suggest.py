@@ -160,3 +160,20 @@ def test_shipped_families(family):
     tasks = load_tasks(family)
     assert len(tasks) >= 30 and min(len(Y) for _, Y in tasks) >= 200
     assert load_table(family)["auc"].between(0, 1).all()
+
+
+def peak(X, top):
+    return 80 * torch.exp(-(((X - top) / 0.2) ** 2))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_few_good_results_do_not_blow_up_the_predictions_for_poor_settings(sign):
+    X = torch.linspace(0, 1, 30).double()[:, None]
+    history = [(X, sign * peak(X, top)) for top in (0.4, 0.45, 0.5, 0.55, 0.6)]
+    prior = meta_learn(history, maximize=sign > 0)
+    tried = X[[13, 14, 19]]
+    done = pd.DataFrame({"x0": tried[:, 0], "y": sign * peak(tried, 0.5)[:, 0]})
+    found = predict(prior, done, pd.DataFrame({"x0": [0.0, 1.0]}))
+    # Both ends are at zero, and the peak is 80 high.
+    assert (found.prediction.abs() < 40).all()
+    assert (found.lower <= found.prediction).all() and (found.prediction <= found.upper).all()

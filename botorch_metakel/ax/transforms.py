@@ -139,7 +139,7 @@ class MatchPrior(Transform):
             for i, metric in enumerate(data.metric_signatures):
                 if warp := self.warps.get(metric):
                     y = torch.tensor(data.means[i])
-                    new = warp(y) if forward else warp.inverse(y)
+                    new = warp(y) if forward else warp.estimate(y)
                     slope = float(warp.slope(y) if forward else 1 / warp.slope(new))
                     data.means[i] = float(new)
                     data.covariance[i, :] *= slope

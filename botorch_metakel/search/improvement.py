@@ -165,7 +165,7 @@ class Improvement:
         means, deviations = self._warped(X)
         unseen = X.new_tensor([not len(response.y) for response in self.responses])
         warped = (means + deviations - unseen * self.levels).unbind(-1)
-        columns = [r.warp.inverse(y) for r, y in zip(self.responses, warped, strict=True)]
+        columns = [r.warp.estimate(y) for r, y in zip(self.responses, warped, strict=True)]
         return torch.stack(columns, dim=-1)
 
     def _volume(self, Y: Tensor) -> Tensor:

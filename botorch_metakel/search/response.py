@@ -75,22 +75,21 @@ class Response:
         """Whether the history or the results give the outcome a scale."""
         return not self.prior.is_cold or len(self.y.unique()) > 1
 
-    def natural(self, warped: Tensor) -> Tensor:
-        """The model's values in the user's units. The map is monotone, so it keeps quantiles."""
-        return self.warp.inverse(warped).clamp(*self.prior.limits.ends)
-
     @torch.no_grad()
     def median(self, X: Tensor) -> Tensor:
         """The `n` predictions at `n x d` points."""
         means = [self.model.marginals(part).mean for part in X.split(_CHUNK)]
-        return self.natural(torch.cat(means))
+        return self.warp.estimate(torch.cat(means)).clamp(*self.prior.limits.ends)
 
     @torch.no_grad()
     def predict(self, X: Tensor, delta: float = 0.1) -> Prediction:
         """Predict at `n x d` points. `prior.confidence(delta)` says what the intervals mean."""
         intervals = self.prior.confidence(delta, warped=True).bind(self.model)
         ends = torch.cat([torch.stack(intervals(part)) for part in X.split(_CHUNK)], dim=-1)
-        return Prediction(self.median(X), *self.natural(ends))
+        # Beyond the worst result the warp's bend is unknown, so the interval spans both readings.
+        readings = torch.cat([self.warp.inverse(ends), self.warp.estimate(ends)])
+        lower, upper = readings.clamp(*self.prior.limits.ends).aminmax(dim=0)
+        return Prediction(self.median(X), lower, upper)
 
     @torch.no_grad()
     def expected_better(self, X: Tensor, margin: float) -> float:
