@@ -21,9 +21,12 @@ lint: $(VENV)/.dev
 reference: $(VENV)/.dev
 	$(BIN)/python docs/reference.py build/reference
 
-# Runs the notebooks again and stores their output.
+# Runs the notebooks again and stores their output, without progress bars.
 tutorials: $(VENV)/.dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute --inplace tutorials/*.ipynb
+	TQDM_MININTERVAL=9999 PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute --inplace tutorials/*.ipynb
+	$(BIN)/python -c "import sys, nbformat; \
+	[nbformat.write(n, p) for p in sys.argv[1:] if (n := nbformat.read(p, 4)).metadata.pop('widgets', 0)]" \
+	tutorials/*.ipynb
 
 $(VENV)/.plot $(VENV)/.dev: $(VENV)/.%: setup.cfg constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
