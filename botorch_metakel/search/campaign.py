@@ -30,6 +30,7 @@ _TIE = 1e-6
 # A first plate without a history is taken from this many Sobol points.
 _DESIGN_POINTS = 4096
 # Each of a batch's first points has a search of its own. After that, each search doubles the batch.
+# Those need only be rough, since each pick moves the maxima for the next.
 _SEARCHED_SINGLY = 4
 # What the outcomes usually are is predicted at this many points.
 _TYPICAL_POINTS = 1024
@@ -138,11 +139,11 @@ class Campaign:
         with bar(None, "suggestions", total=request.q) as done:
             while len(batch) < request.q:
                 acquisition.set_X_pending(torch.cat([self._busy, batch]))
-                pool = search(acquisition, self.region, seed + len(batch), batch)
+                doubling = len(batch) >= _SEARCHED_SINGLY
+                pool = search(acquisition, self.region, seed + len(batch), batch, rough=doubling)
                 if request.repeats:
                     pool = torch.cat([self._repeatable(), pool])
-                count = 1 if len(batch) < _SEARCHED_SINGLY else len(batch)
-                count = min(count, request.q - len(batch))
+                count = min(len(batch), request.q - len(batch)) if doubling else 1
                 picks = self._pick(acquisition, pool, batch, count, request)
                 batch = torch.cat([batch, pool[picks]])
                 done.update(count)

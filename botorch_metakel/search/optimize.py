@@ -25,6 +25,8 @@ _RESTARTS = 8
 _MIXED_ROUNDS = 2
 # The optimiser's iterations in a round. More rarely move a suggestion.
 _ITERATIONS = 50
+# A rough search has only these.
+_ROUGH_ITERATIONS = 5
 # It stops at gains below this share of the acquisition's range.
 _TOLERANCE = 1e-7
 # Points are scored this many at a time, which bounds the memory.
@@ -37,12 +39,14 @@ def evaluate(acquisition: Acquisition, X: Tensor) -> Tensor:
         return torch.cat([acquisition(part[:, None]) for part in X.split(_BATCH)])
 
 
-def search(acquisition: Acquisition, region: Region, seed: int, like: Tensor) -> Tensor:
+def search(
+    acquisition: Acquisition, region: Region, seed: int, like: Tensor, rough: bool = False
+) -> Tensor:
     """`n x d` points of the region, among them the local maxima; or all, if they are few.
 
     BoTorch's constrained gradient steps on the numbers, on their own scales, alternate with sweeps
     over the labels and the neighbouring steps. Its mixed optimisers know neither log scales,
-    inactive parameters nor rules with an "or".
+    inactive parameters nor rules with an "or". A `rough` search takes fewer gradient steps.
     """
     space = region.space
     if math.prod(parameter.count for parameter in space) <= _RAW_SAMPLES:
@@ -62,10 +66,11 @@ def search(acquisition: Acquisition, region: Region, seed: int, like: Tensor) ->
         # The optimiser's tolerances are absolute, and the outcome's units are arbitrary.
         return (acquisition(space.snap(X, whole=False)) - centre) / size
 
+    iterations = _ROUGH_ITERATIONS if rough else _ITERATIONS
     found = [starts]
     for _ in range(_MIXED_ROUNDS):
         if not all(parameter.is_label for parameter in space):
-            best = _settle(region, _climb_all(relaxed, region, best), best)
+            best = _settle(region, _climb_all(relaxed, region, best, iterations), best)
             found.append(best)
         climbed = best
         for column in discrete:
@@ -100,7 +105,7 @@ def _neighbours(region: Region, X: Tensor, column: int) -> Tensor:
     return _settle(region, nearby, before, held=column).unflatten(0, values.shape)
 
 
-def _climb_all(relaxed: Acquisition, region: Region, X: Tensor) -> Tensor:
+def _climb_all(relaxed: Acquisition, region: Region, X: Tensor, iterations: int) -> Tensor:
     """Improve `n x d` points, each under the linear rules of its own labels and branches."""
     points = Points(X, region.space.active(X))
     demands = region.demands(X)
@@ -114,18 +119,20 @@ def _climb_all(relaxed: Acquisition, region: Region, X: Tensor) -> Tensor:
         groups[tuple(rules)].append(row)
     improved = X.clone()
     for shared, members in groups.items():
-        improved[members] = _climb(relaxed, region.space, X[members], shared)
+        improved[members] = _climb(relaxed, region.space, X[members], shared, iterations)
     return improved
 
 
-def _climb(relaxed: Acquisition, space: Space, X: Tensor, rules: tuple[Linear, ...]) -> Tensor:
+def _climb(
+    relaxed: Acquisition, space: Space, X: Tensor, rules: tuple[Linear, ...], iterations: int
+) -> Tensor:
     """Take gradient steps in a unit cube, where the rules are bounds or linear constraints."""
     coupled = [rule for rule in rules if len(rule.columns) > 1]
     straight = {column for rule in coupled for column in rule.columns}
     cube = Space([replace(p, log=False) if j in straight else p for j, p in enumerate(space)])
     start = cube.to_unit(X).clamp(0, 1)
     low, high = cube.to_unit(_narrowed(space, rules).to(X)).clamp(0, 1)
-    options: dict[str, Any] = {"maxiter": _ITERATIONS, "ftol": _TOLERANCE}
+    options: dict[str, Any] = {"maxiter": iterations, "ftol": _TOLERANCE}
     if not coupled:
         options["factr"] = None  # L-BFGS-B's other name for the tolerance
     # A start that the optimiser fails to improve is still among the points found.
