@@ -86,7 +86,8 @@ class Improvement:
         self.explore = _BOLDNESS * explore
         self.spreads = typical.new_tensor([response.model.task.spread for response in responses])
         self.processes = [observe(response.model).process() for response in responses]
-        predicted = self._medians(torch.cat([typical, tried]))
+        points = torch.cat([typical, tried])
+        predicted = torch.stack([response.median_draw(points) for response in responses], dim=-1)
         self.reference, self.extent = self._frame(predicted)
         self.anchors = typical[:: max(1, len(typical) // _ANCHORS)][:_ANCHORS]
         self.tried = tried[self._most_relevant(predicted[len(typical) :])]
@@ -95,9 +96,6 @@ class Improvement:
         directions = normal / normal.norm(dim=0)
         self.slowness = directions.reciprocal().reshape(count, _DIRECTIONS, _DRAWS) / self.extent
         self.set_X_pending(tried[:0])
-
-    def _medians(self, X: Tensor) -> Tensor:
-        return torch.stack([response.median(X) for response in self.responses], dim=-1)
 
     def _merits(self, Y: Tensor) -> Tensor:
         return self.aims.merits(Y, [response.sign for response in self.responses], self.spreads)
@@ -165,7 +163,7 @@ class Improvement:
         means, deviations = self._warped(X)
         unseen = X.new_tensor([not len(response.y) for response in self.responses])
         warped = (means + deviations - unseen * self.levels).unbind(-1)
-        columns = [r.warp.estimate(y) for r, y in zip(self.responses, warped, strict=True)]
+        columns = [r.warp.inverse(y) for r, y in zip(self.responses, warped, strict=True)]
         return torch.stack(columns, dim=-1)
 
     def _volume(self, Y: Tensor) -> Tensor:
@@ -189,7 +187,8 @@ class Improvement:
         """Which of `n x d` points are predicted to meet every limit."""
         if not self.aims.limits:
             return X.new_ones(len(X), dtype=torch.bool)
-        return self.aims.within_limits(self._medians(X))
+        Y = torch.stack([response.median(X) for response in self.responses], dim=-1)
+        return self.aims.within_limits(Y)
 
     def __call__(self, X: Tensor) -> Tensor:
         Y = self._draw(X[:, 0].double())

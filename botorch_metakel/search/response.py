@@ -76,10 +76,16 @@ class Response:
         return not self.prior.is_cold or len(self.y.unique()) > 1
 
     @torch.no_grad()
+    def _means(self, X: Tensor) -> Tensor:
+        return torch.cat([self.model.marginals(part).mean for part in X.split(_CHUNK)])
+
     def median(self, X: Tensor) -> Tensor:
         """The `n` predictions at `n x d` points."""
-        means = [self.model.marginals(part).mean for part in X.split(_CHUNK)]
-        return self.warp.estimate(torch.cat(means)).clamp(*self.prior.limits.ends)
+        return self.warp.estimate(self._means(X)).clamp(*self.prior.limits.ends)
+
+    def median_draw(self, X: Tensor) -> Tensor:
+        """The `n` medians of a search's draws, which pass through the warp's exact inverse."""
+        return self.warp.inverse(self._means(X)).clamp(*self.prior.limits.ends)
 
     @torch.no_grad()
     def predict(self, X: Tensor, delta: float = 0.1) -> Prediction:
