@@ -24,9 +24,7 @@ reference: $(VENV)/.dev
 # Runs the notebooks again and stores their output, without progress bars.
 tutorials: $(VENV)/.dev
 	TQDM_MININTERVAL=9999 PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute --inplace tutorials/*.ipynb
-	$(BIN)/python -c "import sys, nbformat; \
-	[nbformat.write(n, p) for p in sys.argv[1:] if (n := nbformat.read(p, 4)).metadata.pop('widgets', 0)]" \
-	tutorials/*.ipynb
+	$(BIN)/python docs/drop_widgets.py tutorials/*.ipynb
 
 $(VENV)/.plot $(VENV)/.dev: $(VENV)/.%: setup.cfg constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
