@@ -226,8 +226,9 @@ class SafeOptimizer:
     @torch.no_grad()
     def _expands(self, survey: _Survey, rows: Tensor, targets: Tensor) -> Tensor:
         """For each row, whether its best possible result would certify one of the targets."""
-        centres = (survey.lower + survey.upper) / 2
-        radii = (survey.upper - survey.lower) / 2
+        surprises = (survey.upper[rows] - survey.lower[rows]) / 2
+        centres = (survey.lower[targets] + survey.upper[targets]) / 2
+        radii = (survey.upper[targets] - survey.lower[targets]) / 2
         cleared = survey.safe.new_ones(len(rows), len(targets))
         for i, model in enumerate(self.outcomes.models[1:], 1):
             process = model.task.process
@@ -236,9 +237,9 @@ class SafeOptimizer:
             cross = process.covariance(here, there)
             gain = cross / (process.variance(here) + model.task.noise())[:, None]
             # That result would lift the targets' means, and explain a share of their variances.
-            lifted = centres[targets, i] + gain * radii[rows, i, None]
+            lifted = centres[:, i] + gain * surprises[:, i, None]
             explained = gain * cross / process.variance(there).clamp_min(1e-300)
-            lower = lifted - (1 - explained).clamp_min(0).sqrt() * radii[targets, i]
+            lower = lifted - (1 - explained).clamp_min(0).sqrt() * radii[:, i]
             cleared &= lower.maximum(survey.lower[targets, i]) >= self._floors[i - 1]
         return cleared.any(-1)
 

@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     pool: torch.Tensor | None
 
 
+@torch.inference_mode(False)  # The search needs gradients, whatever the caller has switched off.
 def suggest(
     prior: MetaPrior | Sequence[MetaPrior],
     results: Source | Rows | None = None,
@@ -88,7 +89,6 @@ def suggest(
     return plan(TaskReader(prior), results, candidates, request, replicates, seed, **aims).rows
 
 
-@torch.inference_mode(False)  # The search needs gradients, whatever the caller has switched off.
 def plan(
     tables: TaskReader,
     results: Source | Rows | None,

@@ -175,8 +175,9 @@ def _activating(
 ) -> list[Any]:
     """The parent's values in the filled rows, if it has them in no other row."""
     x = parent.positions(values) if parent.is_label else values.to_numpy(float)
+    if parent.is_label:
+        return activating(parent, x, filled)
     # Otherwise chance would do, or two tasks with other ranges of which one lacks the child.
-    is_plausible = _are_few(values.nunique(), len(x)) and _has_gaps(filled, owners)
-    if not (parent.is_label or is_plausible):
+    if not _are_few(values.nunique(), len(x)) or not _has_gaps(filled, owners):
         return []
     return activating(parent, x, filled)
