@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 from botorch_metakel import (
     LegendreFeatures,
+    MetaGP,
     MetaPrior,
     Space,
     Tasks,
@@ -294,3 +295,16 @@ def test_meta_gp_closes_in_on_an_optimum_among_idle_parameters():
         row = suggest(prior, done)
         done = pd.concat([done, row.assign(y=peak(torch.tensor(row.to_numpy()), 0.4).item())])
     assert done["y"].max() > -0.005
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_predictions_before_any_result_have_the_level_of_past_results(count):
+    X = torch.rand(count, 20, 3, dtype=torch.float64)
+    Y = 80 - 100 * (X - 0.6).square().sum(-1, keepdim=True) + torch.randn(count, 20, 1)
+    prior = meta_learn(list(zip(X, Y, strict=True)))
+    settings = pd.DataFrame(X.flatten(0, 1).numpy(), columns=prior.space.names)
+    errors = predict(prior, None, settings)["prediction"] - Y.flatten().numpy()
+    assert errors.abs().mean() < 0.3 * Y.std()
+    # Rows like the history's are what the replays saw, so they leave the intervals' width alone.
+    lean = MetaGP(X[0], Y[0], prior).task.lean
+    assert abs(lean - prior.inference.calibration.leans[-1]) < 0.5

@@ -4,7 +4,7 @@ Terms:
     ratio: A quantile of the errors, in posterior standard deviations, over a Gaussian's.
     inflation: The factor by which `MetaGP` widens its own standard deviations.
     lean: The shared mean's average over a task's results, signed so that more is better. It is
-        about 0 for random rows, and larger for an optimiser's.
+        larger for an optimiser's rows than for random ones.
 """
 
 from __future__ import annotations

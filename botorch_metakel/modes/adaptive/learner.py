@@ -78,6 +78,8 @@ _CHANCE_GAIN_PER_ROW = 1 / 60
 _BEST_ROWS = 3
 # The kernel is normalised at the points of this many tasks.
 _NORMALIZING_TASKS = 32
+# The mean's level is measured at this many rows of each task.
+_LEVEL_ROWS = 64
 
 
 def learn_adaptive(
@@ -123,7 +125,7 @@ def learn_adaptive(
     unit = _first_variances(dictionary, shared, natural=features is None)
     choice = _weigh(dictionary, shared, unit, pilot, options.penalty)
     parts = _assemble(dictionary, shared, choice)
-    adaptation = _adaptation(raw, pilot, shared.leftover, parts.uncertainty)
+    adaptation = _adaptation(raw, pilot, shared, parts.uncertainty)
     regression = None
     if TASK in tasks.descriptors:
         regression, note = regress_tasks(sample, shared.folds.loadings, shared.folds.sizes)
@@ -278,7 +280,17 @@ def _rounded(values: Tensor) -> Tensor:
     return values.round(decimals=5)
 
 
-def _adaptation(raw: Tasks, pilot: Pilot, leftover: float, uncertainty: Tensor) -> Adaptation:
+@torch.no_grad()
+def _level(raw: Tasks, shared: Shared) -> Tensor:
+    """The shared mean's average at past results. It is fitted without offsets, so this is free."""
+    averages = []
+    for X, _ in raw.select(range(min(len(raw), SAMPLED_TASKS))):
+        points = X[:: math.ceil(len(X) / _LEVEL_ROWS)].double()
+        averages.append(shared.features(points).mean(0))
+    return torch.stack(averages).mean(0) @ shared.mean
+
+
+def _adaptation(raw: Tasks, pilot: Pilot, shared: Shared, uncertainty: Tensor) -> Adaptation:
     offsets = torch.stack([Y.double().mean() for _, Y in raw])
     scales = [Y.double().std() for _, Y in raw if Y.min() < Y.max()]
     scale = torch.stack(scales).median() if scales else offsets.abs().max().clamp_min(1.0)
@@ -286,10 +298,10 @@ def _adaptation(raw: Tasks, pilot: Pilot, leftover: float, uncertainty: Tensor) 
     return Adaptation(
         lengthscales=pilot.lengthscales,
         uncertainty=uncertainty,
-        residual=_RESIDUAL_SHARE * pilot.own + leftover + pilot.noise - noise,
+        residual=_RESIDUAL_SHARE * pilot.own + shared.leftover + pilot.noise - noise,
         noise=noise,
         trust=_LOW_TRUST if _is_noise(pilot) else _TRUST,
-        offset=offsets.mean(),
+        offset=offsets.mean() - scale * _level(raw, shared),
         offset_std=offsets.std() if len(offsets) > 1 else scale,
         scale=scale,
     )

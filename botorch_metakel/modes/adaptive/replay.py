@@ -133,7 +133,7 @@ def _head_start(replays: _Replays, maximize: bool) -> dict[str, float] | None:
     for y, mean, length in zip(
         replays.y, replays.terms.mean, replays.lengths.tolist(), strict=True
     ):
-        if length >= 2 * _FAVOURED and mean.any():
+        if length >= 2 * _FAVOURED and mean.min() < mean.max():
             gains = sign * y[:length]
             best = gains[(sign * mean[:length]).topk(_FAVOURED).indices].max()
             rank = (gains < best).sum() + ((gains == best).sum() + 1) / 2
@@ -172,6 +172,8 @@ def _arrange(
         values = shared.features(X)
         groups = dictionary.evaluate(X, kept) * variances[kept].sqrt()
     mean = (values @ shared.folds.means[folds, :, None])[..., 0]
+    # A mean's level is free, and the offset and the lean refer to that of the whole history's.
+    mean += ((shared.mean - shared.folds.means[folds]) @ values[real].mean(0))[:, None]
     patterns = values @ shared.folds.others[folds] * weights[-1].sqrt()
     terms = Terms(mean, torch.cat([groups, patterns], dim=-1), values @ shared.uncertainty)
 
