@@ -308,3 +308,16 @@ def test_predictions_before_any_result_have_the_level_of_past_results(count):
     # Rows like the history's are what the replays saw, so they leave the intervals' width alone.
     lean = MetaGP(X[0], Y[0], prior).task.lean
     assert abs(lean - prior.inference.calibration.leans[-1]) < 0.5
+
+
+def summary_of(seed, effect):
+    torch.manual_seed(seed)
+    X = torch.rand(5, 15, 3, dtype=torch.float64)
+    Y = torch.randn(5, 15, 1).double() - effect * (X[..., :1] - 0.6).square()
+    return " ".join(str(meta_learn(list(zip(X, Y, strict=True)))).split())
+
+
+def test_the_summary_claims_a_saving_for_a_real_effect_and_seldom_for_noise():
+    real = summary_of(0, effect=200)
+    assert "saves about" in real and "What matters: x0 (" in real
+    assert sum("saves about" in summary_of(seed, effect=0) for seed in range(12)) <= 2

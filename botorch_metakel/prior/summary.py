@@ -39,13 +39,17 @@ def summarize(prior: MetaPrior) -> str:
     return "\n".join(lines if prior.is_cold else [*lines, "", *details(prior)])
 
 
+def _counted(count: object, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def _wrapped(text: str) -> str:
     return textwrap.fill(text, _LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _history(prior: MetaPrior) -> str:
     settings = prior.settings
-    history = f"{settings.get('tasks')} tasks and {settings.get('points')} points"
+    history = f"{_counted(settings.get('tasks'), 'task')} and {settings.get('points')} points"
     if settings.get("bad_trials"):
         history += f", with {settings['bad_trials']} pruned or failed trials as bad settings"
     return f"{prior.mode.capitalize()} prior for {prior.objective}, from {history}"
@@ -82,15 +86,23 @@ def findings(prior: MetaPrior) -> list[str]:
         pairs = ", ".join(f"{name} = {value}" for name, value in best.items())
         lines.append(f"Best known settings, over all past tasks: {pairs}")
     if start := prior.settings.get("head_start"):
-        picks = start["picks"]
-        worth = round(start["worth"])
-        saved = "1 trial" if worth - picks == 1 else f"{worth - picks} trials"
-        gain = f"saves about {saved}" if worth > picks else "may save no trials"
-        lines.append(
-            f"Head start: on past tasks, the {picks} settings that the others favoured did as well "
-            f"as {worth} random ones, so the history {gain}. A backtest measures whole searches."
-        )
+        lines.append(_head_start(start))
     return lines
+
+
+def _head_start(start: dict[str, float]) -> str:
+    picks = int(start["picks"])
+    worth = round(start["worth"])
+    gain = f"That saves about {_counted(worth - picks, 'trial')} against random search."
+    if worth <= picks:
+        gain = "The history may save no trials."
+    elif start.get("doubtful"):
+        gain = "On so few tasks that may be luck."
+    return (
+        f"Head start: on past tasks, the {picks} settings that the others favoured did as well "
+        f"as {_counted(worth, 'random one')}. {gain} A backtest compares whole searches with a "
+        "cold start."
+    )
 
 
 def details(prior: MetaPrior) -> list[str]:
@@ -103,6 +115,7 @@ def details(prior: MetaPrior) -> list[str]:
         "Details",
         f"Noise {prior.noise_std:.3g} ({source}), penalty {prior.settings.get('penalty', 0):.3g}",
         f"{int(prior.eta.count_nonzero())} of {len(prior.eta)} base kernels survive",
+        "The kernel is how tasks differ, and the mean is what they share.",
         f"  {'group':<{width}}     weight  share of kernel  share of mean",
     ]
     for name, eta, kernel, mean in shown[["eta", "kernel", "mean"]].itertuples():

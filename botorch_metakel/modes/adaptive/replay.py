@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.stats import beta
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -46,6 +47,8 @@ _CHECKED_LEVEL = 0.9
 _CHECKED_FROM = 5
 # The head start is that of this many rows.
 _FAVOURED = 3
+# It may be luck unless it beats random rows by this many standard errors: a one-sided test at 5%.
+_BEYOND_LUCK = 1.645
 # Few tasks are weak evidence, so this many imaginary ones have the ratio and slope assumed.
 _IMAGINARY_TASKS = 2
 # The slope is measured after this many results or more, and is at most this.
@@ -120,28 +123,32 @@ def replay(
     checked = owners % _CHECKED_EVERY == _CHECKED_EVERY - 1
     calibration = _calibrate([step.of(~checked) for step in errors], owners[~checked])
     calibration = _check(calibration, [step.of(checked) for step in errors], owners[checked])
-    return calibration, _head_start(replays, tasks.maximize) if len(tasks) > 1 else None
+    return calibration, _head_start(replays, owners, tasks.maximize) if len(tasks) > 1 else None
 
 
-def _head_start(replays: _Replays, maximize: bool) -> dict[str, float] | None:
+def _head_start(replays: _Replays, owners: np.ndarray, maximize: bool) -> dict[str, float] | None:
     """How many random rows of a task are worth the few that the other tasks' mean favours.
 
-    The best of k random rows lies on average at the quantile k / (k + 1).
+    The quantile of the best of k random rows has the law Beta(k, 1), whose mean is k / (k + 1).
     """
     sign = 1 if maximize else -1
     quantiles = []
-    for y, mean, length in zip(
-        replays.y, replays.terms.mean, replays.lengths.tolist(), strict=True
+    tasks = set()
+    for owner, y, mean, length in zip(
+        owners, replays.y, replays.terms.mean, replays.lengths.tolist(), strict=True
     ):
         if length >= 2 * _FAVOURED and mean.min() < mean.max():
             gains = sign * y[:length]
             best = gains[(sign * mean[:length]).topk(_FAVOURED).indices].max()
             rank = (gains < best).sum() + ((gains == best).sum() + 1) / 2
             quantiles.append(float(rank) / (length + 1))
+            tasks.add(owner)
     if not quantiles:
         return None
     usual = float(np.mean(quantiles))
-    return {"picks": _FAVOURED, "worth": usual / (1 - usual)}
+    random = beta(_FAVOURED, 1)
+    luck = random.mean() + _BEYOND_LUCK * random.std() / len(tasks) ** 0.5
+    return {"picks": _FAVOURED, "worth": usual / (1 - usual), "doubtful": bool(usual < luck)}
 
 
 def _arrange(
