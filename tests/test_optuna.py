@@ -132,7 +132,7 @@ def test_the_history_is_used_from_the_first_trial_and_a_seed_repeats_a_resumed_r
     assert [trial.params for trial in resumed.trials] == [trial.params for trial in whole.trials]
 
 
-def test_an_objective_may_add_drop_and_change_parameters(tuned):
+def test_an_objective_may_add_drop_and_change_parameters(tuned, caplog):
     def changed(trial):
         total = (trial.suggest_float("momentum", 0, 1) - 0.8) ** 2
         norm = trial.suggest_categorical("norm", ["layer", None, "batch"])
@@ -141,6 +141,21 @@ def test_an_objective_may_add_drop_and_change_parameters(tuned):
 
     study = run(tuned, changed, 10)
     assert study.trials[0].params["units_1"] == 50 and study.best_value < 0.02
+    run(tuned, loss, 3)
+    assert len(caplog.messages) == 3
+    for change in (
+        "momentum is new",
+        "norm has the new labels layer",
+        "unexplored where it is new: lr",
+    ):
+        assert change in caplog.text
+
+
+def test_a_study_with_no_parameter_in_common_with_the_others_is_named():
+    stray = optuna.create_study(study_name="stray")
+    stray.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=3)
+    with pytest.warns(MetaKeLWarning, match="any other study: stray.*studies="):
+        assert "stray" in repr(read_studies([*past(count=2, trials=5), stray]))
 
 
 def test_a_range_that_depends_on_another_parameter(tuned):

@@ -92,6 +92,13 @@ def read_studies(
     everything = _read(source, [studies] if isinstance(studies, str) else studies)
     past = [study for study in everything if DONE in map(state_of, study.trials)]
     notes = _notes(everything, past)
+    if strays := _strays(past):
+        notes.append(f"no parameter in common with any other study: {listing(strays)}")
+        warnings.warn(
+            f"These have {notes[-1]}. Name those that belong together, with studies=.",
+            MetaKeLWarning,
+            stacklevel=2,
+        )
     records = [
         Record(trial.params, trial.distributions, index, trial.state == TrialState.COMPLETE)
         for index, study in enumerate(past)
@@ -144,6 +151,14 @@ def _notes(everything: list[_Past], past: list[_Past]) -> list[str]:
     kept = {id(study) for study in past}
     empty = [study.name for study in everything if id(study) not in kept]
     return [f"left out, for want of a complete trial: {listing(empty)}"] if empty else []
+
+
+def _strays(past: list[_Past]) -> list[str]:
+    """The studies that share no parameter with another, if there is another."""
+    asked = [{name for trial in study.trials for name in trial.params} for study in past]
+    users = Counter(name for names in asked for name in names)
+    alone = [all(users[name] == 1 for name in names) for names in asked]
+    return [study.name for study, lone in zip(past, alone, strict=True) if lone and past[1:]]
 
 
 def _objective_names(past: list[_Past], space: Space) -> list[str]:

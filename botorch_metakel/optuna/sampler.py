@@ -8,11 +8,13 @@ expects, and it plans again whenever a later question does not fit that plan.
 
 from __future__ import annotations
 
+import logging
 import math
 import secrets
 import warnings
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -29,7 +31,7 @@ from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors
 from botorch_metakel.space import Geometry, Parameter, Space
-from botorch_metakel.space.matching import Match
+from botorch_metakel.space.matching import Match, Matching
 from botorch_metakel.space.names import match_name
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables.states import DONE
@@ -43,6 +45,8 @@ _TRIES = 5
 # Stands for no value, since None can be a choice.
 _NONE = object()
 _VERBS = {True: "maximize", False: "minimize"}
+# A changed space is ordinary in Optuna, so it is logged, as Optuna's own samplers do.
+_LOGGER = logging.getLogger(__name__)
 
 
 class MetaSampler(BaseSampler):
@@ -80,6 +84,7 @@ class MetaSampler(BaseSampler):
         self._seed = secrets.randbits(30) if seed is None else check_count("seed", seed, 0)
         self._constraints_func = constraints_func
         self._said: set[str] = set()
+        self._logged: set[str] = set()
         self._planner: tuple[object, Planner] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -120,6 +125,18 @@ class MetaSampler(BaseSampler):
                 f"The study has none of the prior's parameters, {listing(sorted(known))}, so the "
                 "search is cold."
             )
+        with suppress(ValueError):  # planning has warned of a space that cannot be modelled
+            self._log_changes(Space(spaces.seen_parameters([_record(trial)])))
+
+    def _log_changes(self, space: Space) -> None:
+        """Name each parameter once that the history lacks, wholly or in part."""
+        for prior in self._priors:
+            if not applies(prior, space):
+                continue
+            for name, change in Matching(prior.space, space).unexplored().items():
+                if name not in self._logged:
+                    self._logged.add(name)
+                    _LOGGER.warning("The study's space is not the prior's: %s.", change)
 
     def _say(self, message: str, category: type[Warning] = MetaKeLWarning) -> None:
         if message not in self._said:

@@ -87,9 +87,14 @@ class Match:
         return float(np.ptp(scale(self.new.bounds)) / np.ptp(scale(self.old.bounds)))
 
     @property
+    def novelty(self) -> float:
+        """How new the newest of the new parameter's values is, from 0 to 1."""
+        return float(self.read(self._telling_values())[1].max())
+
+    @property
     def widens(self) -> bool:
         """Whether the new parameter has values that the old one lacks."""
-        return bool(self.read(self._telling_values())[1].any())
+        return self.novelty > 0
 
     def __str__(self) -> str:
         if self.new.is_label and self.widens:
@@ -162,11 +167,20 @@ class Matching:
         same = [match for match in matches if _span(match.old) == _span(match.new)]
         lines = [f"unchanged: {listing([m.new.name for m in same])}"] if same else []
         lines += [str(match) for match in matches if match not in same]
-        lines += [f"{p.name} is new, so nothing is known of its effect" for p in self.added]
+        lines += map(_as_added, self.added)
         for p in self.dropped:
             reading = f"taken to be {p.default}" if p.has_default else "averaged over its range"
             lines.append(f"{p.name} is dropped, and {reading}")
         return lines
+
+    def unexplored(self) -> dict[str, str]:
+        """By name, a line for each new parameter that is, or has values that are, wholly new."""
+        wider = {m.new.name: str(m) for _, m in self.matches.values() if m.novelty == 1}
+        return wider | {p.name: _as_added(p) for p in self.added}
+
+
+def _as_added(parameter: Parameter) -> str:
+    return f"{parameter.name} is new, so nothing is known of its effect"
 
 
 def _span(parameter: Parameter) -> object:
