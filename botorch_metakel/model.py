@@ -118,8 +118,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         if X.ndim < 2 or Y.shape != (*X.shape[:-1], 1):
             raise ValueError(
                 "train_X must be batch x n x d and train_Y batch x n x 1, got "
-                f"{tuple(X.shape)} and {tuple(Y.shape)}. For several outcomes, put one MetaGP "
-                "each in a ModelListGP."
+                f"{tuple(X.shape)} and {tuple(Y.shape)}. Give a vector of results as "
+                "train_Y.unsqueeze(-1). For several outcomes, put one MetaGP each in a ModelListGP."
             )
         if not X.is_floating_point():
             raise TypeError(f"train_X has dtype {X.dtype}. Convert it with .double().")

@@ -118,7 +118,8 @@ class Tasks:
             if not (isinstance(pair, tuple | list) and len(pair) == 2):
                 raise TypeError(
                     f"Task {name} is a {type(pair).__name__}, not a pair (X, Y). "
-                    "Turn tables into tasks with read_tasks."
+                    "Turn tables into tasks with read_tasks, Ax Clients with read_experiments, "
+                    "and Optuna studies with read_studies."
                 )
             X, Y = check_observations(pair[0], pair[1], f"task {name}")
             first = pairs[0][0] if pairs else X

@@ -285,3 +285,11 @@ def test_limits_and_damaged_files(tmp_path, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(ValueError, match=f"over 3 {unit}"):
             patch.setattr(files, limit, 3)
             read_tasks(write(tmp_path / "runs.csv", CLEAN), objective="yield")
+
+
+def test_a_label_that_looks_like_a_slip_is_kept_and_noted():
+    solvents = [*["toluene", "ligand-12"] * 6, "tolune", "Toluene", "ligand-13", "water"]
+    tasks = read_tasks([pd.DataFrame({"solvent": solvents, "y": range(16)})], objective="y")
+    (note,) = [note for note in tasks.notes if "may be meant" in note]
+    assert note.startswith("'tolune'") and note.endswith("'toluene'")
+    assert len(tasks.space["solvent"].choices) == 5

@@ -63,7 +63,8 @@ def generation_strategy(
     priors = prior if isinstance(prior, Mapping) else {ANY_METRIC: prior}
     if not priors or not all(isinstance(value, MetaPrior) for value in priors.values()):
         raise TypeError(
-            "prior must be a MetaPrior, or a dict of them. For a file, use MetaPrior.load."
+            "prior must be a MetaPrior, or a dict of them. Learn one from tasks with meta_learn, "
+            "or read one from a file with MetaPrior.load."
         )
     ucb = acquisition == "ucb"
     packed = {metric: pack(value) for metric, value in priors.items()}

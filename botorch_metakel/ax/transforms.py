@@ -107,7 +107,9 @@ class MatchPrior(Transform):
             ):
                 warnings.warn(
                     f"The history's direction for {prior.objective!r} is the opposite of this "
-                    f"experiment's for {metric!r}. The two are taken to be the same quantity.",
+                    f"experiment's for {metric!r}. The two are taken to be the same quantity, so "
+                    "settings that were bad are now sought. If that is wrong, correct the sign in "
+                    "configure_optimization, or learn from the history with its results negated.",
                     MetaKeLWarning,
                     stacklevel=2,
                 )

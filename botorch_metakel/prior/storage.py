@@ -148,7 +148,7 @@ def _parse(text: str | bytes, where: str) -> Document:
     except (ValueError, RecursionError) as error:
         raise ValueError(
             f"{where} is truncated or is not a saved prior: it is not valid JSON "
-            f"({error}). {_REMEDY}"
+            f"({error}). Make one with `metakel learn` or prior.save, or restore it from a copy."
         ) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(

@@ -96,7 +96,8 @@ class TaskReader:
                 lack = "nothing there, and the prior has no descriptors for it"
             warnings.warn(
                 f"In {rows.where}, {place or f'the labels {new_labels} are new'}. The history "
-                f"says {lack}, so it counts as unexplored.",
+                f"says {lack}, so it counts as unexplored. If that is a typing error, correct it, "
+                "or the history may seem not to fit.",
                 MetaKeLWarning,
                 stacklevel=4,
             )

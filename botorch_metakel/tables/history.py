@@ -71,7 +71,10 @@ class History:
                 f"{spellings} spellings of task names were read as {len(self.names)} tasks"
             )
         if task is None and len(self.names) == 1:
-            table.notes.append("all rows are one task; name a column of tasks with --task (task=)")
+            table.notes.append(
+                "all rows are one task; for several, give a source for each, or name a column of "
+                "tasks with --task (task=)"
+            )
 
     def infer(self, names: list[str], keep_constants: bool) -> Space:
         """The space of the finished and the pruned trials, since survivors show only a part of it.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,9 @@ _WIDE_RANGE = 20
 _JUDGED_VALUES = 10_000
 # An integer can explain blank cells if its values are used this often on average.
 _USES_OF_A_PARENT = 2
+# A label that is used once may be a slip for one that is this alike and is used this often.
+_ALIKE = 0.85
+_COMMON_USES = 5
 
 
 def infer_space(
@@ -92,7 +97,8 @@ def _values(table: Table, name: str) -> pd.Series:
 
 def _label(name: str, values: pd.Series, table: Table) -> Parameter:
     spellings: dict[str, list[object]] = {}
-    for label in values.value_counts().index:  # the commonest spelling comes first
+    uses = values.value_counts()
+    for label in uses.index:  # the commonest spelling comes first
         spellings.setdefault(label_key(label), []).append(label)
     if len(spellings) > MAX_LABELS:
         raise ValueError(
@@ -102,12 +108,30 @@ def _label(name: str, values: pd.Series, table: Table) -> Parameter:
     table.notes += [
         f"read as one label of {name}: {same}" for same in spellings.values() if len(same) > 1
     ]
+    table.notes += [
+        f"{rare!r} is read as a label of {name}, but occurs once, and may be meant for {common!r}"
+        for rare, common in _slips(uses).items()
+        if len(spellings[label_key(rare)]) == 1
+    ]
     chosen = [spellings[key][0] for key in sorted(spellings)]
     choices = [
         c if isinstance(c, int | float | np.number | np.bool_) else " ".join(str(c).split())
         for c in chosen
     ]
     return Parameter(name, "categorical", choices=tuple(choices))
+
+
+def _slips(uses: pd.Series) -> dict[str, str]:
+    """Rare labels, each with the common one that it resembles. Other digits are never a slip."""
+    words = {label: count for label, count in uses.items() if isinstance(label, str)}
+    common = {label: re.findall(r"\d", label) for label in words if words[label] >= _COMMON_USES}
+    slips = {}
+    for rare in (label for label, count in words.items() if count == 1):
+        digits = re.findall(r"\d", rare)
+        rivals = [label for label, own in common.items() if own == digits]
+        if close := get_close_matches(rare, rivals, 1, _ALIKE):
+            slips[rare] = close[0]
+    return slips
 
 
 def _number(name: str, values: pd.Series) -> Parameter:
