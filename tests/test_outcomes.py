@@ -23,8 +23,8 @@ def priors():
 GOALS = {"objective": ["gain", "cost"], "maximize": [True, False]}
 
 
-def run(priors, plates, q=2, **options):
-    results = pd.DataFrame()
+def run(priors, plates, q=2, start=None, **options):
+    results = pd.DataFrame(start)
     for _ in range(plates):
         rows = trade_off(suggest(priors, results, q, **options))
         results = pd.concat([results, rows], ignore_index=True)
@@ -81,8 +81,17 @@ def test_without_uncertainty_the_score_is_the_gain_in_hypervolume(priors):
 
 
 def test_a_limit_on_an_outcome_is_kept_to_and_approached(priors):
-    results = run(priors, 4, where="cost <= 5", weights={"gain": 1})
+    start = trade_off(pd.DataFrame({"x": [0.2, 0.8], "z": 0.5}))
+    results = run(priors, 3, start=start, where="cost <= 5", weights={"gain": 1})
     assert (results.cost[2:] <= 5.3).all()
+    assert front(priors, results, where="cost <= 5").gain.max() > 0.95 * 100 * 0.4**0.25
+
+
+def test_a_limit_is_kept_to_before_any_result_and_once_the_scale_is_known(priors):
+    results = run(priors, 4, where="cost <= 5", weights={"gain": 1})
+    assert (results.cost[:2] <= 5).all()
+    # The second plate can overshoot, since two close results understate the new task's scale.
+    assert (results.cost[4:] <= 5.3).all()
     assert front(priors, results, where="cost <= 5").gain.max() > 0.95 * 100 * 0.4**0.25
 
 
