@@ -20,6 +20,12 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def uncompiled(monkeypatch):
+    """BoTorch has its hypervolume code in Python too, and compiling the C++ takes a minute."""
+    monkeypatch.setattr("botorch.acquisition.multi_objective.logei._load_attempted", True)
+
+
 @pytest.fixture(scope="session")
 def certified():
     features = LegendreFeatures(BOX, 8)

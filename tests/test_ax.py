@@ -37,7 +37,14 @@ def client_for(
     client = Client(storage, random_seed=0)
     client.configure_experiment(list(parameters), limits, name="new")
     client.configure_optimization(objective, constraints)
-    client.set_generation_strategy(generation_strategy(prior, **options))
+    strategy = generation_strategy(prior, **options)
+    if limits:
+        # BoTorch's default walk through a polytope takes seconds, and a plane needs far less.
+        walk = {"options": {"n_burnin": 200, "n_thinning": 2}}
+        strategy.current_node.generator_specs[0].generator_gen_kwargs.update(
+            model_gen_options={"optimizer_kwargs": walk}
+        )
+    client.set_generation_strategy(strategy)
     return client
 
 
