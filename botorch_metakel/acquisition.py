@@ -96,8 +96,9 @@ class MetaUCB(AcquisitionFunction):
         sign = 1.0 if maximize else -1.0
         self.weights = [sign * weight for weight in weights]
         self.offset = sign * offset
-        self.constraints = list(constraints or [])
-        if not all(map(callable, self.constraints)):
+        # BoTorch reads this attribute, and takes None to mean that there are no constraints.
+        self.constraints = list(constraints or []) or None
+        if not all(map(callable, self.constraints or [])):
             raise TypeError(
                 "MetaUCB's constraints are functions of the outcomes that are met at or below "
                 "zero, such as lambda Y: Y[..., 1] - 5. Pairs of a prior and a threshold are for "
@@ -136,12 +137,27 @@ class MetaUCB(AcquisitionFunction):
         super().__setstate__(state)
         self._bind()
 
-    def set_X_pending(self, X_pending: Tensor | None = None) -> None:
-        """Replace the `n x d` points that are being evaluated."""
-        if X_pending is not None and not X_pending.numel():
-            X_pending = None
-        super().set_X_pending(X_pending)
+    @property
+    def X_pending(self) -> Tensor | None:
+        """The `n x d` points that are being evaluated. BoTorch's wrappers assign them directly."""
+        return self._pending
+
+    @X_pending.setter
+    def X_pending(self, points: Tensor | None) -> None:
+        self._pending = points if points is not None and points.numel() else None
         self._waiting: dict[int, _Waiting] = {}
+
+    @property
+    def X_baseline(self) -> Tensor:
+        """Stand-ins for the training points, where `sample_around_best` would find none."""
+        points = self._observed[0].stand_ins()
+        if points is None:
+            raise AttributeError("MetaUCB has no baseline but its model's training points.")
+        return points
+
+    def objective(self, outcomes: Tensor) -> Tensor:
+        """Map `batch x m` outcomes to the `batch` values that are maximised."""
+        return self.offset + outcomes @ outcomes.new_tensor(self.weights)
 
     @t_batch_mode_transform()  # type: ignore[arg-type]
     def forward(self, X: Tensor) -> Tensor:
@@ -210,7 +226,7 @@ class MetaUCB(AcquisitionFunction):
         outcomes = torch.lerp(lower, upper, mixes.reshape(-1, *[1] * (lower.ndim - 1), count))
         steps = torch.diag(lower.new_tensor([observed.spread for observed in self._observed]))
         total = torch.zeros_like(outcomes[..., 0])
-        for constraint in self.constraints:
+        for constraint in self.constraints or []:
             unit = (constraint(steps[None]) - constraint(-steps[None])).abs().max() / 2
             total = total + constraint(outcomes).clamp_min(0) / (unit if unit > 0 else 1.0)
         return total.amin(0)

@@ -30,6 +30,10 @@ from botorch_metakel.features.base import resize_to_saved
 if TYPE_CHECKING:
     from botorch_metakel.confidence.base import Bands
 
+_UNDER_NORMALIZE = (
+    "Under Normalize, use prior.kernel(normalized=True) and prior.mean(normalized=True)."
+)
+
 
 def unnormalize(X: Tensor, box: Tensor | None) -> Tensor:
     """Map points from the unit cube to `box`, if there is one."""
@@ -136,7 +140,7 @@ class MetaLearnedAdditiveKernel(Kernel):
         if last_dim_is_batch:
             raise ValueError("last_dim_is_batch is not supported; use ColumnFeatures instead.")
         left = self.root(x1)
-        self._check_units(x1)
+        self.check_units(x1, _UNDER_NORMALIZE)
         right = left if x2 is x1 else self.root(x2)
         if diag:
             return (left * right).sum(-1)
@@ -144,17 +148,17 @@ class MetaLearnedAdditiveKernel(Kernel):
         gram.left = left
         return gram
 
-    def _check_units(self, X: Tensor) -> None:
+    def check_units(self, X: Tensor, remedy: str) -> None:
         """Warn of points in the unit cube, if the box lies apart from it."""
         box = self.features.bounds
         if box is None or self.normalized_to is not None or not X.numel():
             return
         if ((box[0] > 1) | (box[1] < 0)).any() and ((X >= 0) & (X <= 1)).all():
             warnings.warn(
-                f"All points lie in the unit cube, but this kernel's box is {box.tolist()}. Under "
-                "Normalize, use prior.kernel(normalized=True) and prior.mean(normalized=True).",
+                f"All points lie in the unit cube, but this kernel's box is {box.tolist()}. "
+                + remedy,
                 AssumptionWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
 
     def prediction_strategy(self, *args: Any, **kwargs: Any) -> DefaultPredictionStrategy:

@@ -35,6 +35,9 @@ from botorch_metakel.space import Geometry
 
 # Whether this thread is inside `MetaGP.fantasize`. BoTorch's own flag is shared by all threads.
 _FANTASIZING = ContextVar("fantasizing", default=False)
+_NATURAL_UNITS = "MetaGP takes natural units, so pass train_X and the bounds without normalising."
+# Before any result, BoTorch's `sample_around_best` takes the best of this many points.
+_STAND_INS = 64
 
 
 class _Data(NamedTuple):
@@ -101,7 +104,6 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         for name, value in [("amplitude", prior.amplitude), ("noise_std", prior.noise_std)]:
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64, device=device))
         self.register_load_state_dict_pre_hook(upgrade_state)
-        self.likelihood = GivenNoise().to(train_X).requires_grad_(False)
         self._set_data(train_X, train_Y, train_Yvar)
         self.eval()
 
@@ -113,6 +115,10 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
                 f"parameters: {self.prior.space.names}."
             )
         return X.double()
+
+    def _sample(self, count: int) -> Tensor | None:
+        """Points across the space in the caller's coordinates, if those are known."""
+        return self.prior.space.sample(count).to(self._data.X)
 
     def _set_data(self, X: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
         if X.ndim < 2 or Y.shape != (*X.shape[:-1], 1):
@@ -129,9 +135,12 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             check_finite("train_Yvar", Yvar)
             if Yvar.shape != Y.shape or (Yvar < 0).any():
                 raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
+        self.covar_module.check_units(self._to_natural(X), _NATURAL_UNITS)
         self._data = _Data(X, Y, Yvar)
         self._fantasies: list[_Data] = []
         self._clear_cache()
+        # A conditioned model is a shallow copy, which must not share its likelihood.
+        self._modules = {**self._modules, "likelihood": GivenNoise(self._noise).to(X)}
         if self.task.warning is not None:
             warnings.warn(self.task.warning, AssumptionWarning, stacklevel=3)
 
@@ -185,6 +194,11 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
                 process = ConditionedProcess(process, X, fantasy.Y[..., 0].double(), noise)
             self._conditioned = process
         return self._conditioned
+
+    def _noise(self) -> Tensor:
+        """The `batch x n` noise variances if they were declared, and otherwise `batch x 1`."""
+        declared = self._data.variances
+        return self.task.noise(declared if self._data.Y.numel() else None).to(self._data.X)
 
     @property
     def misled(self) -> bool:
@@ -346,6 +360,9 @@ class _MetaObserved(Observed):
 
     def visited(self) -> Tensor:
         return self._geometry.to_unit(self._task.X.detach()).to(self.model._data.X)
+
+    def stand_ins(self) -> Tensor | None:
+        return None if self.count else self.model._sample(_STAND_INS)
 
     def regressors(self, X: Tensor) -> Regressors:
         mean, root = self._task.regressors(self.model._to_natural(X))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from botorch.sampling.pathwise.features import FeatureMap
+from botorch.sampling.pathwise.features.generators import GenKernelFeatures
 from botorch.utils.constraints import LogTransformedInterval
 from gpytorch.kernels import AdditiveKernel, Kernel, ScaleKernel
 from gpytorch.priors import LogNormalPrior
@@ -15,6 +17,7 @@ from torch import Tensor
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel, unnormalize
 from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.space import Geometry
+from botorch_metakel.space.fourier import fourier_features
 
 # The range of a lengthscale, as a share of the box. Shorter ones make BoTorch's fits unstable.
 _LENGTHSCALES = (0.025, 1e3)
@@ -34,7 +37,9 @@ _RBF_LENGTHSCALE = 0.7
 
 
 def _prior_with_mode(mode: Tensor | float, std: float) -> LogNormalPrior:
-    return LogNormalPrior(torch.as_tensor(mode).log() + std**2, std)
+    location = torch.as_tensor(mode).log() + std**2
+    # GPyTorch would register a broadcast scale as a buffer, and no state can be loaded into a view.
+    return LogNormalPrior(location, torch.full_like(location, std))
 
 
 class ResidualKernel(Kernel):
@@ -64,9 +69,19 @@ class ResidualKernel(Kernel):
         self.box = space.bounds if normalized else None
         self.geometry = geometry
 
+    def _follow(self, device: torch.device) -> None:
+        if self.geometry.low.device != device:
+            self.geometry = Geometry(self.geometry.space, device, self.geometry.terrain)
+
+    def random_root(self, count: int) -> Callable[[Tensor], Tensor]:
+        """A map to `count` random Fourier features, whose products approximate the kernel."""
+        lengthscales = self.lengthscale.detach()[..., 0, :]
+        self._follow(lengthscales.device)
+        features = fourier_features(self.geometry, lengthscales, lengthscales.new_ones(count))
+        return lambda X: features(unnormalize(X, self.box))
+
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        if self.geometry.low.device != x1.device:
-            self.geometry = Geometry(self.geometry.space, x1.device, self.geometry.terrain)
+        self._follow(x1.device)
         left, right = (self.geometry.to_unit(unnormalize(x, self.box)) for x in (x1, x2))
         precisions = self.lengthscale.to(x1).pow(-2)
         if diag:
@@ -89,12 +104,46 @@ class LevelKernel(Kernel):
         self.mean = mean
         self.size = size
 
+    def root(self, X: Tensor) -> Tensor:
+        """The `batch x n x 2` features 1 and m(x)."""
+        mean = self.mean(X) / self.size
+        return torch.stack([torch.ones_like(mean), mean], dim=-1)
+
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        left = self.mean(x1) / self.size
-        right = left if x2 is x1 else self.mean(x2) / self.size
-        if diag:
-            return 1 + left * right
-        return 1 + left[..., :, None] * right[..., None, :]
+        left = self.root(x1)
+        right = left if x2 is x1 else self.root(x2)
+        return (left * right).sum(-1) if diag else left @ right.mT
+
+
+class KernelWithResidual(AdditiveKernel):
+    """The learned kernel, the residual and the level, in that order, each in a `ScaleKernel`."""
+
+
+class _SumFeatureMap(FeatureMap):
+    """Features for BoTorch's pathwise samplers. Only the residual's are approximate."""
+
+    def __init__(self, kernel: KernelWithResidual, count: int) -> None:
+        super().__init__()
+        self.terms: Any = kernel.kernels
+        learned, residual, level = (term.base_kernel for term in self.terms)
+        self.roots = [learned.root, residual.random_root(count), level.root]
+        self.batch_shape = kernel.batch_shape
+        self.num_outputs = len(learned.support()[0]) + count + 2
+        self.input_transform = None
+        # BoTorch chains a ScaleKernel's factor onto the output transform, which so must exist.
+        self.output_transform = torch.nn.Identity()
+
+    def forward(self, X: Tensor) -> Tensor:
+        parts = []
+        for term, root in zip(self.terms, self.roots, strict=True):
+            columns = X if term.active_dims is None else X[..., term.active_dims]
+            parts.append(root(columns) * term.outputscale.sqrt()[..., None, None])
+        return torch.cat(parts, dim=-1)
+
+
+@GenKernelFeatures.register(KernelWithResidual)
+def _sum_features(kernel: KernelWithResidual, *, num_outputs: int, **_: Any) -> _SumFeatureMap:
+    return _SumFeatureMap(kernel, num_outputs)
 
 
 def _scaled(kernel: Kernel, start: float, like: Tensor) -> ScaleKernel:
@@ -115,7 +164,7 @@ def with_residual(
     geometry: Geometry,
     lengthscales: Tensor,
     active_dims: Sequence[int] | None,
-) -> AdditiveKernel:
+) -> KernelWithResidual:
     """The sum of three kernels, each with a variance to fit: learned, residual and level.
 
     Args:
@@ -135,7 +184,7 @@ def with_residual(
     with torch.no_grad():
         values = mean.features(points) @ mean.weights
     size = math.sqrt(float(values.square().mean())) or 1.0
-    return AdditiveKernel(
+    return KernelWithResidual(
         _scaled(learned, _LEARNED_VARIANCE, like),
         _scaled(residual, _RESIDUAL_VARIANCE, like),
         _scaled(LevelKernel(mean, size, **options), _LEVEL_VARIANCE, like),

@@ -1,8 +1,11 @@
 """The kernel, the mean and MetaGP among BoTorch's stock parts."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from botorch.acquisition import LogExpectedImprovement, qKnowledgeGradient
+from botorch.acquisition.fixed_feature import FixedFeatureAcquisitionFunction
 from botorch.acquisition.logei import qLogNoisyExpectedImprovement
 from botorch.acquisition.multi_objective.logei import qLogNoisyExpectedHypervolumeImprovement
 from botorch.acquisition.objective import ScalarizedPosteriorTransform
@@ -18,14 +21,17 @@ from botorch.models import (
 )
 from botorch.models.transforms import Normalize
 from botorch.optim import optimize_acqf
+from botorch.optim.initializers import sample_points_around_best
 from botorch.sampling import SobolQMCNormalSampler
 from botorch.sampling.pathwise import draw_matheron_paths
+from botorch.utils.transforms import normalize
 from gpytorch.kernels import ScaleKernel
 from gpytorch.mlls import ExactMarginalLogLikelihood, SumMarginalLogLikelihood, VariationalELBO
 from torch.testing import assert_close
 
 from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
 from botorch_metakel.confidence.reading import observe, split_outputs
+from botorch_metakel.errors import AssumptionWarning
 from tests.families import sample, uniform
 
 pytestmark = pytest.mark.filterwarnings("ignore::linear_operator.utils.warnings.NumericalWarning")
@@ -235,3 +241,51 @@ def test_calling_the_model_gives_the_posterior_and_its_likelihood_adds_the_noise
     torch.testing.assert_close(
         [found.mean, found.variance], [expected.mean[:, 0], expected.variance[:, 0]]
     )
+
+
+@pytest.mark.parametrize("t", [0, 6])
+def test_sample_around_best_finds_the_usual_maximum(adaptive, t):
+    acquisition = MetaUCB(MetaGP(*sample(adaptive, t), adaptive))
+    plain, around = (
+        optimize_acqf(acquisition, adaptive.bounds, 1, 8, 128, {"sample_around_best": flag})[1]
+        for flag in (False, True)
+    )
+    assert_close(around, plain, rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize("maximize", [True, False])
+def test_sample_around_best_follows_the_direction(adaptive, maximize):
+    X, Y = sample(adaptive, 6)
+    acquisition = MetaUCB(MetaGP(X, Y, adaptive), maximize=maximize)
+    points = sample_points_around_best(acquisition, 4, 1e-6, adaptive.bounds)
+    best = X[Y.argmax() if maximize else Y.argmin()]
+    assert_close(points, best.expand(4, -1), rtol=0, atol=1e-3)
+
+
+def test_normalised_points_get_a_warning(prior):
+    X, Y = sample(prior, 2)
+    with pytest.warns(AssumptionWarning, match="MetaGP takes natural units"):
+        MetaGP(normalize(X, prior.bounds), Y, prior)
+
+
+def test_the_likelihood_reports_the_noise_in_use(prior):
+    X, Y = sample(prior, 6)
+    first = MetaGP(X[:3], Y[:3], prior)
+    for model in (first, first.condition_on_observations(X[3:], Y[3:]), deepcopy(first)):
+        noisy, latent = (model.posterior(X[:1], observation_noise=flag) for flag in (True, False))
+        assert_close(model.likelihood.noise, (noisy.variance - latent.variance)[0])
+
+
+def test_the_likelihood_reports_declared_noise(prior):
+    X, Y = sample(prior, 6)
+    Yvar = 0.01 + torch.rand_like(Y)
+    assert_close(MetaGP(X, Y, prior, Yvar).likelihood.noise, Yvar[:, 0])
+
+
+def test_pending_points_that_a_wrapper_assigns_count(adaptive):
+    model, X = MetaGP(*sample(adaptive, 4), adaptive), uniform(adaptive.bounds, 5, 1)
+    X[..., 1] = 20.0
+    fixed = FixedFeatureAcquisitionFunction(MetaUCB(model), 2, [1], [20.0])
+    for pending in X[:2]:
+        fixed.X_pending = pending[:, :1]
+        assert_close(fixed(X[..., :1]), MetaUCB(model, X_pending=pending)(X))

@@ -19,6 +19,7 @@ from botorch_metakel.prior import load_priors
 from botorch_metakel.search import stopping
 from botorch_metakel.tables import read_space
 from tests.families import BOX, MIXED, legendre_tasks, mixed_table, read
+from tests.fixtures import searches
 from tests.fixtures.make import answers, described
 from tests.public import arguments, documented_paths
 
@@ -92,6 +93,26 @@ def test_saved_outcomes_descriptors_and_carried_priors(folder):
     for name, expected in recorded(folder, "stated").items():
         found = described(load_priors(folder / f"{name}.json"))
         assert_close(tensor(found), tensor(expected), msg=name)
+
+
+SEARCHED = Path(__file__).parent / "fixtures" / "v2"
+SEARCHES = json.loads((SEARCHED / "searches.json").read_text())
+
+
+@pytest.mark.parametrize(
+    "old", SEARCHES["searches"], ids=lambda old: f"{old['prior']}-{old['task']}"
+)
+def test_a_saved_prior_repeats_its_searches(old):
+    found = searches.search(load_priors(SEARCHED / f"{old['prior']}.json"), old["task"], old["q"])
+    assert found["tried"] == old["tried"]
+    assert_close(tensor(found["predictions"]), tensor(old["predictions"]), rtol=1e-6, atol=1e-6)
+
+
+def test_a_stock_models_saved_state_loads():
+    prior = MetaPrior.load(SEARCHED / "given_noise.json")
+    model = searches.stock_model(prior)
+    model.load_state_dict(torch.load(SEARCHED / "stock_state.pt", weights_only=True))
+    assert_close(model.posterior(prior.space.sample(4)).mean[:, 0], tensor(SEARCHES["stock"]))
 
 
 def test_a_saved_space(folder):

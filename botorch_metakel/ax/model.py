@@ -89,6 +89,9 @@ class AxMetaGP(MetaGP):
             "sources": sources,
         }
 
+    def _sample(self, count: int) -> None:
+        return None
+
     def _to_natural(self, X: Tensor) -> Tensor:
         space = self.prior.space
         natural = torch.stack(

@@ -73,6 +73,10 @@ class Observed(ABC):
         """Take an unknown mean to be zero from now on."""
         self.unknown_mean = False
 
+    def stand_ins(self) -> Tensor | None:
+        """`n x d` points across the space, if the model has no observations and knows its space."""
+        return None
+
     @abstractmethod
     def regressors(self, X: Tensor) -> Regressors:
         """The fixed mean and the kernel's root at `batch x n x d` points."""

@@ -47,9 +47,22 @@ def left_out(
 
 
 class GivenNoise(GaussianLikelihood):
-    """A likelihood with nothing to fit. Its model sets the noise of each output that it gives."""
+    """A likelihood with nothing to fit. Its model sets the noise of each output that it gives.
+
+    Args:
+        in_use: Gives the noise variances of the model's observations.
+    """
 
     variances: Tensor | None = None
+
+    def __init__(self, in_use: Callable[[], Tensor]) -> None:
+        super().__init__()
+        self.in_use = in_use
+        self.requires_grad_(False)
+
+    @property  # type: ignore[misc]
+    def noise(self) -> Tensor:
+        return self.in_use()
 
     def _like(self, values: Tensor) -> Tensor:
         variances = self.noise if self.variances is None else self.variances

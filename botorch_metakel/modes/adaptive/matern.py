@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from botorch_metakel.features.anova import matern
-from botorch_metakel.features.layouts import with_stranger
 from botorch_metakel.space import Geometry
+from botorch_metakel.space.fourier import fourier_features
 
 
 class _State(NamedTuple):
@@ -59,32 +58,8 @@ class MaternProcess:
 
     def random_features(self, count: int) -> Callable[[Tensor], Tensor]:
         """Fourier features of the kernel inside the space, from torch's global generator."""
-        geometry = self.geometry
-        like: dict[str, Any] = {"dtype": torch.float64, "device": self.size.device}
         # A Matern-5/2 kernel's frequencies follow Student's t with five degrees of freedom.
-        radii = torch.randn(5, count, **like).square().mean(0).rsqrt()
-        slopes = radii * torch.randn(len(geometry.labels), count, **like)
-        slopes = slopes * ~geometry.labels[:, None]
-        # Each label has its own random angle, and so have all new labels together.
-        angles_of_labels = {
-            column: radii * torch.randn(int(geometry.top[column]) + 2, count, **like) / math.sqrt(2)
-            for column in geometry.labels.nonzero()[:, 0].tolist()
-        }
-        for column, layout in geometry.layouts.items():
-            layout = with_stranger(layout)
-            shared = layout[:, :-1] @ torch.randn(layout.shape[1] - 1, count, **like)
-            own = angles_of_labels[column] * (2 * layout[:, -1:]).sqrt()
-            angles_of_labels[column] = radii * shared + own
-        phases = 2 * math.pi * torch.rand(count, **like)
-        amplitude = (2 * self.size[..., None] / count).sqrt()
-        lengthscales = self.lengthscales[..., None, :]
-
-        def features(X: Tensor) -> Tensor:
-            unit = geometry.to_unit(X)
-            angles = (unit / lengthscales) @ slopes + phases
-            for column, table in angles_of_labels.items():
-                label = unit[..., column].round().long().clamp(0, len(table) - 1)
-                angles = angles + table[label] / lengthscales[..., column, None]
-            return amplitude * angles.cos()
-
-        return features
+        normal = torch.randn(5, count, dtype=torch.float64, device=self.size.device)
+        radii = normal.square().mean(0).rsqrt()
+        features = fourier_features(self.geometry, self.lengthscales, radii)
+        return lambda X: self.size[..., None].sqrt() * features(X)
