@@ -100,7 +100,8 @@ def episodes(tasks, count, situation):
             results = situation.spoil(y[past.finished], np.random.default_rng([seed, s]))
             pairs.append((X[past.finished], results))
             bad.append(X[past.pruned])
-        history = replace(tasks, pairs=pairs, bad=bad, names=(), maximize=True)
+        pruned = {str(s): points for s, points in enumerate(bad)}
+        history = replace(tasks, pairs=pairs, bad=bad, pruned=pruned, names=(), maximize=True)
         X, Y = tasks[target]
         rows = orders[target][:CANDIDATES]
         yield Episode(history, X[rows], sign * Y[rows, 0], seed)

@@ -137,7 +137,7 @@ class MetaUCB(AcquisitionFunction):
         super().__setstate__(state)
         self._bind()
 
-    @property
+    @property  # type: ignore[override]
     def X_pending(self) -> Tensor | None:
         """The `n x d` points that are being evaluated. BoTorch's wrappers assign them directly."""
         return self._pending

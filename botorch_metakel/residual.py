@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from botorch.sampling.pathwise.features import FeatureMap
@@ -17,7 +17,7 @@ from torch import Tensor
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel, unnormalize
 from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.space import Geometry
-from botorch_metakel.space.fourier import fourier_features
+from botorch_metakel.space.stationary import fourier_features
 
 # The range of a lengthscale, as a share of the box. Shorter ones make BoTorch's fits unstable.
 _LENGTHSCALES = (0.025, 1e3)
@@ -26,14 +26,18 @@ _LENGTHSCALE_STD = 1.0
 _VARIANCE_STD = 2.0
 # The range of a variance. Its lower end is as good as switching a term off.
 _VARIANCES = (1e-6, 1e6)
-# Where the variances of the learned kernel, the residual and the level start, for standardised Y.
-_LEARNED_VARIANCE = 0.3
-_RESIDUAL_VARIANCE = 0.5
-_LEVEL_VARIANCE = 1.0
 # The mean's size is measured at this many points.
 _PROBES = 64
 # An RBF kernel resembles a Matern-5/2 one whose lengthscales are longer by one over this.
 _RBF_LENGTHSCALE = 0.7
+
+
+class Variances(NamedTuple):
+    """Where the priors of the three kernels' variances peak, for standardised outcomes."""
+
+    learned: float = 0.3
+    residual: float = 0.5
+    level: float = 1.0
 
 
 def _prior_with_mode(mode: Tensor | float, std: float) -> LogNormalPrior:
@@ -47,7 +51,7 @@ class ResidualKernel(Kernel):
 
     Args:
         geometry: The space and its distances.
-        lengthscales: `d`, where a fit starts and its prior peaks.
+        lengthscales: `d`, where their prior peaks.
         normalized: Whether it takes points that are normalised to the space's bounds.
         options: `batch_shape` or `active_dims`.
     """
@@ -58,13 +62,15 @@ class ResidualKernel(Kernel):
         self, geometry: Geometry, lengthscales: Tensor, normalized: bool, **options: Any
     ) -> None:
         space = geometry.space
-        start = lengthscales.clamp(2 * _LENGTHSCALES[0], _LENGTHSCALES[1] / 2)
+        mode = lengthscales.clamp(2 * _LENGTHSCALES[0], _LENGTHSCALES[1] / 2)
         super().__init__(
             ard_num_dims=len(space),
-            lengthscale_prior=_prior_with_mode(start, _LENGTHSCALE_STD),
+            lengthscale_prior=_prior_with_mode(mode, _LENGTHSCALE_STD),
             lengthscale_constraint=LogTransformedInterval(*_LENGTHSCALES),
             **options,
         )
+        # From a long lengthscale, a fit ends by calling finer structure noise.
+        start = mode.minimum(_RBF_LENGTHSCALE * geometry.lengthscales.to(mode))
         self.to(start).initialize(lengthscale=start)
         self.box = space.bounds if normalized else None
         self.geometry = geometry
@@ -146,16 +152,18 @@ def _sum_features(kernel: KernelWithResidual, *, num_outputs: int, **_: Any) -> 
     return _SumFeatureMap(kernel, num_outputs)
 
 
-def _scaled(kernel: Kernel, start: float, like: Tensor) -> ScaleKernel:
+def _scaled(kernel: Kernel, mode: float, usual: float, like: Tensor) -> ScaleKernel:
+    mode = min(max(mode, _VARIANCES[0]), _VARIANCES[1] / 2)
     scaled = ScaleKernel(
         kernel,
-        outputscale_prior=_prior_with_mode(start, _VARIANCE_STD),
+        outputscale_prior=_prior_with_mode(mode, _VARIANCE_STD),
         outputscale_constraint=LogTransformedInterval(*_VARIANCES),
         batch_shape=kernel.batch_shape,
     )
     # Only the new parameter follows the dtype: the dictionary's own numbers stay in float64.
     scaled.raw_outputscale.data = scaled.raw_outputscale.data.to(like)
-    return scaled.to(like.device).initialize(outputscale=start)
+    # A fit lowers a variance easily, but from a tiny one it ends by calling structure noise.
+    return scaled.to(like.device).initialize(outputscale=max(mode, usual))
 
 
 def with_residual(
@@ -163,6 +171,7 @@ def with_residual(
     mean: MetaLearnedMean,
     geometry: Geometry,
     lengthscales: Tensor,
+    variances: Variances,
     active_dims: Sequence[int] | None,
 ) -> KernelWithResidual:
     """The sum of three kernels, each with a variance to fit: learned, residual and level.
@@ -172,6 +181,7 @@ def with_residual(
         mean: The shared mean, in the same units, and without a batch shape or `active_dims`.
         geometry: The space and its distances.
         lengthscales: `d`, those of a Matern kernel that fits past tasks.
+        variances: Those that past tasks had.
         active_dims: The columns that hold the parameters, if not all.
     """
     options = {"batch_shape": learned.batch_shape, "active_dims": active_dims}
@@ -184,8 +194,6 @@ def with_residual(
     with torch.no_grad():
         values = mean.features(points) @ mean.weights
     size = math.sqrt(float(values.square().mean())) or 1.0
-    return KernelWithResidual(
-        _scaled(learned, _LEARNED_VARIANCE, like),
-        _scaled(residual, _RESIDUAL_VARIANCE, like),
-        _scaled(LevelKernel(mean, size, **options), _LEVEL_VARIANCE, like),
-    )
+    kernels = [learned, residual, LevelKernel(mean, size, **options)]
+    terms = zip(kernels, variances, Variances(), strict=True)
+    return KernelWithResidual(*(_scaled(*term, like) for term in terms))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -77,7 +77,7 @@ class Tasks:
         skipped: How many rows of the source gave no result, by reason.
         notes: What else the reader decided or passed over.
         bad: For each task, the `n' x d` points of trials that were pruned or failed; or empty if
-            no task has any. Adaptive mode takes them to be worse than all the task's results.
+            no task has any. Adaptive mode takes a failure to be worse than all the task's results.
         unknown: For each task, the names of the parameters that it held fixed and did not record;
             or empty if no task has any. Their columns in X hold placeholders.
         descriptors: For the name of a categorical parameter, or for "task", a table of descriptors
@@ -88,6 +88,8 @@ class Tasks:
             and the reason.
         task: The name of the source's column of tasks, if it had one.
         units: By column, the unit that the source's cells were written with, if any.
+        pruned: By the name of a task, those of its bad points that were pruned, and did not fail.
+            Adaptive mode takes them to lie in the worse half of the task's results.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
@@ -105,6 +107,7 @@ class Tasks:
     left_out: Sequence[LeftOut] = ()
     task: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
+    pruned: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         given = list(self.pairs)
@@ -159,6 +162,13 @@ class Tasks:
                 )
             check_finite(f"The bad points of task {name}", points)
         return bad if any(map(len, bad)) else []
+
+    def was_pruned(self, index: int) -> Tensor:
+        """`n'` flags for those of one task's bad points that were pruned."""
+        bad = self.bad_points(index)
+        pruned = set(map(tuple, as_float(self.pruned.get(self.names[index], [])).to(bad).tolist()))
+        flags = [tuple(point) in pruned for point in bad.tolist()]
+        return bad.new_tensor(flags, dtype=torch.bool)
 
     def bad_points(self, index: int) -> Tensor:
         """The `n' x d` points at which one task's trials were pruned or failed."""
@@ -218,6 +228,7 @@ class Tasks:
             pairs=[*self, *other],
             names=[*self.names, *other.names],
             bad=[part.bad_points(s) for part in (self, other) for s in range(len(part))],
+            pruned=by_name([*self.pruned.items(), *other.pruned.items()]),
             unknown=[part.unknown_in(s) for part in (self, other) for s in range(len(part))],
             descriptors=_merged(self.descriptors, other.descriptors),
             left_out=[*self.left_out, *other.left_out],
@@ -236,6 +247,15 @@ class Tasks:
             lines.append(f"  used as bad settings: {sum(map(len, self.bad))} pruned or failed")
         lines += [f"  left out: {line}" for line in account(self.left_out)]
         return "\n".join([*lines, *(f"  note: {note}" for note in [*self.notes, *self.hints()])])
+
+
+def by_name(points: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    """Tasks' `n x d` points by their names. Tasks that share a name share their points."""
+    parts = defaultdict(list)
+    for name, X in points:
+        if len(X):
+            parts[name].append(X)
+    return {name: torch.cat(own) for name, own in parts.items()}
 
 
 def _merged(

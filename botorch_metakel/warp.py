@@ -43,10 +43,10 @@ class Warp:
     never warps: `suggest`, `predict` and the Ax strategy apply this before it.
 
     Attributes:
-        knee: The results' median.
-        unit: The better half's root mean square distance from it, negative when minimising.
-        reach: The worst result's distance, in those units. Beyond it the warp is a straight line,
-            or its inverse would blow predictions up.
+        knee: Where it bends: the results' median, unless there is a margin.
+        unit: The better half's root mean square distance from the median, negative when minimising.
+        reach: The worst result's distance beyond the knee, in those units. From there on the warp
+            is a straight line, or its inverse would blow predictions up.
         span: The least and the greatest value. Results that have diverged are taken to lie there.
     """
 
@@ -56,8 +56,14 @@ class Warp:
     span: tuple[float, float] = _UNLIMITED
 
     @classmethod
-    def fit(cls, y: Tensor, maximize: bool) -> Warp:
-        """With fewer than three results, or equal ones, the warp is the identity."""
+    def fit(cls, y: Tensor, maximize: bool, margin: float = 0.0) -> Warp:
+        """With fewer than three results, or equal ones, the warp is the identity.
+
+        Args:
+            y: The results.
+            maximize: Whether larger ones are better.
+            margin: How many units beyond the median the knee lies, on the worse side.
+        """
         sign = 1.0 if maximize else -1.0
         span = span_of(y, maximize)
         y = y.clamp(*span)
@@ -66,7 +72,8 @@ class Warp:
         knee = y.quantile(0.5)
         gains = sign * (y - knee)
         unit = float(gains[gains >= 0].square().mean().sqrt()) or float(-gains[gains < 0].max())
-        return cls(float(knee), sign * unit, float(-gains.min()) / unit, span)
+        reach = max(float(-gains.min()) / unit - margin, 0.0)
+        return cls(float(knee) - sign * margin * unit, sign * unit, reach, span)
 
     def _loss(self, y: Tensor) -> Tensor:
         return ((self.knee - y) / self.unit).clamp_min(0)

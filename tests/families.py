@@ -134,3 +134,18 @@ def python(*arguments, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def sparse_tasks(count, points=40, seed=0):
+    """Tasks on six parameters that share no optimum, but all depend on x1 and x4 alone."""
+    rng, tasks = np.random.default_rng(seed), []
+    for _ in range(count):
+        X = rng.random((points, 6))
+        waves = np.cos(np.pi * X[:, [1, 4], None] * np.arange(1, 4)) / np.arange(1, 4)
+        y = (waves * rng.normal(size=(2, 3))).sum((1, 2)) + 0.1 * rng.normal(size=points)
+        tasks.append((torch.tensor(X), torch.tensor(rng.normal() + np.exp(rng.normal()) * y)))
+    return tasks
+
+
+def unit_box(d):
+    return [[0.0] * d, [1.0] * d]

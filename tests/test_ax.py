@@ -69,6 +69,14 @@ def test_the_history_is_used_from_the_first_trial(adaptive, acquisition):
     assert height(client.get_best_parameterization()[0]) > -0.02
 
 
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_the_outcomes_units_do_not_move_the_trials(adaptive, scale):
+    plain = advance(client_for(adaptive), 4)
+    scaled = advance(client_for(adaptive), 4, lambda point: {"y": scale * height(point)})
+    # Two results are needed to show the scale.
+    assert scaled[-1] == pytest.approx(plain[-1], rel=1e-3)
+
+
 @pytest.mark.parametrize(
     "changes",
     [

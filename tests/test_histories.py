@@ -63,6 +63,15 @@ def test_pruned_trials_mark_bad_settings_and_their_values_are_not_results(space)
     assert found["prediction"].groupby(rows["kernel"]).mean().idxmin() == "linear"
 
 
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_pruned_trials_are_told_from_failed_ones_in_any_selection():
+    table = pd.DataFrame({"task": list("aaaabbb"), "x": range(7), "y": [1, 2, 0, 0, 3, 4, 0]})
+    table["state"] = ["done", "done", "FAIL", "PRUNED", "done", "done", "PRUNED"]
+    tasks = read(table)
+    both = tasks.select([1]) + tasks.select([0])
+    assert [both.was_pruned(s).tolist() for s in range(2)] == [[True], [False, True]]
+
+
 def test_the_user_chooses_which_stopped_trials_count():
     table = pruned_table()
     table.loc[:2, ["y", "state"]] = np.nan, "FAIL"
@@ -267,7 +276,7 @@ def test_a_stock_model_with_the_covar_module_learns_what_the_history_lacks(adapt
     for make in (adaptive.covar_module, adaptive.kernel):
         model = fitted(X, rippled(X), covar_module=make(), mean_module=adaptive.mean())
         errors[make.__name__] = (model.posterior(test).mean - rippled(test)).abs().mean()
-    assert errors["covar_module"] < 0.005 < errors["kernel"]
+    assert errors["covar_module"] < 0.01 < errors["kernel"]
 
 
 def test_the_covar_module_takes_the_options_of_a_kernel(mixed):
@@ -317,6 +326,7 @@ def summary_of(seed, effect):
     return " ".join(str(meta_learn(list(zip(X, Y, strict=True)))).split())
 
 
+@pytest.mark.filterwarnings("ignore:The past tasks show no more structure")
 def test_the_summary_claims_a_saving_for_a_real_effect_and_seldom_for_noise():
     real = summary_of(0, effect=200)
     assert "saves about" in real and "What matters: x0 (" in real

@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chi2, spearmanr
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import Matern
 from torch.testing import assert_close
 
-from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, Space, Tasks, meta_learn
+from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, Tasks, meta_learn
 from botorch_metakel.bandits import Bandit
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features import (
@@ -16,10 +14,8 @@ from botorch_metakel.features import (
     JoinedFeatures,
 )
 from botorch_metakel.features.anova import matern
-from botorch_metakel.modes.adaptive.likelihood import Covariance, Kernels
-from botorch_metakel.modes.adaptive.pilot import fit_pilot
 from botorch_metakel.modes.certified.certificate import Certificate
-from botorch_metakel.space import Geometry
+from botorch_metakel.numerics.likelihood import Covariance, Kernels
 from tests.families import BOX, SUPPORT, bowl, bowl_tasks, legendre_tasks, sample, uniform
 
 BOWL = [[0.0, 10.0], [2.0, 30.0]]
@@ -211,20 +207,7 @@ def test_flat_tasks_and_structureless_histories_are_reported():
         meta_learn([*bowl_tasks(3), (X, torch.ones(30, 1)), (X[:1], torch.ones(1, 1))])
     with pytest.warns(MetaKeLWarning, match="no more structure than noise"):
         prior = meta_learn([(uniform(BOWL, 30), torch.randn(30, 1)) for _ in range(8)], bounds=BOWL)
-    assert MetaGP(X[:0], X[:0, :1], prior).task.belief.mean == 0
-
-
-def test_the_pilot_recovers_the_model_of_simulated_tasks():
-    X = torch.rand(15, 50, 2).double()
-    process = GaussianProcessRegressor(Matern([0.2, 1.0], nu=2.5))
-    shared = process.sample_y(X.flatten(0, 1), random_state=99).reshape(15, 50)
-    own = np.stack([process.sample_y(x, random_state=s)[:, 0] for s, x in enumerate(X)])
-    y = torch.tensor(shared + 0.5 * own) + 0.2 * torch.randn(15, 50)
-    geometry = Geometry(Space.from_bounds([[0, 0], [1, 1]]))
-    pilot = fit_pilot(Tasks(list(zip(X, y, strict=True))), geometry, None, np.random.default_rng(0))
-    assert [*pilot.lengthscales.tolist(), pilot.noise] == pytest.approx([0.2, 1.0, 0.04], rel=0.25)
-    # One draw of a smooth process says little of its variance.
-    assert [pilot.shared, pilot.own] == pytest.approx([1.0, 0.25], rel=0.6)
+    assert MetaGP(X[:0], X[:0, :1], prior).task.hyperparameters.mean == 0
 
 
 def test_the_likelihood_and_its_gradient_match_torch():

@@ -40,13 +40,13 @@ def test_certified_posterior_equals_the_dense_formulas(certified, t, declared):
 def test_adaptive_posterior_equals_the_dense_formulas(adaptive):
     (X, Y), test = sample(adaptive, 12), uniform(adaptive.bounds, 5)
     model, points, parts = MetaGP(X, Y, adaptive), torch.cat([X, test]), adaptive.adaptation
-    belief, std = model.task.belief, model.task.std
+    fitted, std = model.task.hyperparameters, model.task.std
     uncertain, unit = adaptive.features(points) @ parts.uncertainty, adaptive.space.to_unit(points)
     learned = adaptive.amplitude * adaptive.kernel()(points).to_dense() + uncertain @ uncertain.T
-    residual = torch.tensor(Matern(belief.lengthscales.numpy(), nu=2.5)(unit))
-    K = belief.departure * learned + belief.residual * residual + belief.offset_variance
-    mean = belief.offset + belief.scale * adaptive.mean()(points)
-    mean, covariance = dense_posterior(std**2 * K, mean, Y, (std**2 * belief.noise).expand(12))
+    residual = torch.tensor(Matern(fitted.lengthscales.numpy(), nu=2.5)(unit))
+    K = fitted.departure * learned + fitted.residual * residual + fitted.offset_variance
+    mean = fitted.offset + fitted.scale * adaptive.mean()(points)
+    mean, covariance = dense_posterior(std**2 * K, mean, Y, (std**2 * fitted.noise).expand(12))
     assert_close(model.posterior(test).mean[:, 0], mean)
     assert_close(model.posterior(test).covariance_matrix, covariance)
     assert_close(model.marginals(test), (mean, covariance.diagonal()))
@@ -103,7 +103,7 @@ def test_a_misleading_history_is_noticed_and_overruled(adaptive):
     assert not MetaGP(X, Y, adaptive).misled
     with pytest.warns(AssumptionWarning, match="direction may be wrong"):
         model = MetaGP(X, -Y, adaptive)
-    assert model.task.belief.mean == 0  # cold, and not reversed
+    assert model.task.hyperparameters.mean == 0  # cold, and not reversed
     assert model.misled and adaptive.confidence().contradicted(model)
     assert (model.posterior(test).mean + 5 + 3 * bowl(test)).abs().mean() < 0.1
 

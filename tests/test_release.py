@@ -46,8 +46,8 @@ def test_a_saved_prior_gives_the_same_intervals_and_suggestions(folder, mode):
     prior = MetaPrior.load(folder / f"{mode}.json")
     found = answers(prior, pd.DataFrame(expected["results"]), pd.DataFrame(expected["rows"]))
     assert prior.mode == mode
-    if mode == "adaptive" and folder != FOLDERS[-1]:
-        # Later releases may model a new task better, but what was learned stays as it was.
+    if mode == "adaptive" and folder.name == "v1":
+        # Version 1 saved less than today's model of a new task needs. What it learned stays.
         old = tensor(expected["interval"])
         assert (tensor(found["interval"]) - old).abs().max() < 0.35 * (old[1] - old[0]).mean()
         found = {name: found[name] for name in ("eta", "mean", "kernel")}
@@ -131,7 +131,7 @@ def test_a_saved_ax_client_goes_on(folder, kind, tmp_path):
     assert client.summarize()[["x0"]].to_dict("records") == expected["points"]
     refit(client)
     mean, error = expected["prediction"]
-    slack = 1e-6 if folder == FOLDERS[-1] else error
+    slack = error if folder.name == "v1" else 1e-6
     assert client.predict([{"x0": 3.0}])[0]["y"][0] == pytest.approx(mean, abs=slack)
     assert list(client.get_next_trials(1)) == [3]
 

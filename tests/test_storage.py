@@ -115,7 +115,7 @@ def test_broken_files(prior):
         (b"\x80\x04\x95pickle", "not a saved prior"),
         ("[" * 10**5, "not a saved prior"),
         ('{"a": 1}', "not a saved prior"),
-        ({**data, "version": 3}, "version 3.*Upgrade"),
+        ({**data, "version": 4}, "version 4.*Upgrade"),
         ({**data, "version": "2"}, "damaged"),
         ({**data, "mode": {"name": "other"}}, "damaged"),
         ({**data, "features": {"kind": "os.system", "command": "true"}}, "damaged"),

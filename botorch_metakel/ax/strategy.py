@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, cast
 
 from ax.adapter.registry import Generators
 from ax.adapter.transforms.choice_encode import ChoiceToNumericChoice
@@ -18,7 +18,7 @@ from ax.generators.torch.botorch_modular.utils import ModelConfig
 from ax.storage.botorch_modular_registry import register_acquisition_function, register_model
 from ax.storage.transform_registry import register_transform
 from botorch.acquisition.input_constructors import acqf_input_constructor
-from botorch.acquisition.objective import PosteriorTransform
+from botorch.acquisition.objective import PosteriorTransform, ScalarizedPosteriorTransform
 from botorch.models.model import Model
 from botorch.models.transforms import Standardize
 from torch import Tensor
@@ -28,7 +28,7 @@ from botorch_metakel.ax.model import AxMetaGP, pack
 from botorch_metakel.ax.node import MetaKeLNode
 from botorch_metakel.ax.transforms import ANY_METRIC, MatchPrior, StartWithoutData
 from botorch_metakel.confidence import ScaledConfidence
-from botorch_metakel.confidence.reading import split_outputs
+from botorch_metakel.confidence.reading import observe, split_outputs
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
 
@@ -89,6 +89,19 @@ def generation_strategy(
     return GenerationStrategy(name="MetaKeL", nodes=[MetaKeLNode(node)])
 
 
+def _in_spreads(transform: Any, outputs: Sequence[Model]) -> PosteriorTransform | None:
+    """The objective in units of its own variation.
+
+    L-BFGS-B's tolerances are absolute. On tiny outcomes it would stop early, and on huge ones it
+    would go on until rounding ends its line search with "ABNORMAL".
+    """
+    if not isinstance(transform, ScalarizedPosteriorTransform):
+        return transform
+    weights = cast(Tensor, transform.weights)
+    spreads = weights.new_tensor([observe(output).spread for output in outputs])
+    return ScalarizedPosteriorTransform(weights / (weights.abs() @ spreads))
+
+
 @acqf_input_constructor(MetaUCB)
 def _inputs(
     model: Model,
@@ -106,7 +119,7 @@ def _inputs(
             else ScaledConfidence(_COLD_MULTIPLIER)
             for o in outputs
         ],
-        "posterior_transform": posterior_transform,
+        "posterior_transform": _in_spreads(posterior_transform, outputs),
         "X_pending": X_pending,
         "constraints": constraints,
     }

@@ -43,7 +43,7 @@ def _prior_for(adapter: Any, packed: str) -> MetaPrior:
     if key not in known:
         prior = unpack(packed)
         known[key] = prior_on(prior, space)
-        if known[key] is not prior and not prior.is_cold:
+        if known[key] is not prior and prior.has_history:
             message = f"The experiment's space is not the prior's. {known[key].notes[-1]}"
             warnings.warn(message, MetaKeLWarning, stacklevel=2)
         if prior.space.rules and not space.parameter_constraints:

@@ -35,13 +35,14 @@ class AnovaFeatures(Features):
     Args:
         bounds: `2 x k`.
         log: For each column, whether it is on a log scale.
-        lengthscales: For each column, in units of the spacing of its knots.
-        bases: For each column, `knots x functions` weights. Function i at x is the sum over knots,
-            evenly spaced across the box, of weight times the Matern correlation with x, less
-            that sum's mean over the knots.
-        factors: `order x d` positions among all columns' functions, from 1; 0 stands for one.
+        lengthscales: For each basis, in units of the spacing of its knots.
+        bases: For each column, and then for each of `further`, `knots x functions` weights.
+            Function i at x is the sum over knots, evenly spaced across the box, of weight times
+            the Matern correlation with x, less that sum's mean over the knots.
+        factors: `order x d` positions among all bases' functions, from 1; 0 stands for one.
         group_sizes: The groups' widths.
         group_names: Their names.
+        further: The columns that have a second basis.
     """
 
     log: Tensor
@@ -61,16 +62,23 @@ class AnovaFeatures(Features):
         factors: Tensor,
         group_sizes: Sequence[int],
         group_names: Sequence[str],
+        further: Sequence[int] = (),
     ) -> None:
         super().__init__(group_sizes, group_names, bounds)
         assert self.bounds is not None
         weights = [torch.as_tensor(basis, dtype=torch.float64).contiguous() for basis in bases]
-        self._layout = {"log": list(log), "lengthscales": list(lengthscales), "bases": weights}
+        self._layout = {
+            "log": list(log),
+            "lengthscales": list(lengthscales),
+            "bases": weights,
+            "further": list(further),
+        }
+        columns = torch.tensor([*range(len(log)), *further])
         self.register_buffer("log", torch.tensor(list(log)))
         slopes = []
         knots = []
         shifts = [torch.ones(1, dtype=torch.float64)]
-        ends = to_scale(self.bounds, self.log).T
+        ends = to_scale(self.bounds, self.log).T[columns]
         for (low, high), lengthscale, basis in zip(ends, lengthscales, weights, strict=True):
             steps = torch.arange(len(basis), dtype=torch.float64) / lengthscale
             slope = max(len(basis) - 1, 1) / lengthscale / (high - low)
@@ -78,7 +86,7 @@ class AnovaFeatures(Features):
             knots.append(steps + low * slope)
             shifts.append(-matern((steps[:, None] - steps).square()).mean(0) @ basis)
         counts = torch.tensor([len(basis) for basis in weights])
-        self.register_buffer("owner", torch.repeat_interleave(counts))
+        self.register_buffer("owner", columns.repeat_interleave(counts))
         self.register_buffer("slope", torch.cat(slopes))
         self.register_buffer("knots", torch.cat(knots))
         self.register_buffer(

@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 PLAIN = 0.5
 
 
-def with_stranger(layout: Tensor) -> Tensor:
+def with_unseen_label(layout: Tensor) -> Tensor:
     """The layout with one more, plain, label. It stands for every label that the layout lacks."""
     layout = pad(layout, (0, 0, 0, 1))
     layout[-1, -1] = PLAIN
@@ -23,7 +23,7 @@ def with_stranger(layout: Tensor) -> Tensor:
 
 def gap_table(layout: Tensor) -> Tensor:
     """`(L + 1) x (L + 1)` square distances between labels, were they all different."""
-    layout = with_stranger(layout)
+    layout = with_unseen_label(layout)
     coordinates = layout[:, :-1]
     own = coordinates.square().sum(-1) + layout[:, -1]
     return (own[:, None] + own - 2 * coordinates @ coordinates.T).clamp_min(0)

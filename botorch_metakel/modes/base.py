@@ -13,6 +13,7 @@ from botorch_metakel.confidence import Bands
 from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.numerics.process import Process
+from botorch_metakel.residual import Variances
 from botorch_metakel.space import Geometry
 from botorch_metakel.space.geometry import FLAT, Terrain
 from botorch_metakel.warp import Warp
@@ -120,6 +121,10 @@ class Mode(nn.Module, ABC):
     def lengthscales(self, basis: Basis) -> Tensor:
         """`d` lengthscales for a stationary kernel on the unit box."""
         return Geometry(basis.space, basis.eta.device).lengthscales
+
+    def variances(self, basis: Basis) -> Variances:
+        """What a stock model's fit should expect, for standardised outcomes."""
+        return Variances()
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:

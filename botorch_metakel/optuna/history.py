@@ -29,7 +29,7 @@ from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import unfinished
 from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.tasks import Tasks, by_name
 
 Storage: TypeAlias = BaseStorage | str | os.PathLike[str]
 
@@ -131,6 +131,9 @@ def read_studies(
                 skipped=dict(sum((part.skipped for part in parts), start=Counter())),
                 notes=list(notes),
                 bad=[part.bad for part in parts],
+                pruned=by_name(
+                    (study.name, part.pruned) for study, part in zip(past, parts, strict=True)
+                ),
                 unknown=[part.unknown for part in parts],
             )
         )
@@ -178,6 +181,7 @@ class _Task(NamedTuple):
     X: torch.Tensor
     Y: torch.Tensor  # `n x m`
     bad: torch.Tensor
+    pruned: torch.Tensor
     unknown: list[str]
     skipped: Counter[str]
 
@@ -192,11 +196,13 @@ def _task(study: _Past, space: Space, bad_states: list[str]) -> _Task:
     partial = missing[:, ~unknown].any(-1)
     stopped = torch.tensor([state in bad_states for state in states]) & ~partial
     finished = set(map(tuple, X[done].tolist()))
+    stopped &= torch.tensor([tuple(point) not in finished for point in X.tolist()])
     values = [trial.values for trial, kept in zip(study.trials, done, strict=True) if kept]
     return _Task(
         X=X[done],
         Y=torch.tensor(values, dtype=torch.float64),
-        bad=X[stopped][[tuple(point) not in finished for point in X[stopped].tolist()]],
+        bad=X[stopped],
+        pruned=X[stopped & torch.tensor([state == PRUNED for state in states])],
         unknown=[name for name, lacking in zip(space.names, unknown, strict=True) if lacking],
         skipped=Counter(state for state in states if state != DONE),
     )

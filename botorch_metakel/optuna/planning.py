@@ -63,7 +63,7 @@ def study_space(expected: Space | None, records: Sequence[Record]) -> Space:
 
 def applies(prior: MetaPrior, space: Space) -> bool:
     """Whether a prior has a history, and shares a parameter with a space."""
-    return not prior.is_cold and any(counterpart(p, space) is not None for p in prior.space)
+    return prior.has_history and any(counterpart(p, space) is not None for p in prior.space)
 
 
 def _stated_rules(priors: Sequence[MetaPrior | None], space: Space) -> list[Rule]:

@@ -170,7 +170,7 @@ class MetaSampler(BaseSampler):
         own = next(other for other in trials if other.number == trial.number)
         others = [other for other in trials if other.number != trial.number]
         priors = self._matched(study)
-        known = [prior for prior in priors if prior and (prior.space.rules or not prior.is_cold)]
+        known = [prior for prior in priors if prior and (prior.space.rules or prior.has_history)]
         expected = known[0].space if known else None
         fixed = {**internals.enqueued(own), **trial.params}
         records = [_record(other) for other in others if other.params]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from botorch_metakel.errors import AssumptionWarning
-from botorch_metakel.modes.adaptive.adaptation import Adaptation
+from botorch_metakel.modes.adaptive.adaptation import TRUST, Adaptation, Tuning
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.mode import Adaptive
 from botorch_metakel.space import Geometry, Space
@@ -20,9 +20,8 @@ if TYPE_CHECKING:
     from botorch_metakel.prior.prior import MetaPrior
 
 _HEADING = "Carried over from the space that it was learned on:"
-# A certified prior that becomes adaptive gets this residual variance, and this trust.
+# A certified prior that becomes adaptive gets this residual variance.
 _RESIDUAL = 0.3
-_TRUST = 0.95
 # Its outcome's scale is measured at this many points.
 _PROBES = 256
 
@@ -35,7 +34,7 @@ def carry(prior: MetaPrior, space: Space) -> MetaPrior:
         raise ValueError(f"{prior.objective!r} is the objective, so it cannot be a parameter.")
     if space == prior.space:
         return prior
-    if prior.is_cold:
+    if not prior.has_history:
         return prior.from_space(space, prior.objective, prior.maximize, prior.limits)
 
     # A prior that is carried twice is carried from its first space, so that nothing is lost.
@@ -98,10 +97,12 @@ def _without_certificate(prior: MetaPrior) -> MetaPrior:
         uncertainty=torch.zeros(prior.features.num_features, 0),
         residual=_RESIDUAL,
         noise=(prior.noise_std / scale) ** 2,
-        trust=_TRUST,
+        trust=TRUST,
         offset=0.0,
         offset_std=scale,
         scale=scale,
+        warp_margin=0.0,
+        tuned=Tuning().to_vector(),
     )
     noise_given = prior.settings.get("noise_std") is not None
     return replace(

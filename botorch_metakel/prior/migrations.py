@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, JoinedFeatures
+from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Tuning
 from botorch_metakel.modes.certified.certificate import UNTESTED_DICTIONARY
 
 Document = dict[str, Any]
@@ -46,8 +47,45 @@ def _from_version_1(old: Document) -> Document:
     return new
 
 
+# The tuned numbers with which every adaptive prior up to version 2 searched.
+_TUNING_2: Document = {
+    "search_multiplier": 2.3,
+    "tried_radius": 0.08,
+    "offset_variance": 30.0,
+    "exact_chance": 0.15,
+    "reversed_chance": 0.01,
+    "loose_chance": 0.0,
+    "loose_residual": 0.0,
+    "exact_noise": 1e-5,
+    "cold_noise": 0.03,
+    "cold_lengthscale": 0.6,
+    "warm": [0.5, 1.0, 0.5, 1.0],
+    "exact": [1.0, 2.0, 2.0, 2.0],
+    "cold": [1.0, 0.01, 0.01, 1.5],
+}
+# Its `noise` was all that past tasks left unexplained, and a new task got this share of it.
+_NOISE_SHARE_2 = 0.5
+
+
+def _from_version_2(old: Document) -> Document:
+    """Version 2 left the tuned numbers to the code, and always used the robust transform."""
+    mode = old["mode"]
+    if mode["name"] != "adaptive":
+        return old
+    adaptation = {
+        **mode["adaptation"],
+        "noise": _NOISE_SHARE_2 * mode["adaptation"]["noise"],
+        "warp_margin": 0.0,
+        "tuning": _TUNING_2,
+    }
+    settings = dict(old["settings"])
+    if adaptation["trust"] < COLD_BELOW:
+        settings["cold"] = True
+    return {**old, "settings": settings, "mode": {**mode, "adaptation": adaptation}}
+
+
 # Step i turns version i + 1 into the next.
-_STEPS: list[Callable[[Document], Document]] = [_from_version_1]
+_STEPS: list[Callable[[Document], Document]] = [_from_version_1, _from_version_2]
 VERSION = len(_STEPS) + 1
 
 
@@ -59,10 +97,23 @@ def upgrade(document: Document) -> Document:
 
 
 def upgrade_state(model: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """A `load_state_dict` hook for the state of a `MetaGP` from the time of version 1.
+    """A `load_state_dict` hook for the state of a `MetaGP` from the time of an older version."""
+    _state_from_version_1(state, prefix)
+    _state_from_version_2(state, prefix + "inference.adaptation.")
 
-    That state packed into `constants` the amplitude, the noise variance or zero if the user had
-    not given it, and then an adaptive prior's inflations.
+
+def _state_from_version_2(state: dict[str, Tensor], prefix: str) -> None:
+    if prefix + "noise" in state and prefix + "tuned" not in state:
+        state[prefix + "noise"] = _NOISE_SHARE_2 * state[prefix + "noise"]
+        state[prefix + "warp_margin"] = torch.tensor(0.0)
+        state[prefix + "tuned"] = Tuning(**_TUNING_2).to_vector()
+
+
+def _state_from_version_1(state: dict[str, Tensor], prefix: str) -> None:
+    """Unpack `constants`.
+
+    It held the amplitude, the noise variance or zero if the user had not given it, and then an
+    adaptive prior's inflations.
     """
     constants = state.pop(prefix + "constants", None)
     if constants is None:

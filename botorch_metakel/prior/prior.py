@@ -20,6 +20,7 @@ from botorch_metakel.files import write_atomically
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.modes.adaptive.adaptation import Adaptation
+from botorch_metakel.modes.adaptive.assembly import pattern_group
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.cold import start_cold
 from botorch_metakel.modes.adaptive.mode import Adaptive
@@ -36,6 +37,7 @@ from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.residual import with_residual
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.noticing import Noticed
+from botorch_metakel.warp import Warp
 
 _GIVEN = "The mean is that of one task with given descriptors"
 
@@ -188,15 +190,20 @@ class MetaPrior:
             raise TypeError("values must be a dict or a Series, by the descriptors' names.")
         if not regression.names:
             return self
-        # The patterns are the dictionary's last features, and have no part in the shared mean.
-        loadings = regression.loadings(dict(values)).to(self.mean_weights)
-        weights = torch.cat([self.mean_weights[: -len(loadings)], loadings])
+        patterns = pattern_group(self.features)
+        weights = self.mean_weights.clone()
+        weights[self.features.spread(patterns)] = regression.loadings(dict(values)).to(weights)
+        eta = self.eta
+        if _GIVEN not in self.notes:
+            # What the descriptors predict is uncertain no more.
+            eta = eta.where(~patterns, (1 - regression.explained) * eta)
         notes = [*(note for note in self.notes if note != _GIVEN), _GIVEN]
         if self.stopping is not None:
             message = "The stopping rule was certified without descriptors, so this prior has none."
             warnings.warn(message, AssumptionWarning, stacklevel=2)
         return replace(
             self,
+            eta=eta,
             mean_weights=weights,
             settings={**self.settings, "best": None},
             notes=notes,
@@ -238,8 +245,13 @@ class MetaPrior:
 
     @property
     def is_cold(self) -> bool:
-        """Whether it was made from a space alone."""
+        """Whether a search starts cold: there is no history, or it cannot be told from noise."""
         return bool(self.settings.get("cold"))
+
+    @property
+    def has_history(self) -> bool:
+        """Whether it was made from more than a space."""
+        return not self.is_cold or bool(self.settings.get("tasks"))
 
     @property
     def bounds(self) -> Tensor:
@@ -275,7 +287,8 @@ class MetaPrior:
     def covar_module(self, normalized: bool = False, **options: Any) -> AdditiveKernel:
         """The learned kernel plus a residual, for a stock model that `fit_gpytorch_mll` trains.
 
-        It suits BoTorch's default outcome transform. See `kernel` for the options.
+        The priors of its variances peak at those of past tasks. It suits BoTorch's default outcome
+        transform. See `kernel` for the options.
 
         Example:
             >>> from botorch.models import SingleTaskGP
@@ -290,6 +303,7 @@ class MetaPrior:
             mean=self.mean(normalized),
             geometry=Geometry(self.space, self.eta.device, self.inference.terrain),
             lengthscales=self.inference.lengthscales(self.basis),
+            variances=self.inference.variances(self.basis),
             active_dims=options.get("active_dims"),
         )
 
@@ -303,6 +317,10 @@ class MetaPrior:
         mean = MetaLearnedMean(self.features, self.mean_weights, normalized_to=box, **options)
         mean.register_load_state_dict_pre_hook(upgrade_dictionary)
         return mean
+
+    def warp(self, Y: Tensor) -> Warp:
+        """The `Warp` that `suggest` and `predict` apply to a new task with these results."""
+        return self.inference.warp(Y, self.maximize)
 
     def confidence(
         self,
@@ -319,7 +337,7 @@ class MetaPrior:
                 the share of new results that should fall outside their intervals.
             norm_bound: Certified only: B under `kernel()`, in place of the learned one.
             bound: Certified only: the class of the band.
-            warped: Adaptive only: whether the model's outcomes went through a `Warp`.
+            warped: Adaptive only: whether the model's outcomes went through `warp`.
         """
         return self.inference.bands(self.basis).for_intervals(delta, norm_bound, bound, warped)
 

@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from botorch_metakel.modes.adaptive.assembly import NEGLIGIBLE
 from botorch_metakel.modes.adaptive.dictionary import TIMES
 from botorch_metakel.prior.limits import UNLIMITED
 
@@ -19,10 +20,14 @@ _LEAST_SHARE = 0.03
 _LINE_WIDTH = 88
 # A noticed list of combinations is cut after this many characters.
 _RULE_LENGTH = 240
+_TRANSFORMS: dict[object, list[str]] = {
+    "linear": ["Results are modelled as they are"],
+    "robust": ["Results are modelled through ranks and a logarithm, which fit them better"],
+}
 
 
 def summarize(prior: MetaPrior) -> str:
-    if prior.is_cold:
+    if not prior.has_history:
         lines = [f"Prior for {prior.objective} without a history, so a search starts cold"]
     else:
         lines = [_history(prior), *map(_wrapped, findings(prior))]
@@ -36,7 +41,7 @@ def summarize(prior: MetaPrior) -> str:
     lines.append(_wrapped(f"How far to trust it: {prior.guarantee}"))
     if prior.stopping is not None:
         lines.append(_wrapped(f"Stopping rule: {prior.stopping}"))
-    return "\n".join(lines if prior.is_cold else [*lines, "", *details(prior)])
+    return "\n".join([*lines, "", *details(prior)] if prior.has_history else lines)
 
 
 def _counted(count: object, noun: str) -> str:
@@ -79,6 +84,8 @@ def best_settings(prior: MetaPrior) -> dict[str, str]:
 
 def findings(prior: MetaPrior) -> list[str]:
     """What matters, the best known settings and the likely saving, as far as the prior has them."""
+    if prior.is_cold:
+        return ["The past tasks show no more structure than noise would, so a search starts cold."]
     lines = []
     if shares := importance(prior):
         lines.append("What matters: " + ", ".join(f"{n} ({s:.0%})" for n, s in shares.items()))
@@ -111,10 +118,14 @@ def details(prior: MetaPrior) -> list[str]:
     shown = groups.head(_SHOWN_GROUPS)
     width = max(len(name) for name in [*shown.index, "group"])
     source = "estimated" if prior.settings.get("noise_std") is None else "given"
+    survivors = int(prior.eta.count_nonzero())
+    if prior.adaptation is not None and prior.amplitude * prior.eta.max() < 2 * NEGLIGIBLE:
+        survivors = 0
     lines = [
         "Details",
         f"Noise {prior.noise_std:.3g} ({source}), penalty {prior.settings.get('penalty', 0):.3g}",
-        f"{int(prior.eta.count_nonzero())} of {len(prior.eta)} base kernels survive",
+        f"{survivors} of {len(prior.eta)} base kernels survive",
+        *_TRANSFORMS.get(prior.settings.get("transform"), []),
         "The kernel is how tasks differ, and the mean is what they share.",
         f"  {'group':<{width}}     weight  share of kernel  share of mean",
     ]

@@ -62,8 +62,10 @@ def explain(campaign: Campaign, X: Tensor, pool: Tensor | None) -> pd.DataFrame:
 def standing(response: Response) -> str:
     """Whether an outcome's results so far follow the history, as a sentence."""
     name = response.prior.objective
-    if response.prior.is_cold:
+    if not response.prior.has_history:
         return f"There is no history of {name}, so the search rests on these results alone."
+    if response.prior.is_cold:
+        return f"The history of {name} looks like noise, so the search started without it."
     task = response.model.task
     certified = response.prior.certificate is not None
     if task.warning or (certified and response.prior.confidence().contradicted(response.model)):

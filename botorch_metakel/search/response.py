@@ -50,7 +50,7 @@ class Response:
         self.prior = prior
         self.y = y
         self.sign = 1 if prior.maximize else -1
-        self.warp = prior.inference.warp(y, prior.maximize) if directed else Warp()
+        self.warp = prior.warp(y) if directed else Warp()
         self.model = MetaGP(X, self.warp(y)[:, None], prior)
         if directed and prior.inference.takes_guesses and len(y) and len(failed):
             self.model = self._with_failures(failed)
@@ -67,13 +67,13 @@ class Response:
 
     @property
     def is_blank(self) -> bool:
-        """Whether there is neither a history nor a result."""
+        """Whether the search starts cold, and has no result yet."""
         return self.prior.is_cold and not len(self.y)
 
     @property
     def can_predict(self) -> bool:
         """Whether the history or the results give the outcome a scale."""
-        return not self.prior.is_cold or len(self.y.unique()) > 1
+        return self.prior.has_history or len(self.y.unique()) > 1
 
     @torch.no_grad()
     def _means(self, X: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from botorch_metakel.tables import points
 from botorch_metakel.tables.inference import infer_space
 from botorch_metakel.tables.states import DONE, PRUNED
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.tasks import Tasks, by_name
 
 
 def _positions(owners: np.ndarray) -> dict[int, np.ndarray]:
@@ -145,6 +145,7 @@ class History:
     def _find_bad(self, gaps: np.ndarray) -> None:
         """A stopped trial marks a bad setting if it is a point, and its task has results."""
         self.bad = dict.fromkeys(self.members, self.X[:0])
+        self.pruned = dict(self.bad)
         used = np.zeros(len(self.table), dtype=bool)
         if self.stopped.any():
             owners = self.owners[self.stopped]
@@ -153,11 +154,13 @@ class History:
             )
             X, invalid = self.space.read(points.with_placeholders(frame, self.space, gaps[owners]))
             usable = ~invalid.any(-1).numpy() & np.isin(owners, list(self.members))
+            pruned = self.states[self.stopped] == PRUNED
             for task, rows in _positions(owners).items():
                 if task in self.members:
                     finished = set(map(tuple, self.X[self.members[task]].tolist()))
                     usable[rows] &= [tuple(point) not in finished for point in X[rows].tolist()]
                     self.bad[task] = X[rows[usable[rows]]]
+                    self.pruned[task] = X[rows[usable[rows] & pruned[rows]]]
             used[self.stopped] = usable
         for state in self.skipped:
             self.table.leave_out((self.states == state) & ~used, f"its trial is {state}")
@@ -181,6 +184,7 @@ class History:
             skipped=dict(self.skipped + Counter({f"without {objective}": int(lacking.sum())})),
             notes=list(dict.fromkeys(self.table.notes)),
             bad=[self.bad[task] for task in rows],
+            pruned=by_name((self.names[task], self.pruned[task]) for task in rows),
             unknown=[names[self.unknown[task]].tolist() for task in rows]
             if self.unknown.any()
             else (),

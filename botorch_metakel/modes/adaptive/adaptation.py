@@ -1,8 +1,13 @@
-"""What an adaptive prior knows besides its kernel and mean."""
+"""The numbers that an adaptive prior has besides its kernel and mean: learned ones and tuned ones.
+
+Both are saved with it, so a later release's defaults do not change what a saved prior does.
+docs/model.md names the benchmark that chose each tuned number.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +17,72 @@ from botorch_metakel.modes.basis import Basis
 from botorch_metakel.space import Geometry
 from botorch_metakel.space.matching import Matching
 
+# The probability, before any result, that a history which is no noise helps a new task.
+TRUST = 0.95
+# Below this trust, a search starts cold.
+COLD_BELOW = 0.5
+
+
+class Hyperprior(NamedTuple):
+    """The standard deviations of the logarithms of a new task's hyperparameters."""
+
+    lengthscales: float
+    residual: float
+    departure: float
+    noise: float
+
+
+class Tuning(NamedTuple):
+    """The numbers that no history sets. `hyperparameters.py` defines the terms.
+
+    Attributes:
+        search_multiplier: A search is optimistic by this many standard deviations.
+        tried_radius: After one result, its band closes within this fraction of the box around it.
+        offset_variance: In units of the scale: as good as flat, and well conditioned.
+        exact_chance: The probability that a task's results are exact.
+        reversed_chance: The probability that a history which helps has the wrong direction.
+        loose_chance: The probability that a warm task varies more than the past ones did.
+        loose_residual: What its residual's variance then gains. Its noise gains `cold_noise`.
+        exact_noise: The noise variance of exact results.
+        cold_noise: That of a cold task whose results are not.
+        cold_lengthscale: A cold task's lengthscales, as a share of the geometry's.
+        warm: How far a warm or reversed task may stray from the history's values.
+        exact: The same if it is loose, or its results are exact.
+        cold: How far a cold task may stray from the values here.
+    """
+
+    search_multiplier: float = 2.3
+    tried_radius: float = 0.08
+    offset_variance: float = 30.0
+    exact_chance: float = 0.15
+    reversed_chance: float = 0.01
+    loose_chance: float = 0.1
+    loose_residual: float = 0.1
+    exact_noise: float = 1e-5
+    cold_noise: float = 0.03
+    cold_lengthscale: float = 0.6
+    warm: Hyperprior = Hyperprior(lengthscales=0.5, residual=1.0, departure=0.5, noise=1.0)
+    exact: Hyperprior = Hyperprior(lengthscales=1.0, residual=2.0, departure=2.0, noise=2.0)
+    cold: Hyperprior = Hyperprior(lengthscales=1.0, residual=0.01, departure=0.01, noise=1.5)
+
+    def to_vector(self) -> Tensor:
+        """All numbers in their order, as a state dict holds them."""
+        return torch.cat([torch.tensor(part, dtype=torch.float64).flatten() for part in self])
+
+    @classmethod
+    def from_vector(cls, vector: Tensor) -> Tuning:
+        numbers = iter(vector.tolist())
+        values: list[Any] = [
+            Hyperprior(*islice(numbers, len(default)))
+            if isinstance(default, Hyperprior)
+            else next(numbers)
+            for default in cls()
+        ]
+        return cls(*values)
+
 
 class Adaptation(nn.Module):
-    """What past tasks say to expect of a new one. `belief.py` defines the terms.
+    """What past tasks say to expect of a new one. `hyperparameters.py` defines the terms.
 
     Variances are in standardised units.
 
@@ -22,11 +90,14 @@ class Adaptation(nn.Module):
         lengthscales: `d`, of the residual's Matern kernel.
         uncertainty: `features x r`, a root of the covariance of the mean's weights.
         residual: The residual's variance.
-        noise: The variance that was left unexplained in past tasks.
+        noise: The noise variance.
         trust: The probability, before any result, that the history helps.
         offset: The past tasks' mean offset, in the units of Y, for use before any result.
         offset_std: Its standard deviation over tasks.
         scale: Their typical scale, for use until two results differ.
+        warp_margin: That of the `Warp` of a new task's results. It is zero if past tasks needed
+            the robust transform.
+        tuned: `Tuning.to_vector`.
     """
 
     lengthscales: Tensor
@@ -37,6 +108,8 @@ class Adaptation(nn.Module):
     offset: Tensor
     offset_std: Tensor
     scale: Tensor
+    warp_margin: Tensor
+    tuned: Tensor
 
     def __init__(self, **values: Tensor | float) -> None:
         super().__init__()
@@ -44,6 +117,10 @@ class Adaptation(nn.Module):
             value = torch.as_tensor(values[name], dtype=torch.float64)
             self.register_buffer(name, value.contiguous())
         self.register_load_state_dict_pre_hook(resize_to_saved)
+
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning.from_vector(self.tuned)
 
     def over(self, matching: Matching) -> Adaptation:
         """What to expect on the new space of a matching."""
@@ -76,6 +153,8 @@ class Adaptation(nn.Module):
             "offset": float(self.offset),
             "offset_std": float(self.offset_std),
             "scale": float(self.scale),
+            "warp_margin": float(self.warp_margin),
+            "tuning": self.tuning._asdict(),
         }
 
     @classmethod
@@ -89,8 +168,12 @@ class Adaptation(nn.Module):
             offset=entry["offset"],
             offset_std=entry["offset_std"],
             scale=entry["scale"],
+            warp_margin=entry["warp_margin"],
+            tuned=Tuning(*(entry["tuning"][name] for name in Tuning._fields)).to_vector(),
         )
         sizes = (adaptation.lengthscales.shape, adaptation.uncertainty.shape[:-1])
         if sizes != ((len(basis.space),), (basis.features.num_features,)):
             raise ValueError("the sizes of its parts disagree")
+        if adaptation.tuned.shape != Tuning().to_vector().shape or adaptation.tuned.min() < 0:
+            raise ValueError("its tuning lacks a number, or has a negative one")
         return adaptation

@@ -9,13 +9,10 @@ from torch import Tensor
 from botorch_metakel.confidence import Bands, Confidence, DualMixtureConfidence, ScaledConfidence
 from botorch_metakel.confidence.base import Intervals
 from botorch_metakel.confidence.observed import Observed
+from botorch_metakel.modes.adaptive.adaptation import Tuning
 from botorch_metakel.modes.adaptive.calibration import Calibration
 
-# A search is optimistic by this many standard deviations.
-_SEARCH_MULTIPLIER = 2.3
-# After one result, a search's band closes within this fraction of the box around it.
-_TRIED_RADIUS = 0.08
-# It closes around this many of the newest points, which bounds the cost of a step.
+# A search's band closes around this many of the newest points, which bounds the cost of a step.
 _REMEMBERED = 64
 
 
@@ -43,12 +40,21 @@ class SearchConfidence(ScaledConfidence):
 
     It closes around the points already tried. What the model calls noise is often fine structure,
     which a repeat would only see again, and without this a narrow band can stall on one point.
+
+    Args:
+        multipliers: nu_t by t.
+        tried_radius: As in `Tuning`.
     """
+
+    def __init__(self, multipliers: dict[int, float], tried_radius: float) -> None:
+        super().__init__(multipliers, origin="It is meant for searching.")
+        self.tried_radius = tried_radius
 
     def _bind(self, observed: Observed) -> Intervals:
         band = super()._bind(observed)
         visited = observed.visited()[..., None, -_REMEMBERED:, :]
-        radius = _TRIED_RADIUS / max(observed.count, 1) ** 0.5  # so that it can still close in
+        # The radius shrinks, so that a search can still close in.
+        radius = self.tried_radius / max(observed.count, 1) ** 0.5
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
             gaps = (observed.to_unit(X)[..., None, :] - visited).square().sum(-1) / radius**2
@@ -66,6 +72,7 @@ class AdaptiveBands(Bands):
     """Multiples of the posterior's standard deviation, from a calibration."""
 
     calibration: Calibration
+    tuning: Tuning
     maximize: bool
 
     def for_intervals(
@@ -78,5 +85,7 @@ class AdaptiveBands(Bands):
     def for_search(self, outcomes: int) -> Confidence:
         inflations = self.calibration.inflations()
         # The calibration widens the model for the sake of its intervals, which a search undoes.
-        multipliers = {t: _SEARCH_MULTIPLIER / factor for t, factor in enumerate(inflations)}
-        return SearchConfidence(multipliers, origin="It is meant for searching.")
+        multipliers = {
+            t: self.tuning.search_multiplier / factor for t, factor in enumerate(inflations)
+        }
+        return SearchConfidence(multipliers, self.tuning.tried_radius)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from botorch_metakel.modes.adaptive.adaptation import Adaptation
+from botorch_metakel.modes.adaptive.adaptation import Adaptation, Tuning
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from botorch_metakel.modes.adaptive.mode import Adaptive
@@ -15,14 +15,13 @@ from botorch_metakel.tasks import Tasks
 
 # The kernel is normalised, and its shares are measured, at this many points.
 _PROBES = 64
-# The noise variance, in standardised units. A new task's own is fitted.
-_NOISE = 0.03
 
 
 def start_cold(space: Space, maximize: bool) -> Learned:
     """A zero mean, every group at its natural size, and no trust in either."""
+    tuning = Tuning()
     lengthscales = Geometry(space).lengthscales
-    features = default_dictionary(space, lengthscales)
+    features = default_dictionary(space, lengthscales, fine=False)
     points = torch.cat([space.sample(_PROBES), space.snap(space.bounds)])
     largest = features(points).square().sum(-1).max()
     basis = Basis(
@@ -31,18 +30,20 @@ def start_cold(space: Space, maximize: bool) -> Learned:
         eta=largest.reciprocal().repeat(features.num_groups),
         mean_weights=points.new_zeros(features.num_features),
         amplitude=1.0,
-        noise_std=_NOISE**0.5,
+        noise_std=tuning.cold_noise**0.5,
         maximize=maximize,
     )
     adaptation = Adaptation(
         lengthscales=lengthscales,
         uncertainty=points.new_zeros(features.num_features, 0),
         residual=1.0,
-        noise=_NOISE,
+        noise=tuning.cold_noise,
         trust=0.0,
         offset=0.0,
         offset_std=1.0,
         scale=1.0,
+        warp_margin=0.0,
+        tuned=tuning.to_vector(),
     )
     return Learned(
         basis=basis,

@@ -122,12 +122,14 @@ class TaskRegression:
         values: `m x k`, those of the past tasks, with None where one is missing.
         weights: `k`, as in `Relevance`.
         duals: `m x r`. The prediction is the sum of these rows, times the tasks' similarities.
+        explained: The share of the patterns' variance that it predicted in held-out tasks.
     """
 
     names: list[str]
     values: list[list[float | None]]
     weights: list[float]
     duals: list[list[float]]
+    explained: float = 0.0
 
     def __deepcopy__(self, memo: dict[int, Any]) -> TaskRegression:
         return self  # it is frozen, and every new model would copy its lists
@@ -138,6 +140,7 @@ class TaskRegression:
             "values": self.values,
             "weights": self.weights,
             "duals": self.duals,
+            "explained": self.explained,
         }
 
     def loadings(self, given: Mapping[str, Any]) -> Tensor:
@@ -190,5 +193,6 @@ def regress_tasks(sample: Tasks, loadings: Tensor, sizes: Tensor) -> tuple[TaskR
         values=used.astype(object).where(used.notna(), None).to_numpy().tolist(),
         weights=chosen.weights[chosen.weights > 0].tolist(),
         duals=duals.round(decimals=5).tolist(),
+        explained=chosen.explained,
     )
     return regression, note

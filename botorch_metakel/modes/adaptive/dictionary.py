@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, product
 from typing import NamedTuple
 
 import torch
@@ -21,6 +21,14 @@ BUDGET = 300
 _KNOTS = 16
 # Features with less variance than this, relative to the constant's, are left out.
 _LEAST_VARIANCE = 1e-5
+# Numbers' effects come again at this share of their lengthscales, or of the box if that is less.
+_FINE_LENGTHSCALE = 0.3
+# There a main effect has this many eigenfunctions, and each factor of a pair has this many.
+_FINE_MAIN = 8
+_FINE_FACTOR = 2
+# Only this many pairs do, those of most variance.
+_FINE_PAIRS = 28
+FINE = " (fine)"
 TIMES = " × "
 HIGHER = "three or more parameters"
 
@@ -85,17 +93,16 @@ def _within_budget(terms: list[_Term]) -> list[_Term]:
 
 
 def default_dictionary(
-    space: Space, lengthscales: Tensor, terrain: Terrain = FLAT
+    space: Space, lengthscales: Tensor, terrain: Terrain = FLAT, fine: bool = True
 ) -> AnovaFeatures:
     """The leading eigenfeatures of a product of Matern kernels, in named groups.
 
     They depend on the space and the lengthscales alone, not on where past points lie, so a
-    label or range that the history never tried has its full prior variance.
+    label or range that the history never tried has its full prior variance. With `fine`, each
+    number's main effect and the leading pairs are groups at a second, shorter lengthscale too.
     """
     layouts = map(terrain.layouts.get, space.names)
     spectra = list(map(_spectrum, space, lengthscales.tolist(), layouts))
-    bases = [spectrum.basis for spectrum in spectra]
-    spacings = [spectrum.spacing for spectrum in spectra]
     terms = [_Term(1.0, 1, ())]
     for column, spectrum in enumerate(spectra):
         terms += [
@@ -111,19 +118,44 @@ def default_dictionary(
         raise ValueError(
             "No parameter has two values to choose from, so there is nothing to learn."
         )
-    starts = list(accumulate((basis.shape[1] for basis in bases), initial=1))
-    order = max(len(term.blocks) for term in terms)
-    factors = []
-    for term in terms:
-        axes = [torch.tensor(block) + starts[column] for column, block in term.blocks]
-        products = torch.cartesian_prod(*axes).reshape(term.width, -1)
-        factors.append(torch.nn.functional.pad(products, (0, order - len(axes))))
-    sizes = []
-    names = []
-    for group, members in groupby(terms, key=lambda term: term.group):
-        sizes.append(sum(term.width for term in members))
-        names.append(TIMES.join(space.names[column] for column in group[1:]) or HIGHER)
-    log = [parameter.log for parameter in space]
+    grouped = {group: list(members) for group, members in groupby(terms, lambda term: term.group)}
+    groups = [(_name(space, group), members) for group, members in grouped.items()]
+
+    numbers = [column for column, p in enumerate(space) if fine and not p.is_label and p.count > 2]
+    bases = {column: len(spectra) + position for position, column in enumerate(numbers)}
+    for column in numbers:
+        lengthscale = _FINE_LENGTHSCALE * min(float(lengthscales[column]), 1.0)
+        spectrum = _spectrum(space.parameters[column], lengthscale, None)
+        spectra.append(spectrum._replace(basis=spectrum.basis[:, :_FINE_MAIN]))
+    pairs = [group for group in grouped if group[0] == 2 and set(group[1:]) <= set(numbers)]
+    pairs.sort(key=lambda group: -sum(term.variance for term in grouped[group]))
+    for group in [*((1, column) for column in numbers), *pairs[:_FINE_PAIRS]]:
+        count = _FINE_MAIN if group[0] == 1 else _FINE_FACTOR
+        blocks = tuple((bases[column], range(count)) for column in group[1:])
+        groups.append((_name(space, group) + FINE, [_Term(0.0, count ** group[0], blocks)]))
+
     return AnovaFeatures(
-        space.bounds, log, spacings, bases, torch.cat(factors).T.contiguous(), sizes, names
+        bounds=space.bounds,
+        log=[parameter.log for parameter in space],
+        lengthscales=[spectrum.spacing for spectrum in spectra],
+        bases=[spectrum.basis for spectrum in spectra],
+        factors=_factors([term for _, members in groups for term in members], spectra),
+        group_sizes=[sum(term.width for term in members) for _, members in groups],
+        group_names=[name for name, _ in groups],
+        further=numbers,
     )
+
+
+def _name(space: Space, group: tuple[int, ...]) -> str:
+    return TIMES.join(space.names[column] for column in group[1:]) or HIGHER
+
+
+def _factors(terms: list[_Term], spectra: list[_Spectrum]) -> Tensor:
+    """The terms' features as `order x d` positions of functions, as `AnovaFeatures` takes them."""
+    starts = list(accumulate((spectrum.basis.shape[1] for spectrum in spectra), initial=1))
+    order = max(len(term.blocks) for term in terms)
+    features: list[tuple[int, ...]] = []
+    for term in terms:
+        axes = [[starts[basis] + function for function in block] for basis, block in term.blocks]
+        features += product(*axes, *[[0]] * (order - len(axes)))
+    return torch.tensor(features).T.contiguous()

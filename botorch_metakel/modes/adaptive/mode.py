@@ -7,14 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from botorch_metakel.features.layouts import with_stranger
-from botorch_metakel.modes.adaptive.adaptation import Adaptation
+from botorch_metakel.features.layouts import with_unseen_label
+from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Adaptation
 from botorch_metakel.modes.adaptive.bands import AdaptiveBands
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.descriptors import TaskRegression
 from botorch_metakel.modes.adaptive.task import AdaptiveTask, Setting
 from botorch_metakel.modes.base import Mode
 from botorch_metakel.modes.basis import Basis, TermsOf
+from botorch_metakel.residual import Variances
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.geometry import FLAT, Terrain
 from botorch_metakel.space.matching import Matching
@@ -68,13 +69,18 @@ class Adaptive(Mode):
         return AdaptiveTask(setting, X, y, variances)
 
     def bands(self, basis: Basis) -> AdaptiveBands:
-        return AdaptiveBands(self.calibration, basis.maximize)
+        return AdaptiveBands(self.calibration, self.adaptation.tuning, basis.maximize)
 
     def warp(self, y: Tensor, maximize: bool) -> Warp:
-        return Warp.fit(y, maximize)
+        return Warp.fit(y, maximize, float(self.adaptation.warp_margin))
 
     def lengthscales(self, basis: Basis) -> Tensor:
         return self.adaptation.lengthscales
+
+    def variances(self, basis: Basis) -> Variances:
+        if self.adaptation.trust < COLD_BELOW:
+            return super().variances(basis)
+        return Variances(basis.amplitude, float(self.adaptation.residual))
 
     def over(self, matching: Matching, explored: Space) -> Adaptive:
         """The mode on the new space of a matching, for a history that covers `explored`."""
@@ -82,7 +88,7 @@ class Adaptive(Mode):
         for column, match in matching.matches.values():
             if match.new.is_label and match.old.name in self.terrain.layouts:
                 rows = [match.old.position(label) for label in match.new.choices]
-                layout = with_stranger(self.terrain.layouts[match.old.name])[rows]
+                layout = with_unseen_label(self.terrain.layouts[match.old.name])[rows]
                 layouts[matching.new.names[column]] = layout
         adaptation = self.adaptation.over(matching)
         terrain = Terrain(layouts, explored)

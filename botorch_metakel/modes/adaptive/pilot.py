@@ -15,7 +15,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from botorch_metakel.modes.adaptive.likelihood import Covariance, Kernels, Slope, newton_step
+from botorch_metakel.numerics.likelihood import (
+    Covariance,
+    Kernels,
+    Slope,
+    newton_step,
+    occam_penalty,
+)
 from botorch_metakel.space import Geometry
 from botorch_metakel.tasks import Tasks
 
@@ -25,13 +31,9 @@ _GROUPS = 5
 # A group has room for this many tasks, if there are as many, to tell shared from own.
 _TASKS_IN_GROUP = 3
 _STEPS = 7
-# Before the data, tasks are expected to be mostly alike. These are variances of the scores.
-_SHARED_GUESS = 0.8
-_OWN_GUESS = 0.35
-_NOISE_GUESS = 0.1
-# The standard deviations of the logarithms of the lengthscales, and of those variances.
-_LENGTHSCALE_STD = 1.0
-_VARIANCE_STD = 1.0
+# Before the data, tasks are expected to be mostly alike. These are variances of the scores. Their
+# logarithms, like those of the lengthscales, have a standard deviation of one.
+_GUESSES = {"shared": 0.8, "own": 0.35, "noise": 0.1}
 # Labels that descriptors place get a lengthscale near this, if the usual guess is shorter. The
 # likeliest one follows the tried labels so closely that it says too little about the untried ones.
 _LEAST_LAID_OUT = 1.4
@@ -52,6 +54,7 @@ class Pilot:
         contrast: The share of a process's variance that shows within a task. It is small if the
             lengthscales are long, since the task's offset then absorbs most.
         gain: The log likelihood over that of pure noise.
+        complexity: What fitting these numbers costs in log evidence.
         rows: How many rows it was fitted to.
     """
 
@@ -61,6 +64,7 @@ class Pilot:
     noise: float
     contrast: float
     gain: float
+    complexity: float
     rows: int
 
 
@@ -109,9 +113,9 @@ def fit_pilot(
     """Fit the model to scored tasks, beginning at the `d` lengthscales `start` if there are any."""
     kernels, z = _arrange(tasks, geometry, rng)
     d = len(geometry.lengthscales)
-    guesses = z.new_tensor([_SHARED_GUESS, _OWN_GUESS, _NOISE_GUESS])
+    guesses = z.new_tensor(list(_GUESSES.values()))
     centre = torch.cat([geometry.lengthscales, guesses]).log()
-    std = z.new_tensor([_LENGTHSCALE_STD] * d + [_VARIANCE_STD] * len(guesses))
+    std = torch.ones_like(centre)
     for column in geometry.layouts:
         centre[column].clamp_(min=math.log(_LEAST_LAID_OUT))
         std[column] = _LAID_OUT_STD
@@ -138,5 +142,6 @@ def fit_pilot(
         noise=noise + MIN_NOISE,
         contrast=float(contrast),
         gain=float(gain),
+        complexity=float(occam_penalty(logs, total.information, centre, std)),
         rows=int(kernels.plain.sum()),
     )

@@ -17,8 +17,8 @@ from scipy.stats import beta
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from botorch_metakel.features import Features
 from botorch_metakel.modes.adaptive.adaptation import Adaptation
+from botorch_metakel.modes.adaptive.assembly import Fitted
 from botorch_metakel.modes.adaptive.calibration import (
     COUNTS,
     LEVELS,
@@ -26,7 +26,6 @@ from botorch_metakel.modes.adaptive.calibration import (
     Calibration,
     gaussian_multiplier,
 )
-from botorch_metakel.modes.adaptive.sharing import Shared
 from botorch_metakel.modes.adaptive.task import AdaptiveTask, Setting
 from botorch_metakel.modes.basis import Terms
 from botorch_metakel.space import Geometry
@@ -49,8 +48,8 @@ _CHECKED_FROM = 5
 _FAVOURED = 3
 # It may be luck unless it beats random rows by this many standard errors: a one-sided test at 5%.
 _BEYOND_LUCK = 1.645
-# Few tasks are weak evidence, so this many imaginary ones have the ratio and slope assumed.
-_IMAGINARY_TASKS = 2
+# Few tasks are weak evidence, so this many pseudo-tasks have the ratio and slope assumed.
+_PSEUDO_COUNT = 2
 # The slope is measured after this many results or more, and is at most this.
 _SLOPE_FROM = 3
 _MOST_SLOPE = 2.0
@@ -94,9 +93,7 @@ class _Errors:
 
 def replay(
     tasks: Tasks,
-    dictionary: Features,
-    weights: Tensor,
-    shared: Shared,
+    fitted: Fitted,
     adaptation: Adaptation,
     geometry: Geometry,
     rng: np.random.Generator,
@@ -105,16 +102,14 @@ def replay(
 
     Args:
         tasks: In their own units, and in the order that the folds refer to.
-        dictionary: The p groups.
-        weights: Their variances, and then that of the patterns if there are any.
-        shared: The mean and the patterns.
+        fitted: The model of their scores.
         adaptation: What to expect of a new task.
         geometry: The space's distances.
         rng: For the order of the rows.
     """
     count = min(len(tasks), _REPLAYS)
     owners = np.arange(min(_REPLAYS, _REPEATS * count)) % count
-    replays = _arrange(tasks, owners, dictionary, weights, shared, rng)
+    replays = _arrange(tasks, owners, fitted, rng)
     setting = Setting(replays.first_terms, 1.0, geometry, adaptation)
     longest = int(replays.lengths.max())
     counts = [t for t in COUNTS if t == 0 or t + _LEAST_UNTRIED <= longest]
@@ -154,9 +149,7 @@ def _head_start(replays: _Replays, owners: np.ndarray, maximize: bool) -> dict[s
 def _arrange(
     tasks: Tasks,
     owners: np.ndarray,
-    dictionary: Features,
-    weights: Tensor,
-    shared: Shared,
+    fitted: Fitted,
     rng: np.random.Generator,
 ) -> _Replays:
     points = []
@@ -172,20 +165,10 @@ def _arrange(
     real = torch.arange(X.shape[1], device=X.device) < lengths[:, None]
     X = X.where(real[..., None], X[:, :1])
 
-    folds = owners % len(shared.folds.means)
-    variances = dictionary.spread(weights[: dictionary.num_groups])
-    kept = variances.nonzero()[:, 0]
-    with torch.no_grad():
-        values = shared.features(X)
-        groups = dictionary.evaluate(X, kept) * variances[kept].sqrt()
-    mean = (values @ shared.folds.means[folds, :, None])[..., 0]
-    # A mean's level is free, and the offset and the lean refer to that of the whole history's.
-    mean += ((shared.mean - shared.folds.means[folds]) @ values[real].mean(0))[:, None]
-    patterns = values @ shared.folds.others[folds] * weights[-1].sqrt()
-    terms = Terms(mean, torch.cat([groups, patterns], dim=-1), values @ shared.uncertainty)
+    terms = fitted.held_out_terms(X, real, owners)
 
     leaning = rng.permutation(len(owners)) % 2 * (1 if tasks.maximize else -1)
-    lateness = y.new_tensor(rng.normal(size=y.shape)) - y.new_tensor(leaning)[:, None] * mean
+    lateness = y.new_tensor(rng.normal(size=y.shape)) - y.new_tensor(leaning)[:, None] * terms.mean
     order = lateness.masked_fill(~real, torch.inf).argsort(-1)
     each = torch.arange(len(X), device=X.device)[:, None]
     terms = Terms(*(part[each, order] for part in terms))
@@ -194,7 +177,8 @@ def _arrange(
 
 def _errors(setting: Setting, replays: _Replays, t: int, maximize: bool) -> _Errors:
     """Run the model of a task on the first t rows, both raw and warped."""
-    warped = torch.stack([Warp.fit(row[:t], maximize)(row) for row in replays.y])
+    margin = float(setting.adaptation.warp_margin)
+    warped = torch.stack([Warp.fit(row[:t], maximize, margin)(row) for row in replays.y])
     y = torch.stack([replays.y, warped])
     task = AdaptiveTask(setting, replays.X[:, :t], y[..., :t], None)
     mean, state = task.process.embed(replays.X)
@@ -230,14 +214,14 @@ def _ratios(errors: np.ndarray, owners: np.ndarray) -> list[float]:
     if not tasks:
         return [UNMEASURED_RATIO] * len(LEVELS)
     measured = np.quantile(errors[known], LEVELS) / gaussian_multiplier(np.array(LEVELS))
-    total = tasks * measured + _IMAGINARY_TASKS * UNMEASURED_RATIO
-    return (total / (tasks + _IMAGINARY_TASKS)).tolist()
+    total = tasks * measured + _PSEUDO_COUNT * UNMEASURED_RATIO
+    return (total / (tasks + _PSEUDO_COUNT)).tolist()
 
 
 def _slope(steps: list[tuple[np.ndarray, np.ndarray]], least: float) -> float:
     """The regression, over replays, of the log of their large errors on their lean."""
-    covariance = least * _IMAGINARY_TASKS
-    variance = float(_IMAGINARY_TASKS)
+    covariance = least * _PSEUDO_COUNT
+    variance = float(_PSEUDO_COUNT)
     for errors, lean in steps:
         known = np.isfinite(errors).any(1)
         if known.any():

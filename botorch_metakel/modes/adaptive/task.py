@@ -1,4 +1,4 @@
-"""A new task under an adaptive prior. `belief.py` states the model."""
+"""A new task under an adaptive prior. `hyperparameters.py` states the model."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.confidence.observed import Regressors
-from botorch_metakel.modes.adaptive.adaptation import Adaptation
-from botorch_metakel.modes.adaptive.belief import believe
-from botorch_metakel.modes.adaptive.matern import MaternProcess
+from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Adaptation
+from botorch_metakel.modes.adaptive.hyperparameters import fit_hyperparameters
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Terms
 from botorch_metakel.numerics.process import (
@@ -25,6 +24,7 @@ from botorch_metakel.numerics.process import (
 )
 from botorch_metakel.numerics.regression import weights_by_gram
 from botorch_metakel.space import Geometry
+from botorch_metakel.space.stationary import MaternProcess
 
 # The Matern term is exact for this many of the newest results. To older ones it is noise, so that
 # they can be absorbed in feature space.
@@ -33,7 +33,7 @@ MAX_EXACT = 256
 _FOURIER_FEATURES = 512
 # The least noise over the task's variance, which keeps repeated points well conditioned.
 _LEAST_NOISE = 1e-6
-# The belief is formed from at most this many results, evenly spaced in time.
+# The hyperparameters are fitted to at most this many results, evenly spaced in time.
 _MAX_JUDGED = 128
 # Below this probability that the task follows the history, the model says that it was misled.
 _MISLED_BELOW = 0.001
@@ -69,7 +69,7 @@ class AdaptiveTask(TaskModel):
     """The posterior under the hypothesis, offset and scale that fit the results best.
 
     Attributes:
-        belief: That hypothesis, offset and scale.
+        hyperparameters: That hypothesis, offset and scale.
         std: `batch`, the scale, widened as the calibration says.
     """
 
@@ -87,22 +87,25 @@ class AdaptiveTask(TaskModel):
         self._agreement = torch.cosine_similarity(
             results - results.mean(-1, keepdim=True), mean - self.lean[..., None], -1, eps=1e-150
         )
-        self.belief = believe(setting.adaptation, setting.geometry, points, results, mean, root)
-        self.follows_history = bool(((self.belief.mean > 0) | (self._agreement > _AGREEING)).all())
+        self.hyperparameters = fit_hyperparameters(
+            setting.adaptation, setting.geometry, points, results, mean, root
+        )
+        warm = self.hyperparameters.mean > 0
+        self.follows_history = bool((warm | (self._agreement > _AGREEING)).all())
         self.warning = self._objection()
-        self.std = self.belief.scale * setting.inflation
+        self.std = self.hyperparameters.scale * setting.inflation
 
     def _objection(self) -> str | None:
-        if self.setting.adaptation.trust < 0.5:  # nothing was expected of this history
+        if self.setting.adaptation.trust < COLD_BELOW:  # nothing was expected of this history
             return None
         doubtful = self._agreement < _AGREEING
-        if (doubtful & (self.belief.reversed_chance > _REVERSED_ABOVE)).any():
+        if (doubtful & (self.hyperparameters.reversed_chance > _REVERSED_ABOVE)).any():
             return (
                 "The new results do not follow the past tasks: they run against them, so the "
                 "direction may be wrong. Check that the history and the results measure the same "
                 "quantity, with the same sign. Meanwhile the search goes on without the history."
             )
-        if (doubtful & (self.belief.warm_chance < _MISLED_BELOW)).any():
+        if (doubtful & (self.hyperparameters.warm_chance < _MISLED_BELOW)).any():
             return (
                 "The new results do not follow the past tasks, so the search goes on without the "
                 "history. Check that it is of the same kind of task, with the same direction."
@@ -111,13 +114,13 @@ class AdaptiveTask(TaskModel):
 
     @property
     def spread(self) -> float:
-        return float(self.belief.scale.max())
+        return float(self.hyperparameters.scale.max())
 
     @property
     def own_noise(self) -> Tensor:
         if self.setting.noise_std is not None:
             return self.y.new_full((1,), self.setting.noise_std**2)
-        return (self.std.square() * self.belief.noise)[..., None]
+        return (self.std.square() * self.hyperparameters.noise)[..., None]
 
     @property
     def least_noise(self) -> Tensor:
@@ -131,9 +134,9 @@ class AdaptiveTask(TaskModel):
 
     def _rescale(self, mean: Tensor) -> Tensor:
         """The shared mean in the units of Y."""
-        belief = self.belief
+        fitted = self.hyperparameters
         return torch.addcmul(
-            belief.offset[..., None], mean, (belief.scale * belief.mean)[..., None]
+            fitted.offset[..., None], mean, (fitted.scale * fitted.mean)[..., None]
         )
 
     def regressors(self, X: Tensor) -> Regressors:
@@ -150,16 +153,16 @@ class AdaptiveTask(TaskModel):
     @cached_property
     def _sizes(self) -> tuple[Tensor, Tensor]:
         """The factor on g's root and the offset's standard deviation, each `batch x 1 x 1`."""
-        size = self.std * self.belief.departure.sqrt()
-        constant = self.std * self.belief.offset_variance.sqrt()
+        size = self.std * self.hyperparameters.departure.sqrt()
+        constant = self.std * self.hyperparameters.offset_variance.sqrt()
         return size[..., None, None], constant[..., None, None]
 
     @cached_property
     def matern(self) -> MaternProcess:
-        belief = self.belief
+        fitted = self.hyperparameters
         variance = self.std.square()
         return MaternProcess(
-            self.setting.geometry, belief.lengthscales, variance * belief.residual, variance
+            self.setting.geometry, fitted.lengthscales, variance * fitted.residual, variance
         )
 
     @property

@@ -1,4 +1,20 @@
-"""Adaptive mode's group lasso, with the penalty and the surviving groups chosen by the evidence."""
+"""Meta-KeL, reweighted until its weights are the variances that the evidence favours.
+
+Task s has scores y_s, a scale u_s and a mean m_s from the other tasks. Apart from an offset,
+
+    u_s y_s ~ N(a m_s, C_s),        C_s = sum_j eta_j K_sj.
+
+Each weight has the prior exp(-nu (g_j / eta_j + log eta_j) / 2), which is what nu coefficients of
+mean square g_j would say. So it fades as tasks are added, and with g_j = 0 it favours sparsity.
+With r_s = u_s y_s - a m_s, minus twice the log posterior is
+
+    sum_s r_s' C_s^-1 r_s + nu sum_j g_j / eta_j + [sum_s log det C_s + nu sum_j log eta_j].
+
+The bracket is concave, so it lies below its tangent sum_j z_j eta_j, where
+z_j = sum_s trace(C_s^-1 K_sj) + nu / eta_j. With the tangent in its place this is the group lasso,
+with group j divided by sqrt(z_j), and with one more task that holds the prior's coefficients. Each
+round fits a and the scales, takes a new tangent, and solves that lasso.
+"""
 
 from __future__ import annotations
 
@@ -10,116 +26,183 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.modes.adaptive.pilot import MIN_NOISE
-from botorch_metakel.modes.adaptive.pooling import factor, whiten
+from botorch_metakel.modes.adaptive.pooling import cholesky, whiten
 from botorch_metakel.modes.learning import summarize_path, survivors
 from botorch_metakel.solver import Design, GroupLasso
+from botorch_metakel.solver.design import Block
 
-# The penalty is halved until the evidence falls, at most this many times.
-_MAX_PENALTIES = 12
-# The weights only set a prior, so the solver may stop at this relative gap.
-_TOLERANCE = 1e-3
-# A group must add this much log evidence. The lasso keeps about half of all groups that do
-# nothing, and chance gives one of those this much about one time in forty.
-_LEAST_GAIN = 2.0
+# nu. A group with g = 0 is kept if its weight is about sqrt(2 nu) standard errors from zero.
+PSEUDO_COUNT = 2.0
+# The weights settle sooner, but groups that do nothing need this many rounds to reach zero.
+_ROUNDS = 8
+# A group that is dropped never returns, so the prior's sparsity starts after these rounds.
+_DENSE_ROUNDS = 2
+# The lasso needs a ridge. It is this share of the last noise, and the last group holds the rest.
+_RIDGE_SHARE = 0.1
+# The prior's task observes its coefficients with this share of their variance as noise.
+_PRIOR_NOISE = 0.01
+# Each solve ends within this much of its optimum, in minus twice the log posterior.
+_GAP = 1.0
+# A task's scale differs from that of its standardised scores by at most this factor.
+_MOST_RESCALING = 4.0
+# The path shows these multiples of the chosen penalty.
+_PATH = (16, 8, 4, 2, 1)
+
+
+class Groups(NamedTuple):
+    """p base kernels, of which the last is the noise.
+
+    Attributes:
+        design: Their centred features, with the centred scores as targets.
+        means: For each of its blocks, the `b x n x 1` centred values of m_s.
+        sizes: `p` widths.
+        start: `p`, a first guess at the weights.
+        guesses: `p`, the prior's g.
+        coefficient_std: The prior of a is normal around one, with this standard deviation.
+    """
+
+    design: Design
+    means: list[Tensor]
+    sizes: Tensor
+    start: Tensor
+    guesses: Tensor
+    coefficient_std: float = 0.5
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The chosen kernel.
+class Weights:
+    """What the evidence favours.
 
     Attributes:
-        weights: `p`, each group's variance.
-        noise: The variance that the groups leave unexplained.
-        penalty: The lasso's.
-        path: As in `MetaPrior`.
+        variances: `p`, eta.
+        coefficient: a.
+        gain: The log evidence over that of pure noise.
+        penalty: The lasso's lambda that has the noise as its ridge, or else the user's.
+        path: As in `MetaPrior`, for the p groups.
     """
 
-    weights: Tensor
-    noise: float
+    variances: Tensor
+    coefficient: float
+    gain: float
     penalty: float
     path: dict[str, list[Any]]
 
 
-class _Trial(NamedTuple):
-    evidence: float
-    noise: float
-    penalty: float
-    relative: Tensor  # `p` variances, over the noise
+class _Tangent(NamedTuple):
+    """The model at some weights, on the groups that are left."""
+
+    kept: Tensor  # their positions
+    blocks: list[Block]  # their features, with r_s as targets
+    traces: Tensor  # sum_s trace(C_s^-1 K_sj)
+    ridge: float
+    coefficient: float
+    gain: float
 
 
-def choose_weights(
-    design: Design, sizes: list[int], start: Tensor, noise: float, penalty: float | None
-) -> Choice:
-    """Weigh p groups on the tasks' departures from the mean.
+def learn_weights(groups: Groups, penalty: float | None) -> Weights:
+    """Climb the weights' posterior. A user's penalty chooses the groups, in place of the prior."""
+    sparse = groups.guesses == 0
+    eta = groups.start
+    tangent = _tangent(groups, eta, coefficient=1.0)
+    for index in range(_ROUNDS):
+        counts = torch.full_like(eta, PSEUDO_COUNT)
+        if penalty is not None or index < _DENSE_ROUNDS:
+            counts[sparse] = 0.0
+        eta = _solve(groups, eta, tangent, counts)
+        if penalty is not None and index == _DENSE_ROUNDS:
+            problem = _lasso(groups, tangent, tangent.traces, [])
+            dropped = survivors(problem.solve(penalty, tol=1e-4), problem.max_penalty) == 0
+            eta[tangent.kept[dropped & sparse[tangent.kept]]] = 0.0
+        tangent = _tangent(groups, eta, tangent.coefficient)
 
-    Group j is first divided by the root of sum_s trace(C_s^-1 K_sj), under the starting covariance
-    C. The lasso's penalty is then the tangent of log det C, so that wide groups gain nothing from
-    their width and the ridge c is the noise variance.
-
-    Args:
-        design: The features, and the departures as targets.
-        sizes: The groups' widths.
-        start: `d`, a first guess at each feature's variance.
-        noise: A first guess at the noise variance.
-        penalty: The user's, if any. Every group that survives it is then kept.
-    """
-    owner = torch.repeat_interleave(torch.tensor(sizes, device=start.device))
-    traces = start.new_zeros(len(sizes))
-    for block in design.blocks:
-        traces.index_add_(0, owner, whiten(block, start, noise).features.square().sum((0, 1)))
-    shrink = (traces > 1e-20 * traces.max()) / traces.clamp_min(1e-300)
-    blocks = [replace(b, features=b.features * shrink[owner].sqrt()) for b in design.blocks]
-    scaled = replace(design, blocks=blocks)
-
-    problem = GroupLasso(scaled, sizes)
-    top = min(4 * noise / design.num_points, 0.7 * problem.max_penalty)
-    penalties = [penalty] if penalty else [top / 2**k for k in range(_MAX_PENALTIES)]
-    fits = []
-    trials: list[_Trial] = []
-    eta = None
-    for value in penalties:
-        fits.append(problem.solve(value, tol=_TOLERANCE, warm_start=eta))
-        eta = survivors(fits[-1], problem.max_penalty)
-        relative = eta / (value * design.num_points / 2)
-        trials.append(_Trial(*_evidence(scaled, relative[owner]), value, relative))
-        if len(trials) > 1 and trials[-1].evidence < trials[-2].evidence:
-            break
-    best = max(trials, key=lambda trial: trial.evidence)
-    weights = best.relative * best.noise
-    if penalty is None:
-        gains = _gains(scaled, weights, owner, best.noise)
-        weights = weights * ((gains > _LEAST_GAIN) | (gains == gains.max()))
-    return Choice(weights * shrink, max(best.noise, MIN_NOISE), best.penalty, summarize_path(fits))
+    chosen = penalty or 2 * float(eta[-1]) / groups.design.num_points
+    problem = _lasso(groups, tangent, tangent.traces, [])
+    path = summarize_path(problem.path([chosen * factor for factor in _PATH], tol=1e-3))
+    path["groups"] = tangent.kept[path["groups"]].tolist()
+    return Weights(eta, tangent.coefficient, tangent.gain, chosen, path)
 
 
-def _evidence(design: Design, relative: Tensor) -> tuple[float, float]:
-    """The log evidence and the best noise variance, if the features' are these multiples of it."""
-    quadratic = 0.0
-    half_log_det = 0.0
-    used = relative > 0
-    for block in design.blocks:
-        root = factor(block.features[..., used], relative[used], 1.0)
-        white = torch.linalg.solve_triangular(root, block.targets, upper=False)
-        quadratic += float(white.square().sum())
-        half_log_det += float(root.diagonal(dim1=-2, dim2=-1).log().sum())
-    freedom = design.num_points - design.num_tasks
-    noise = max(quadratic / freedom, 1e-12)
-    return -freedom * math.log(noise) / 2 - half_log_det, noise
+def _tangent(groups: Groups, eta: Tensor, coefficient: float) -> _Tangent:
+    """Fit the scales and a at these `p` weights, and differentiate log det C."""
+    kept = eta.nonzero()[:, 0]
+    columns = (eta > 0).repeat_interleave(groups.sizes).nonzero()[:, 0]
+    owner = torch.repeat_interleave(groups.sizes[kept])
+    ridge = max(_RIDGE_SHARE * float(eta[-1]), MIN_NOISE / 2)
+    variances = _less_ridge(eta, ridge)[kept][owner]
+
+    blocks = [replace(b, features=b.features[..., columns]) for b in groups.design.blocks]
+    traces = eta.new_zeros(len(kept))
+    sums = []
+    for block, mean in zip(blocks, groups.means, strict=True):
+        root = cholesky(block, variances, ridge)
+        white = whiten(block, root)
+        traces.index_add_(0, owner, white.features.square().sum((0, 1)))
+        y = white.targets[..., 0]
+        m = torch.linalg.solve_triangular(root, mean, upper=False)[..., 0]
+        freedom = y.new_tensor(block.lengths) - 1
+        # The offset's direction and the padding have only the ridge, and are no data.
+        idle = (y.shape[-1] - freedom) * math.log(ridge)
+        log_det = 2 * root.diagonal(dim1=-2, dim2=-1).log().sum(-1) - idle
+        products = [(y * y).sum(-1), (y * m).sum(-1), (m * m).sum(-1)]
+        sums.append(torch.stack([*products, block.energies[:, 0], freedom, log_det]))
+    yy, ym, mm, energy, freedom, log_det = torch.cat(sums, dim=-1)
+
+    scales = _scales(yy, coefficient * ym, freedom)
+    variance = groups.coefficient_std**2
+    coefficient = max(float((1 + variance * scales @ ym) / (1 + variance * mm.sum())), 0.0)
+    quadratic = scales.square() * yy - 2 * coefficient * scales * ym + coefficient**2 * mm
+    evidence = freedom * scales.log() - (quadratic + log_det) / 2
+    of_noise = -freedom * ((energy / freedom).log() + 1) / 2
+
+    by_block = scales[:, None, None].split([len(block.tasks) for block in blocks])
+    residuals = [
+        replace(block, targets=scale * block.targets - coefficient * mean)
+        for block, scale, mean in zip(blocks, by_block, groups.means, strict=True)
+    ]
+    gain = float((evidence - of_noise).sum())
+    return _Tangent(kept, residuals, traces, ridge, coefficient, gain)
 
 
-def _gains(design: Design, weights: Tensor, owner: Tensor, noise: float) -> Tensor:
-    """The log evidence that would be lost by dropping each group alone, or -inf if it is absent.
+def _scales(yy: Tensor, ym: Tensor, freedom: Tensor) -> Tensor:
+    """The u that maximise freedom log u - u^2 yy / 2 + u ym, brought to a geometric mean of one."""
+    scales = (ym + (ym.square() + 4 * freedom * yy).sqrt()) / (2 * yy)
+    typical = (freedom @ scales.log() / freedom.sum()).exp()
+    return (scales / typical).clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
 
-    With F a group's whitened features, A = I - F'F and b = F'y, it is (b'A^-1 b + log det A) / 2.
-    """
-    gains = torch.zeros_like(weights).masked_fill(weights == 0, -math.inf)
-    for block in design.blocks:
-        white = whiten(block, weights[owner], max(noise, MIN_NOISE))
-        for group in weights.nonzero()[:, 0].tolist():
-            features = white.features[..., owner == group] * weights[group].sqrt()
-            left = -features.mT @ features
-            left.diagonal(dim1=-2, dim2=-1).add_(1 + 1e-9)
-            root = torch.linalg.cholesky(left)
-            half = torch.linalg.solve_triangular(root, features.mT @ white.targets, upper=False)
-            gains[group] += half.square().sum() / 2 + root.diagonal(dim1=-2, dim2=-1).log().sum()
-    return gains
+
+def _less_ridge(eta: Tensor, ridge: float) -> Tensor:
+    """The weights that the lasso's groups have, when its ridge holds a part of the noise."""
+    return torch.cat([eta[:-1], eta[-1:] - ridge])
+
+
+def _lasso(groups: Groups, tangent: _Tangent, slopes: Tensor, extra: list[Block]) -> GroupLasso:
+    """The lasso of the residuals and any extra tasks, each group over the root of its slope."""
+    sizes = groups.sizes[tangent.kept]
+    factors = slopes.clamp_min(1e-100).rsqrt().repeat_interleave(sizes)
+    blocks = [replace(b, features=b.features * factors) for b in [*tangent.blocks, *extra]]
+    return GroupLasso(replace(groups.design, blocks=blocks), sizes.tolist())
+
+
+def _solve(groups: Groups, eta: Tensor, tangent: _Tangent, counts: Tensor) -> Tensor:
+    """The `p` weights that minimise the bound which a tangent gives, under pseudo-counts nu."""
+    kept = tangent.kept
+    current = _less_ridge(eta, tangent.ridge)[kept]
+    slopes = tangent.traces + counts[kept] / eta[kept]
+
+    # The prior's task has a row for each group, which sees that group's first coefficient.
+    sizes = groups.sizes[kept]
+    gains = (tangent.ridge / (_PRIOR_NOISE * eta[kept])).sqrt()
+    rows = eta.new_zeros(len(kept), int(sizes.sum()))
+    rows[range(len(kept)), sizes.cumsum(0) - sizes] = gains
+    targets = gains * (counts * groups.guesses)[kept].sqrt()
+    used = targets > 0
+    task = groups.design.num_tasks
+    prior = Block(rows[None, used], targets[None, used, None], [task], [int(used.sum())])
+
+    problem = _lasso(groups, tangent, slopes, [prior])
+    penalty = 2 * tangent.ridge / problem.num_points
+    tolerance = _GAP * tangent.ridge / problem.energy
+    fit = problem.solve(penalty, tol=tolerance, warm_start=current * slopes)
+    found = torch.zeros_like(eta).index_copy(0, kept, fit.eta / slopes)
+    found[-1] = max(float(found[-1]) + tangent.ridge, MIN_NOISE)
+    return found

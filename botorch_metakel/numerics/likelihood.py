@@ -26,9 +26,9 @@ from torch import Tensor
 # A Cholesky factor exists with this much on the diagonal, next to variances of about one.
 _JITTER = 1e-8
 # No logarithm moves further than this in the first step.
-_FIRST_REACH = 1.5
+_FIRST_LIMIT = 1.5
 # Each later step's limit is this share of the one before, which damps any zigzag.
-_REACH_DECAY = 0.8
+_LIMIT_DECAY = 0.8
 
 
 @dataclass(frozen=True)
@@ -120,5 +120,19 @@ def newton_step(logs: Tensor, slope: Slope, centre: Tensor, std: Tensor, index: 
     precision = std.pow(-2)
     gradient = slope.gradient + precision * (logs - centre)
     move = torch.linalg.solve(slope.information + torch.diag_embed(precision), gradient)
-    reach = _FIRST_REACH * _REACH_DECAY**index
-    return logs - move.clamp(-reach, reach)
+    limit = _FIRST_LIMIT * _LIMIT_DECAY**index
+    return logs - move.clamp(-limit, limit)
+
+
+def occam_penalty(logs: Tensor, information: Tensor, centre: Tensor, std: Tensor) -> Tensor:
+    """The log likelihood at the mode less the log evidence, by Laplace's method.
+
+    Args:
+        logs: `batch x p`, the mode.
+        information: `batch x p x p`, the likelihood's there.
+        centre: `batch x p` means of the normal priors.
+        std: `batch x p`, their standard deviations.
+    """
+    identity = torch.eye(std.shape[-1], dtype=std.dtype, device=std.device)
+    volume = (identity + std[..., None] * information * std[..., None, :]).logdet()
+    return (((logs - centre) / std).square().sum(-1) + volume) / 2

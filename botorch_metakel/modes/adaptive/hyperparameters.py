@@ -1,4 +1,4 @@
-"""How an adaptive prior reads a new task's results.
+"""A new task's hyperparameters under an adaptive prior, as their MAP estimate.
 
 A new task is y = offset + scale * z, where
 
@@ -9,8 +9,9 @@ Terms:
     departure, g: How tasks differ. It has the learned kernel, plus the mean's own uncertainty.
     residual, r: A Matern process for whatever the finite features cannot express.
     hypothesis: A value of a, with a guess at the variances and the lengthscales. A task is *warm*
-        if a = 1, *cold* if a = 0 and g is absent, and *reversed* if a = -1.
-    belief: The best hypothesis, after its guesses have been fitted to the results.
+        if a = 1, *cold* if a = 0 and g is absent, and *reversed* if a = -1. A warm task
+        is *loose* if it has more residual and noise than the history, which gives the learned
+        variances a heavy tail.
 
 The offset and the log of the scale have flat priors. A reversed task is never searched as such,
 because that wastes whole batches whenever it is wrong. It is reported, and searched cold.
@@ -25,79 +26,66 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_metakel.modes.adaptive.adaptation import Adaptation
-from botorch_metakel.modes.adaptive.likelihood import Covariance, Kernels, newton_step
+from botorch_metakel.modes.adaptive.adaptation import Adaptation, Hyperprior
+from botorch_metakel.numerics.likelihood import Covariance, Kernels, newton_step, occam_penalty
 from botorch_metakel.space import Geometry
 
-# The variance of the offset, in units of the scale: as good as flat, and well conditioned.
-OFFSET_VARIANCE = 30.0
 # Fewer results than this hardly move the guesses, so they are not fitted.
 _LEAST_FITTED = 6
 # The number of Newton steps in a fit.
 _STEPS = 4
-# The share of past tasks' unexplained variance that is taken for noise. The rest is fine
-# structure, which a search should follow.
-_NOISE_SHARE = 0.5
-# The noise of a cold task, and of any task whose results are exact.
-_COLD_NOISE = 0.03
-_EXACT_NOISE = 1e-5
-# The probability that a task's results are exact.
-_EXACT_CHANCE = 0.15
-# The probability that a history which helps was given the wrong direction.
-_REVERSED_CHANCE = 0.01
-# A cold task's lengthscales, as a share of the geometry's.
-_COLD_LENGTHSCALE = 0.6
 # A variance that stands for zero, since it must have a logarithm.
 _ABSENT = 1e-12
 
 
-class _Unknowns(NamedTuple):
-    """One number for each kind of unknown, in the order of `likelihood.py`."""
+class _Guess(NamedTuple):
+    """Where a hypothesis expects the unknowns, which are in the order of `likelihood.py`."""
 
-    lengthscales: Tensor | float
+    lengthscales: Tensor
     residual: float
     departure: float
     noise: float
-
-    def packed(self, like: Tensor) -> Tensor:
-        """A vector, with as many lengthscales as `like` has."""
-        return torch.cat([self.lengthscales * torch.ones_like(like), like.new_tensor(self[1:])])
-
-
-# How far the logarithms may stray from a hypothesis's guesses, as standard deviations.
-_WARM_STD = _Unknowns(lengthscales=0.5, residual=1.0, departure=0.5, noise=1.0)
-_EXACT_STD = _Unknowns(lengthscales=1.0, residual=2.0, departure=2.0, noise=2.0)
-_COLD_STD = _Unknowns(lengthscales=1.0, residual=0.01, departure=0.01, noise=1.5)
 
 
 class _Hypothesis(NamedTuple):
     chance: float
     sign: int  # a
-    guess: _Unknowns
-    std: _Unknowns
+    guess: _Guess
+    std: Hyperprior
+
+
+def _packed(values: _Guess | Hyperprior, like: Tensor) -> Tensor:
+    """A vector of the unknowns, with as many lengthscales as `like` has."""
+    return torch.cat([values.lengthscales * torch.ones_like(like), like.new_tensor(values[1:])])
 
 
 def _hypotheses(adaptation: Adaptation, geometry: Geometry) -> list[_Hypothesis]:
+    tuning = adaptation.tuning
     trust = float(adaptation.trust)
-    warm = _Unknowns(
+    exact = tuning.exact_chance
+    warm = _Guess(
         lengthscales=adaptation.lengthscales.double(),
         residual=float(adaptation.residual),
         departure=1.0,
-        noise=_NOISE_SHARE * float(adaptation.noise),
+        noise=float(adaptation.noise),
     )
-    cold = _Unknowns(_COLD_LENGTHSCALE * geometry.lengthscales, 1.0, _ABSENT, _COLD_NOISE)
+    cold = _Guess(tuning.cold_lengthscale * geometry.lengthscales, 1.0, _ABSENT, tuning.cold_noise)
+    loose = warm._replace(
+        residual=warm.residual + tuning.loose_residual, noise=warm.noise + tuning.cold_noise
+    )
     return [
-        _Hypothesis(trust * (1 - _EXACT_CHANCE), 1, warm, _WARM_STD),
-        _Hypothesis(trust * _EXACT_CHANCE, 1, warm._replace(noise=_EXACT_NOISE), _EXACT_STD),
-        _Hypothesis((1 - trust) * (1 - _EXACT_CHANCE), 0, cold, _COLD_STD),
-        _Hypothesis((1 - trust) * _EXACT_CHANCE, 0, cold._replace(noise=_EXACT_NOISE), _COLD_STD),
-        _Hypothesis(trust * _REVERSED_CHANCE, -1, warm, _WARM_STD),
+        _Hypothesis(trust * (1 - exact - tuning.loose_chance), 1, warm, tuning.warm),
+        _Hypothesis(trust * tuning.loose_chance, 1, loose, tuning.exact),
+        _Hypothesis(trust * exact, 1, warm._replace(noise=tuning.exact_noise), tuning.exact),
+        _Hypothesis((1 - trust) * (1 - exact), 0, cold, tuning.cold),
+        _Hypothesis((1 - trust) * exact, 0, cold._replace(noise=tuning.exact_noise), tuning.cold),
+        _Hypothesis(trust * tuning.reversed_chance, -1, warm, tuning.warm),
     ]
 
 
 @dataclass(frozen=True)
-class Belief:
-    """What a batch of new tasks is taken to be. Each field has the batch's shape.
+class Hyperparameters:
+    """The fitted values of the likeliest hypothesis. Each field has the batch's shape.
 
     Attributes:
         offset: In the units of Y.
@@ -132,9 +120,9 @@ class _Fit(NamedTuple):
     evidence: Tensor
 
 
-def believe(
+def fit_hyperparameters(
     adaptation: Adaptation, geometry: Geometry, X: Tensor, y: Tensor, mean: Tensor, root: Tensor
-) -> Belief:
+) -> Hyperparameters:
     """Fit each hypothesis to the results, and keep the likeliest.
 
     Args:
@@ -146,11 +134,12 @@ def believe(
         root: `batch x t x r`, a root of g's covariance.
     """
     hypotheses = _hypotheses(adaptation, geometry)
+    flat = adaptation.tuning.offset_variance
     like = geometry.lengthscales
     signs = like.new_tensor([h.sign for h in hypotheses])
     chances = like.new_tensor([h.chance for h in hypotheses])
-    centre = torch.stack([h.guess.packed(like) for h in hypotheses]).log()
-    std = torch.stack([h.std.packed(like) for h in hypotheses])
+    centre = torch.stack([_packed(h.guess, like) for h in hypotheses]).log()
+    std = torch.stack([_packed(h.std, like) for h in hypotheses])
 
     shape = (*y.shape[:-1], len(hypotheses))
     fit = _Fit(
@@ -162,9 +151,8 @@ def believe(
         # Results that are all equal say nothing of the scale, or of any hypothesis.
         varies = size > 1e-13 * y.abs().amax(-1, keepdim=True)
         means = signs[:, None] * (mean - mean.mean(-1, keepdim=True))[..., None, :]
-        found = _fit(
-            _kernels(geometry, X, root), centred / size.where(varies, 1.0), means, centre, std
-        )
+        kernels = _kernels(geometry, X, root, flat)
+        found = _fit(kernels, centred / size.where(varies, 1.0), means, centre, std)
         fit = _Fit(
             logs=found.logs.where(varies[..., None], fit.logs),
             scale=(found.scale * size).where(varies, fit.scale),
@@ -188,8 +176,8 @@ def believe(
     offset_variance = (adaptation.offset_std / adaptation.scale).double().square()
     if y.shape[-1]:
         offset = y.mean(-1) - scale * sign * mean.mean(-1)
-        offset_variance = y.new_tensor(OFFSET_VARIANCE)
-    return Belief(
+        offset_variance = y.new_tensor(flat)
+    return Hyperparameters(
         offset=offset.expand_as(scale),
         scale=scale,
         offset_variance=offset_variance.expand_as(scale),
@@ -203,7 +191,7 @@ def believe(
     )
 
 
-def _kernels(geometry: Geometry, X: Tensor, root: Tensor) -> Kernels:
+def _kernels(geometry: Geometry, X: Tensor, root: Tensor, offset_variance: float) -> Kernels:
     unit = geometry.to_unit(X)
     departure = root @ root.mT
     identity = torch.eye(X.shape[-2], dtype=X.dtype, device=X.device).expand_as(departure)
@@ -212,7 +200,7 @@ def _kernels(geometry: Geometry, X: Tensor, root: Tensor) -> Kernels:
         gaps=geometry.square_gaps(unit, unit),
         masks=ones[..., None],
         plain=torch.stack([departure, identity], dim=-1),
-        fixed=OFFSET_VARIANCE * ones,
+        fixed=offset_variance * ones,
     )
 
 
@@ -232,7 +220,7 @@ def _fit(kernels: Kernels, y: Tensor, means: Tensor, centre: Tensor, std: Tensor
     t = y.shape[-1]
     y = y[..., None, :]
     logs = centre
-    volume = y.new_zeros(())
+    complexity = y.new_zeros(())
     steps = _STEPS if t >= _LEAST_FITTED else 0
     for index in range(steps + 1):
         covariance = Covariance(kernels, logs)
@@ -246,10 +234,8 @@ def _fit(kernels: Kernels, y: Tensor, means: Tensor, centre: Tensor, std: Tensor
         slope = covariance.slope(z)
         logs = newton_step(logs, slope, centre, std, index)
         if index == steps - 1:
-            identity = torch.eye(std.shape[-1], dtype=std.dtype, device=std.device)
-            volume = (identity + std[..., None] * slope.information * std[..., None, :]).logdet()
+            complexity = occam_penalty(logs, slope.information, centre, std)
 
-    strayed = ((logs - centre) / std).square().sum(-1)
     scale_volume = (t - 1 + yy * u.square()).log()
-    evidence = (t - 1) * u.log() - covariance.loss(z) - (strayed + volume + scale_volume) / 2
+    evidence = (t - 1) * u.log() - covariance.loss(z) - complexity - scale_volume / 2
     return _Fit(logs.expand(*u.shape, -1), 1 / u, evidence)

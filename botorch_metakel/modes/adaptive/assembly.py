@@ -1,0 +1,150 @@
+"""The fitted model, and its parts as one dictionary with the weights of a kernel and a mean.
+
+The default dictionary is followed by two named blocks: the sections on which the shared mean is
+built, which have no weight in the kernel, and the patterns, which have none in the mean.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from botorch_metakel.features import AugmentedFeatures, Features, JoinedFeatures
+from botorch_metakel.modes.adaptive.dictionary import FINE
+from botorch_metakel.modes.adaptive.groups import Parts
+from botorch_metakel.modes.adaptive.mean import NystromFeatures, SharedMean
+from botorch_metakel.modes.adaptive.pooling import NormalEquations, centred_design, mean_squares
+from botorch_metakel.modes.basis import Basis, Terms
+from botorch_metakel.tasks import Tasks
+
+PATTERNS = "patterns of past tasks"
+# A kernel cannot be zero. If no group survives, all get this variance, which changes nothing.
+NEGLIGIBLE = 1e-12
+# The summary projects the mean onto the groups with this prior variance. That light ridge shares
+# the mean out between groups that the points cannot tell apart.
+_PROJECTION_VARIANCE = 10
+# Weights on the sections keep this many decimals, which makes a saved prior half as long.
+_DECIMALS = 5
+
+
+def pattern_group(features: Features) -> Tensor:
+    """`p` flags, which mark the patterns among a prior's groups."""
+    flags = [name == PATTERNS for name in features.group_names]
+    return features.sizes.new_tensor(flags, dtype=torch.bool)
+
+
+class Assembled(NamedTuple):
+    """A prior's p groups of d features, and what was learned in their terms."""
+
+    features: Features
+    variances: Tensor  # `p`
+    mean_weights: Tensor  # `d`
+    uncertainty: Tensor  # `d x r`, a root of the covariance of the mean's weights
+    positions: list[int]  # where the dictionary's groups, and then any patterns, are among the p
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The mean and the variances of a task's scores.
+
+    Attributes:
+        dictionary: p groups.
+        variances: `p`, their weights.
+        parts: The weights of the other base kernels.
+        mean: The shared mean.
+        coefficient: The factor on it that held-out tasks favour.
+    """
+
+    dictionary: Features
+    variances: Tensor
+    parts: Parts
+    mean: SharedMean
+    coefficient: float
+
+    @property
+    def residual(self) -> float:
+        """The Matern term's variance, with the part of the mean's error that has no features."""
+        return self.parts.residual + self.parts.error * self.mean.leftover
+
+    @property
+    def _uncertainty(self) -> Tensor:
+        """A root of the covariance of the mean's weights, at its learned size."""
+        return self.parts.error**0.5 * self.mean.uncertainty
+
+    @torch.no_grad()
+    def held_out_terms(self, X: Tensor, real: Tensor, tasks: np.ndarray) -> Terms:
+        """The terms at b past tasks' points, with the mean and the patterns of the other folds.
+
+        Args:
+            X: `b x n x d` points.
+            real: `b x n`, which of them are no padding.
+            tasks: `b` positions in the history.
+        """
+        shared = self.mean
+        folds = tasks % len(shared.held_out)
+        values = shared.features(X)
+        weights = shared.held_out_weights[folds]
+        mean = (values @ weights[..., None])[..., 0]
+        # A mean's level is free, and the offset and the lean refer to that of the whole history's.
+        mean += ((shared.weights - weights) @ values[real].mean(0))[:, None]
+
+        variances = self.dictionary.spread(self.variances)
+        kept = variances.nonzero()[:, 0]
+        groups = self.dictionary.evaluate(X, kept) * variances[kept].sqrt()
+        patterns = values @ shared.patterns.held_out[folds] * self.parts.patterns**0.5
+        return Terms(
+            mean=self.coefficient * mean,
+            root=torch.cat([groups, patterns], dim=-1),
+            mean_root=values @ self._uncertainty,
+        )
+
+    def assemble(self) -> Assembled:
+        """Join the dictionary, the mean's sections and the patterns."""
+        shared = self.mean
+        variances = self.variances
+        if not (variances.any() or self.parts.patterns):
+            variances = variances + NEGLIGIBLE
+        mean_weights = self.coefficient * shared.weights
+        uncertainty = self._uncertainty
+        positions = list(range(len(variances)))
+        if not isinstance(shared.features, NystromFeatures):
+            return Assembled(self.dictionary, variances, mean_weights, uncertainty, positions)
+
+        mixing = shared.features.mixing
+        sections: Features = shared.features.sections
+        variances = pad(variances, (0, sections.num_groups))
+        if rank := shared.patterns.rank:
+            directions = (mixing @ shared.patterns.directions).round(decimals=_DECIMALS)
+            sections = AugmentedFeatures(sections, directions, [rank], [PATTERNS])
+            positions.append(len(variances))
+            variances = pad(variances, (0, 1), value=self.parts.patterns)
+        around = (self.dictionary.num_features, rank)
+        return Assembled(
+            features=JoinedFeatures([self.dictionary, sections]),
+            variances=variances,
+            mean_weights=pad(mixing @ mean_weights, around),
+            uncertainty=pad((mixing @ uncertainty).round(decimals=_DECIMALS), (0, 0, *around)),
+            positions=positions,
+        )
+
+    @torch.no_grad()
+    def with_mean_in_groups(self, basis: Basis, tasks: Tasks) -> Basis:
+        """The basis with its mean projected onto the named groups at some tasks' points."""
+        if not isinstance(self.mean.features, NystromFeatures):
+            return basis
+        pairs = [(X, basis.features(X) @ basis.mean_weights) for X, _ in tasks]
+        design = centred_design(replace(tasks, pairs=pairs), self.dictionary)
+        parts = [NormalEquations.of(block.features, block.targets) for block in design.blocks]
+        squares = mean_squares(design)
+        # A parameter's whole effect goes under its own name.
+        coarse = [not name.endswith(FINE) for name in self.dictionary.group_names]
+        natural = self.dictionary.spread(squares.new_tensor(coarse))
+        variances = _PROJECTION_VARIANCE * natural / (squares @ natural)
+        weights = sum(parts[1:], start=parts[0]).solve(variances).mean
+        rest = len(basis.mean_weights) - len(weights)
+        return replace(basis, mean_weights=pad(weights, (0, rest)))
