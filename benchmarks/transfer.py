@@ -9,12 +9,14 @@ import time
 import warnings
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from benchmarks import peers
+from benchmarks.ablations import PRIORS, learned
 from benchmarks.common import draw_curves, estimate, figure, legend_below, save, show
 from benchmarks.situations import SITUATIONS, episodes
 from botorch_metakel import MetaGP, MetaPrior, meta_learn, read_tasks
@@ -27,8 +29,8 @@ from botorch_metakel.search.campaign import Campaign, Trials
 COUNTS = (5, 10, 20)
 
 
-def ours(history, X, seed, **options):
-    return with_history(meta_learn(history, seed=seed, progress=False, **options), X)
+def ours(history, X, seed, learn=learned):
+    return with_history(learn(history, seed), X)
 
 
 def mean_only(history, X, seed):
@@ -37,14 +39,13 @@ def mean_only(history, X, seed):
 
 
 METHODS = {
-    "ours": ours,
+    **{name: partial(ours, learn=learn) for name, learn in PRIORS.items()},
     "cold": lambda history, X, seed: baselines.cold_start(history.space, X, seed),
     "past-bests": peers.past_bests,
     "rgpe": peers.rgpe,
     "multitask": peers.multitask,
     "no-history": lambda history, X, seed: with_history(MetaPrior.from_space(history.space), X),
     "no-pruned": lambda history, X, seed: ours(replace(history, bad=()), X, seed),
-    "no-mean": lambda history, X, seed: ours(history, X, seed, shared_mean=False),
     "mean-only": mean_only,
 }
 

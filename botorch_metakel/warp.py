@@ -37,7 +37,7 @@ def span_of(y: Tensor, maximize: bool) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Warp:
-    """The identity on the better half of a new task's results, and logarithmic on the worse.
+    """The identity on a new task's better results, and logarithmic on the worse.
 
     A new task's results are few and mostly good, so their ranks would say little. `MetaGP`
     never warps: `suggest`, `predict` and the Ax strategy apply this before it.

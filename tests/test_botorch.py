@@ -113,9 +113,9 @@ def test_conditioning_a_stock_model_equals_rebuilding(prior):
 @pytest.mark.parametrize("ours", [False, True])
 def test_cross_validation(prior, ours):
     X, Y = sample(prior, 12)
-    options = (
-        {"prior": prior} if ours else {"covar_module": prior.kernel(batch_shape=torch.Size([12]))}
-    )
+    # An adaptive kernel alone holds only how tasks differ.
+    kernel = prior.kernel if prior.mode == "certified" else prior.covar_module
+    options = {"prior": prior} if ours else {"covar_module": kernel(batch_shape=torch.Size([12]))}
     folds = gen_loo_cv_folds(X, Y)
     found = batch_cross_validation(
         MetaGP if ours else SingleTaskGP,

@@ -94,7 +94,8 @@ def test_a_variational_model(adaptive):
     X, Y = sample(adaptive, 30)
     fixed = {"inducing_points": X[:12], "learn_inducing_points": False}
     model = SingleTaskVariationalGP(X, Y - 5, **fixed, **modules(adaptive))
-    fit_gpytorch_mll(VariationalELBO(model.likelihood, model.model, num_data=30))
+    elbo = VariationalELBO(model.likelihood, model.model, num_data=30)
+    fit_gpytorch_mll(elbo, optimizer_kwargs={"options": {"maxiter": 200}})
     assert_follows(model, adaptive, lambda X: 3 * bowl(X))
 
 

@@ -118,7 +118,7 @@ def test_fourier_features_approximate_rbf_and_are_seeded():
 
 def test_default_dictionary_is_the_centred_matern_kernel_in_one_dimension():
     X = torch.linspace(0, 1, 16).double()[:, None]
-    values = default_dictionary(Space.from_bounds([[0], [1]]), torch.tensor([0.25]), fine=False)(X)
+    values = default_dictionary(Space.from_bounds([[0], [1]]), torch.tensor([0.25]), whole=False)(X)
     kernel, centring = torch.tensor(Matern(0.25, nu=2.5)(X)), torch.eye(16).double() - 1 / 16
     assert_close(values @ values.T, centring @ kernel @ centring / kernel.mean(), atol=1e-3, rtol=0)
 

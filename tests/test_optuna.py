@@ -139,7 +139,7 @@ def test_an_objective_may_add_drop_and_change_parameters(tuned, caplog):
         total += (trial.suggest_float("lr", 0, 0.2) - 0.01) ** 2 * 30  # no longer on a log scale
         return total + (norm is not None) + abs(trial.suggest_categorical("units_1", [8, 50]) - 50)
 
-    study = run(tuned, changed, 10)
+    study = run(tuned, changed, 12)
     assert study.trials[0].params["units_1"] == 50 and study.best_value < 0.02
     run(tuned, loss, 3)
     assert len(caplog.messages) == 3

@@ -169,7 +169,9 @@ def peak(X, top):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_few_good_results_do_not_blow_up_the_predictions_for_poor_settings(sign):
     X = torch.linspace(0, 1, 30).double()[:, None]
-    history = [(X, sign * peak(X, top)) for top in (0.4, 0.45, 0.5, 0.55, 0.6)]
+    # One diverged run in each task makes the search warp its results.
+    diverged = -1e4 * (X == X[2])
+    history = [(X, sign * (peak(X, top) + diverged)) for top in (0.4, 0.45, 0.5, 0.55, 0.6)]
     prior = meta_learn(history, maximize=sign > 0)
     tried = X[[13, 14, 19]]
     done = pd.DataFrame({"x0": tried[:, 0], "y": sign * peak(tried, 0.5)[:, 0]})

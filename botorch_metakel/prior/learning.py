@@ -66,7 +66,8 @@ def meta_learn(  # type: ignore[misc]
         norm_bound: Certified only: B under the learned kernel, whose weights are below one, so
             that B exceeds the coefficients' norm; see `MetaPrior.norm_bound_for`. If it is not
             given, half of the tasks are held out to learn it.
-        penalty: The group lasso's lambda. Chosen automatically if not given.
+        penalty: The group lasso's lambda, which decides the groups that survive. Chosen
+            automatically if not given.
         shared_mean: Whether to learn a mean. The default is yes if adaptive, no if certified.
         constant: Whether to add a constant to the dictionary, for certified tasks that differ by
             an offset. Adaptive mode always allows for offsets.

@@ -190,7 +190,7 @@ class MetaPrior:
             raise TypeError("values must be a dict or a Series, by the descriptors' names.")
         if not regression.names:
             return self
-        patterns = pattern_group(self.features)
+        patterns = pattern_group(self.features).to(self.eta.device)
         weights = self.mean_weights.clone()
         weights[self.features.spread(patterns)] = regression.loadings(dict(values)).to(weights)
         eta = self.eta

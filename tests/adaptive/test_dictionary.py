@@ -11,7 +11,7 @@ def test_a_number_has_a_group_at_each_of_two_lengthscales():
     X = torch.linspace(0, 1, 16).double()[:, None]
     features = default_dictionary(Space.from_bounds([[0], [1]]), torch.tensor([0.9]))
     centring = torch.eye(16).double() - 1 / 16
-    groups = features(X).split(features.group_sizes, dim=-1)
+    *groups, _ = features(X).split(features.group_sizes, dim=-1)
     for values, lengthscale in zip(groups, [0.9, 0.27], strict=True):
         kernel = torch.tensor(Matern(lengthscale, nu=2.5)(X))
         expected = centring @ kernel @ centring / kernel.mean()

@@ -64,6 +64,12 @@ def test_diverging_runs_get_the_robust_transform():
     assert meta_learn(tasks, bounds=BOX).settings["transform"] == "robust"
 
 
+def test_the_mean_is_in_standardised_units(adaptive):
+    values = adaptive.mean()(adaptive.space.sample(500))
+    assert values.mean().item() == pytest.approx(0, abs=0.15)
+    assert values.std().item() == pytest.approx(1, abs=0.2)
+
+
 def test_the_mean_of_three_tasks_that_disagree_is_small():
     X = torch.rand(3, 30, 1).double()
     shapes = [(6 * X[0]).sin(), -(6 * X[1]).sin(), (6 * X[2]).cos()]

@@ -35,7 +35,7 @@ _DECIMALS = 5
 def pattern_group(features: Features) -> Tensor:
     """`p` flags, which mark the patterns among a prior's groups."""
     flags = [name == PATTERNS for name in features.group_names]
-    return features.sizes.new_tensor(flags, dtype=torch.bool)
+    return torch.tensor(flags)
 
 
 class Assembled(NamedTuple):
@@ -58,6 +58,8 @@ class Fitted:
         parts: The weights of the other base kernels.
         mean: The shared mean.
         coefficient: The factor on it that held-out tasks favour.
+        level: The average of that product at past points. The mean is fitted without offsets, so
+            this is arbitrary, and the default dictionary takes it out.
     """
 
     dictionary: Features
@@ -65,11 +67,17 @@ class Fitted:
     parts: Parts
     mean: SharedMean
     coefficient: float
+    level: float
 
     @property
     def residual(self) -> float:
         """The Matern term's variance, with the part of the mean's error that has no features."""
         return self.parts.residual + self.parts.error * self.mean.leftover
+
+    @property
+    def shift(self) -> float:
+        """What the dictionary's constant adds to the mean."""
+        return -self.level if isinstance(self.mean.features, NystromFeatures) else 0.0
 
     @property
     def _uncertainty(self) -> Tensor:
@@ -98,7 +106,7 @@ class Fitted:
         groups = self.dictionary.evaluate(X, kept) * variances[kept].sqrt()
         patterns = values @ shared.patterns.held_out[folds] * self.parts.patterns**0.5
         return Terms(
-            mean=self.coefficient * mean,
+            mean=self.coefficient * mean + self.shift,
             root=torch.cat([groups, patterns], dim=-1),
             mean_root=values @ self._uncertainty,
         )
@@ -124,10 +132,12 @@ class Fitted:
             positions.append(len(variances))
             variances = pad(variances, (0, 1), value=self.parts.patterns)
         around = (self.dictionary.num_features, rank)
+        mean_weights = pad(mixing @ mean_weights, around)
+        mean_weights[self.dictionary.num_features - 1] = self.shift
         return Assembled(
             features=JoinedFeatures([self.dictionary, sections]),
             variances=variances,
-            mean_weights=pad(mixing @ mean_weights, around),
+            mean_weights=mean_weights,
             uncertainty=pad((mixing @ uncertainty).round(decimals=_DECIMALS), (0, 0, *around)),
             positions=positions,
         )

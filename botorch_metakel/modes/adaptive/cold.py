@@ -21,7 +21,7 @@ def start_cold(space: Space, maximize: bool) -> Learned:
     """A zero mean, every group at its natural size, and no trust in either."""
     tuning = Tuning()
     lengthscales = Geometry(space).lengthscales
-    features = default_dictionary(space, lengthscales, fine=False)
+    features = default_dictionary(space, lengthscales, whole=False)
     points = torch.cat([space.sample(_PROBES), space.snap(space.bounds)])
     largest = features(points).square().sum(-1).max()
     basis = Basis(

@@ -28,6 +28,7 @@ _FINE_MAIN = 8
 _FINE_FACTOR = 2
 # Only this many pairs do, those of most variance.
 _FINE_PAIRS = 28
+LEVEL = "level"
 FINE = " (fine)"
 TIMES = " × "
 HIGHER = "three or more parameters"
@@ -93,13 +94,14 @@ def _within_budget(terms: list[_Term]) -> list[_Term]:
 
 
 def default_dictionary(
-    space: Space, lengthscales: Tensor, terrain: Terrain = FLAT, fine: bool = True
+    space: Space, lengthscales: Tensor, terrain: Terrain = FLAT, whole: bool = True
 ) -> AnovaFeatures:
     """The leading eigenfeatures of a product of Matern kernels, in named groups.
 
     They depend on the space and the lengthscales alone, not on where past points lie, so a
-    label or range that the history never tried has its full prior variance. With `fine`, each
-    number's main effect and the leading pairs are groups at a second, shorter lengthscale too.
+    label or range that the history never tried has its full prior variance. The `whole` dictionary
+    has numbers' main effects and the leading pairs at a second, shorter lengthscale too, and ends
+    with a constant for the mean's level.
     """
     layouts = map(terrain.layouts.get, space.names)
     spectra = list(map(_spectrum, space, lengthscales.tolist(), layouts))
@@ -121,7 +123,7 @@ def default_dictionary(
     grouped = {group: list(members) for group, members in groupby(terms, lambda term: term.group)}
     groups = [(_name(space, group), members) for group, members in grouped.items()]
 
-    numbers = [column for column, p in enumerate(space) if fine and not p.is_label and p.count > 2]
+    numbers = [column for column, p in enumerate(space) if whole and not p.is_label and p.count > 2]
     bases = {column: len(spectra) + position for position, column in enumerate(numbers)}
     for column in numbers:
         lengthscale = _FINE_LENGTHSCALE * min(float(lengthscales[column]), 1.0)
@@ -133,6 +135,9 @@ def default_dictionary(
         count = _FINE_MAIN if group[0] == 1 else _FINE_FACTOR
         blocks = tuple((bases[column], range(count)) for column in group[1:])
         groups.append((_name(space, group) + FINE, [_Term(0.0, count ** group[0], blocks)]))
+
+    if whole:
+        groups.append((LEVEL, [_Term(0.0, 1, ())]))
 
     return AnovaFeatures(
         bounds=space.bounds,

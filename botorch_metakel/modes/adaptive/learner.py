@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import expit, logit
+from scipy.special import expit
 from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning, check_results
@@ -51,6 +51,9 @@ MAX_FEATURES = 5000
 _ROBUST_PARAMETERS = 2
 # After a linear history, a new result is warped only beyond this many deviations below the median.
 _LINEAR_MARGIN = 4.0
+# Before the data. Wrongly starting cold costs far more than wrongly starting warm, and a few rows
+# from an optimiser can look like noise.
+_ODDS_AGAINST_NOISE = 400
 # The best known settings are sought among this many rows of each task.
 _BEST_ROWS = 3
 # The kernel is normalised, and the mean described, at about this many past points.
@@ -97,14 +100,20 @@ def learn_adaptive(
         groups = groups._replace(coefficient_std=0.0)
     weights = learn_weights(groups, options.penalty)
     variances, others = weights.variances.split([dictionary.num_groups, len(Parts._fields)])
-    fitted = Fitted(dictionary, variances, Parts(*others.tolist()), mean, weights.coefficient)
-    assembled = fitted.assemble()
-
     probes = _probes(sample)
+    fitted = Fitted(
+        dictionary=dictionary,
+        variances=variances,
+        parts=Parts(*others.tolist()),
+        mean=mean,
+        coefficient=weights.coefficient,
+        level=weights.coefficient * mean.average(probes),
+    )
+    assembled = fitted.assemble()
     eta = normalize(
         assembled.variances, design_of(probes, assembled.features), assembled.features, space
     )
-    offset, offset_std, scale = _units(raw, probes, fitted)
+    offset, offset_std, scale = _units(raw, fitted.level + fitted.shift)
     basis = Basis(
         space=space,
         features=assembled.features,
@@ -168,7 +177,7 @@ def _choose_transform(
 
 def _trust(log_bayes_factor: float) -> float:
     """The probability that the history helps, from its evidence over that of pure noise."""
-    trust = TRUST * float(expit(logit(TRUST) + log_bayes_factor))
+    trust = TRUST * float(expit(math.log(_ODDS_AGAINST_NOISE) + log_bayes_factor))
     if trust < COLD_BELOW:
         warnings.warn(
             "The past tasks show no more structure than noise would, so a new task starts cold. "
@@ -187,15 +196,11 @@ def _probes(tasks: Tasks) -> Tasks:
     return replace(tasks, pairs=pairs)
 
 
-@torch.no_grad()
-def _units(raw: Tasks, probes: Tasks, fitted: Fitted) -> tuple[Tensor, Tensor, Tensor]:
-    """The past tasks' mean offset, its standard deviation, and their typical scale."""
+def _units(raw: Tasks, level: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The past tasks' mean offset under a mean of this level, its deviation, and their scale."""
     offsets = torch.stack([Y.double().mean() for _, Y in raw])
     scales = [Y.double().std() for _, Y in raw if Y.min() < Y.max()]
     scale = torch.stack(scales).median() if scales else offsets.abs().max().clamp_min(1.0)
-    # The mean is fitted without offsets, so its own level is arbitrary.
-    averages = torch.stack([fitted.mean.features(X).mean(0) for X, _ in probes]).mean(0)
-    level = fitted.coefficient * averages @ fitted.mean.weights
     offset_std = offsets.std() if len(offsets) > 1 else scale
     return offsets.mean() - scale * level, offset_std, scale
 

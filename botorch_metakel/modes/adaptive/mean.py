@@ -104,6 +104,12 @@ class SharedMean:
         """`k x d`."""
         return torch.stack([posterior.mean for posterior in self.held_out])
 
+    @torch.no_grad()
+    def average(self, tasks: Tasks) -> float:
+        """Its average over these tasks' points, in which each task counts the same."""
+        averages = torch.stack([self.features(X).mean(0) for X, _ in tasks])
+        return float(averages.mean(0) @ self.weights)
+
 
 def equal_groups(features: Features, design: Design) -> Tensor:
     """`d` variances that give each group an equal part of a total variance of one."""
