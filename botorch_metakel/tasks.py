@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,8 @@ from botorch_metakel.space.noticing import few_levels
 
 # The key of the tasks' own descriptors.
 TASK = "task"
+# A pruner stops a trial that trails the median, so it is put in the middle of the worse half.
+UNRANKED_QUANTILE = 0.25
 
 
 # A list of rows shows this many.
@@ -30,6 +33,23 @@ class LeftOut(NamedTuple):
     where: str
     row: Any
     reason: str
+
+
+class Pruned(NamedTuple):
+    """One task's pruned trials.
+
+    Attributes:
+        points: `n x d`.
+        quantiles: `n`, the share of the task's finished trials that each is taken to beat.
+    """
+
+    points: Tensor
+    quantiles: Tensor
+
+    @classmethod
+    def unranked(cls, points: Tensor) -> Pruned:
+        """Trials of which it is only known that they were pruned."""
+        return cls(points, torch.full_like(points[:, 0], UNRANKED_QUANTILE))
 
 
 def account(rows: Sequence[LeftOut]) -> list[str]:
@@ -89,7 +109,6 @@ class Tasks:
         task: The name of the source's column of tasks, if it had one.
         units: By column, the unit that the source's cells were written with, if any.
         pruned: By the name of a task, those of its bad points that were pruned, and did not fail.
-            Adaptive mode takes them to lie in the worse half of the task's results.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
@@ -107,7 +126,7 @@ class Tasks:
     left_out: Sequence[LeftOut] = ()
     task: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
-    pruned: Mapping[str, Tensor] = field(default_factory=dict)
+    pruned: Mapping[str, Pruned] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         given = list(self.pairs)
@@ -163,12 +182,13 @@ class Tasks:
             check_finite(f"The bad points of task {name}", points)
         return bad if any(map(len, bad)) else []
 
-    def was_pruned(self, index: int) -> Tensor:
-        """`n'` flags for those of one task's bad points that were pruned."""
+    def pruned_quantiles(self, index: int) -> Tensor:
+        """For one task's `n'` bad points, their quantiles as in `Pruned`, or NaN if they failed."""
         bad = self.bad_points(index)
-        pruned = set(map(tuple, as_float(self.pruned.get(self.names[index], [])).to(bad).tolist()))
-        flags = [tuple(point) in pruned for point in bad.tolist()]
-        return bad.new_tensor(flags, dtype=torch.bool)
+        points, quantiles = self.pruned.get(self.names[index], Pruned.unranked(bad[:0]))
+        known = dict(zip(map(tuple, points.to(bad).tolist()), quantiles.tolist(), strict=True))
+        found = [known.get(tuple(point), math.nan) for point in bad.tolist()]
+        return bad.new_tensor(found, dtype=torch.float64)
 
     def bad_points(self, index: int) -> Tensor:
         """The `n' x d` points at which one task's trials were pruned or failed."""
@@ -249,13 +269,13 @@ class Tasks:
         return "\n".join([*lines, *(f"  note: {note}" for note in [*self.notes, *self.hints()])])
 
 
-def by_name(points: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
-    """Tasks' `n x d` points by their names. Tasks that share a name share their points."""
-    parts = defaultdict(list)
-    for name, X in points:
-        if len(X):
-            parts[name].append(X)
-    return {name: torch.cat(own) for name, own in parts.items()}
+def by_name(parts: Iterable[tuple[str, Pruned]]) -> dict[str, Pruned]:
+    """Tasks' pruned trials by their names. Tasks that share a name share their entry."""
+    grouped = defaultdict(list)
+    for name, pruned in parts:
+        if len(pruned.points):
+            grouped[name].append(pruned)
+    return {name: Pruned(*map(torch.cat, zip(*own, strict=True))) for name, own in grouped.items()}
 
 
 def _merged(

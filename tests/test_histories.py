@@ -69,7 +69,10 @@ def test_pruned_trials_are_told_from_failed_ones_in_any_selection():
     table["state"] = ["done", "done", "FAIL", "PRUNED", "done", "done", "PRUNED"]
     tasks = read(table)
     both = tasks.select([1]) + tasks.select([0])
-    assert [both.was_pruned(s).tolist() for s in range(2)] == [[True], [False, True]]
+    assert [both.pruned_quantiles(s).nan_to_num(-1).tolist() for s in (0, 1)] == [
+        [0.25],
+        [-1, 0.25],
+    ]
 
 
 def test_the_user_chooses_which_stopped_trials_count():

@@ -61,12 +61,30 @@ def test_the_space_and_direction_come_from_the_studies():
     ]
 
 
+@pytest.mark.parametrize(("direction", "sign"), [("maximize", 1), ("minimize", -1)])
+def test_a_pruned_trial_is_ranked_among_the_finished_ones_at_its_last_step(direction, sign):
+    study = optuna.create_study(direction=direction)
+    finished = [[value, 10 + value] for value in range(1, 6)]
+    pruned = [[1.5], [0, 12], [99], [float("nan")], [], [0, 0, 0]]
+    for curve in finished + pruned:
+        trial = study.ask()
+        trial.suggest_float("x", 0, 1)
+        for step, value in enumerate(curve):
+            trial.report(sign * value, step)
+        if curve in finished:
+            study.tell(trial, sign * curve[-1])
+        else:
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+    found = read_studies(study).pruned_quantiles(0)
+    assert found.tolist() == pytest.approx([0.2, 0.3, 0.5, 0.0, 0.25, 0.25])
+
+
 def test_pruned_failed_and_running_trials():
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     trials = [study.ask() for _ in range(7)]
     for trial in trials:
         trial.suggest_float("x", 0, 1)
-        trial.report(-100.0, 0)  # a pruned trial's value, which must not be used
+        trial.report(-100.0, 0)  # a pruned trial's value, which is no result
         if trial.number != 5:
             trial.suggest_float("z", 0, 1)
     for trial, value in zip(trials, [1, 2, math.inf], strict=False):

@@ -170,7 +170,7 @@ def peak(X, top):
 def test_a_few_good_results_do_not_blow_up_the_predictions_for_poor_settings(sign):
     X = torch.linspace(0, 1, 30).double()[:, None]
     # One diverged run in each task makes the search warp its results.
-    diverged = -1e4 * (X == X[2])
+    diverged = -1e4 * (X[2] == X)
     history = [(X, sign * (peak(X, top) + diverged)) for top in (0.4, 0.45, 0.5, 0.55, 0.6)]
     prior = meta_learn(history, maximize=sign > 0)
     tried = X[[13, 14, 19]]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from json import JSONDecodeError
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -29,7 +30,7 @@ from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import unfinished
 from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED
-from botorch_metakel.tasks import Tasks, by_name
+from botorch_metakel.tasks import UNRANKED_QUANTILE, Pruned, Tasks, by_name
 
 Storage: TypeAlias = BaseStorage | str | os.PathLike[str]
 
@@ -181,7 +182,7 @@ class _Task(NamedTuple):
     X: torch.Tensor
     Y: torch.Tensor  # `n x m`
     bad: torch.Tensor
-    pruned: torch.Tensor
+    pruned: Pruned
     unknown: list[str]
     skipped: Counter[str]
 
@@ -197,15 +198,39 @@ def _task(study: _Past, space: Space, bad_states: list[str]) -> _Task:
     stopped = torch.tensor([state in bad_states for state in states]) & ~partial
     finished = set(map(tuple, X[done].tolist()))
     stopped &= torch.tensor([tuple(point) not in finished for point in X.tolist()])
+    pruned = stopped & torch.tensor([state == PRUNED for state in states])
     values = [trial.values for trial, kept in zip(study.trials, done, strict=True) if kept]
     return _Task(
         X=X[done],
         Y=torch.tensor(values, dtype=torch.float64),
         bad=X[stopped],
-        pruned=X[stopped & torch.tensor([state == PRUNED for state in states])],
+        pruned=Pruned(X[pruned], X.new_tensor(_quantiles(study, pruned.tolist()))),
         unknown=[name for name, lacking in zip(space.names, unknown, strict=True) if lacking],
         skipped=Counter(state for state in states if state != DONE),
     )
+
+
+def _quantiles(study: _Past, chosen: list[bool]) -> list[float]:
+    """For the chosen trials, the share of finished ones that each led at the step where it stopped.
+
+    It is at most one half, since a pruned trial did not look good to its pruner.
+    """
+    sign = 1 if study.maximize[0] else -1
+    finished = defaultdict(list)
+    for trial in study.trials:
+        if state_of(trial) == DONE:
+            for step, value in trial.intermediate_values.items():
+                finished[step].append(sign * value)
+    quantiles = []
+    for trial in compress(study.trials, chosen):
+        step = trial.last_step
+        if step is None or step not in finished:
+            quantiles.append(UNRANKED_QUANTILE)
+            continue
+        own = sign * trial.intermediate_values[step]
+        beaten = sum((other < own) + (other == own) / 2 for other in finished[step])
+        quantiles.append(min(beaten / len(finished[step]), 0.5))
+    return quantiles
 
 
 def _read(source: Study | Sequence[Study] | Storage, names: Sequence[str] | None) -> list[_Past]:

@@ -18,7 +18,7 @@ from botorch_metakel.tables import points
 from botorch_metakel.tables.inference import infer_space
 from botorch_metakel.tables.states import DONE, PRUNED
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import Tasks, by_name
+from botorch_metakel.tasks import Pruned, Tasks, by_name
 
 
 def _positions(owners: np.ndarray) -> dict[int, np.ndarray]:
@@ -184,7 +184,7 @@ class History:
             skipped=dict(self.skipped + Counter({f"without {objective}": int(lacking.sum())})),
             notes=list(dict.fromkeys(self.table.notes)),
             bad=[self.bad[task] for task in rows],
-            pruned=by_name((self.names[task], self.pruned[task]) for task in rows),
+            pruned=by_name((self.names[task], Pruned.unranked(self.pruned[task])) for task in rows),
             unknown=[names[self.unknown[task]].tolist() for task in rows]
             if self.unknown.any()
             else (),

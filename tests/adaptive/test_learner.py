@@ -8,6 +8,7 @@ import torch
 
 from botorch_metakel import MetaGP, MetaPrior, Tasks, meta_learn
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.tasks import Pruned
 from tests.families import sparse_tasks, unit_box
 
 BOX = unit_box(6)
@@ -109,8 +110,8 @@ def pruned_logs(seed):
         y = X[:, 0] + 0.12 * torch.randn(40, generator=generator)
         stopped = (torch.arange(40) >= 6) & (y < y.median())
         pairs.append((X[~stopped], y[~stopped]))
-        pruned[str(task)] = X[stopped]
-    return Tasks(pairs, bad=list(pruned.values()), pruned=pruned)
+        pruned[str(task)] = Pruned.unranked(X[stopped])
+    return Tasks(pairs, bad=[own.points for own in pruned.values()], pruned=pruned)
 
 
 @pytest.mark.parametrize("seed", range(3))

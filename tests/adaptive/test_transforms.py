@@ -6,7 +6,8 @@ from torch.testing import assert_close
 from botorch_metakel import Tasks
 from botorch_metakel.modes.adaptive.transforms import log_jacobian, scored, scores
 
-NONE = torch.zeros(0, dtype=torch.bool)
+NONE = torch.zeros(0).double()
+PRUNED_AND_FAILED = torch.tensor([0.25, torch.nan]).double()
 both = pytest.mark.parametrize("robust", [False, True])
 
 
@@ -22,13 +23,13 @@ def test_the_robust_transform_keeps_a_diverged_run_from_drowning_the_others():
 
 @both
 def test_units_change_nothing(robust):
-    y, pruned = torch.randn(30).double(), torch.tensor([True, False])
+    y, pruned = torch.randn(30).double(), PRUNED_AND_FAILED
     assert_close(scores(1e-7 * y + 1e-5, pruned, robust), scores(y, pruned, robust))
 
 
 @both
-def test_a_pruned_trial_lies_in_the_worse_half_and_a_failed_one_last(robust):
-    found = scores(torch.arange(21.0).double(), torch.tensor([True, False]), robust)
+def test_a_pruned_trial_lies_at_its_quantile_and_a_failed_one_last(robust):
+    found = scores(torch.arange(21.0).double(), PRUNED_AND_FAILED, robust)
     results, (pruned, failed) = found[:-2], found[-2:]
     assert failed < results[0] < results[4] < pruned < results[6]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import accumulate, groupby, product
+from itertools import accumulate, combinations, groupby, product
 from typing import NamedTuple
 
 import torch
@@ -26,8 +26,8 @@ _FINE_LENGTHSCALE = 0.3
 # There a main effect has this many eigenfunctions, and each factor of a pair has this many.
 _FINE_MAIN = 8
 _FINE_FACTOR = 2
-# Only this many pairs do, those of most variance.
-_FINE_PAIRS = 28
+# Only this many pairs do, those of the shortest lengthscales: all of twelve numbers.
+_FINE_PAIRS = 66
 LEVEL = "level"
 FINE = " (fine)"
 TIMES = " × "
@@ -129,8 +129,10 @@ def default_dictionary(
         lengthscale = _FINE_LENGTHSCALE * min(float(lengthscales[column]), 1.0)
         spectrum = _spectrum(space.parameters[column], lengthscale, None)
         spectra.append(spectrum._replace(basis=spectrum.basis[:, :_FINE_MAIN]))
-    pairs = [group for group in grouped if group[0] == 2 and set(group[1:]) <= set(numbers)]
-    pairs.sort(key=lambda group: -sum(term.variance for term in grouped[group]))
+    # Two parameters can matter only together, and both then look idle to the pilot. So pairs are
+    # taken even if the first lengthscale gives them no feature.
+    pairs = [(2, *pair) for pair in combinations(numbers, 2)]
+    pairs.sort(key=lambda group: float(lengthscales[list(group[1:])].prod()))
     for group in [*((1, column) for column in numbers), *pairs[:_FINE_PAIRS]]:
         count = _FINE_MAIN if group[0] == 1 else _FINE_FACTOR
         blocks = tuple((bases[column], range(count)) for column in group[1:])

@@ -25,8 +25,6 @@ _RANK_SHARE = 0.5
 # Among few rows, ranks are coarse enough to hide a small effect beside a large one. Their share
 # grows from nothing at the first of these lengths to the full share at the second.
 _RANKED_LENGTHS = (12, 30)
-# A pruner stops a trial that trails the median, so it is put in the middle of the worse half.
-_PRUNED_QUANTILE = 0.25
 # A trial without a result lies this far below the result that places it, in standard deviations.
 _STEP = 1e-3
 # Scores are rounded to this many decimals, so that a change of units changes nothing at all.
@@ -48,29 +46,29 @@ def _winsorized(gains: Tensor) -> Tensor:
     return -(depths.clamp_max(proportional) + beyond.log1p()).clamp_max(deepest)
 
 
-def _with_unfinished(values: Tensor, pruned: Tensor) -> Tensor:
+def _with_unfinished(values: Tensor, quantiles: Tensor) -> Tensor:
     """Standardise `n` values of results, and append those of the `n'` trials without one."""
     values = _standardize(values)
-    if not len(pruned):
+    if not len(quantiles):
         return values
-    stopped = values.quantile(_PRUNED_QUANTILE) - _STEP
+    pruned = values.quantile(quantiles.nan_to_num(0.0)) - _STEP
     failed = values.min() - 2 * _STEP
-    return torch.cat([values, stopped.where(pruned, failed)])
+    return torch.cat([values, failed.where(quantiles.isnan(), pruned)])
 
 
-def scores(gains: Tensor, pruned: Tensor, robust: bool) -> Tensor:
+def scores(gains: Tensor, quantiles: Tensor, robust: bool) -> Tensor:
     """Standardised scores of one task.
 
     Args:
         gains: `n` results, of which more is better.
-        pruned: For each of `n'` trials without a result, whether it was pruned. The others failed,
-            and tie below every result.
+        quantiles: For `n'` trials without a result, where among the results each lies if it was
+            pruned, or NaN if it failed. Those tie below every result.
         robust: Which transform to apply.
 
     Returns:
         `n + n'` scores.
     """
-    plain = _standardize(_with_unfinished(gains - gains[0], pruned))
+    plain = _standardize(_with_unfinished(gains - gains[0], quantiles))
     if not robust:
         return plain.round(decimals=_DECIMALS)
 
@@ -79,7 +77,7 @@ def scores(gains: Tensor, pruned: Tensor, robust: bool) -> Tensor:
     ranked = (_TILT * torch.special.ndtri(places.to(gains) / (2 * len(plain)))).exp()
     short, long = _RANKED_LENGTHS
     share = _RANK_SHARE * min(max((len(plain) - short) / (long - short), 0.0), 1.0)
-    winsorized = _with_unfinished(_winsorized(gains), pruned)
+    winsorized = _with_unfinished(_winsorized(gains), quantiles)
     mixed = _standardize(winsorized).lerp(_standardize(ranked), share)
     return _standardize(mixed).round(decimals=_DECIMALS)
 
@@ -89,7 +87,7 @@ def scored(tasks: Tasks, robust: bool) -> Tasks:
     sign = 1 if tasks.maximize else -1
     pairs = []
     for s, (X, Y) in enumerate(tasks):
-        values = sign * scores(sign * Y[:, 0].double(), tasks.was_pruned(s), robust)
+        values = sign * scores(sign * Y[:, 0].double(), tasks.pruned_quantiles(s), robust)
         pairs.append((torch.cat([X, tasks.bad_points(s)]).double(), values))
     return replace(tasks, pairs=pairs, bad=())
 
