@@ -132,7 +132,7 @@ def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
     prior = result.prior
     headline, detail = result.verdict.split(". ", 1)
     shares = summary.importance(prior)
-    matters = ""
+    matters = f"<p>{summary.STARTS_COLD}</p>" if prior.is_cold else ""
     if shares:
         table = pd.DataFrame(
             {"parameter": list(shares), "share": map("{:.0%}".format, shares.values())}

@@ -109,6 +109,7 @@ class Tasks:
         task: The name of the source's column of tasks, if it had one.
         units: By column, the unit that the source's cells were written with, if any.
         pruned: By the name of a task, those of its bad points that were pruned, and did not fail.
+            If you rename tasks, rename these keys too.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]

@@ -135,6 +135,14 @@ def test_given_needs_past_tasks_with_descriptors(adaptive):
         adaptive.given({"size": 3})
 
 
+@pytest.mark.parametrize("size", [300, 1e4, 3e5])
+def test_descriptors_leave_the_level_of_predictions_alone(size):
+    prior = meta_learn(sized_tasks()).given({"size": 100}).given({"size": size})
+    rows = pd.DataFrame({"x": np.linspace(0.01, 0.99, 21)})
+    errors = predict(prior, None, rows).prediction + (rows.x - (np.log10(size) - 2) / 5 - 0.1) ** 2
+    assert (errors**2).mean() ** 0.5 < 0.1
+
+
 def test_a_backtest_gives_each_held_out_task_its_descriptors():
     tasks = sized_tasks()
     plain = type(tasks)(tasks.pairs, tasks.names, tasks.space)

@@ -26,9 +26,9 @@ from torch.testing import assert_close
 
 from botorch_metakel import MetaUCB, ScaledConfidence
 from tests.families import bowl, sample, uniform
+from tests.test_botorch import QUICK
 
 pytestmark = pytest.mark.filterwarnings("ignore::linear_operator.utils.warnings.NumericalWarning")
-QUICK = {"num_restarts": 2, "raw_samples": 8, "options": {"maxiter": 5}}
 
 
 def modules(prior, **options):

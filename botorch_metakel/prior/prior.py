@@ -20,7 +20,7 @@ from botorch_metakel.files import write_atomically
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.modes.adaptive.adaptation import Adaptation
-from botorch_metakel.modes.adaptive.assembly import pattern_group
+from botorch_metakel.modes.adaptive.assembly import with_departure
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.cold import start_cold
 from botorch_metakel.modes.adaptive.mode import Adaptive
@@ -190,21 +190,16 @@ class MetaPrior:
             raise TypeError("values must be a dict or a Series, by the descriptors' names.")
         if not regression.names:
             return self
-        patterns = pattern_group(self.features).to(self.eta.device)
-        weights = self.mean_weights.clone()
-        weights[self.features.spread(patterns)] = regression.loadings(dict(values)).to(weights)
-        eta = self.eta
-        if _GIVEN not in self.notes:
-            # What the descriptors predict is uncertain no more.
-            eta = eta.where(~patterns, (1 - regression.explained) * eta)
+        explained = 0.0 if _GIVEN in self.notes else regression.explained
+        basis = with_departure(self.basis, regression.loadings(dict(values)), explained)
         notes = [*(note for note in self.notes if note != _GIVEN), _GIVEN]
         if self.stopping is not None:
             message = "The stopping rule was certified without descriptors, so this prior has none."
             warnings.warn(message, AssumptionWarning, stacklevel=2)
         return replace(
             self,
-            eta=eta,
-            mean_weights=weights,
+            eta=basis.eta,
+            mean_weights=basis.mean_weights,
             settings={**self.settings, "best": None},
             notes=notes,
             stopping=None,

@@ -6,7 +6,8 @@ import textwrap
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from botorch_metakel.modes.adaptive.assembly import NEGLIGIBLE
+import numpy as np
+
 from botorch_metakel.modes.adaptive.dictionary import TIMES
 from botorch_metakel.prior.limits import UNLIMITED
 
@@ -20,6 +21,7 @@ _LEAST_SHARE = 0.03
 _LINE_WIDTH = 88
 # A noticed list of combinations is cut after this many characters.
 _RULE_LENGTH = 240
+STARTS_COLD = "The past tasks show no more structure than noise would, so a search starts cold."
 _TRANSFORMS: dict[object, list[str]] = {
     "linear": ["Results are modelled as they are"],
     "robust": ["Results are modelled through ranks and a logarithm, which fit them better"],
@@ -64,8 +66,10 @@ def importance(prior: MetaPrior) -> dict[str, float]:
     """The parameters' shares of the effect that past tasks have in common, the largest first.
 
     An interaction's share is split between its two parameters. It is empty if the groups are not
-    the default dictionary's.
+    the default dictionary's, or the history looks like noise.
     """
+    if prior.is_cold:
+        return {}
     names = prior.space.names
     shares: Counter[str] = Counter()
     for group, share in prior.groups["mean"].items():
@@ -78,14 +82,14 @@ def importance(prior: MetaPrior) -> dict[str, float]:
 
 def best_settings(prior: MetaPrior) -> dict[str, str]:
     """The best known settings as text, by name. It is empty if the prior has none."""
-    best = prior.settings.get("best") or {}
+    best = {} if prior.is_cold else prior.settings.get("best") or {}
     return {name: f"{v:.5g}" if isinstance(v, float) else str(v) for name, v in best.items()}
 
 
 def findings(prior: MetaPrior) -> list[str]:
     """What matters, the best known settings and the likely saving, as far as the prior has them."""
     if prior.is_cold:
-        return ["The past tasks show no more structure than noise would, so a search starts cold."]
+        return [STARTS_COLD]
     lines = []
     if shares := importance(prior):
         lines.append("What matters: " + ", ".join(f"{n} ({s:.0%})" for n, s in shares.items()))
@@ -115,16 +119,15 @@ def _head_start(start: dict[str, float]) -> str:
 def details(prior: MetaPrior) -> list[str]:
     """The noise, the penalty, and the groups' weights."""
     groups = prior.groups
+    if not groups["kernel"].any():  # its weights only keep the kernel from being zero
+        groups = groups.assign(eta=0.0)[groups["mean"] > 0]
     shown = groups.head(_SHOWN_GROUPS)
     width = max(len(name) for name in [*shown.index, "group"])
     source = "estimated" if prior.settings.get("noise_std") is None else "given"
-    survivors = int(prior.eta.count_nonzero())
-    if prior.adaptation is not None and prior.amplitude * prior.eta.max() < 2 * NEGLIGIBLE:
-        survivors = 0
     lines = [
         "Details",
         f"Noise {prior.noise_std:.3g} ({source}), penalty {prior.settings.get('penalty', 0):.3g}",
-        f"{survivors} of {len(prior.eta)} base kernels survive",
+        f"{np.count_nonzero(groups['eta'])} of {len(prior.eta)} base kernels survive",
         *_TRANSFORMS.get(prior.settings.get("transform"), []),
         "The kernel is how tasks differ, and the mean is what they share.",
         f"  {'group':<{width}}     weight  share of kernel  share of mean",

@@ -3,13 +3,14 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from botorch_metakel import MetaGP, MetaPrior, Tasks, meta_learn
+from botorch_metakel import MetaGP, MetaPrior, Tasks, meta_learn, plots, predict
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.tasks import Pruned
-from tests.families import sparse_tasks, unit_box
+from tests.families import read, sparse_tasks, unit_box
 
 BOX = unit_box(6)
 
@@ -119,3 +120,27 @@ def test_pruned_trials_near_the_best_do_not_hide_the_trend(seed):
     prior = meta_learn(pruned_logs(seed), bounds=unit_box(3), seed=seed)
     low, middle, high = prior.mean()(torch.tensor([[x, 0.5, 0.5] for x in (0.1, 0.75, 0.95)]))
     assert low < middle < high
+
+
+def test_a_factor_that_alternates_by_row_is_found_and_leaves_the_level_alone():
+    rows = pd.DataFrame({"task": np.arange(1200) // 120, "solvent": ["THF", "water"] * 600})
+    noise = np.random.default_rng(0).normal(size=1200)
+    prior = meta_learn(read(rows.assign(y=3.0 * (rows.solvent == "water") + 0.1 * noise)))
+    assert "What matters: solvent (100%)" in prior.summary()
+    assert predict(prior, None, rows[:2]).prediction.tolist() == pytest.approx([0, 3], abs=0.2)
+
+
+@pytest.fixture(scope="module")
+def without_kernel():
+    X = torch.rand(12, 2, generator=torch.Generator().manual_seed(0)).double()
+    return meta_learn([(X, (3 * X.prod(-1)).sin())])
+
+
+def test_the_summary_gives_no_weights_if_no_group_survives(without_kernel):
+    summary = without_kernel.summary()
+    assert "0 of 8 base kernels survive" in summary
+    assert "(fine)" not in summary
+
+
+def test_the_path_is_flat_if_no_group_survives(without_kernel):
+    assert not plots.plot_path(without_kernel).lines[0].get_ydata().any()

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from botorch_metakel.features import AugmentedFeatures, Features, JoinedFeatures
-from botorch_metakel.modes.adaptive.dictionary import FINE
+from botorch_metakel.modes.adaptive.dictionary import FINE, LEVEL
 from botorch_metakel.modes.adaptive.groups import Parts
 from botorch_metakel.modes.adaptive.mean import NystromFeatures, SharedMean
 from botorch_metakel.modes.adaptive.pooling import NormalEquations, centred_design, mean_squares
@@ -28,14 +28,36 @@ NEGLIGIBLE = 1e-12
 # The summary projects the mean onto the groups with this prior variance. That light ridge shares
 # the mean out between groups that the points cannot tell apart.
 _PROJECTION_VARIANCE = 10
+# A departure's level is measured at this many points.
+_PROBES = 256
 # Weights on the sections keep this many decimals, which makes a saved prior half as long.
 _DECIMALS = 5
 
 
-def pattern_group(features: Features) -> Tensor:
-    """`p` flags, which mark the patterns among a prior's groups."""
-    flags = [name == PATTERNS for name in features.group_names]
-    return torch.tensor(flags)
+def _group(basis: Basis, name: str) -> Tensor:
+    """`p` flags for the group of this name, if there is one."""
+    flags = [own == name for own in basis.features.group_names]
+    return torch.tensor(flags, device=basis.eta.device)
+
+
+@torch.no_grad()
+def with_departure(basis: Basis, loadings: Tensor, explained: float) -> Basis:
+    """The basis for a task whose departure is predicted.
+
+    Args:
+        basis: One with patterns.
+        loadings: `r`, how much of each pattern the task has. They replace any earlier ones.
+        explained: The share of the patterns' variance that is uncertain no more.
+    """
+    features = basis.features
+    patterns = _group(basis, PATTERNS)
+    weights = basis.mean_weights.clone()
+    weights[features.spread(patterns)] = loadings.to(weights)
+    # Patterns are fitted without offsets, so their levels must not move the mean's.
+    averages = features(basis.space.sample(_PROBES).to(weights)).mean(0)
+    weights[features.spread(_group(basis, LEVEL))] -= averages @ (weights - basis.mean_weights)
+    eta = basis.eta.where(~patterns, (1 - explained) * basis.eta)
+    return replace(basis, eta=eta, mean_weights=weights)
 
 
 class Assembled(NamedTuple):
@@ -111,11 +133,16 @@ class Fitted:
             mean_root=values @ self._uncertainty,
         )
 
+    @property
+    def has_kernel(self) -> bool:
+        """Whether any group of the learned kernel survives."""
+        return bool(self.variances.any() or self.parts.patterns)
+
     def assemble(self) -> Assembled:
         """Join the dictionary, the mean's sections and the patterns."""
         shared = self.mean
         variances = self.variances
-        if not (variances.any() or self.parts.patterns):
+        if not self.has_kernel:
             variances = variances + NEGLIGIBLE
         mean_weights = self.coefficient * shared.weights
         uncertainty = self._uncertainty
@@ -154,7 +181,7 @@ class Fitted:
         # A parameter's whole effect goes under its own name.
         coarse = [not name.endswith(FINE) for name in self.dictionary.group_names]
         natural = self.dictionary.spread(squares.new_tensor(coarse))
-        variances = _PROJECTION_VARIANCE * natural / (squares @ natural)
+        variances = _PROJECTION_VARIANCE * natural / (squares @ natural).clamp_min(NEGLIGIBLE)
         weights = sum(parts[1:], start=parts[0]).solve(variances).mean
         rest = len(basis.mean_weights) - len(weights)
         return replace(basis, mean_weights=pad(weights, (0, rest)))

@@ -28,7 +28,7 @@ _FINE_MAIN = 8
 _FINE_FACTOR = 2
 # Only this many pairs do, those of the shortest lengthscales: all of twelve numbers.
 _FINE_PAIRS = 66
-LEVEL = "level"
+LEVEL = "level of the mean"
 FINE = " (fine)"
 TIMES = " × "
 HIGHER = "three or more parameters"

@@ -100,7 +100,7 @@ def learn_adaptive(
         groups = groups._replace(coefficient_std=0.0)
     weights = learn_weights(groups, options.penalty)
     variances, others = weights.variances.split([dictionary.num_groups, len(Parts._fields)])
-    probes = _probes(sample)
+    probes = _probes(sample, options.seed)
     fitted = Fitted(
         dictionary=dictionary,
         variances=variances,
@@ -138,6 +138,9 @@ def learn_adaptive(
 
     step("replay")
     calibration, head_start = replay(raw, fitted, adaptation, geometry, rng)
+    shares = shares_of(fitted.with_mean_in_groups(basis, probes), tasks)
+    if not fitted.has_kernel:
+        shares["kernel"] = [0.0] * len(eta)
     return Learned(
         basis=basis,
         mode=Adaptive(
@@ -152,7 +155,7 @@ def learn_adaptive(
             "head_start": head_start,
             "bad_trials": sum(map(len, raw.bad)),
         },
-        shares=shares_of(fitted.with_mean_in_groups(basis, probes), tasks),
+        shares=shares,
         path=_path_among(weights.path, assembled.positions),
         notes=notes,
     )
@@ -188,11 +191,13 @@ def _trust(log_bayes_factor: float) -> float:
     return trust
 
 
-def _probes(tasks: Tasks) -> Tasks:
-    """The tasks, with few enough rows of each, evenly spaced."""
-    rows = _PROBES // len(tasks)
-    strides = [math.ceil(len(X) / rows) for X, _ in tasks]
-    pairs = [(X[::stride], Y[::stride]) for (X, Y), stride in zip(tasks, strides, strict=True)]
+def _probes(tasks: Tasks, seed: int) -> Tasks:
+    """The tasks, with few enough rows of each. Evenly spaced rows could miss a grid's factor."""
+    rng = np.random.default_rng(seed)
+    pairs = []
+    for X, Y in tasks:
+        rows = rng.permutation(len(X))[: _PROBES // len(tasks)]
+        pairs.append((X[rows], Y[rows]))
     return replace(tasks, pairs=pairs)
 
 
@@ -208,8 +213,8 @@ def _units(raw: Tasks, level: float) -> tuple[Tensor, Tensor, Tensor]:
 def _path_among(path: dict[str, list[Any]], positions: list[int]) -> dict[str, list[Any]]:
     """The lasso's path for the groups that have a position in the prior's dictionary."""
     shown = [column for column, group in enumerate(path["groups"]) if group < len(positions)]
-    if not shown:
-        return {}
+    if not shown:  # a flat line shows that nothing entered
+        return {**path, "groups": positions[:1], "weights": [[0.0] for _ in path["weights"]]}
     return {
         "penalties": path["penalties"],
         "groups": [positions[path["groups"][column]] for column in shown],
