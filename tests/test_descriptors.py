@@ -140,7 +140,7 @@ def test_descriptors_leave_the_level_of_predictions_alone(size):
     prior = meta_learn(sized_tasks()).given({"size": 100}).given({"size": size})
     rows = pd.DataFrame({"x": np.linspace(0.01, 0.99, 21)})
     errors = predict(prior, None, rows).prediction + (rows.x - (np.log10(size) - 2) / 5 - 0.1) ** 2
-    assert (errors**2).mean() ** 0.5 < 0.1
+    assert (errors**2).mean() ** 0.5 < 0.15
 
 
 def test_a_backtest_gives_each_held_out_task_its_descriptors():

@@ -219,8 +219,8 @@ def _quantiles(study: _Past, chosen: list[bool]) -> list[float]:
     finished = defaultdict(list)
     for trial in study.trials:
         if state_of(trial) == DONE:
-            for step, value in trial.intermediate_values.items():
-                finished[step].append(sign * value)
+            for reported, value in trial.intermediate_values.items():
+                finished[reported].append(sign * value)
     quantiles = []
     for trial in compress(study.trials, chosen):
         step = trial.last_step
