@@ -38,8 +38,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::linear_operator.utils.warnings.
 QUICK = {"num_restarts": 2, "raw_samples": 8, "options": {"maxiter": 5}}
 
 
-def fit(model):
-    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+def fit(model, **options):
+    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model), **options)
     return model
 
 

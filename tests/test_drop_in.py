@@ -20,24 +20,19 @@ from botorch.models.transforms import Normalize
 from botorch.optim import optimize_acqf
 from botorch.sampling import SobolQMCNormalSampler
 from botorch.sampling.pathwise import draw_matheron_paths, gen_kernel_features
-from gpytorch.mlls import ExactMarginalLogLikelihood, SumMarginalLogLikelihood, VariationalELBO
+from gpytorch.mlls import SumMarginalLogLikelihood, VariationalELBO
 from torch.nn.functional import pad
 from torch.testing import assert_close
 
 from botorch_metakel import MetaUCB, ScaledConfidence
 from tests.families import bowl, sample, uniform
-from tests.test_botorch import QUICK
+from tests.test_botorch import QUICK, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::linear_operator.utils.warnings.NumericalWarning")
 
 
 def modules(prior, **options):
     return {"covar_module": prior.covar_module(**options), "mean_module": prior.mean(**options)}
-
-
-def fit(model, **options):
-    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model), **options)
-    return model
 
 
 def assert_follows(model, prior, expected=lambda X: 5 + 3 * bowl(X), points=lambda X: X):

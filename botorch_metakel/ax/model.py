@@ -90,7 +90,7 @@ class AxMetaGP(MetaGP):
         }
 
     def _sample(self, count: int) -> None:
-        return None
+        """The prior's points cannot be turned back into Ax's columns."""
 
     def _to_natural(self, X: Tensor) -> Tensor:
         space = self.prior.space

@@ -124,6 +124,11 @@ def newton_step(logs: Tensor, slope: Slope, centre: Tensor, std: Tensor, index: 
     return logs - move.clamp(-limit, limit)
 
 
+def best_inverse_scale(yy: Tensor, ym: Tensor, freedom: Tensor | int) -> Tensor:
+    """The u that maximises freedom log u - (u y - m)' P (u y - m) / 2, from y' P y and y' P m."""
+    return (ym + (ym.square() + 4 * freedom * yy).sqrt()) / (2 * yy)
+
+
 def occam_penalty(logs: Tensor, information: Tensor, centre: Tensor, std: Tensor) -> Tensor:
     """The log likelihood at the mode less the log evidence, by Laplace's method.
 

@@ -27,7 +27,13 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.modes.adaptive.adaptation import Adaptation, Hyperprior
-from botorch_metakel.numerics.likelihood import Covariance, Kernels, newton_step, occam_penalty
+from botorch_metakel.numerics.likelihood import (
+    Covariance,
+    Kernels,
+    best_inverse_scale,
+    newton_step,
+    occam_penalty,
+)
 from botorch_metakel.space import Geometry
 
 # Fewer results than this hardly move the guesses, so they are not fitted.
@@ -227,7 +233,7 @@ def _fit(kernels: Kernels, y: Tensor, means: Tensor, centre: Tensor, std: Tensor
         weighted = (covariance.inverse @ y[..., None])[..., 0]
         yy = (weighted * y).sum(-1).clamp_min(1e-30)
         ym = (weighted * means).sum(-1)
-        u = (ym + (ym.square() + 4 * (t - 1) * yy).sqrt()) / (2 * yy)
+        u = best_inverse_scale(yy, ym, t - 1)
         z = u[..., None] * y - means
         if index == steps:
             break

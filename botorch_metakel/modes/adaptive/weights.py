@@ -28,6 +28,7 @@ from torch import Tensor
 from botorch_metakel.modes.adaptive.pilot import MIN_NOISE
 from botorch_metakel.modes.adaptive.pooling import cholesky, whiten
 from botorch_metakel.modes.learning import summarize_path, survivors
+from botorch_metakel.numerics.likelihood import best_inverse_scale
 from botorch_metakel.solver import Design, GroupLasso
 from botorch_metakel.solver.design import Block
 
@@ -164,8 +165,8 @@ def _tangent(groups: Groups, eta: Tensor, coefficient: float) -> _Tangent:
 
 
 def _scales(yy: Tensor, ym: Tensor, freedom: Tensor) -> Tensor:
-    """The u that maximise freedom log u - u^2 yy / 2 + u ym, brought to a geometric mean of one."""
-    scales = (ym + (ym.square() + 4 * freedom * yy).sqrt()) / (2 * yy)
+    """Each task's likeliest u, brought to a geometric mean of one."""
+    scales = best_inverse_scale(yy, ym, freedom)
     typical = (freedom @ scales.log() / freedom.sum()).exp()
     return (scales / typical).clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
 
