@@ -11,6 +11,7 @@ import torch
 from botorch.acquisition import AcquisitionFunction
 from botorch.acquisition.objective import PosteriorTransform, ScalarizedPosteriorTransform
 from botorch.models.model import Model
+from botorch.utils.safe_math import log_softplus
 from botorch.utils.transforms import t_batch_mode_transform
 from torch import Tensor
 
@@ -29,6 +30,12 @@ _VIOLATION = 2e3
 # Pending points get this share of the outcome's variance as noise, so that more of them can be
 # pending than the kernel has features.
 _PENDING_NOISE = 1e-8
+# What a point promises is multiplied by its chance of a result, to this power. A larger one than
+# the expectation's stops a search from probing a tempting region that has always failed.
+# `benchmarks.failures` chose it.
+FAILURE_POWER = 4.0
+# What a point promises is its excess over the best result, softened over this share of the spread.
+_SOFTNESS = 0.02
 # Constraints are tried at every corner of the outcomes' intervals.
 MAX_CONSTRAINED_OUTCOMES = 12
 
@@ -62,6 +69,9 @@ class MetaUCB(AcquisitionFunction):
             break them; `SafeOptimizer` is for limits that none may break.
         explore: A factor on the objective's optimism. With 0 the band's centre is maximised. A
             certified band's bound on the regret needs 1.
+        X_failed: `n x d` points that gave no result, for a `MetaGP`. They and the history's
+            failures give each point a chance of a result, which weighs its excess over the best
+            result. The values are then on a logarithmic scale.
 
     Example:
         >>> from botorch.optim import optimize_acqf
@@ -84,6 +94,7 @@ class MetaUCB(AcquisitionFunction):
         constraints: Sequence[Callable[[Tensor], Tensor]] | None = None,
         *,
         explore: float = 1.0,
+        X_failed: Tensor | None = None,
     ) -> None:
         super().__init__(model)
         self.explore = check_positive("explore", explore, or_zero=True)
@@ -122,8 +133,37 @@ class MetaUCB(AcquisitionFunction):
         if len(self.confidences) != count:
             raise ValueError(f"Got {len(self.confidences)} confidences for {count} outcomes.")
         self._spread = sum(abs(w) * o.spread for w, o in zip(weights, self._observed, strict=True))
+        self.set_X_failed(X_failed)
         self._bind()
         self.set_X_pending(X_pending)
+
+    def set_X_failed(self, X_failed: Tensor | None) -> None:
+        """Replace the `n x d` points that gave no result."""
+        failed = X_failed if X_failed is not None and X_failed.numel() else None
+        self._log_success = log_success(self._observed, failed)
+        self._failures = 0 if failed is None else len(failed)
+        self._best = None if self._log_success is None else self._best_so_far()
+
+    @torch.no_grad()
+    def _best_so_far(self) -> Tensor | None:
+        """The objective's largest posterior mean at a tried point, if there is one."""
+        tried = [o.model.train_inputs[0].flatten(0, -2) for o in self._observed if o.count]  # type: ignore[index]
+        if not tried:
+            return None
+        means = [marginals(output, tried[0]).mean for output in self.outputs]
+        return self.objective(torch.stack(torch.broadcast_tensors(*means), dim=-1)).max()
+
+    def _weighed(self, values: Tensor, log_chance: Tensor) -> Tensor:
+        """Weigh what optimistic values promise by their chance, on a logarithmic scale.
+
+        Equal chances keep the values' order, so failures at random change no pick.
+        """
+        penalty = -FAILURE_POWER * log_chance
+        if self._best is None:
+            # One failure may be an accident, but each further one makes any result worth more.
+            return values - self._spread * penalty * max(self._failures, 1) / 2
+        excess = (values - self._best) / (_SOFTNESS * self._spread)
+        return self._spread * (log_softplus(excess) - penalty)
 
     def _bind(self) -> None:
         pairs = zip(self.confidences, self.outputs, strict=True)
@@ -173,6 +213,8 @@ class MetaUCB(AcquisitionFunction):
             if in_company or self.explore != 1:
                 best = torch.lerp((lower + upper) / 2, best, optimism)
             value = value + weight * best
+        if self._log_success is not None:
+            value = self._weighed(value, self._log_success(X))
         if in_company:
             value = value - _CROWDING * self._spread * self._crowding(X)
         if self.constraints:
@@ -232,6 +274,14 @@ class MetaUCB(AcquisitionFunction):
         return total.amin(0)
 
 
+def log_success(
+    outcomes: Sequence[Observed], failed: Tensor | None
+) -> Callable[[Tensor], Tensor] | None:
+    """`Observed.log_success` of the first outcome with a prior, since a trial fails as a whole."""
+    with_prior = [observed for observed in outcomes if observed.maximize is not None]
+    return [*with_prior, *outcomes][0].log_success(failed)
+
+
 def _depths(own: Tensor, others: Tensor) -> Tensor:
     """`batch x n x n'`, how deep each unit point lies in each other one's neighbourhood."""
     distance = ((own[..., None, :] - others[..., None, :, :]).square().sum(-1) + 1e-24).sqrt()
@@ -251,6 +301,8 @@ class PoolValues:
         (weight,) = acquisition.weights
         lower, upper = acquisition._intervals[0](pool)
         self._centre = acquisition.offset + weight * (lower + upper) / 2
+        self._weighed = acquisition._weighed
+        self._log_chance = acquisition._log_success and acquisition._log_success(pool)
         self._optimism = acquisition.explore * abs(weight) * (upper - lower) / 2
         self._crowding = _CROWDING * acquisition._spread
         self._pool = pool.double()
@@ -266,7 +318,10 @@ class PoolValues:
 
     def values(self) -> Tensor:
         shrinkage = (self._left / (self._own + 1e-300)).clamp(1e-12, 1).sqrt().to(self._centre)
-        return self._centre + self._optimism * shrinkage - self._crowding * self._depth
+        values = self._centre + self._optimism * shrinkage
+        if self._log_chance is not None:
+            values = self._weighed(values, self._log_chance)
+        return values - self._crowding * self._depth
 
     @torch.no_grad()
     def take(self, index: int) -> None:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from copy import copy, deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +30,7 @@ from botorch_metakel.modes.left_out import GivenNoise, left_out
 from botorch_metakel.numerics.posterior import ProcessPosterior
 from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.failures import without
 from botorch_metakel.prior.migrations import upgrade_state
 from botorch_metakel.space import Geometry
 
@@ -69,7 +70,9 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         train_X: `batch_shape x n x d` points in natural units; n may be zero.
         train_Y: `batch_shape x n x 1` results. For several outcomes use a `ModelListGP`.
         prior: From `meta_learn`.
-        train_Yvar: `batch_shape x n x 1` noise variances, in place of the prior's.
+        train_Yvar: `batch_shape x n x 1` noise variances, in place of the prior's. A result
+            whose variance is NaN keeps the prior's.
+        warped: Whether `train_Y` has gone through `prior.warp`.
 
     Example:
         >>> from botorch_metakel import meta_learn
@@ -85,7 +88,13 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     noise_std: Tensor
 
     def __init__(
-        self, train_X: Tensor, train_Y: Tensor, prior: MetaPrior, train_Yvar: Tensor | None = None
+        self,
+        train_X: Tensor,
+        train_Y: Tensor,
+        prior: MetaPrior,
+        train_Yvar: Tensor | None = None,
+        *,
+        warped: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(prior, MetaPrior):
@@ -100,7 +109,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         # The model keeps its own copy of each number that it uses, for its state dict.
         self.covar_module = prior.kernel().to(device)
         self.mean_module = prior.mean().to(device)
-        self.inference = deepcopy(prior.inference).to(device)
+        mode = prior.inference.warped() if warped else prior.inference
+        self.inference = deepcopy(mode).to(device)
         for name, value in [("amplitude", prior.amplitude), ("noise_std", prior.noise_std)]:
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64, device=device))
         self.register_load_state_dict_pre_hook(upgrade_state)
@@ -132,7 +142,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         check_finite("train_X", X)
         check_results("train_Y", Y)
         if Yvar is not None:
-            check_finite("train_Yvar", Yvar)
+            check_finite("train_Yvar", Yvar[~Yvar.isnan()])
             if Yvar.shape != Y.shape or (Yvar < 0).any():
                 raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
         self.covar_module.check_units(self._to_natural(X), _NATURAL_UNITS)
@@ -352,7 +362,7 @@ class _MetaObserved(Observed):
         self.misled = model.misled
         self.lean = task.lean
         if task.variances is not None and task.variances.numel():
-            self.noise = float(task.variances.max())
+            self.noise = float(task.variances.where(~task.variances.isnan(), task.own_noise).max())
 
     @cached_property
     def _geometry(self) -> Geometry:
@@ -363,6 +373,16 @@ class _MetaObserved(Observed):
 
     def stand_ins(self) -> Tensor | None:
         return None if self.count else self.model._sample(_STAND_INS)
+
+    def log_success(self, failed: Tensor | None) -> Callable[[Tensor], Tensor] | None:
+        if failed is None and self.model.prior.failures is None:
+            return None
+        succeeded = self._task.X.detach().flatten(0, -2).unique(dim=0)
+        failed = succeeded[:0] if failed is None else self.model._to_natural(failed)
+        success = self.model.prior.success_model(
+            succeeded, without(failed, succeeded, self._geometry)
+        )
+        return success and partial(_composed, success, self.model._to_natural)
 
     def regressors(self, X: Tensor) -> Regressors:
         mean, root = self._task.regressors(self.model._to_natural(X))
@@ -377,6 +397,13 @@ class _MetaObserved(Observed):
 
     def process(self) -> Process:
         return MappedProcess(self.model._process, self.model._to_natural)
+
+
+def _composed(
+    outer: Callable[[Tensor], Tensor], inner: Callable[[Tensor], Tensor], X: Tensor
+) -> Tensor:
+    """A function of a function. Unlike a closure, a partial of it can be pickled."""
+    return outer(inner(X)).to(X)
 
 
 view.register(MetaGP, _MetaObserved)

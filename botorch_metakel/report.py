@@ -15,6 +15,7 @@ import pandas as pd
 from botorch_metakel import plots
 from botorch_metakel.files import write_atomically
 from botorch_metakel.prior import MetaPrior, summary
+from botorch_metakel.prior.importance import Importance, importance
 from botorch_metakel.search.backtesting import COLD, OURS, RANDOM, Backtest
 
 _STYLE = """
@@ -58,8 +59,8 @@ def _paragraphs(lines: Iterable[str]) -> str:
     return "".join(f"<p>{escape(line)}</p>" for line in lines)
 
 
-def _best_settings(prior: MetaPrior) -> str:
-    best = summary.best_settings(prior)
+def _best_settings(prior: MetaPrior, found: Importance) -> str:
+    best = summary.best_settings(prior, found)
     if not best:
         return ""
     table = _table(pd.DataFrame({"parameter": list(best), "setting": list(best.values())}))
@@ -131,14 +132,15 @@ def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
     """
     prior = result.prior
     headline, detail = result.verdict.split(". ", 1)
-    shares = summary.importance(prior)
+    found = importance(prior)
+    shares = found.shares
     matters = f"<p>{summary.STARTS_COLD}</p>" if prior.is_cold else ""
     if shares:
         table = pd.DataFrame(
             {"parameter": list(shares), "share": map("{:.0%}".format, shares.values())}
         )
         matters = f"""<h2>What matters</h2>
-<p>Each parameter's share of the effect that the past tasks have in common.</p>
+<p>Each parameter's share of the effects on a task, whether past tasks agree on them or differ.</p>
 {_table(table)}"""
     aim = "highest" if prior.maximize else "lowest"
     page = f"""<!doctype html>
@@ -154,7 +156,7 @@ def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
 each as if it were new, using only the others. A lower line gets to a good result sooner.</p>
 {_figure(_draw_gaps, result, "The gap to the best result, by trial")}
 {matters}
-{_best_settings(prior)}
+{_best_settings(prior, found)}
 <h2>How far to trust it</h2>
 {_trust(result)}
 {_details(result)}

@@ -97,7 +97,7 @@ class Tasks:
         skipped: How many rows of the source gave no result, by reason.
         notes: What else the reader decided or passed over.
         bad: For each task, the `n' x d` points of trials that were pruned or failed; or empty if
-            no task has any. Adaptive mode takes a failure to be worse than all the task's results.
+            no task has any. A failure says that a setting may give no result, and nothing else.
         unknown: For each task, the names of the parameters that it held fixed and did not record;
             or empty if no task has any. Their columns in X hold placeholders.
         descriptors: For the name of a categorical parameter, or for "task", a table of descriptors
@@ -110,6 +110,9 @@ class Tasks:
         units: By column, the unit that the source's cells were written with, if any.
         pruned: By the name of a task, those of its bad points that were pruned, and did not fail.
             If you rename tasks, rename these keys too.
+        sems: For each task, its results' `n` standard errors, NaN where one has none; or empty.
+        feasible: For each task, which of its `n` results met its constraints; or empty if all did.
+        sem: The name of the source's column of standard errors, if it had one.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
@@ -128,6 +131,9 @@ class Tasks:
     task: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
     pruned: Mapping[str, Pruned] = field(default_factory=dict)
+    sems: Sequence[Tensor] = ()
+    feasible: Sequence[Tensor] = ()
+    sem: str | None = None
 
     def __post_init__(self) -> None:
         given = list(self.pairs)
@@ -157,7 +163,23 @@ class Tasks:
         object.__setattr__(self, "pairs", pairs)
         object.__setattr__(self, "names", names)
         object.__setattr__(self, "bad", self._checked_bad())
+        object.__setattr__(self, "sems", self._by_row("sems", self.sems, torch.float64))
+        object.__setattr__(self, "feasible", self._by_row("feasible", self.feasible, torch.bool))
+        if any((sems < 0).any() or sems.isinf().any() for sems in self.sems):
+            raise ValueError("sems must be finite and not negative, or NaN where there is none.")
+        if all(sems.isnan().all() for sems in self.sems):
+            object.__setattr__(self, "sems", [])
+        if all(rows.all() for rows in self.feasible):
+            object.__setattr__(self, "feasible", [])
         self._check_names()
+
+    def _by_row(self, name: str, given: Sequence[Any], dtype: torch.dtype) -> list[Tensor]:
+        """Check a field that has one value for each result, unless it is empty."""
+        device = self.pairs[0][0].device
+        found = [torch.as_tensor(own, dtype=dtype, device=device).flatten() for own in given]
+        if found and list(map(len, found)) != [len(Y) for _, Y in self]:
+            raise ValueError(f"{name} must have one value for each result of each task.")
+        return found
 
     def _check_names(self) -> None:
         if len(self.unknown) not in (0, len(self)):
@@ -190,6 +212,25 @@ class Tasks:
         known = dict(zip(map(tuple, points.to(bad).tolist()), quantiles.tolist(), strict=True))
         found = [known.get(tuple(point), math.nan) for point in bad.tolist()]
         return bad.new_tensor(found, dtype=torch.float64)
+
+    def pruned_trials(self, index: int) -> Pruned:
+        """Those of one task's bad points that were pruned."""
+        quantiles = self.pruned_quantiles(index)
+        return Pruned(self.bad_points(index)[~quantiles.isnan()], quantiles[~quantiles.isnan()])
+
+    def failed_points(self, index: int) -> Tensor:
+        """Those of one task's bad points that failed."""
+        return self.bad_points(index)[self.pruned_quantiles(index).isnan()]
+
+    def sems_of(self, index: int) -> Tensor:
+        """One task's `n` standard errors, NaN where there is none."""
+        return self.sems[index] if self.sems else torch.full_like(self[index][1][:, 0], math.nan)
+
+    def feasible_rows(self, index: int) -> Tensor:
+        """Which of one task's `n` results met its constraints."""
+        if self.feasible:
+            return self.feasible[index]
+        return torch.ones_like(self[index][1][:, 0], dtype=torch.bool)
 
     def bad_points(self, index: int) -> Tensor:
         """The `n' x d` points at which one task's trials were pruned or failed."""
@@ -228,6 +269,8 @@ class Tasks:
             names=[self.names[s] for s in indices],
             bad=[self.bad_points(s) for s in indices] if self.bad else (),
             unknown=[self.unknown_in(s) for s in indices] if self.unknown else (),
+            sems=[self.sems[s] for s in indices] if self.sems else (),
+            feasible=[self.feasible[s] for s in indices] if self.feasible else (),
             skipped={},
             notes=(),
             left_out=(),
@@ -251,6 +294,9 @@ class Tasks:
             bad=[part.bad_points(s) for part in (self, other) for s in range(len(part))],
             pruned=by_name([*self.pruned.items(), *other.pruned.items()]),
             unknown=[part.unknown_in(s) for part in (self, other) for s in range(len(part))],
+            sems=[part.sems_of(s) for part in (self, other) for s in range(len(part))],
+            feasible=[part.feasible_rows(s) for part in (self, other) for s in range(len(part))],
+            sem=self.sem or other.sem,
             descriptors=_merged(self.descriptors, other.descriptors),
             left_out=[*self.left_out, *other.left_out],
             skipped=dict(Counter(self.skipped) + Counter(other.skipped)),

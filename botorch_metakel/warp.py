@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from botorch_metakel.errors import LARGEST
+from botorch_metakel.link import IDENTITY, Link
 
 # A bad result has diverged if it is beyond the first size, and the factor beyond all better ones.
 _HUGE = 1e12
@@ -37,7 +38,7 @@ def span_of(y: Tensor, maximize: bool) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Warp:
-    """The identity on a new task's better results, and logarithmic on the worse.
+    """A history's link, if any, and then a logarithm on a new task's worse results.
 
     A new task's results are few and mostly good, so their ranks would say little. `MetaGP`
     never warps: `suggest`, `predict` and the Ax strategy apply this before it.
@@ -48,38 +49,50 @@ class Warp:
         reach: The worst result's distance beyond the knee, in those units. From there on the warp
             is a straight line, or its inverse would blow predictions up.
         span: The least and the greatest value. Results that have diverged are taken to lie there.
+        link: What is applied first. The knee and the unit refer to its values.
     """
 
     knee: float = 0.0
     unit: float = 1.0
     reach: float = 0.0
     span: tuple[float, float] = _UNLIMITED
+    link: Link = IDENTITY
 
     @classmethod
-    def fit(cls, y: Tensor, maximize: bool, margin: float = 0.0) -> Warp:
-        """With fewer than three results, or equal ones, the warp is the identity.
+    def fit(
+        cls,
+        y: Tensor,
+        maximize: bool,
+        margin: float = 0.0,
+        link: Link = IDENTITY,
+        least_unit: float = 0.0,
+    ) -> Warp:
+        """With fewer than three results, or equal ones, nothing is bent.
 
         Args:
             y: The results.
             maximize: Whether larger ones are better.
             margin: How many units beyond the median the knee lies, on the worse side.
+            link: What to apply first.
+            least_unit: A floor on the unit, since a few results may lie close by chance.
         """
         sign = 1.0 if maximize else -1.0
         span = span_of(y, maximize)
-        y = y.clamp(*span)
+        y = link(y.clamp(*span))
         if y.numel() < 3 or y.min() == y.max():
-            return cls(span=span)
+            return cls(span=span, link=link)
         knee = y.quantile(0.5)
         gains = sign * (y - knee)
         unit = float(gains[gains >= 0].square().mean().sqrt()) or float(-gains[gains < 0].max())
+        unit = max(unit, least_unit)
         reach = max(float(-gains.min()) / unit - margin, 0.0)
-        return cls(float(knee) - sign * margin * unit, sign * unit, reach, span)
+        return cls(float(knee) - sign * margin * unit, sign * unit, reach, span, link)
 
     def _loss(self, y: Tensor) -> Tensor:
         return ((self.knee - y) / self.unit).clamp_min(0)
 
     def __call__(self, y: Tensor) -> Tensor:
-        y = y.clamp(*self.span)
+        y = self.link(y.clamp(*self.span))
         loss = self._loss(y)
         beyond = (loss - self.reach).clamp_min(0)
         bent = loss.clamp_max(self.reach).log1p() + beyond / (1 + self.reach)
@@ -101,8 +114,15 @@ class Warp:
         bent = self._loss(warped)
         end = math.log1p(self.reach)
         loss = bent.clamp_max(end).expm1() + (bent - end).clamp_min(0) * stretch
-        return warped.where(bent == 0, self.knee - self.unit * loss)
+        return self.link.inverse(warped.where(bent == 0, self.knee - self.unit * loss))
 
     def slope(self, y: Tensor) -> Tensor:
-        """The derivative at `y`, which carries standard errors across."""
-        return 1 / (1 + self._loss(y).clamp_max(self.reach))
+        """The derivative at `y`."""
+        return self.link.slope(y) / (1 + self._loss(self.link(y)).clamp_max(self.reach))
+
+    def error(self, y: Tensor, sems: Tensor) -> Tensor:
+        """The standard errors of warped results. A large one reaches where the slope is another."""
+        unlimited = replace(self, span=_UNLIMITED)
+        y = y.clamp(*self.span)
+        known = sems.nan_to_num(0.0)
+        return ((unlimited(y + known) - unlimited(y - known)) / 2).where(~sems.isnan(), sems)

@@ -386,3 +386,27 @@ def test_rules_that_ax_was_not_told_are_warned_of(adaptive, recwarn):
     assert not any("rules" in str(warning.message) for warning in recwarn)
     with pytest.warns(MetaKeLWarning, match="Ax does not keep to the rules"):
         client_for(prior).get_next_trials(1)
+
+
+@pytest.mark.parametrize("wild", [-300.0, 300.0])
+def test_a_wild_result_with_a_large_error_does_not_move_the_next_trial(adaptive, wild):
+    def next_trial(more):
+        client = client_for(adaptive)
+        points = adaptive.space.decode(adaptive.space.sample(6)).to_dict("records")
+        for point, result in [*((point, (height(point), 0.01)) for point in points), *more]:
+            client.complete_trial(client.attach_trial(point), {"y": result})
+        return next(iter(client.get_next_trials(1).values()))
+
+    found = next_trial([({"x0": 0.1, "x1": 29.0}, (wild, 500.0))])
+    assert found == pytest.approx(next_trial([]), rel=0.05)
+
+
+def test_predictions_after_two_close_results_are_those_of_predict(adaptive):
+    points = [{"x0": 1.3, "x1": 16.0}, {"x0": 1.5, "x1": 16.1}, {"x0": 0.1, "x1": 28.0}]
+    client = client_for(adaptive)
+    for point in points[:2]:
+        client.complete_trial(client.attach_trial(point), {"y": height(point)})
+    rows = pd.DataFrame(points).assign(y=list(map(height, points)))
+    found = client.predict(points[2:])[0]["y"][0]
+    assert found == pytest.approx(predict(adaptive, rows[:2], rows[2:]).prediction.item())
+    assert 0.3 < found / rows.y[2] < 3

@@ -38,6 +38,7 @@ def test_suggesting_needs_no_gradients_from_the_caller(switch):
 
 
 @pytest.mark.parametrize("diverged", [1, 4, 6])
+@pytest.mark.filterwarnings("ignore:The y of .* is far from", "ignore:.*in other units")
 def test_diverged_results_rank_last(mixed, results, diverged):
     results.loc[: diverged - 1, "y"] = -1e200
     found = predict(mixed, results, results).prediction

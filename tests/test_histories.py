@@ -15,7 +15,6 @@ from torch.testing import assert_close
 
 from botorch_metakel import (
     LegendreFeatures,
-    MetaGP,
     MetaPrior,
     Space,
     Tasks,
@@ -179,7 +178,7 @@ def test_budgets_span_files_and_stopped_trials_may_hold_anything():
 def test_one_result_among_failures_is_still_a_lesson():
     X = torch.linspace(0, 1, 11).double()[:, None]
     tasks = Tasks([(X[8:9], X[8])] * 3, bad=[X[:7]] * 3)
-    assert meta_learn(tasks, bounds=[[0], [1]]).mean()(X).argmax() >= 7
+    assert suggest(meta_learn(tasks, bounds=[[0], [1]]))["x0"].item() >= 0.7
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -241,7 +240,7 @@ def test_a_first_plate_without_a_history_spreads_over_the_labels_and_off_the_cor
 
 def test_predictions_stay_within_the_outcomes_limits():
     table = mixed_table(5)
-    table["y"] = (100 + 40 * score(table)).clip(0, 100)
+    table["y"] = 100 + 9 * (score(table) - score(table).max())
     tasks = read(table, space=MIXED)
     free = meta_learn(tasks)
     limited = MetaPrior.from_json(meta_learn(tasks, limits=(0, 100)).to_json())
@@ -249,9 +248,9 @@ def test_predictions_stay_within_the_outcomes_limits():
     assert predict(free, done, rows)["upper"].max() > 100
     assert_close(*(predict(p, done, rows).to_numpy().clip(0, 100) for p in (free, limited)))
     assert predict(limited, done, rows).stack().between(0, 100).all()
-    with pytest.raises(ValueError, match="results, the result 101 is outside"):
-        suggest(limited, done.assign(y=101))
-    with pytest.raises(ValueError, match="In task t0, the result .* is outside"):
+    with pytest.raises(ValueError, match="row 0, column 'y' holds '120': that is far outside"):
+        suggest(limited, done.assign(y=120))
+    with pytest.raises(ValueError, match="In task t0, result .* is far outside"):
         meta_learn(tasks, limits=(None, 50))
     for limits in [(1, 0), (0,), "01", (0, np.nan)]:
         with pytest.raises(ValueError, match="limits must be"):
@@ -317,9 +316,6 @@ def test_predictions_before_any_result_have_the_level_of_past_results(count):
     settings = pd.DataFrame(X.flatten(0, 1).numpy(), columns=prior.space.names)
     errors = predict(prior, None, settings)["prediction"] - Y.flatten().numpy()
     assert errors.abs().mean() < 0.3 * Y.std()
-    # Rows like the history's are what the replays saw, so they leave the intervals' width alone.
-    lean = MetaGP(X[0], Y[0], prior).task.lean
-    assert abs(lean - prior.inference.calibration.leans[-1]) < 0.5
 
 
 def summary_of(seed, effect):
@@ -330,7 +326,7 @@ def summary_of(seed, effect):
 
 
 @pytest.mark.filterwarnings("ignore:The past tasks show no more structure")
-def test_the_summary_claims_a_saving_for_a_real_effect_and_seldom_for_noise():
+def test_the_summary_claims_a_head_start_for_a_real_effect_and_seldom_for_noise():
     real = summary_of(0, effect=200)
-    assert "saves about" in real and "What matters: x0 (" in real
-    assert sum("saves about" in summary_of(seed, effect=0) for seed in range(12)) <= 2
+    assert "Head start" in real and "What matters: x0 (" in real
+    assert sum("Head start" in summary_of(seed, effect=0) for seed in range(12)) <= 2

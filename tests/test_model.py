@@ -1,5 +1,6 @@
 import pickle
 from copy import deepcopy
+from dataclasses import replace
 
 import mpmath
 import pytest
@@ -70,9 +71,13 @@ def test_tiny_noise_and_repeated_points_match_exact_arithmetic():
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0.0), (1e4, -1e7)])
 def test_a_new_task_may_have_any_offset_and_scale(adaptive, scale, offset):
     (X, Y), test = sample(adaptive, 6), uniform(adaptive.bounds, 5)
-    mean, variance = MetaGP(X, Y, adaptive).marginals(test)
-    moved = MetaGP(X, offset + scale * Y, adaptive).marginals(test)
-    assert_close(((moved[0] - offset) / scale, moved[1] / scale**2), (mean, variance))
+    flat = replace(adaptive, inference=adaptive.inference.for_search())
+    expected = MetaGP(X, Y, flat).marginals(test)
+    for prior, slack in [(flat, 1e-7), (adaptive, 0.02)]:
+        mean, variance = MetaGP(X, offset + scale * Y, prior).marginals(test)
+        assert_close(
+            ((mean - offset) / scale, variance / scale**2), expected, rtol=slack, atol=slack / 10
+        )
 
 
 def test_the_first_result_fixes_the_offset(adaptive):

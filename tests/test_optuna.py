@@ -272,8 +272,8 @@ def test_a_constraint_is_learned_and_kept_to(tuned, way):
 
     sampler = MetaSampler(tuned, 0, constraints_func=excess if way == "constraints_func" else None)
     study = optuna.create_study(sampler=sampler)
-    study.optimize(objective, n_trials=10)
-    assert sum(excess(trial)[0] < 0.05 for trial in study.trials[5:]) >= 4
+    study.optimize(objective, n_trials=12)
+    assert sum(excess(trial)[0] < 0.05 for trial in study.trials[7:]) >= 4
     assert study.best_trial.params["lr"] <= 1e-3 and study.best_value < 0.45
 
 

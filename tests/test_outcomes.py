@@ -58,12 +58,12 @@ def test_suggestions_spread_along_the_front(priors):
 def test_without_uncertainty_the_score_is_the_gain_in_hypervolume(priors):
     rows = trade_off(pd.DataFrame({"x": [0.2, 0.5, 0.9], "z": [0.3, 0.3, 0.4]}))
     X = TRADE.encode(rows)
-    trials = Trials(X, torch.tensor(rows[["gain", "cost"]].to_numpy()), X[:0], X[:0])
+    trials = Trials(X, torch.tensor(rows[["gain", "cost"]].to_numpy()), X[:0], X[:0], X[:0])
     responses = Campaign(priors, trials).responses
     pool = TRADE.sample(128)
     acquisition = Improvement(responses, Aims(), X, pool, explore=0.0)
     merits = [
-        torch.stack([r.sign * r.median(points) / r.model.task.spread for r in responses], dim=-1)
+        torch.stack([r.sign * r.median(points) / r.spread for r in responses], dim=-1)
         for points in (X, pool)
     ]
     expected = np.zeros(len(pool))
@@ -87,11 +87,10 @@ def test_a_limit_on_an_outcome_is_kept_to_and_approached(priors):
     assert front(priors, results, where="cost <= 5").gain.max() > 0.95 * 100 * 0.4**0.25
 
 
-def test_a_limit_is_kept_to_before_any_result_and_once_the_scale_is_known(priors):
+def test_a_limit_is_kept_to_from_the_first_plate_on(priors):
     results = run(priors, 4, where="cost <= 5", weights={"gain": 1})
     assert (results.cost[:2] <= 5).all()
-    # The second plate can overshoot, since two close results understate the new task's scale.
-    assert (results.cost[4:] <= 5.3).all()
+    assert (results.cost <= 5.3).all()
     assert front(priors, results, where="cost <= 5").gain.max() > 0.95 * 100 * 0.4**0.25
 
 

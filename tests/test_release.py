@@ -23,6 +23,7 @@ from tests.fixtures import searches
 from tests.fixtures.make import answers, described
 from tests.public import arguments, documented_paths
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*as if they were in other units")
 FOLDERS = sorted(path for path in Path(__file__).parent.glob("fixtures/v*") if path.is_dir())
 modes = pytest.mark.parametrize("mode", ["adaptive", "certified"])
 

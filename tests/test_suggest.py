@@ -13,6 +13,9 @@ from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.search.baselines import random_search, regrets
 from tests.families import MIXED, bowl, mixed_rows, mixed_table, read, score
 
+# These tasks are in other units than their history, on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:.*as if they were in other units")
+
 
 def results(count, seed=1):
     rows = mixed_rows(count, seed)
@@ -58,14 +61,11 @@ def test_pending_and_failed_runs_are_avoided(mixed, mark):
     assert torch.dist(*(MIXED.to_unit(MIXED.encode(row)) for row in (first, second))) > 0.01
 
 
-def test_a_failure_lowers_the_prediction_and_a_pending_row_changes_nothing(mixed):
+@pytest.mark.parametrize("word", [None, "failed", "lost"])
+def test_a_row_without_a_result_moves_no_prediction(mixed, word):
     row = suggest(mixed, results(4))
-    plain, pending, failed = (
-        predict(mixed, pd.concat([results(4), *more]), row)
-        for more in ([], [row], [row.assign(y="failed")])
-    )
-    assert_frame_equal(plain, pending)
-    assert failed["prediction"].item() < plain["prediction"].item()
+    more = pd.concat([results(4), row.assign(y=word)])
+    assert_frame_equal(predict(mixed, more, row), predict(mixed, results(4), row))
 
 
 def test_candidates_keep_their_index_and_columns_and_their_density_is_ignored(mixed):
@@ -90,7 +90,9 @@ def test_minimising_equals_maximising_the_negative(mixed):
 def test_predictions_are_in_the_users_units_despite_a_diverged_run(mixed):
     done, rows = results(15), results(100, 9)
     done.loc[done["y"].idxmin(), "y"] = -1e6
-    found, good = predict(mixed, done, rows), rows["y"] > rows["y"].median()
+    with pytest.warns(MetaKeLWarning, match="-1e.06 in row"):
+        found = predict(mixed, done, rows)
+    good = rows["y"] > rows["y"].median()
     assert (found["prediction"] - rows["y"])[good].abs().median() < 4
     assert rows["y"].between(found["lower"], found["upper"]).mean() > 0.7  # of one task, at 90%
 
@@ -106,7 +108,7 @@ def test_what_the_history_never_saw_is_unexplored_not_bad(declared):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         found = predict(prior, done, rows)
-    assert declared or "unexplored" in str(caught[0].message)
+    assert declared or any("unexplored" in str(warning.message) for warning in caught)
     assert (found["upper"][1:] > found["upper"][0]).all()
 
 

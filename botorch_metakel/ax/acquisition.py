@@ -1,7 +1,8 @@
-"""Ax's wrapper of acquisition functions, made to keep away from every point without a result."""
+"""Ax's wrapper of acquisition functions, made to allow for trials without a result."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,31 +13,27 @@ from ax.generators.torch_base import TorchOptConfig
 from botorch.acquisition.penalized import PenalizedAcquisitionFunction
 from torch import Tensor, nn
 
-from botorch_metakel.acquisition import MetaUCB
+from botorch_metakel.acquisition import FAILURE_POWER, MetaUCB, log_success
+from botorch_metakel.confidence.reading import observe, split_outputs
+from botorch_metakel.model import MetaGP
 
 # A point on a constraint's edge may exceed it by this share of its terms' size.
 _ROUNDING = 1e-6
-# Ax's own acquisition functions keep about this share of the box away from a failed point.
-_AVOIDED = 0.02
-# Log expected improvement rises towards a sure optimum as fast as the penalty does at weight 1.
-_STEEPNESS = 4.0
 
 
-class _NearFailure(nn.Module):
-    """A penalty on a log acquisition value, which is steep within `d` radii of `n x d` points."""
+class _FailurePenalty(nn.Module):
+    """Maps `batch x q x d` points to minus the log of the chance that they all give a result."""
 
-    def __init__(self, failed: Tensor, radii: Tensor) -> None:
+    def __init__(self, log_chance: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.failed = failed
-        self.radii = radii.where(radii > 0, 1.0)
+        self.log_chance = log_chance
 
     def forward(self, X: Tensor) -> Tensor:
-        gaps = ((X[..., None, :] - self.failed) / self.radii).square().sum(-1)
-        return -(1e-9 - (-gaps).expm1()).log().sum((-2, -1))
+        return -self.log_chance(X).sum(-1)
 
 
 class AvoidingAcquisition(Acquisition):
-    """Counts failed points as pending, and loses no pending point to rounding.
+    """Weighs points by their chance of a result, and loses no pending point to rounding.
 
     Ax drops a pending point that exceeds a bound or a linear constraint by any amount, and would
     then propose it again. Only that filter sees the looser constraints here.
@@ -55,8 +52,7 @@ class AvoidingAcquisition(Acquisition):
         config = torch_opt_config
         like = config.objective_weights
         low, high = like.new_tensor(search_space_digest.bounds).T
-        waiting = [*(config.pending_observations or []), *([] if X_failed is None else [X_failed])]
-        if waiting := [X.to(like) for X in waiting if X.numel()]:
+        if waiting := [X.to(like) for X in config.pending_observations or [] if X.numel()]:
             busy = torch.cat(waiting).unique(dim=0)
             inside = busy.clamp(low, high)
             busy = inside.where((inside - busy).abs() <= _ROUNDING * (high - low), busy)
@@ -68,7 +64,16 @@ class AvoidingAcquisition(Acquisition):
         super().__init__(
             search_space_digest=search_space_digest, torch_opt_config=config, **options
         )
-        # A model that is sure of a failed point would return to it. `MetaUCB` has its own penalty.
-        if X_failed is not None and not isinstance(self.acqf, MetaUCB):
-            penalty = _NearFailure(X_failed.to(like), _AVOIDED * (high - low))
-            self.acqf = PenalizedAcquisitionFunction(self.acqf, penalty, _STEEPNESS)
+        failed = None if X_failed is None else X_failed.to(like)
+        if isinstance(self.acqf, MetaUCB):
+            self.acqf.set_X_failed(failed)
+            return
+        outcomes = [
+            observe(output)
+            for output in split_outputs(self.surrogate.model)
+            if isinstance(output, MetaGP)
+        ]
+        if log_chance := log_success(outcomes, failed):
+            # Ax's own acquisition functions are logarithms.
+            penalty = _FailurePenalty(log_chance)
+            self.acqf = PenalizedAcquisitionFunction(self.acqf, penalty, FAILURE_POWER)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,10 +14,12 @@ from botorch.utils.datasets import SupervisedDataset
 from torch import Tensor
 
 from botorch_metakel.ax.matching import Source
+from botorch_metakel.errors import held_warnings
 from botorch_metakel.features import CallableFeatures
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.storage import MAX_BYTES
+from botorch_metakel.warp import Warp
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {}
 
@@ -48,6 +51,7 @@ class AxMetaGP(MetaGP):
     Args:
         columns: The names of Ax's columns.
         sources: For each of the prior's parameters, how to get it from them.
+        warp: What `train_Y` has gone through, if anything.
     """
 
     def __init__(
@@ -58,10 +62,28 @@ class AxMetaGP(MetaGP):
         train_Yvar: Tensor | None,
         columns: list[str],
         sources: list[Source],
+        warp: Warp | None = None,
     ) -> None:
         self.columns = columns
         self.sources = sources
-        super().__init__(train_X, train_Y, prior, train_Yvar)
+        self.warp = warp
+        super().__init__(train_X, train_Y, prior, train_Yvar, warped=warp is not None)
+
+    def for_search(self, maximize: bool) -> AxMetaGP:
+        """The model that a search for this metric alone uses; see `search/response.py`."""
+        mode = self.prior.inference
+        if self.warp is None or not mode.knows_units:
+            return self
+        X, warped, variances = self._data
+        Y = self.warp.inverse(warped)
+        warp = mode.search_warp(Y, maximize)
+        if variances is not None:
+            sems = variances.sqrt()
+            raw = (self.warp.inverse(warped + sems) - self.warp.inverse(warped - sems)) / 2
+            variances = warp.error(Y, raw).square()
+        prior = replace(self.prior, inference=mode.for_search())
+        with held_warnings():  # this model has given them
+            return AxMetaGP(X, warp(Y), prior, variances, self.columns, self.sources)
 
     @classmethod
     def construct_inputs(  # type: ignore[override]
@@ -69,6 +91,7 @@ class AxMetaGP(MetaGP):
         training_data: SupervisedDataset,
         prior: MetaPrior,
         sources: list[Source],
+        warp: Warp | None = None,
         categorical_features: Any = None,
     ) -> dict[str, Any]:
         X = training_data.X
@@ -78,8 +101,6 @@ class AxMetaGP(MetaGP):
             X = X[:0]
             Y = Y[:0]
             Yvar = None
-        if Yvar is not None:  # Some trials may have come without a standard error.
-            Yvar = Yvar.nan_to_num(float(Yvar.nanmean()))
         return {
             "train_X": X,
             "train_Y": Y,
@@ -87,6 +108,7 @@ class AxMetaGP(MetaGP):
             "prior": prior,
             "columns": training_data.feature_names,
             "sources": sources,
+            "warp": warp,
         }
 
     def _sample(self, count: int) -> None:

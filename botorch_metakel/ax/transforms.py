@@ -26,7 +26,7 @@ from botorch_metakel.ax.matching import prior_on, source_of
 from botorch_metakel.ax.model import AxMetaGP, unpack
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.prior.limits import UNLIMITED, Limits
+from botorch_metakel.prior.limits import UNLIMITED
 from botorch_metakel.warp import Warp
 
 # The key of a prior that was given without the name of a metric.
@@ -88,7 +88,7 @@ class MatchPrior(Transform):
             )
         weights = dict(goal.objective.metric_weights)
         self.warps: dict[str, Warp] = {}
-        self.limits: dict[str, Limits] = {}
+        self.limits: dict[str, tuple[float, float]] = {}
         models = {}
         means = experiment_data.observation_data.get("mean", {})
         for metric, packed in config["priors"].items():
@@ -113,17 +113,19 @@ class MatchPrior(Transform):
                     MetaKeLWarning,
                     stacklevel=2,
                 )
+            self.limits[metric] = prior.limits.ends
+            # Sums and thresholds need raw units.
+            if list(weights) == [metric]:
+                y = torch.tensor(means[metric].dropna().to_numpy() if metric in means else [])
+                warp = self.warps[metric] = prior.inference.warp(y.double(), weights[metric] > 0)
+                self.limits[metric] = prior.limits.within(warp.link.range_given(y))
             # The declared space: the one given here has grown around any attached trials.
             declared = experiment_of(adapter).search_space
-            options = {"prior": prior, "sources": [source_of(p, declared) for p in prior.space]}
+            sources = [source_of(p, declared) for p in prior.space]
+            options = {"prior": prior, "sources": sources, "warp": self.warps.get(metric)}
             models[metric] = [
                 ModelConfig(AxMetaGP, options, input_transform_classes=None, name="MetaGP")
             ]
-            self.limits[metric] = prior.limits
-            # Sums and thresholds need raw units.
-            if list(weights) == [metric] and metric in means:
-                y = torch.tensor(means[metric].dropna().to_numpy())
-                self.warps[metric] = prior.inference.warp(y, weights[metric] > 0)
         spec = deepcopy(adapter.generator.surrogate_spec)  # the original is saved with each trial
         spec.metric_to_model_configs.update(models)
         set_surrogate(adapter, spec)
@@ -131,9 +133,13 @@ class MatchPrior(Transform):
     def transform_experiment_data(self, experiment_data: ExperimentData) -> ExperimentData:
         data = experiment_data.observation_data.copy()
         for metric, warp in self.warps.items():
+            if ("mean", metric) not in data:
+                continue
             y = torch.tensor(data["mean", metric].to_numpy())
             data["mean", metric] = warp(y).numpy()
-            data["sem", metric] = data["sem", metric] * warp.slope(y).numpy()
+            data["sem", metric] = warp.error(
+                y, torch.tensor(data["sem", metric].to_numpy())
+            ).numpy()
         return ExperimentData(experiment_data.arm_data, data)
 
     def _rescale(self, observations: list[ObservationData], forward: bool) -> list[ObservationData]:
@@ -159,7 +165,7 @@ class MatchPrior(Transform):
         natural = self._rescale(observation_data, forward=False)
         for data in natural:
             for i, metric in enumerate(data.metric_signatures):
-                data.means[i] = np.clip(data.means[i], *self.limits.get(metric, UNLIMITED).ends)
+                data.means[i] = np.clip(data.means[i], *self.limits.get(metric, UNLIMITED.ends))
         return natural
 
 

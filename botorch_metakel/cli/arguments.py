@@ -94,6 +94,8 @@ def _add_history(add: Add) -> None:
     _repeated(add, "--descriptors", "COLUMN=FILE", text, type=_named(str))
     text = "the values that a result can take, such as 0:100; predictions stay within them"
     _repeated(add, "--limits", "[COLUMN=]LOW:HIGH", text, type=_limits)
+    text = "the column of a result's standard errors"
+    _repeated(add, "--sem", "[COLUMN=]COLUMN", text, type=lambda text: text.rpartition("=")[::2])
     add(
         "--no-notice",
         action="store_true",
@@ -129,7 +131,7 @@ def _add_campaign(add: Add, needs_results: bool = False) -> None:
         "--results",
         metavar="FILE",
         required=needs_results,
-        help="the new task so far; leave a result empty if pending, or write 'failed'",
+        help="the new task so far; leave a result empty if pending, or write 'failed' or 'lost'",
     )
     add("--space", metavar="FILE", help="today's parameters, if they differ from the prior's")
     text = "a descriptor of the new task, or a file with one row of them"
@@ -198,6 +200,9 @@ def _predict(add: Add) -> None:
     """Print predictions and their intervals at some settings, as CSV."""
     _add_campaign(add)
     add("settings", nargs="+", metavar="FILE|NAME=VALUE", help="a table, or one row's values")
+    _repeated(
+        add, "--where", "LIMIT", 'also give the chance of meeting a limit, such as "cost <= 5"'
+    )
     add("--delta", type=float, default=0.1, help="the share outside an interval (default: 0.1)")
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import warnings
 from argparse import Namespace
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,10 @@ import pandas as pd
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior, load_priors
+from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.campaign import Campaign, Request
 from botorch_metakel.search.explaining import explain, standing
-from botorch_metakel.search.front import front
+from botorch_metakel.search.front import best_rows, front
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.stopping import StoppingRule
 from botorch_metakel.search.suggesting import plan, predict
@@ -81,10 +84,12 @@ def _stopping_advice(prior: MetaPrior, results: Rows | None, candidates: Rows | 
         return f"The stopping rule does not apply. {error}"
 
 
-def _tell_progress(reader: TaskReader, campaign: Campaign, results: Rows, args: Namespace) -> None:
+def _tell_progress(reader: TaskReader, campaign: Campaign, results: Rows) -> None:
     if DONE not in results.states:
         return
-    best = front(reader.priors, results, where=args.where, targets=dict(args.target))
+    # Today's rules on the parameters say what to run next, and take no result away.
+    rules = Aims.of(reader.priors, space=reader.space).rules
+    best = best_rows(reader, results, replace(campaign.aims, rules=rules, weights=None))
     if len(best):
         title = "Best trade-offs so far:" if reader.priors[1:] else "Best so far:"
         _show(title, best.head(_SHOWN_BEST).rename_axis("row").reset_index(allow_duplicates=True))
@@ -120,8 +125,12 @@ def run_suggest(args: Namespace) -> None:
         if candidates is None:
             rows = to_dial(rows, campaign.region)
         if results is not None:
-            _tell_progress(reader, campaign, results, args)
-        reasons = explain(campaign, reader.space.encode(rows).to(campaign.trials.X), pool)
+            _tell_progress(reader, campaign, results)
+        X = reader.space.encode(rows).to(campaign.trials.X)
+        reasons = explain(campaign, X, pool, args.explore)
+    if "chance" in reasons:
+        # Rounding down never promises more than there is.
+        reasons["chance"] = [f"{math.floor(100 * chance)}%" for chance in reasons["chance"]]
     sheet = worksheet(rows, campaign.space, reader.outcomes)
     shown = pd.concat([sheet[campaign.space.names].reset_index(drop=True), reasons], axis=1)
     _show("Next, with 90% intervals:" if reasons.columns[0] != "role" else "Next:", shown)
@@ -144,7 +153,10 @@ def run_predict(args: Namespace) -> None:
         raise ValueError("Give one file of settings, or else NAME=VALUE for each parameter.")
     rows = reader.rows(source, "the settings", **_reading(args))
     priors = reader.priors
-    found = predict(priors if priors[1:] else priors[0], _results(args, reader), rows, args.delta)
+    results = _results(args, reader)
+    found = predict(
+        priors if priors[1:] else priors[0], results, rows, args.delta, where=args.where
+    )
     settings = with_integers(rows.parameters, reader.space)
     sys.stdout.write(
         to_csv(pd.concat([settings, found.map("{:.6g}".format).astype(float)], axis=1))

@@ -36,6 +36,8 @@ def _histories(args: Namespace, output: str | None, kind: str) -> list[Tasks]:
         decimal=args.decimal,
         count_as_bad=BAD_STATES[args.count_as_bad],
         budget=None if args.budget_column == "none" else args.budget_column,
+        sem=_by_outcome(args, "--sem", args.sem, "its_error"),
+        limits=_limits(args),
     )
     first, *others = histories
     say(first)
@@ -55,16 +57,22 @@ def _save_space(space: Space, path: str, force: bool) -> None:
     write_space(space, path)
 
 
-def _limits(args: Namespace) -> list[Any]:
-    """The limits of each outcome, or None."""
+def _by_outcome(
+    args: Namespace, flag: str, given: list[tuple[str, Any]], example: str
+) -> list[Any]:
+    """A repeatable flag's value for each outcome, or None. With one outcome it needs no name."""
     columns = [goal.column for goal in args.goals]
-    limits = dict.fromkeys(columns)
-    for name, ends in args.limits:
+    values = dict.fromkeys(columns)
+    for name, value in given:
         found = match_name(name, columns) if name else columns
         if len(found) != 1:
-            raise ValueError(f"--limits must name one of {columns}, as in {columns[0]}=0:100.")
-        limits[found[0]] = ends
-    return [limits[column] for column in columns]
+            raise ValueError(f"{flag} must name one of {columns}, as in {columns[0]}={example}.")
+        values[found[0]] = value
+    return [values[column] for column in columns]
+
+
+def _limits(args: Namespace) -> list[Any]:
+    return _by_outcome(args, "--limits", args.limits, "0:100")
 
 
 def _options(args: Namespace) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 from botorch.models.model import Model
@@ -75,6 +76,16 @@ class Observed(ABC):
 
     def stand_ins(self) -> Tensor | None:
         """`n x d` points across the space, if the model has no observations and knows its space."""
+        return None
+
+    def log_success(self, failed: Tensor | None) -> Callable[[Tensor], Tensor] | None:
+        """Maps `batch x d` points to the log chance of a result, or is None if nothing failed.
+
+        Args:
+            failed: `n x d` points at which this task's trials failed, if any did.
+        """
+        if failed is not None:
+            raise ValueError("X_failed needs a MetaGP. For another model, give them as X_pending.")
         return None
 
     @abstractmethod

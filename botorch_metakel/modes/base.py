@@ -27,16 +27,19 @@ class TaskModel(ABC):
     Attributes:
         X: `batch x t x d` points.
         y: `batch x t` results.
-        variances: `batch x t` noise variances, if the caller declared them.
+        variances: `batch x t` noise variances, if the caller declared them, and NaN for any that
+            the caller did not.
         fitted: What the model fits to the observations, in words, if anything.
         lean: `batch`, the shared mean's average at the observations, if it is of use.
         follows_history: Whether the results go along with the history's mean.
+        foreign: Whether their level or scale is far from every past task's.
         warning: Why the model has stopped relying on the history, if it has.
     """
 
     fitted: ClassVar[str | None] = None
     lean: Tensor | None = None
     follows_history: bool = True
+    foreign: bool = False
     warning: str | None = None
 
     def __init__(self, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
@@ -76,14 +79,16 @@ class TaskModel(ABC):
     def declared_noise(self) -> Tensor:
         """`batch x 1`, what stands in for `train_Yvar` at new points."""
         if self.variances is not None and self.variances.shape[-1]:
-            return self.variances.mean(-1, keepdim=True)
+            # One wild result must not widen every interval.
+            declared = self.variances.detach().nanquantile(0.5, dim=-1, keepdim=True)
+            return declared.where(~declared.isnan(), self.own_noise)
         return self.own_noise
 
     def noise(self, declared: Tensor | None = None) -> Tensor:
         """The noise variance in use where this one is declared. It is never quite zero."""
         if declared is None:
             declared = self.declared_noise
-        return declared.maximum(self.least_noise)
+        return declared.where(~declared.isnan(), self.own_noise).maximum(self.least_noise)
 
     @property
     def ridge(self) -> float | None:
@@ -98,7 +103,7 @@ class Mode(nn.Module, ABC):
 
     Attributes:
         name: What `meta_learn` and saved priors call it.
-        takes_guesses: Whether a search may put a guess in place of a failed trial's result.
+        takes_guesses: Whether a search may put a guess in place of a pruned trial's result.
         terrain: What the history adds to the space's geometry.
     """
 
@@ -116,7 +121,24 @@ class Mode(nn.Module, ABC):
 
     @abstractmethod
     def warp(self, y: Tensor, maximize: bool) -> Warp:
-        """What a search applies to a new task's `t` results before it models them."""
+        """What is applied to a new task's `t` results before they are modelled for predictions."""
+
+    def warped(self) -> Mode:
+        """The mode for results that have gone through `warp`."""
+        return self
+
+    @property
+    def knows_units(self) -> bool:
+        """Whether it has priors on a task's offset and scale, which `for_search` sets aside."""
+        return False
+
+    def search_warp(self, y: Tensor, maximize: bool) -> Warp:
+        """What `warp` is to a search, which needs only the order of the results."""
+        return self.warp(y, maximize)
+
+    def for_search(self) -> Mode:
+        """The mode for results that have gone through `search_warp`."""
+        return self
 
     def lengthscales(self, basis: Basis) -> Tensor:
         """`d` lengthscales for a stationary kernel on the unit box."""

@@ -66,13 +66,14 @@ class Covariance:
     Args:
         kernels: Its parts.
         logs: `batch x h x p` logarithms.
+        known: `batch x h x n` further noise variances, if any.
 
     Attributes:
         inverse: `batch x h x n x n`.
         half_log_det: `batch x h`.
     """
 
-    def __init__(self, kernels: Kernels, logs: Tensor) -> None:
+    def __init__(self, kernels: Kernels, logs: Tensor, known: Tensor | None = None) -> None:
         self.kernels = kernels
         sizes = [part.shape[-1] for part in (kernels.gaps, kernels.masks, kernels.plain)]
         lengthscales, self.weights, self.variances = logs.exp().split(sizes, dim=-1)
@@ -84,6 +85,8 @@ class Covariance:
         self.size = _combine(self.weights, kernels.masks)
         rest = _combine(self.variances, kernels.plain) + kernels.fixed[..., None, :, :]
         matrix = torch.addcmul(rest, self.correlation, self.size)
+        if known is not None:
+            matrix = matrix + torch.diag_embed(known)
         matrix.diagonal(dim1=-2, dim2=-1).add_(_JITTER)
         root = torch.linalg.cholesky(matrix)
         identity = torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)

@@ -71,7 +71,8 @@ def read_studies(
     The space is the least that covers all of theirs, with their scales, steps and choices. A
     parameter that trials ask for only under some values of another is inactive elsewhere, and one
     that a study never asks for is unknown there. Three or more choices that are all numbers keep
-    their order. If studies differ in direction, the values of the minority are negated.
+    their order. If studies differ in direction, the values of the minority are negated. Settings
+    that failed or broke a constraint teach a new search where not to go.
 
     Args:
         source: Studies, a storage, its URL, or the path of an SQLite or journal file.
@@ -132,6 +133,7 @@ def read_studies(
                 skipped=dict(sum((part.skipped for part in parts), start=Counter())),
                 notes=list(notes),
                 bad=[part.bad for part in parts],
+                feasible=[part.feasible for part in parts],
                 pruned=by_name(
                     (study.name, part.pruned) for study, part in zip(past, parts, strict=True)
                 ),
@@ -181,6 +183,7 @@ def _objective_names(past: list[_Past], space: Space) -> list[str]:
 class _Task(NamedTuple):
     X: torch.Tensor
     Y: torch.Tensor  # `n x m`
+    feasible: torch.Tensor  # `n`
     bad: torch.Tensor
     pruned: Pruned
     unknown: list[str]
@@ -199,10 +202,12 @@ def _task(study: _Past, space: Space, bad_states: list[str]) -> _Task:
     finished = set(map(tuple, X[done].tolist()))
     stopped &= torch.tensor([tuple(point) not in finished for point in X.tolist()])
     pruned = stopped & torch.tensor([state == PRUNED for state in states])
-    values = [trial.values for trial, kept in zip(study.trials, done, strict=True) if kept]
+    complete = list(compress(study.trials, done))
+    feasible = [all(value <= 0 for value in trial.constraints.values()) for trial in complete]
     return _Task(
         X=X[done],
-        Y=torch.tensor(values, dtype=torch.float64),
+        Y=torch.tensor([trial.values for trial in complete], dtype=torch.float64),
+        feasible=torch.tensor(feasible),
         bad=X[stopped],
         pruned=Pruned(X[pruned], X.new_tensor(_quantiles(study, pruned.tolist()))),
         unknown=[name for name, lacking in zip(space.names, unknown, strict=True) if lacking],

@@ -18,13 +18,13 @@ from botorch_metakel.optuna.history import state_of
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.limits import UNLIMITED
-from botorch_metakel.search.aims import Aims
+from botorch_metakel.search.aims import Aims, Limit
 from botorch_metakel.search.campaign import Campaign, Request, Trials
 from botorch_metakel.space import Parameter, Space
 from botorch_metakel.space.conditions import Among, Linear, Rule
 from botorch_metakel.space.matching import counterpart
 from botorch_metakel.space.parsing import parse_rules
-from botorch_metakel.tables.states import DONE, FAILED, PENDING
+from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED
 
 # The outcomes are renamed, so that no parameter of a study can have the name of one.
 _OUTCOME = "\0outcome "
@@ -118,13 +118,13 @@ class Planner:
         return X[0] if known and values else None
 
     def _trials(self, others: Sequence[FrozenTrial], constraints: list[str]) -> Trials:
-        points: dict[str, list[Tensor]] = {DONE: [], PENDING: [], FAILED: []}
+        points: dict[str, list[Tensor]] = {DONE: [], PENDING: [], FAILED: [], PRUNED: []}
         results = []
         for trial in others:
             state = state_of(trial)
             if (point := self.point(trial)) is None:
                 continue
-            points.get(state, points[FAILED]).append(point)
+            points[state].append(point)
             if state == DONE:
                 found = trial.constraints
                 values = [
@@ -132,9 +132,11 @@ class Planner:
                 ]
                 results.append([*values, *(found.get(key, np.nan) for key in constraints)])
         empty = torch.zeros(0, len(self.space), dtype=torch.float64)
-        X, pending, failed = (torch.stack(part) if part else empty for part in points.values())
+        X, pending, failed, pruned = (
+            torch.stack(part) if part else empty for part in points.values()
+        )
         Y = X.new_tensor(results).reshape(len(X), len(self.signs) + len(constraints))
-        parts = [X, _without_infinities(Y), pending, failed]
+        parts = [X, _without_infinities(Y), pending, failed, pruned]
         return Trials(*(part.to(self.priors[0].eta.device) for part in parts))
 
     def plan(
@@ -162,7 +164,8 @@ class Planner:
         trials = self._trials(others, constraints)
         given = [*self._fixing(fixed), *(rule for p in within for rule in self._narrowing(p))]
         aims = Aims(
-            limits=[Linear((j,), (1.0,), "<=", 0.0) for j in limited], only_limited=len(limited)
+            limits=[Limit(Linear((j,), (1.0,), "<=", 0.0)) for j in limited],
+            only_limited=len(limited),
         )
 
         def find(rules: list[Rule], repeats: bool) -> dict[str, Any]:

@@ -52,10 +52,11 @@ _LOGGER = logging.getLogger(__name__)
 class MetaSampler(BaseSampler):
     """An Optuna sampler that uses a history from the first trial on.
 
-    The objective may add, drop or change parameters. Pruned and failed trials count as no better
-    than the worst result, and running ones are kept away from, also in other processes. With
-    several objectives it seeks their front. Constraints, which are met at or below zero, are
-    modelled from the study's own trials. Where the prior does not apply, the search starts cold.
+    The objective may add, drop or change parameters. Pruned trials count as no better than the
+    worst result, failed ones lower the chance of a result near them, and running ones are kept away
+    from, also in other processes. With several objectives it seeks their front. Constraints, which
+    are met at or below zero, are modelled from the study's own trials, and it starts where past
+    studies met theirs. Where the prior does not apply, the search starts cold.
 
     Args:
         prior: From `meta_learn`: one, or a list with one for each objective. They are matched to

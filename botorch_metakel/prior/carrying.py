@@ -13,6 +13,7 @@ from botorch_metakel.errors import AssumptionWarning
 from botorch_metakel.modes.adaptive.adaptation import TRUST, Adaptation, Tuning
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.mode import Adaptive
+from botorch_metakel.modes.adaptive.units import Units
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.matching import CarriedFeatures, Matching
 
@@ -98,9 +99,7 @@ def _without_certificate(prior: MetaPrior) -> MetaPrior:
         residual=_RESIDUAL,
         noise=(prior.noise_std / scale) ** 2,
         trust=TRUST,
-        offset=0.0,
-        offset_std=scale,
-        scale=scale,
+        **Units(offset=0.0, offset_std=scale, scale=scale)._asdict(),
         warp_margin=0.0,
         tuned=Tuning().to_vector(),
     )

@@ -16,6 +16,7 @@ from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
+from botorch_metakel.prior.failures import learn_failures
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.prior import MetaPrior
 from botorch_metakel.progress import bar
@@ -127,9 +128,7 @@ def meta_learn(  # type: ignore[misc]
     if maximize not in (None, history.maximize):
         history = replace(history, maximize=bool(maximize))
     outcome_limits = Limits.parse(limits)
-    if outcome_limits != UNLIMITED:
-        for name, (_, Y) in zip(history.names, history, strict=True):
-            outcome_limits.check(Y, f"task {name}")
+    limit_notes = _check_limits(history, outcome_limits)
     space = space_of(history, bounds, features)
     like = history[0][0]
     if features is not None:
@@ -149,6 +148,7 @@ def meta_learn(  # type: ignore[misc]
         "tasks": len(history),
         "points": sum(len(Y) for _, Y in history),
         "task": history.task,
+        "sem": history.sem,
         "units": dict(history.units),
         **learned.settings,
     }
@@ -168,10 +168,21 @@ def meta_learn(  # type: ignore[misc]
         path=learned.path,
         limits=outcome_limits,
         noticed=noticing.notice(space, history.trials(), unknown) if notice else [],
-        notes=[*learned.notes, *history.hints()],
+        notes=[*learned.notes, *limit_notes, *history.hints()],
+        failures=learn_failures(history, space, basis.features, seed),
         inference=learned.mode,
     )
     return prior.over(history.wanted or space)
+
+
+def _check_limits(tasks: Tasks, limits: Limits) -> list[str]:
+    """Refuse results far beyond the limits, and return a note on any that are slightly beyond."""
+    if limits == UNLIMITED:
+        return []
+    for name, (_, Y) in zip(tasks.names, tasks, strict=True):
+        limits.check(Y[:, 0], f"task {name}")
+    count = sum(int(limits.beyond(Y[:, 0]).slightly.sum()) for _, Y in tasks)
+    return [f"{count} past result(s) slightly outside the limits are used"] if count else []
 
 
 def _within(tasks: Tasks, features: Features) -> Tasks:

@@ -10,6 +10,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+# An assay can read 101.5%. A result may pass a limit by this share of the limits' distance, or with
+# one limit, of the results' distance from it.
+_SLACK = 0.1
+
+
+class Beyond(NamedTuple):
+    """Masks of the results outside the limits: by what noise can explain, and by more."""
+
+    slightly: Tensor
+    far: Tensor
+
 
 class Limits(NamedTuple):
     """The least and the greatest value. None stands for no limit."""
@@ -40,15 +51,40 @@ class Limits(NamedTuple):
         high = math.inf if self.high is None else self.high
         return low, high
 
-    def check(self, y: Tensor, where: str) -> None:
-        """Refuse results beyond the limits, since then one or the other is wrong."""
+    def within(self, others: tuple[float, float]) -> tuple[float, float]:
+        """The ends of the range that these limits share with some other ends."""
+        return max(self.ends[0], others[0]), min(self.ends[1], others[1])
+
+    def beyond(self, y: Tensor) -> Beyond:
+        """Which of one task's `n` results lie outside the limits. NaN lies inside."""
+        inside = y.clamp(*self.ends)
         # A result at a limit may have passed through float32.
-        beyond = ~torch.isclose(y, y.clamp(*self.ends), rtol=1e-6, atol=0)
-        if beyond.any():
+        outside = ~torch.isclose(y, inside, rtol=1e-6, atol=0, equal_nan=True)
+        low, high = self.ends
+        size = high - low
+        if math.isinf(size):
+            limit = high if self.low is None else low
+            distances = (inside[inside.isfinite()] - limit).abs().tolist()
+            size = max(distances, default=0.0) or abs(limit)
+        far = outside & ((y - inside).abs() > _SLACK * size)
+        return Beyond(outside & ~far, far)
+
+    def check(self, y: Tensor, where: str) -> None:
+        """Refuse `n` results if one is far beyond the limits, since it or they must be wrong."""
+        if (far := self.beyond(y).far).any():
+            position = int(far.nonzero()[0])
             raise ValueError(
-                f"In {where}, the result {y[beyond][0].item():.6g} is outside the outcome's limits "
-                f"{self}. Correct it, or learn the prior with wider limits."
+                f"In {where}, result {position + 1} of {len(y)} is {y[position].item():.6g}: "
+                f"{self.objection}"
             )
+
+    @property
+    def objection(self) -> str:
+        """What to say of a result that is far beyond the limits."""
+        return (
+            f"that is far outside the outcome's limits {self}. Correct it, or learn the prior with "
+            "wider limits."
+        )
 
     def __str__(self) -> str:
         return "[{:.6g}, {:.6g}]".format(*self.ends)

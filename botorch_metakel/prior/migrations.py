@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -65,23 +66,34 @@ _TUNING_2: Document = {
 }
 # Its `noise` was all that past tasks left unexplained, and a new task got this share of it.
 _NOISE_SHARE_2 = 0.5
+# The numbers that it lacked, and whose zeros do what it did.
+_ZERO_2 = ("scale_std", "ratio", "ratio_std", "warp_margin")
 
 
 def _from_version_2(old: Document) -> Document:
-    """Version 2 left the tuned numbers to the code, and always used the robust transform."""
+    """Version 2 left the tuned numbers to the code, and had flat priors on a task's units."""
+    old = {**old, "failures": None}
     mode = old["mode"]
     if mode["name"] != "adaptive":
         return old
     adaptation = {
         **mode["adaptation"],
         "noise": _NOISE_SHARE_2 * mode["adaptation"]["noise"],
-        "warp_margin": 0.0,
+        **dict.fromkeys(_ZERO_2, 0.0),
         "tuning": _TUNING_2,
     }
     settings = dict(old["settings"])
     if adaptation["trust"] < COLD_BELOW:
         settings["cold"] = True
-    return {**old, "settings": settings, "mode": {**mode, "adaptation": adaptation}}
+    calibration = {**mode["calibration"], "inflations": _inflations_2(mode["calibration"])}
+    mode = {**mode, "adaptation": adaptation, "calibration": calibration, "linked": None}
+    return {**old, "settings": settings, "mode": mode}
+
+
+def _inflations_2(calibration: Document) -> list[float]:
+    """The warped ratio at the level of 90%, within a factor of two, after 0 to 20 results."""
+    ratios = np.clip([row[4] for row in calibration["warped"]], 0.5, 2.0)
+    return np.interp(range(21), calibration["counts"], ratios).tolist()
 
 
 # Step i turns version i + 1 into the next.
@@ -105,7 +117,7 @@ def upgrade_state(model: nn.Module, state: dict[str, Tensor], prefix: str, *_: A
 def _state_from_version_2(state: dict[str, Tensor], prefix: str) -> None:
     if prefix + "noise" in state and prefix + "tuned" not in state:
         state[prefix + "noise"] = _NOISE_SHARE_2 * state[prefix + "noise"]
-        state[prefix + "warp_margin"] = torch.tensor(0.0)
+        state.update({prefix + name: torch.tensor(0.0) for name in _ZERO_2})
         state[prefix + "tuned"] = Tuning(**_TUNING_2).to_vector()
 
 

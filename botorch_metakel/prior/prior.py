@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -30,6 +32,7 @@ from botorch_metakel.modes.certified.certificate import Certificate
 from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.prior import storage
 from botorch_metakel.prior.carrying import carry
+from botorch_metakel.prior.failures import PastFailures, SuccessModel
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.migrations import upgrade_dictionary
 from botorch_metakel.prior.summary import summarize
@@ -65,6 +68,7 @@ class MetaPrior:
         stopping: When a search under this prior may stop, if `certify_stopping` made it.
         noticed: The rules that every past row obeys, and that suggestions keep to.
         notes: What else the summary says, such as which descriptors count.
+        failures: Where past trials failed or broke a constraint, if that was no chance.
         inference: The mode, as an object: how the prior models a new task and bounds it.
     """
 
@@ -83,6 +87,7 @@ class MetaPrior:
     stopping: StoppingThreshold | None = field(default=None, kw_only=True)
     noticed: Sequence[Noticed] = field(default=(), kw_only=True)
     notes: Sequence[str] = field(default=(), kw_only=True)
+    failures: PastFailures | None = field(default=None, kw_only=True)
     inference: Mode = field(kw_only=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> MetaPrior:
@@ -314,8 +319,18 @@ class MetaPrior:
         return mean
 
     def warp(self, Y: Tensor) -> Warp:
-        """The `Warp` that `suggest` and `predict` apply to a new task with these results."""
+        """The `Warp` that `predict` applies to these results, for `MetaGP(..., warped=True)`."""
         return self.inference.warp(Y, self.maximize)
+
+    def success_model(self, succeeded: Tensor, failed: Tensor) -> SuccessModel | None:
+        """The chance of a result after trials at two sets of points, unless none ever failed."""
+        geometry = Geometry(self.space, succeeded.device, self.inference.terrain)
+        if self.failures is None:
+            return SuccessModel(geometry, succeeded, failed) if len(failed) else None
+        features = self.features
+        if self.eta.device != succeeded.device:
+            features = deepcopy(features).to(succeeded.device)
+        return SuccessModel(geometry, succeeded, failed, partial(self.failures.score, features))
 
     def confidence(
         self,

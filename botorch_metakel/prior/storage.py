@@ -21,6 +21,7 @@ from botorch_metakel.errors import check_positive
 from botorch_metakel.features import CallableFeatures, Features
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.basis import Basis
+from botorch_metakel.prior.failures import PastFailures
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
 from botorch_metakel.prior.threshold import StoppingThreshold
@@ -88,6 +89,7 @@ def _entry(prior: MetaPrior) -> Document:
         "stopping": None if prior.stopping is None else prior.stopping.to_dict(),
         "noticed": [{"rule": found.text, "slack": found.slack} for found in prior.noticed],
         "notes": list(prior.notes),
+        "failures": None if prior.failures is None else prior.failures.to_dict(),
         "mode": {"name": prior.inference.name, **prior.inference.to_dict()},
     }
 
@@ -181,6 +183,7 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
     )
     entry = document["mode"]
     stopping = document["stopping"]
+    failures = document["failures"]
     prior = cls(
         **vars(basis),
         objective=document["objective"],
@@ -191,6 +194,7 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
         stopping=None if stopping is None else StoppingThreshold.from_dict(stopping),
         noticed=[Noticed(found["rule"], float(found["slack"])) for found in document["noticed"]],
         notes=document["notes"],
+        failures=None if failures is None else PastFailures.from_dict(failures, basis.features),
         inference=MODES[entry["name"]].kind.from_dict(entry, basis),
     )
     # Using the prior once shows whether its parts fit together.

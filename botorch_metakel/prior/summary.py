@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from collections import Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from botorch_metakel.modes.adaptive.dictionary import TIMES
+from botorch_metakel.prior.importance import Importance, importance
 from botorch_metakel.prior.limits import UNLIMITED
 
 if TYPE_CHECKING:
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
 
 # The summary lists this many groups, which fills about half a screen.
 _SHOWN_GROUPS = 12
-# It names the parameters that have at least this share of the effect.
-_LEAST_SHARE = 0.03
 _LINE_WIDTH = 88
 # A noticed list of combinations is cut after this many characters.
 _RULE_LENGTH = 240
@@ -58,61 +55,48 @@ def _history(prior: MetaPrior) -> str:
     settings = prior.settings
     history = f"{_counted(settings.get('tasks'), 'task')} and {settings.get('points')} points"
     if settings.get("bad_trials"):
-        history += f", with {settings['bad_trials']} pruned or failed trials as bad settings"
+        history += f", with {settings['bad_trials']} pruned or failed trials"
     return f"{prior.mode.capitalize()} prior for {prior.objective}, from {history}"
 
 
-def importance(prior: MetaPrior) -> dict[str, float]:
-    """The parameters' shares of the effect that past tasks have in common, the largest first.
-
-    An interaction's share is split between its two parameters. It is empty if the groups are not
-    the default dictionary's, or the history looks like noise.
-    """
-    if prior.is_cold:
-        return {}
-    names = prior.space.names
-    shares: Counter[str] = Counter()
-    for group, share in prior.groups["mean"].items():
-        parts = [group] if group in names else str(group).split(TIMES)
-        if set(parts) <= set(names):
-            for name in parts:
-                shares[name] += share / len(parts)
-    return {name: share for name, share in shares.most_common() if share >= _LEAST_SHARE}
-
-
-def best_settings(prior: MetaPrior) -> dict[str, str]:
-    """The best known settings as text, by name. It is empty if the prior has none."""
-    best = {} if prior.is_cold else prior.settings.get("best") or {}
+def best_settings(prior: MetaPrior, found: Importance) -> dict[str, str]:
+    """The best known settings as text, by name. It is empty if past tasks have none in common."""
+    best = (prior.settings.get("best") if found.has_mean else None) or {}
     return {name: f"{v:.5g}" if isinstance(v, float) else str(v) for name, v in best.items()}
 
 
 def findings(prior: MetaPrior) -> list[str]:
-    """What matters, the best known settings and the likely saving, as far as the prior has them."""
-    if prior.is_cold:
-        return [STARTS_COLD]
-    lines = []
-    if shares := importance(prior):
-        lines.append("What matters: " + ", ".join(f"{n} ({s:.0%})" for n, s in shares.items()))
-    if best := best_settings(prior):
+    """What matters, the best known settings and the head start, as far as the prior has them."""
+    lines = [STARTS_COLD] if prior.is_cold else []
+    found = importance(prior)
+    if found.shares:
+        shares = ", ".join(f"{name} ({share:.0%})" for name, share in found.shares.items())
+        lines.append(f"What matters: {shares}")
+    if best := best_settings(prior, found):
         pairs = ", ".join(f"{name} = {value}" for name, value in best.items())
         lines.append(f"Best known settings, over all past tasks: {pairs}")
-    if start := prior.settings.get("head_start"):
+    if prior.failures is not None:
+        lines.append("Some settings failed or broke a constraint, so a search starts elsewhere.")
+    if not prior.is_cold and (start := prior.settings.get("head_start")):
         lines.append(_head_start(start))
     return lines
 
 
 def _head_start(start: dict[str, float]) -> str:
+    """What was measured, and no count of trials, since a search goes on to learn from its results.
+
+    A head start that is not seen says nothing: a tuner's rows are all good, and a kernel helps only
+    once there are results.
+    """
+    verdict = "Only a backtest says whether the history saves trials."
+    if start.get("doubtful", True):
+        return verdict
     picks = int(start["picks"])
-    worth = round(start["worth"])
-    gain = f"That saves about {_counted(worth - picks, 'trial')} against random search."
-    if worth <= picks:
-        gain = "The history may save no trials."
-    elif start.get("doubtful"):
-        gain = "On so few tasks that may be luck."
+    beaten = start["worth"] / (1 + start["worth"])
     return (
-        f"Head start: on past tasks, the {picks} settings that the others favoured did as well "
-        f"as {_counted(worth, 'random one')}. {gain} A backtest compares whole searches with a "
-        "cold start."
+        f"Head start: the best of the {picks} settings that the other tasks favoured beat "
+        f"{beaten:.0%} of a past task's rows, against {picks / (picks + 1):.0%} for random ones. "
+        f"{verdict}"
     )
 
 
@@ -126,7 +110,7 @@ def details(prior: MetaPrior) -> list[str]:
     source = "estimated" if prior.settings.get("noise_std") is None else "given"
     lines = [
         "Details",
-        f"Noise {prior.noise_std:.3g} ({source}), penalty {prior.settings.get('penalty', 0):.3g}",
+        f"Noise {prior.noise_std:.3g} ({source}), penalty {prior.settings.get('penalty') or 0:.3g}",
         f"{np.count_nonzero(groups['eta'])} of {len(prior.eta)} base kernels survive",
         *_TRANSFORMS.get(prior.settings.get("transform"), []),
         "The kernel is how tasks differ, and the mean is what they share.",

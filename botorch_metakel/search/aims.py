@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,20 +20,27 @@ Where = str | Sequence[str] | None
 ByOutcome = Mapping[str, float] | Sequence[float] | None
 
 
+class Limit(NamedTuple):
+    """An inequality whose columns are the outcomes, and the user's words for it, if any."""
+
+    linear: Linear
+    text: str = ""
+
+
 @dataclass(frozen=True)
 class Aims:
     """The rules and wishes of a campaign with m outcomes.
 
     Attributes:
         rules: On the parameters: the space's, those noticed in the history, and today's.
-        limits: Inequalities whose columns are the outcomes.
+        limits: On the outcomes.
         weights: `m`, if the outcomes are to be added up and not traded off.
         targets: By outcome, a value to hit in place of its direction.
         only_limited: How many of the outcomes, from the last, count for their limits alone.
     """
 
     rules: list[Rule] = field(default_factory=list)
-    limits: list[Linear] = field(default_factory=list)
+    limits: list[Limit] = field(default_factory=list)
     weights: list[float] | None = None
     targets: dict[int, float] = field(default_factory=dict)
     only_limited: int = 0
@@ -64,7 +72,7 @@ class Aims:
                 if limit.relation == "==":
                     wanted[limit.columns[0]] = limit.bound / limit.weights[0]
                 else:
-                    limits.append(limit)
+                    limits.append(Limit(limit, rule.text))
         return cls(rules, limits, _weights(weights, outcomes), wanted)
 
     def within_limits(self, Y: Tensor) -> Tensor:
@@ -72,7 +80,7 @@ class Aims:
         points = Points(Y, torch.ones_like(Y, dtype=torch.bool))
         met = points.active.all(-1)
         for limit in self.limits:
-            met = met & limit.holds(points)
+            met = met & limit.linear.holds(points)
         return met
 
     def merits(self, Y: Tensor, signs: Sequence[int], spreads: Tensor | float = 1.0) -> Tensor:

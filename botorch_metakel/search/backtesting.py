@@ -19,6 +19,7 @@ from botorch_metakel.progress import bar
 from botorch_metakel.search import baselines
 from botorch_metakel.search.aims import Where
 from botorch_metakel.search.campaign import Campaign, Request, Trials
+from botorch_metakel.search.pools import sign_of_a_log
 from botorch_metakel.space import Geometry, Region, label_key
 from botorch_metakel.space.parsing import parse_rules
 from botorch_metakel.tasks import TASK, Tasks
@@ -48,12 +49,14 @@ class Backtest:
             the end of the searches. Empty for a certified prior, whose bands are for f.
         prior: The prior learned from all tasks.
         agreement: For each past task, the rank correlation of its results with the shared mean.
+        sign_of_a_log: What shows that an optimiser chose the tasks' rows, if anything does.
     """
 
     curves: dict[str, pd.DataFrame]
     coverage: pd.Series
     prior: MetaPrior
     agreement: pd.Series
+    sign_of_a_log: str | None = None
 
     @property
     def regret(self) -> pd.DataFrame:
@@ -79,6 +82,8 @@ class Backtest:
         count, budget = self.curves[OURS].shape
         margin = student.ppf(_VERDICT_LEVEL, count - 1) * gains.sem() if count > 1 else np.inf
         wins = f"did better on {(gains > 0).sum()} of {count} held-out tasks"
+        if self.sign_of_a_log:
+            return self._verdict_on_logs(wins, is_ahead=gains.mean() > margin)
         if not abs(gains.mean()) > margin:
             # A number of trials would claim more than the tasks show.
             return (
@@ -92,6 +97,22 @@ class Backtest:
             return f"This history does not help. It {cost} a cold start, and {wins}."
         gain = f"saves about {saved} of {budget} trials against" if saved > 0 else "stays ahead of"
         return f"This history helps. It {gain} a cold start, and {wins}."
+
+    def _verdict_on_logs(self, wins: str, is_ahead: bool) -> str:
+        """The rows are mostly good, so a cold start gets for free what a history would give it."""
+        cause = (
+            f"The tasks look like an optimiser's logs, since {self.sign_of_a_log}. A search among "
+            "rows that are already good flatters a cold start and random search"
+        )
+        if is_ahead:
+            return (
+                f"This history helps. It {wins}, but the trials that it saves cannot be counted. "
+                f"{cause}."
+            )
+        return (
+            f"A backtest cannot tell whether this history helps. {cause}, so the regrets say "
+            "little. Try both on a new task, or backtest on tasks with random rows."
+        )
 
     def __repr__(self) -> str:
         regret = self.regret
@@ -194,7 +215,8 @@ def backtest(
     """Hold out past tasks in turn, and search each one's rows with and without the others.
 
     Only rows that were really run can be chosen. Where an optimiser gathered them, most are
-    good, which flatters every method and random search the most.
+    good, which flatters every method and random search the most. The verdict then says what
+    it cannot tell.
 
     Args:
         tasks: As for `meta_learn`; two at least.
@@ -251,7 +273,9 @@ def backtest(
     }
     shares = [episode.coverage for episode in episodes if episode.coverage]
     coverage = pd.DataFrame(shares, columns=LEVELS).mean().dropna()
-    return Backtest(curves, coverage, prior, _agreement(prior, history))
+    return Backtest(
+        curves, coverage, prior, _agreement(prior, history), sign_of_a_log(history, space)
+    )
 
 
 def _agreement(prior: MetaPrior, tasks: Tasks) -> pd.Series:

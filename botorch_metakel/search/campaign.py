@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,12 +14,14 @@ from botorch_metakel.acquisition import MetaUCB
 from botorch_metakel.confidence import Confidence
 from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.failures import SuccessModel, without
 from botorch_metakel.prior.several import as_priors
 from botorch_metakel.progress import bar
 from botorch_metakel.search.aims import Aims
+from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
 from botorch_metakel.search.improvement import Improvement
 from botorch_metakel.search.optimize import search
-from botorch_metakel.search.response import Response
+from botorch_metakel.search.response import Response, Results
 from botorch_metakel.search.scores import scores
 from botorch_metakel.space import Region
 from botorch_metakel.space.geometry import SAME, Geometry
@@ -44,18 +47,22 @@ class Trials:
         X: `t x d` points that have a result.
         Y: Their `t x m` results, in each outcome's own units and sign, and NaN where one lacks.
         pending: `n x d` points that are still running.
-        failed: `n' x d` points that will never have a result.
+        failed: `n' x d` points that gave no result.
+        pruned: `n'' x d` points that were stopped for looking poor.
+        sems: The results' `t x m` standard errors, NaN where one lacks; or None.
     """
 
     X: Tensor
     Y: Tensor
     pending: Tensor
     failed: Tensor
+    pruned: Tensor
+    sems: Tensor | None = None
 
     @classmethod
     def finished(cls, X: Tensor, y: Tensor) -> Trials:
         """Trials that all have a result, given as `t` values of one outcome."""
-        return cls(X, y[:, None], pending=X[:0], failed=X[:0])
+        return cls(X, y[:, None], pending=X[:0], failed=X[:0], pruned=X[:0])
 
 
 @dataclass(frozen=True)
@@ -104,9 +111,32 @@ class Campaign:
         self._geometry = Geometry(self.space, trials.X.device)
         self.responses = []
         for j, (own, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
-            known = ~y.isnan()
-            directed = j not in self.aims.targets
-            self.responses.append(Response(own, trials.X[known], y[known], trials.failed, directed))
+            sems = None if trials.sems is None else trials.sems[:, j]
+            results = Results(trials.X, y, sems, trials.pruned).rows(~y.isnan())
+            self.responses.append(Response(own, results, directed=j not in self.aims.targets))
+
+    @cached_property
+    def _failed(self) -> Tensor:
+        """The points that gave no result, and have not since. Until one does, pruned ones count."""
+        trials = self.trials
+        failed = trials.failed if len(trials.X) else torch.cat([trials.failed, trials.pruned])
+        return without(failed, trials.X, self._geometry)
+
+    @cached_property
+    def success(self) -> SuccessModel | None:
+        """The chance of a result, unless nothing has ever failed."""
+        priors = [response.prior for response in self.responses]
+        prior = next((own for own in priors if own.failures is not None), priors[0])
+        X = self.trials.X
+        if prior.failures is None or not self.aims.only_limited:
+            return prior.success_model(X, self._failed)
+        # The history counts a broken constraint as a failure, so this task must too.
+        feasible = self.aims.within_limits(self.trials.Y.nan_to_num(0.0))
+        return prior.success_model(X[feasible], torch.cat([self._failed, X[~feasible]]))
+
+    def chances(self, X: Tensor) -> Tensor:
+        """The `n` chances that a result at `n x d` points meets all limits."""
+        return chances(self.aims.limits, self.responses, X)
 
     @property
     def _is_plain(self) -> bool:
@@ -115,7 +145,10 @@ class Campaign:
 
     def _acquisition(self, request: Request, pool: Tensor | None) -> MetaUCB | Improvement:
         if self._is_plain:
-            return MetaUCB(self.responses[0].model, request.confidence, explore=request.explore)
+            model = self.responses[0].model
+            return MetaUCB(
+                model, request.confidence, explore=request.explore, X_failed=self._failed
+            )
         if request.confidence is not None:
             raise ValueError(
                 "confidence is for one outcome without limits or a target. Use explore instead."
@@ -123,17 +156,19 @@ class Campaign:
         if pool is None:
             pool = self.region.sample(_TYPICAL_POINTS).to(self.trials.X)
         typical = pool[:: max(1, len(pool) // _TYPICAL_POINTS)]
-        return Improvement(self.responses, self.aims, self.trials.X, typical, request.explore)
+        return Improvement(
+            self.responses, self.aims, self.trials.X, typical, request.explore, self.success
+        )
 
     @property
     def _busy(self) -> Tensor:
-        """The points without a result, which are never suggested."""
-        return torch.cat([self.trials.pending, self.trials.failed])
+        """The points that a batch keeps its distance from."""
+        return torch.cat([self.trials.pending, self.trials.pruned])
 
     def propose(self, request: Request, seed: int = 0) -> Tensor:
         """`q x d` points from anywhere in the region. The seed is for the search of it."""
         batch = self.trials.X[:0]
-        if all(response.is_blank for response in self.responses):
+        if all(response.is_blank for response in self.responses) and self.success is None:
             return self._design(request, seed)
         acquisition = self._acquisition(request, None)
         with bar(None, "suggestions", total=request.q) as done:
@@ -147,6 +182,7 @@ class Campaign:
                 picks = self._pick(acquisition, pool, batch, count, request)
                 batch = torch.cat([batch, pool[picks]])
                 done.update(count)
+        warn_of_unlikely(self.aims.limits, self.responses, torch.cat([batch, pool, self.trials.X]))
         return batch
 
     def _design(self, request: Request, seed: int) -> Tensor:
@@ -168,14 +204,17 @@ class Campaign:
     ) -> list[int]:
         """The positions of `count` more points of a pool. With a bonus, they are candidates."""
         choices = _Choices(self._geometry, pool, self.trials, batch, request, bonus is not None)
-        within = acquisition.within_limits(pool) if isinstance(acquisition, Improvement) else None
+        wishes = []
+        if self.aims.limits:
+            chance = self.chances(pool)
+            wishes = [chance >= LIKELY] if request.explore else [chance >= LIKELY, chance >= SURE]
         scored = scores(acquisition, pool, torch.cat([self._busy, batch]), count)
         picks: list[int] = []
         for _ in bar(range(count), "rows"):
             if picks:
                 scored.take(picks[-1])
             picks.append(
-                choices.take_best(scored.values() + (0 if bonus is None else bonus), within)
+                choices.take_best(scored.values() + (0 if bonus is None else bonus), wishes)
             )
         return picks
 
@@ -191,6 +230,7 @@ class Campaign:
         if favoured is not None:
             bonus = _TIE * self.responses[0].model.task.spread * favoured[eligible].to(pool)
         acquisition = self._acquisition(request, pool)
+        warn_of_unlikely(self.aims.limits, self.responses, pool)
         return eligible[self._pick(acquisition, pool, pool[:0], request.q, request, bonus)].tolist()
 
     def eligible(self, pool: Tensor, q: int) -> Tensor:
@@ -246,15 +286,15 @@ class _Choices:
         self.request = request
         self.count = len(batch)
         self.distance = geometry.distance(pool, torch.cat([trials.pending, batch]))
-        self.open = geometry.distance(pool, trials.failed) >= SAME
+        self.open = geometry.distance(pool, torch.cat([trials.failed, trials.pruned])) >= SAME
         self.untried = torch.ones_like(self.open)
         if not request.repeats:
             self.untried = geometry.distance(pool, trials.X) >= SAME
         if not last_resort:
             self.open &= self.untried
 
-    def take_best(self, values: Tensor, within: Tensor | None = None) -> int:
-        """The best point that is untried, `within` the limits and no near-copy, if any is."""
+    def take_best(self, values: Tensor, wishes: Sequence[Tensor] = ()) -> int:
+        """The best point that is untried, in each mask of `wishes`, and no near-copy, if any is."""
         allowed = self.open & (self.distance >= SAME)
         if not allowed.any():
             raise NothingLeftError(
@@ -262,8 +302,8 @@ class _Choices:
                 "neither tried, pending nor failed. To repeat a finished experiment, allow it with "
                 "--repeats (repeats=True)."
             )
-        for wish in (self.untried, within, self.distance >= _NEAR):
-            if wish is not None and (allowed & wish).any():
+        for wish in (self.untried, *wishes, self.distance >= _NEAR):
+            if (allowed & wish).any():
                 allowed &= wish
         pick = int(values.masked_fill(~allowed, -torch.inf).argmax())
         self.distance = self.distance.minimum(

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.chances import LIKELY, SURE
 from botorch_metakel.search.response import Response
+from botorch_metakel.search.surprises import surprises
 
 BEST_BET = "best bet"
 PROBE = "probe"
@@ -21,7 +23,10 @@ _TELLING_RESULTS = 4
 
 
 def predictions(campaign: Campaign, X: Tensor, delta: float, named: bool) -> dict[str, np.ndarray]:
-    """Three columns for each outcome, whose names start with the outcome's if `named`."""
+    """Three columns for each outcome, whose names start with the outcome's if `named`.
+
+    If there are limits, the last column is the chance of meeting them.
+    """
     columns: dict[str, np.ndarray] = {}
     for response in campaign.responses:
         name = response.prior.objective
@@ -33,15 +38,20 @@ def predictions(campaign: Campaign, X: Tensor, delta: float, named: bool) -> dic
         found = zip(("prediction", "lower", "upper"), response.predict(X, delta), strict=True)
         prefix = f"{name} " if named else ""
         columns |= {prefix + part: values.cpu().numpy() for part, values in found}
+    if campaign.aims.limits:
+        columns["chance"] = campaign.chances(X).cpu().numpy()
     return columns
 
 
-def explain(campaign: Campaign, X: Tensor, pool: Tensor | None) -> pd.DataFrame:
+def explain(
+    campaign: Campaign, X: Tensor, pool: Tensor | None, explore: float = 1.0
+) -> pd.DataFrame:
     """For `n x d` suggestions, their predictions with 90% intervals, and their `role`.
 
-    A best bet is about as good as any choice is predicted to be; with several outcomes, none is
-    clearly better in all. A probe is there for what it would teach. The choices are the `pool` of
-    candidates, or else the whole region.
+    A best bet is sure to meet the limits, and about as good as any choice that is; with several
+    outcomes, none is clearly better in all. A probe is there for what it would teach. The choices
+    are the `pool` of candidates, or else the whole region. Without exploration each row was the
+    best that the earlier ones left, so only the limits can make it a probe.
     """
     responses = campaign.responses
     if not all(response.can_predict for response in responses):
@@ -51,11 +61,15 @@ def explain(campaign: Campaign, X: Tensor, pool: Tensor | None) -> pd.DataFrame:
     )
     points = torch.cat([X, pool[:: max(1, len(pool) // _RIVALS)]])
     Y = torch.stack([response.median(points) for response in responses], dim=-1)
-    spreads = X.new_tensor([response.model.task.spread for response in responses])
+    spreads = X.new_tensor([response.spread for response in responses])
     merits = campaign.aims.merits(Y, [response.sign for response in responses], spreads)
-    within = campaign.aims.within_limits(Y)
-    beaten = (merits[within] > merits[: len(X), None] + _NEAR_BEST).all(-1).any(-1)
-    roles = np.where((within[: len(X)] & ~beaten).cpu().numpy(), BEST_BET, PROBE)
+    sure = campaign.chances(points) >= SURE
+    choices = sure
+    if campaign.success is not None:
+        choices = sure & (campaign.success.smooth(points).exp() >= LIKELY)
+    beaten = (merits[choices] > merits[: len(X), None] + _NEAR_BEST).all(-1).any(-1)
+    best = sure[: len(X)] & ~beaten if explore else sure[: len(X)]
+    roles = np.where(best.cpu().numpy(), BEST_BET, PROBE)
     return pd.DataFrame({**predictions(campaign, X, 0.1, len(responses) > 1), "role": roles})
 
 
@@ -72,6 +86,8 @@ def standing(response: Response) -> str:
         return f"The history does not fit these results for {name}."
     if len(response.y) < _TELLING_RESULTS:
         return f"It is too early to say whether the history fits these results for {name}."
+    if surprises(response):
+        return f"A result for {name} is far from its prediction; see the warning."
     if not task.follows_history:
         return f"The history fits these results for {name} poorly, so it is set aside for now."
     return f"The history still fits these results for {name}."

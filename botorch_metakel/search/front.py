@@ -39,9 +39,16 @@ def front(
     """
     reader = TaskReader(prior)
     rows = reader.results(results)
-    X = reader.points(rows).cpu()
+    reader.points(rows)  # A rule may name a label that only the results have.
+    return best_rows(
+        reader, rows, Aims.of(reader.priors, where, targets=targets, space=reader.space)
+    )
+
+
+def best_rows(reader: TaskReader, rows: Rows, aims: Aims) -> pd.DataFrame:
+    """`front`, for results that have been read."""
+    X = reader.space.encode(rows.parameters, rows.where)
     Y = torch.from_numpy(rows.values.copy()).reshape(len(X), len(reader.outcomes))
-    aims = Aims.of(reader.priors, where, targets=targets, space=reader.space)
     stated = Region(reader.space, aims.rules).stated()
     whole = torch.from_numpy(rows.states == DONE) & Y.isfinite().all(-1)
     kept = (whole & aims.within_limits(Y) & stated.holds(X)).nonzero()[:, 0]

@@ -27,9 +27,12 @@ from botorch.utils.multi_objective import is_non_dominated
 from botorch.utils.sampling import draw_sobol_normal_samples
 from torch import Tensor
 
+from botorch_metakel.acquisition import FAILURE_POWER
 from botorch_metakel.confidence.reading import observe
 from botorch_metakel.numerics.process import ConditionedProcess
+from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.search.aims import Aims
+from botorch_metakel.search.chances import LIKELY, SURE, chance_within
 from botorch_metakel.search.response import Response
 
 _DRAWS = 96
@@ -38,8 +41,8 @@ _DIRECTIONS = 6
 _WIDE_DIRECTIONS = 2
 # A merit's extent above a reference counts as at least this share of its spread.
 _LEAST_EXTENT = 0.3
-# Draws are this share of the posterior's width, which is set for intervals and not for a search.
-_BOLDNESS = 0.75
+# A model with flat priors on the units is widened for its intervals. Draws take this share of that.
+_FLAT_WIDTH = 0.75
 # The level of a draw is its average at this many points of the space.
 _ANCHORS = 12
 # At most this many tried points, those nearest the front, are drawn.
@@ -52,6 +55,11 @@ _JITTER = 1e-6
 _SOFTNESS = 0.02
 # Where no draw improves, points are ranked by their nearest miss, with this weight.
 _NEAR_MISS = 1e-6
+# A point that is not sure to meet the limits keeps this share of its value at `explore=1`. So it is
+# tried only if it promises several times as much as any sure one.
+_UNSURE_SHARE = 0.1
+# Sure turns to unsure over about this much probability.
+_SURE_SOFTNESS = 0.01
 
 
 class _Drawn(NamedTuple):
@@ -71,6 +79,7 @@ class Improvement:
         tried: `t x d` points that have some result.
         typical: `n x d` points that stand for the choices, from which the reference is set.
         explore: A factor on all uncertainty.
+        success: The chance of a result, unless nothing has ever failed.
     """
 
     def __init__(
@@ -80,12 +89,24 @@ class Improvement:
         tried: Tensor,
         typical: Tensor,
         explore: float,
+        success: SuccessModel | None = None,
     ) -> None:
         self.responses = responses
         self.aims = aims
-        self.explore = _BOLDNESS * explore
-        self.spreads = typical.new_tensor([response.model.task.spread for response in responses])
-        self.processes = [observe(response.model).process() for response in responses]
+        self.success = success
+        known = [response.prior.inference.knows_units for response in responses]
+        self.widths = explore * typical.new_tensor([1.0 if own else _FLAT_WIDTH for own in known])
+        self.unsure_share = min(_UNSURE_SHARE * explore**2, 1.0)
+        # Without a history, only the neighbours of tried points would ever be sure.
+        self.known_limits = [
+            limit
+            for limit in aims.limits
+            if not any(responses[j].prior.is_cold for j in limit.linear.columns)
+        ]
+        self.spreads = typical.new_tensor([response.spread for response in responses])
+        self.processes = [observe(response.forecast).process() for response in responses]
+        if success is not None and (likely := success.smooth(typical).exp() >= LIKELY).any():
+            typical = typical[likely]
         points = torch.cat([typical, tried])
         predicted = torch.stack([response.median_draw(points) for response in responses], dim=-1)
         self.reference, self.extent = self._frame(predicted)
@@ -130,17 +151,19 @@ class Improvement:
     def set_X_pending(self, X_pending: Tensor) -> None:
         """Draw the outcomes at the anchors, the tried points and these `n x d` ones."""
         known = torch.cat([self.anchors, self.tried, X_pending])
-        shocks = _normal(len(self.responses) * (len(known) + 1), _DRAWS, known) * self.explore
-        shocks = shocks.unflatten(0, (len(known) + 1, -1))
+        shocks = _normal(len(self.responses) * (len(known) + 1), _DRAWS, known)
+        shocks = shocks.unflatten(0, (len(known) + 1, -1)) * self.widths[:, None]
         self.drawn = []
-        for j, (process, spread) in enumerate(zip(self.processes, self.spreads, strict=True)):
+        for j, (process, response) in enumerate(zip(self.processes, self.responses, strict=True)):
             mean, _ = process.embed(known)
-            noise = torch.full_like(mean, _JITTER * float(spread) ** 2)
+            noise = torch.full_like(mean, _JITTER * response.forecast.task.spread**2)
             conditioned = ConditionedProcess(process, known, mean, noise)
             self.drawn.append(_Drawn(conditioned, shocks[1:, j], shocks[0, j]))
         # A shift of a whole outcome changes no ranking. Before any result it is most of the
-        # uncertainty, so each draw's shift is taken out.
-        self.levels = self._warped(self.anchors)[1].mean(0)
+        # uncertainty, so each draw's shift is taken out, unless it decides whether a limit is met.
+        limited = {j for limit in self.aims.limits for j in limit.linear.columns}
+        free = [not len(own.y) and j not in limited for j, own in enumerate(self.responses)]
+        self.levels = self._warped(self.anchors)[1].mean(0) * known.new_tensor(free)
         self.best = known.new_zeros(_DIRECTIONS, _DRAWS)
         if len(known) > len(self.anchors):
             Y = self._draw(known[len(self.anchors) :])
@@ -161,8 +184,7 @@ class Improvement:
     def _draw(self, X: Tensor) -> Tensor:
         """`n x s x m` outcomes in the user's units."""
         means, deviations = self._warped(X)
-        unseen = X.new_tensor([not len(response.y) for response in self.responses])
-        warped = (means + deviations - unseen * self.levels).unbind(-1)
+        warped = (means + deviations - self.levels).unbind(-1)
         columns = [r.warp.inverse(y) for r, y in zip(self.responses, warped, strict=True)]
         return torch.stack(columns, dim=-1)
 
@@ -175,7 +197,7 @@ class Improvement:
     def _feasibility(self, Y: Tensor) -> Tensor:
         """`n x s`, near one where every limit is met and near zero elsewhere."""
         chance = torch.ones_like(Y[..., 0])
-        for limit in self.aims.limits:
+        for limit, _ in self.aims.limits:
             weights = Y.new_tensor(limit.weights)
             unit = weights.abs() @ self.spreads[list(limit.columns)]
             room = (limit.bound - Y[..., limit.columns] @ weights) / (_SOFTNESS * unit)
@@ -183,19 +205,20 @@ class Improvement:
             chance = chance * (0.5 + torch.atan(room * room.abs()) / torch.pi)
         return chance
 
-    def within_limits(self, X: Tensor) -> Tensor:
-        """Which of `n x d` points are predicted to meet every limit."""
-        if not self.aims.limits:
-            return X.new_ones(len(X), dtype=torch.bool)
-        Y = torch.stack([response.median(X) for response in self.responses], dim=-1)
-        return self.aims.within_limits(Y)
-
     def __call__(self, X: Tensor) -> Tensor:
         Y = self._draw(X[:, 0].double())
         gains = self._volume(Y) - self.best
         feasibility = self._feasibility(Y)
         expected = (gains.clamp_min(0) * feasibility[:, None]).mean((-2, -1))
-        return expected + _NEAR_MISS * gains.amax((-2, -1)).sigmoid() * feasibility.mean(-1)
+        value = expected + _NEAR_MISS * gains.amax((-2, -1)).sigmoid() * feasibility.mean(-1)
+        if self.known_limits:
+            chance = chance_within(self.known_limits, self.responses, X[:, 0].double())
+            # The step lies just above `SURE`, so that its maxima are on the right side of that.
+            sure = ((chance - SURE) / _SURE_SOFTNESS - 2).sigmoid()
+            value = value * (sure + (1 - sure) * (self.unsure_share + _NEAR_MISS))
+        if self.success is not None:
+            value = value * (FAILURE_POWER * self.success(X[:, 0])).exp()
+        return value
 
 
 def _normal(dimensions: int, count: int, like: Tensor) -> Tensor:

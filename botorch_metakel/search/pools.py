@@ -84,6 +84,14 @@ def check_not_logs(tasks: Tasks, space: Space) -> None:
     """Refuse tables whose rows were chosen, or cut short, in view of their results."""
     if tasks.bad or PRUNED in tasks.skipped:
         raise ValueError(f"The past tasks have pruned or failed trials. {_FULL_TABLES}")
+    if sign := sign_of_a_log(tasks, space):
+        raise ValueError(f"The past tables look like an optimiser's logs: {sign}. {_FULL_TABLES}")
+
+
+def sign_of_a_log(tasks: Tasks, space: Space) -> str | None:
+    """What shows that an optimiser chose the tasks' rows, if anything does."""
+    if PRUNED in tasks.skipped or any(len(own.points) for own in tasks.pruned.values()):
+        return "some of their trials were pruned"
     geometry = Geometry(space)
     sign = 1 if tasks.maximize else -1
     tested = tasks.pairs[:_TESTED_TASKS]
@@ -102,11 +110,7 @@ def check_not_logs(tasks: Tasks, space: Space) -> None:
         if not any(map(_is_sorted, [gains, *own.T.numpy()])):
             trends.append(_correlation(np.arange(len(gains)), gains))
     signs = {"their results improve down the rows": trends, "their best rows crowd": crowdings}
-    for sign_of_a_log, correlations in signs.items():
-        if _clearly_positive(np.array(correlations)):
-            raise ValueError(
-                f"The past tables look like an optimiser's logs: {sign_of_a_log}. {_FULL_TABLES}"
-            )
+    return next((text for text, own in signs.items() if _clearly_positive(np.array(own))), None)
 
 
 def _is_sorted(column: np.ndarray) -> bool:

@@ -19,7 +19,7 @@ from botorch_metakel.tables import layout
 from botorch_metakel.tables.points import outside
 from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
-from botorch_metakel.tables.states import DONE, PENDING
+from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED
 from botorch_metakel.tasks import account
 
 
@@ -59,7 +59,12 @@ class TaskReader:
             return source
         outcomes = self.outcomes if with_results else None
         settings = self.priors[0].settings
-        history = {"task": settings.get("task"), "units": settings.get("units")}
+        history: dict[str, Any] = {
+            "task": settings.get("task"),
+            "units": settings.get("units"),
+            "sems": [prior.settings.get("sem") for prior in self.priors],
+            "limits": [prior.limits for prior in self.priors],
+        }
         rows = read_rows(
             source, self.priors[0].space, outcomes, called=called, **history, **reading
         )
@@ -113,5 +118,8 @@ class TaskReader:
         X = self.points(rows)
         Y = torch.from_numpy(rows.values.copy()).to(X).reshape(len(X), len(self.outcomes))
         done = torch.from_numpy(rows.states == DONE)
-        pending = torch.from_numpy(rows.states == PENDING)
-        return Trials(X[done], Y[done], pending=X[pending], failed=X[~done & ~pending])
+        sems = None if rows.sems is None else torch.from_numpy(rows.sems.copy()).to(X)[done]
+        pending, failed, pruned = (
+            X[torch.from_numpy(rows.states == state)] for state in (PENDING, FAILED, PRUNED)
+        )
+        return Trials(X[done], Y[done], pending, failed, pruned, sems)

@@ -1,14 +1,23 @@
-"""One outcome of a new task: its warp, its model and its predictions."""
+"""One outcome of a new task: its two models, and its predictions.
+
+A search needs only the order of the settings, and it is quickest with flat priors on the task's
+offset and scale. That also makes its picks the same in any units. Predictions and limits need the
+units, so their model, the *forecast*, has the priors and the link that the history taught.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple, cast
 
 import torch
 from scipy.stats import t as student
 from torch import Tensor
 
+from botorch_metakel.confidence import ScaledConfidence
 from botorch_metakel.model import MetaGP
+from botorch_metakel.modes.adaptive.calibration import gaussian_multiplier
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.warp import Warp
 
@@ -16,6 +25,12 @@ from botorch_metakel.warp import Warp
 _TAIL_FREEDOM = 4
 # Long lists of points are handled this many at a time, which bounds the memory.
 _CHUNK = 4096
+# A chance is read from the intervals of this level, whose ends are passed one time in ten.
+_CHANCE_LEVEL = 0.8
+# A value that the outcome cannot pass is this many standard deviations away.
+_UNREACHABLE = 1e3
+# The outcome's spread is measured around its average at this many points.
+_PROBES = 64
 
 
 class Prediction(NamedTuple):
@@ -26,44 +41,79 @@ class Prediction(NamedTuple):
     upper: Tensor
 
 
+class Results(NamedTuple):
+    """One outcome's trials.
+
+    Attributes:
+        X: `t x d` points.
+        y: Their `t` results.
+        sems: `t` standard errors, NaN where there is none; or None if there is none at all.
+        pruned: `n x d` points at which trials were stopped for looking poor.
+    """
+
+    X: Tensor
+    y: Tensor
+    sems: Tensor | None
+    pruned: Tensor
+
+    def rows(self, kept: Tensor) -> Results:
+        sems = None if self.sems is None else self.sems[kept]
+        if sems is not None and sems.isnan().all():
+            sems = None
+        return Results(self.X[kept], self.y[kept], sems, self.pruned)
+
+
 class Response:
     """A prior and the results of its outcome. What goes in and comes out is in the user's units.
 
     Args:
         prior: The outcome's prior.
-        X: `t x d` points.
-        y: Their `t` results.
-        failed: `n x d` points that will never have a result.
+        results: The new task so far.
         directed: Whether one end of the outcome is the better. If a target value is sought, neither
-            end is warped, and failures say nothing of the outcome.
+            end is warped, and pruned trials say nothing of the outcome.
 
     Attributes:
         sign: 1 if more is better, and otherwise -1.
-        warp: What was applied to the results.
-        model: The model of the warped results.
+        warp: What the forecast's results went through.
     """
 
-    def __init__(
-        self, prior: MetaPrior, X: Tensor, y: Tensor, failed: Tensor, directed: bool = True
-    ) -> None:
-        prior.limits.check(y, "the results")
+    def __init__(self, prior: MetaPrior, results: Results, directed: bool = True) -> None:
+        prior.limits.check(results.y, "the results")
         self.prior = prior
-        self.y = y
+        self.results = results
+        self.y = results.y
+        self.directed = directed
         self.sign = 1 if prior.maximize else -1
-        self.warp = prior.warp(y) if directed else Warp()
-        self.model = MetaGP(X, self.warp(y)[:, None], prior)
-        if directed and prior.inference.takes_guesses and len(y) and len(failed):
-            self.model = self._with_failures(failed)
 
-    def _with_failures(self, failed: Tensor) -> MetaGP:
-        """Take each failure to be at least as bad as the worst result.
+    @cached_property
+    def warp(self) -> Warp:
+        return self.prior.warp(self.y) if self.directed else Warp()
 
-        That is a guess, so like a fantasy it has no say in the scale, or in whether the history
-        misleads.
-        """
-        worst = (self.sign * self.warp(self.y)).min()
-        expected = self.sign * self.model.marginals(failed).mean
-        return self.model.with_fantasies(failed, self.sign * expected.clamp_max(worst)[:, None])
+    @cached_property
+    def model(self) -> MetaGP:
+        """The model that a search for this outcome alone uses."""
+        mode = self.prior.inference
+        if not mode.knows_units:
+            return self.forecast
+        warp = mode.search_warp(self.y, self.prior.maximize) if self.directed else Warp()
+        return self._model(replace(self.prior, inference=mode.for_search()), warp)
+
+    @cached_property
+    def forecast(self) -> MetaGP:
+        """The model of the results under `warp`."""
+        return self._model(self.prior, self.warp)
+
+    def _model(self, prior: MetaPrior, warp: Warp) -> MetaGP:
+        X, y, sems, pruned = self.results
+        variances = None if sems is None else warp.error(y, sems).square()[:, None]
+        model = MetaGP(X, warp(y)[:, None], prior, variances, warped=self.directed)
+        if not (self.directed and prior.inference.takes_guesses and len(y) and len(pruned)):
+            return model
+        # A pruned trial is taken to be no better than the worst result. That is a guess, so like a
+        # fantasy it has no say in the scale, or in whether the history misleads.
+        worst = (self.sign * warp(y)).min()
+        expected = self.sign * model.marginals(pruned).mean
+        return model.with_fantasies(pruned, self.sign * expected.clamp_max(worst)[:, None])
 
     @property
     def is_blank(self) -> bool:
@@ -75,32 +125,63 @@ class Response:
         """Whether the history or the results give the outcome a scale."""
         return self.prior.has_history or len(self.y.unique()) > 1
 
+    @cached_property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest prediction."""
+        return self.prior.limits.within(self.warp.link.range_given(self.y))
+
+    @cached_property
+    def spread(self) -> float:
+        """The outcome's standard deviation over the space, roughly."""
+        scale = self.forecast.task.spread
+        level = self._means(self.prior.space.sample(_PROBES).to(self.results.X)).mean()
+        low, high = self.warp.link.inverse(level + scale * level.new_tensor([-1, 1]))
+        return float(high - low) / 2 or scale
+
     @torch.no_grad()
     def _means(self, X: Tensor) -> Tensor:
-        return torch.cat([self.model.marginals(part).mean for part in X.split(_CHUNK)])
+        return torch.cat([self.forecast.marginals(part).mean for part in X.split(_CHUNK)])
 
     def median(self, X: Tensor) -> Tensor:
         """The `n` predictions at `n x d` points."""
-        return self.warp.estimate(self._means(X)).clamp(*self.prior.limits.ends)
+        return self.warp.estimate(self._means(X)).clamp(*self.ends)
 
     def median_draw(self, X: Tensor) -> Tensor:
         """The `n` medians of a search's draws, which pass through the warp's exact inverse."""
-        return self.warp.inverse(self._means(X)).clamp(*self.prior.limits.ends)
+        return self.warp.inverse(self._means(X)).clamp(*self.ends)
 
     @torch.no_grad()
     def predict(self, X: Tensor, delta: float = 0.1) -> Prediction:
         """Predict at `n x d` points. `prior.confidence(delta)` says what the intervals mean."""
-        intervals = self.prior.confidence(delta, warped=True).bind(self.model)
+        intervals = self.prior.confidence(delta, warped=self.directed).bind(self.forecast)
         ends = torch.cat([torch.stack(intervals(part)) for part in X.split(_CHUNK)], dim=-1)
         # Beyond the worst result the warp's bend is unknown, so the interval spans both readings.
         readings = torch.cat([self.warp.inverse(ends), self.warp.estimate(ends)])
-        lower, upper = readings.clamp(*self.prior.limits.ends).aminmax(dim=0)
+        lower, upper = readings.clamp(*self.ends).aminmax(dim=0)
         return Prediction(self.median(X), lower, upper)
+
+    def normal(self, X: Tensor, level: float = _CHANCE_LEVEL) -> tuple[Tensor, Tensor]:
+        """A new warped result's `n` means and deviations, as wide as the intervals of a level."""
+        mean, variance = self.forecast.marginals(X, observation_noise=True)
+        if self.prior.calibration is None:
+            return mean, variance.sqrt()
+        band = self.prior.confidence(1 - level, warped=self.directed)
+        nu = cast(ScaledConfidence, band).multiplier(self.forecast)
+        return mean, variance.sqrt() * nu / float(gaussian_multiplier(level))
+
+    def standardize(self, values: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+        """How many deviations some values lie above the means, which are those of `normal`."""
+        low, high = self.ends
+        # A warp's span stands for runs that diverged, and is no limit on a value that is asked for.
+        warp = replace(self.warp, span=Warp().span)
+        distances = (warp(values) - mean) / std
+        distances = distances.masked_fill(values > high, _UNREACHABLE)
+        return distances.masked_fill(values < low, -_UNREACHABLE)
 
     @torch.no_grad()
     def expected_better(self, X: Tensor, margin: float) -> float:
         """How many of `n x d` points are expected to beat the best result by more than a margin."""
         bar = self.warp(self.sign * ((self.sign * self.y).max() + margin))
-        mean, variance = self.model.marginals(X, observation_noise=True)
+        mean, variance = self.forecast.marginals(X, observation_noise=True)
         gaps = self.sign * (bar - mean) / variance.sqrt()
         return float(student.sf(gaps.cpu().numpy(), _TAIL_FREEDOM).sum())

@@ -73,13 +73,19 @@ class _Policy:
         """Judge the rows `tried` of a pool, which gave `y`. Ties go to the mask `known`."""
         untried = np.setdiff1d(np.arange(len(pool)), tried)
         with held_warnings():  # the proof allows for a poor model
-            campaign = Campaign(self.prior, Trials.finished(pool[tried], y))
+            return self._step(pool, untried, Trials.finished(pool[tried], y), known)
+
+    def _step(
+        self, pool: Tensor, untried: np.ndarray, trials: Trials, known: Tensor | None
+    ) -> _Step:
+        campaign = Campaign(self.prior, trials)
+        count = len(trials.X)
         reason = math.inf
-        if _FIRST_STOP <= len(tried) <= MAX_BATCHES * self.q:
+        if _FIRST_STOP <= count <= MAX_BATCHES * self.q:
             better = campaign.responses[0].expected_better(
                 pool[untried], self.goal.tolerance or 0.0
             )
-            reason = better / len(tried) ** _IMPATIENCE
+            reason = better / count**_IMPATIENCE
         favoured = None if known is None else known[untried]
         picks = campaign.choose(pool[untried], Request(min(self.q, len(untried))), favoured)
         return _Step(reason, untried[picks].tolist())
@@ -303,7 +309,9 @@ class StoppingRule:
             )
         reader = TaskReader(self.prior)
         trials = reader.trials(results)
-        if len(trials.failed):
+        if self._nothing_to_gain(trials.Y[:, 0]):
+            return True
+        if len(trials.failed) or len(trials.pruned):
             raise ValueError(
                 "A trial has failed, and no replayed search had failures. Run it again, and enter "
                 "its result."
@@ -322,6 +330,14 @@ class StoppingRule:
         pool = everything[kept]
         pools.check_pool(threshold.pools, self.prior.space, pool)
         return self._follow(pool, trials.Y[:, 0])
+
+    def _nothing_to_gain(self, y: Tensor) -> bool:
+        """Whether the outcome's limit settles the matter, whatever the search and the pool."""
+        low, high = self.prior.limits.ends
+        if not len(y):
+            return False
+        room = high - float(y.max()) if self.prior.maximize else float(y.min()) - low
+        return room <= (self._threshold.goal.tolerance or 0.0)
 
     def _follow(self, pool: Tensor, y: Tensor) -> bool:
         """Retrace the policy on a pool whose first rows gave the results `y`."""
@@ -355,9 +371,18 @@ class StoppingRule:
     def advice(self, results: Source | Rows | None, candidates: Source | Rows) -> str:
         """`should_stop` as a sentence."""
         threshold = self._threshold
+        reader = TaskReader(self.prior)
+        results = reader.results(results)
+        if self._nothing_to_gain(reader.trials(results).Y[:, 0]):
+            return (
+                f"You can stop: no result can pass the limits {self.prior.limits}, so the best one "
+                f"is {threshold.goal}."
+            )
         if self.should_stop(results, candidates):
             return (
-                f"You can stop: the rule takes the best result to be {threshold.goal}. It stops "
-                f"too early in at most {100 * threshold.delta:.3g}% of searches."
+                f"You can stop: the rule takes the best result to be {threshold.goal}. The chance "
+                f"that it stops too early is at most {100 * threshold.delta:.3g}%. That is over "
+                "the past tasks and the new one together, so it is no statement about this history "
+                "or this stop."
             )
         return f"Go on: the best result is not yet certified to be {threshold.goal}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,14 +12,16 @@ import pandas as pd
 import torch
 
 from botorch_metakel.confidence import Confidence
-from botorch_metakel.errors import check_count, check_positive
+from botorch_metakel.errors import AssumptionWarning, check_count, check_positive
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.aims import Aims, ByOutcome, Where
 from botorch_metakel.search.campaign import Campaign, Request
 from botorch_metakel.search.explaining import predictions
 from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.search.surprises import remarks
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
+from botorch_metakel.tables.states import DONE
 
 MAX_BATCH = 1000
 
@@ -54,15 +57,16 @@ def suggest(
             of the best trade-offs.
         results: The new task so far, as a DataFrame or a file, with the parameters' columns and
             the objective's. A row without a result is pending. One whose result is "failed" or
-            infinite, or whose `status` says so, is steered away from. With several outcomes, a row
-            may lack some of them.
+            infinite, or whose `status` says so, lowers the chance of a result near it. One that is
+            "lost" or "cancelled" is ignored. With several outcomes, a row may lack some of them.
+            Standard errors go in the column that the history's were in.
         q: How many.
         candidates: Rows to choose from, in place of the whole space. They keep their index. One
             that has a result already is chosen only when no other is left.
         seed: For the search of the space.
         where: A rule or a list of rules that every suggestion obeys, such as "a + b <= 100",
             "solvent != 'THF' or temperature <= 66" or "pressure == 2". One on an outcome, such as
-            "cost <= 5", holds for the prediction, as long as some point is predicted to meet it.
+            "cost <= 5", holds by probability; `predict` gives each row's chance.
         weights: By outcome, how much a typical change in it counts. Their sum is then sought, and
             not the front. An outcome that is left out counts only for its limits.
         targets: By outcome, a value to hit, in place of the most or the least.
@@ -106,9 +110,11 @@ def plan(
         )
     request = replace(request, explore=check_positive("explore", request.explore, or_zero=True))
     seed = check_count("seed", seed, 0)
-    trials = tables.trials(results)
+    read = tables.results(results)
+    trials = tables.trials(read)
     if candidates is None:
         campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims))
+        _point_out(campaign, read)
         batch = campaign.propose(request, seed).repeat_interleave(replicates, 0)
         return Plan(campaign.space.decode(batch), campaign, None)
 
@@ -120,8 +126,17 @@ def plan(
         )
     pool = tables.points(listed, strict=not tables.priors[0].settings.get("inferred"))
     campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims, space=tables.space))
+    _point_out(campaign, read)
     picks = np.repeat(campaign.choose(pool, request), replicates)
     return Plan(listed.source.iloc[picks], campaign, pool)
+
+
+def _point_out(campaign: Campaign, results: Rows) -> None:
+    """Warn of the results that a person should check."""
+    done = results.states == DONE
+    for response, y in zip(campaign.responses, results.values[done].T, strict=True):
+        for remark in remarks(response, results.parameters.index[done][~np.isnan(y)]):
+            warnings.warn(remark, AssumptionWarning, stacklevel=4)
 
 
 def predict(
@@ -129,6 +144,8 @@ def predict(
     results: Source | Rows | None,
     rows: Source | Rows,
     delta: float = 0.1,
+    *,
+    where: Where = None,
 ) -> pd.DataFrame:
     """Predict a new task at some rows, in the objective's own units.
 
@@ -137,13 +154,18 @@ def predict(
         results: The new task so far, as for `suggest`.
         rows: Where to predict.
         delta: As for `prior.confidence`, whose `guarantee` says what the intervals mean.
+        where: Limits on outcomes, as for `suggest`. Rules on parameters play no part.
 
     Returns:
         The columns `prediction` (a median), `lower` and `upper`, with the index of `rows`. For a
-        list of priors there are three for each, such as `yield prediction`.
+        list of priors there are three for each, such as `yield prediction`. With limits, `chance`
+        is the probability that a new result meets them all.
     """
     tables = TaskReader(prior)
-    campaign = Campaign(tables.priors, tables.trials(results))
+    read = tables.results(results)
+    aims = Aims(limits=Aims.of(tables.priors, where).limits)
+    campaign = Campaign(tables.priors, tables.trials(read), aims)
+    _point_out(campaign, read)
     listed = tables.rows(rows, "the rows")
     columns = predictions(campaign, tables.points(listed), delta, not isinstance(prior, MetaPrior))
     return pd.DataFrame(columns, index=listed.source.index)

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.space.names import name_key
+from botorch_metakel.tables import measurements
 from botorch_metakel.tables.numbers import settle
-from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED, STATES, state_named
+from botorch_metakel.tables.states import DONE, FAILED, LOST, PENDING, PRUNED, STATES, state_named
 from botorch_metakel.tables.table import Table
 
 _STATUS_KEYS = ("state", "status", "trial status")
 # The states as small numbers, which are quicker to compare in a long table.
-_ORDER = np.array([DONE, PENDING, FAILED, PRUNED], dtype=object)
+_ORDER = np.array([DONE, PENDING, FAILED, PRUNED, LOST], dtype=object)
 _DONE, _PENDING, _FAILED = range(3)
 _UNKNOWN = -1
 
@@ -60,24 +62,37 @@ def status_column(table: Table) -> str | None:
     return None
 
 
-def _outcome(table: Table, name: str, status: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _outcome(
+    table: Table, name: str, status: np.ndarray, limits: Limits
+) -> tuple[np.ndarray, np.ndarray]:
     """The results, and each trial's state. An infinite result is a failed trial."""
     found = settle(table, name)
+    values = found.values
     states = status.copy()
     if found.words.any():
         written = _states(table.cells[name][found.words].astype(object))
         states[found.words] = np.where(written > _DONE, written, states[found.words])
-        remedy = "Correct it, write 'failed', or leave it empty if the run is pending."
-        table.complain(found.words & (states == _DONE), name, f"that is not a number. {remedy}")
-    states[(states == _DONE) & np.isinf(found.values)] = _FAILED
-    states[(states == _DONE) & np.isnan(found.values) & ~found.words] = _PENDING
-    return found.values, states
+        unread = found.words & (states == _DONE)
+        values = np.where(unread, measurements.censored(table, name, unread, limits), values)
+        remedy = (
+            "Correct it, or write 'failed' if the setting gives no result, 'lost' if the run was "
+            "spoilt by accident, or nothing if it is pending."
+        )
+        table.complain(unread & np.isnan(values), name, f"that is not a number. {remedy}")
+    states[(states == _DONE) & np.isinf(values)] = _FAILED
+    states[(states == _DONE) & np.isnan(values) & ~found.words] = _PENDING
+    if limits != UNLIMITED:
+        measurements.check_limits(table, name, np.where(states == _DONE, values, np.nan), limits)
+    return values, states
 
 
-def results(table: Table, objectives: Sequence[str], role: str) -> tuple[np.ndarray, np.ndarray]:
+def results(
+    table: Table, objectives: Sequence[str], role: str, limits: Sequence[Limits] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """The `n x m` results, NaN where there is none, and each trial's state.
 
     A trial is complete if it has any result. A block may lack all of their columns but one.
+    `limits` are those of each objective, if they are known.
     """
     columns = [table.find(name) for name in objectives]
     having = {index for column in columns if column for index in table.spellings[column]}
@@ -93,7 +108,7 @@ def results(table: Table, objectives: Sequence[str], role: str) -> tuple[np.ndar
         if column is None:
             table.notes.append(f"there is no column {objectives[index]!r} in {table.where}")
             continue
-        found, own = _outcome(table, column, status)
+        found, own = _outcome(table, column, status, limits[index] if limits else UNLIMITED)
         values[own == _DONE, index] = found[own == _DONE]
         states = np.where((own == _DONE) | (states == _PENDING), own, states)
     return values, _ORDER[states]

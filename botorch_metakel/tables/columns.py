@@ -18,10 +18,12 @@ from botorch_metakel.tables.table import Table
 # Words of numbers that are more often measured than set.
 _MEASURED = re.compile(
     r"\b(loss|acc|accuracy|auc|score|error|err|rmse|mse|mae|r2|f1|recall|yield|conversion|ee|"
-    r"selectivity|purity|reward|runtime|duration|elapsed|wall|cost|latency|std|sem|stderr|pred|"
+    r"selectivity|purity|reward|runtime|duration|elapsed|wall|cost|latency|pred|"
     r"metric|objective|result|area|val|valid|test|seed|id|fold|replicate|(fit|train|"
     r"training) time)\b"
 )
+# Words of numbers that say how precise a result is.
+_SPREAD = re.compile(r"\b(sd|se|std|stdev|stddev|sem|stderr|deviation|variance|uncertainty)\b")
 # Columns are judged by about this many rows, from the start of some tasks.
 _JUDGED_ROWS = 2000
 _JUDGED_TASKS = 20
@@ -104,7 +106,10 @@ def _doubts(
         numeric = np.isfinite(values).mean() > 0.5
         if distinct < 2:
             continue
-        if numeric and _MEASURED.search(re.sub(r"\W", " ", name_key(column))):
+        words = re.sub(r"\W", " ", name_key(column))
+        if numeric and _SPREAD.search(words):
+            doubts[column] = "may be a measurement's standard error, which --sem (sem=) takes"
+        elif numeric and _MEASURED.search(words):
             doubts[column] = "may be a measurement"
         elif len(values) >= _LEAST_COUNTED and _counts(np.diff(values[order])[same_task]):
             doubts[column] = "counts the rows"

@@ -35,6 +35,7 @@ class History:
         table: All the trials.
         task: The name of the tasks' column.
         values: The `n x m` results.
+        sems: Their standard errors, if there are any.
         states: The trials' states.
         bad_states: Those that mark bad settings.
     """
@@ -44,6 +45,7 @@ class History:
         table: Table,
         task: str | None,
         values: np.ndarray,
+        sems: np.ndarray | None,
         states: np.ndarray,
         bad_states: list[str],
     ) -> None:
@@ -55,6 +57,7 @@ class History:
         self.stopped[self.stopped] = [state in bad_states for state in states[self.stopped]]
         self.finished = table.select(self.done)
         self.values = values[self.done]
+        self.sems = None if sems is None else sems[self.done]
         self.owners, self.names, spellings = points.task_codes(table, task)
         self.skipped = Counter(states[~self.done])
         if task is not None:
@@ -183,6 +186,7 @@ class History:
             objective=objective,
             skipped=dict(self.skipped + Counter({f"without {objective}": int(lacking.sum())})),
             notes=list(dict.fromkeys(self.table.notes)),
+            sems=() if self.sems is None else [self.sems[own, column] for own in rows.values()],
             bad=[self.bad[task] for task in rows],
             pruned=by_name((self.names[task], Pruned.unranked(self.pruned[task])) for task in rows),
             unknown=[names[self.unknown[task]].tolist() for task in rows]

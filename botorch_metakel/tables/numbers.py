@@ -158,6 +158,17 @@ def _parse(table: Table, name: str) -> Parsed:
     return Parsed(values, words, units, unsure, grouped)
 
 
+def number_in(table: Table, column: str, position: int, text: str) -> float:
+    """The number in a part of a cell of this row, or NaN if there is none or it is in doubt."""
+    cell = _read_text(text)
+    if cell.unit and cell.unit not in (table.units.get(column), table.unit(column)):
+        return math.nan
+    if math.isnan(cell.point) or math.isnan(cell.comma) or cell.point == cell.comma:
+        return cell.comma if math.isnan(cell.point) else cell.point
+    mark = table.decimal or mark_of(table.blocks[table.origin[position]])
+    return {".": cell.point, ",": cell.comma}.get(mark, math.nan)
+
+
 def _mark(table: Table, block: Block, cells: list[_Cell]) -> str:
     """The mark by a column's own cells, the user, the rest of its block, or all other blocks."""
     own = _votes(cells)

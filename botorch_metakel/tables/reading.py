@@ -9,9 +9,18 @@ from typing import Any, overload
 import numpy as np
 
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
 from botorch_metakel.space.names import split_unit
-from botorch_metakel.tables import budgets, cells, columns, exports, layout, unfinished
+from botorch_metakel.tables import (
+    budgets,
+    cells,
+    columns,
+    exports,
+    layout,
+    measurements,
+    unfinished,
+)
 from botorch_metakel.tables import descriptors as describing
 from botorch_metakel.tables.history import History
 from botorch_metakel.tables.sources import Opener, Source, Sources
@@ -41,6 +50,8 @@ def read_tasks(  # type: ignore[misc]
     decimal: str | None = None,
     count_as_bad: Collection[str] = unfinished.STOPPED,
     budget: str | None = budgets.AUTO,
+    sem: str | Sequence[str | None] | None = None,
+    limits: Sequence[Any] | None = None,
 ) -> Tasks | list[Tasks]:
     """Read past tasks from tables. Print the result to see the space and what was left out.
 
@@ -65,6 +76,10 @@ def read_tasks(  # type: ignore[misc]
         budget: The column that says how long each trial ran, such as its epochs. A result below
             its task's largest budget counts as pruned. By default this is Ray Tune's
             `training_iteration` or scikit-learn's `n_resources`. None compares all results.
+        sem: The column of the results' standard errors, in which a cell may be empty. A new task's
+            results may then have it too. For several objectives, a list with None where one lacks.
+        limits: As for `meta_learn`; for several objectives, a list of such pairs. With them "trace"
+            and "n.d." can be read, and a result outside them is named by its row.
 
     Returns:
         The tasks, in the order of their names; or such a history for each of a list of objectives.
@@ -93,11 +108,17 @@ def read_tasks(  # type: ignore[misc]
     table = budgets.last_steps(Opener(known, needed, encoding, decimal).table(source, "the table"))
     objectives = objectives or [_default_objective(table)]
     task = _task_column(table, task, objectives, names)
+    sems = _for_each("sem", sem, objectives, several)
+    ends = [Limits.parse(own) for own in _for_each("limits", limits, objectives, several)]
+    if clash := set(sems) & {*names, *objectives}:
+        raise ValueError(f"{clash.pop()!r} holds standard errors, so it can have no other role.")
+    sem_columns = [name and table.require(name, "standard errors") for name in sems]
 
-    values, states = cells.results(table, objectives, "objective")
+    values, states = cells.results(table, objectives, "objective", ends)
+    errors = measurements.standard_errors(table, sems, values)
     spent = budgets.column_of(table, budget, names)
     states = budgets.mark_short_runs(table, states, spent, task, implied=budget == budgets.AUTO)
-    history = History(table, task, values, states, bad_states)
+    history = History(table, task, values, errors, states, bad_states)
     for name, column in zip(objectives, history.values.T, strict=True):
         if np.isnan(column).all():
             table.check()
@@ -108,6 +129,7 @@ def read_tasks(  # type: ignore[misc]
         task and table.find(task),
         cells.status_column(table),
         spent,
+        *sem_columns,
     ]
     names = names or columns.parameter_names(history.finished, task, taken)
     columns.note_unused(table, [*taken, *map(table.find, names)])
@@ -132,7 +154,7 @@ def read_tasks(  # type: ignore[misc]
         },
     }
     histories = [
-        history.tasks(index, _with_unit(table, name), maximize=larger, **fields)
+        history.tasks(index, _with_unit(table, name), maximize=larger, sem=sems[index], **fields)
         for index, (name, larger) in enumerate(zip(objectives, directions, strict=True))
     ]
     _report(history, histories[0])
@@ -148,6 +170,18 @@ def _directions(maximize: bool | Sequence[bool], count: int) -> list[bool]:
             f"as [True, False]; got {maximize!r}."
         )
     return [bool(maximize)]
+
+
+def _for_each(option: str, given: Any, objectives: list[str], several: bool) -> list[Any]:
+    """An option's value for each objective."""
+    if given is None or not several:
+        return [given] * len(objectives)
+    if not isinstance(given, list | tuple) or len(given) != len(objectives):
+        raise ValueError(
+            f"{option} must be a list with an entry, or None, for each of {objectives}; got "
+            f"{given!r}."
+        )
+    return list(given)
 
 
 def _default_objective(table: Table) -> str:

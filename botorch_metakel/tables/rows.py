@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
 from botorch_metakel.space.names import name_key
-from botorch_metakel.tables import budgets, cells, points
+from botorch_metakel.tables import budgets, cells, measurements, points
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.sources import Opener, Source
 from botorch_metakel.tables.table import Table
@@ -26,9 +27,10 @@ class Rows:
         parameters: Their parameters, as numbers and labels.
         source: The rows to hand back: the user's own, or a file's with these parameters.
         values: Their results: `n` for one objective, and `n x m` for a list of them.
-        states: Whether each is complete, pending, failed or pruned.
+        states: Whether each is complete, pending, failed, pruned or lost.
         left_out: The source's other rows, each with its place and the reason.
         notes: What else the reader decided or passed over.
+        sems: The results' `n x m` standard errors, NaN where one lacks; or None.
     """
 
     where: str
@@ -38,6 +40,7 @@ class Rows:
     states: np.ndarray
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    sems: np.ndarray | None = None
 
 
 def open_rows(
@@ -63,6 +66,8 @@ def read_rows(
     decimal: str | None = None,
     task: str | None = None,
     units: Mapping[str, str] | None = None,
+    sems: Sequence[str | None] = (),
+    limits: Sequence[Limits] = (),
 ) -> Rows:
     """Read one table of a new task, as leniently as `read_tasks` reads past ones.
 
@@ -75,15 +80,19 @@ def read_rows(
         decimal: As for `read_tasks`.
         task: What the history called its column of tasks. There must be only one task here.
         units: By column, the unit that the history's cells had. These must not have another.
+        sems: For each objective, the column of its standard errors, which the table may lack.
+        limits: For each objective, the values that it can take.
     """
     objectives = [objective] if isinstance(objective, str) else list(objective or [])
     table = open_rows(source, space, objectives, called, encoding, decimal)
     values = np.zeros(0)
     states = np.zeros(0, dtype=object)
+    errors = None
     if objectives:
         _check_one_task(table, [name for name in (task, TASK) if name and name not in space.names])
         table = budgets.last_steps(table)
-        values, states = cells.results(table, objectives, "results")
+        values, states = cells.results(table, objectives, "results", limits)
+        errors = measurements.standard_errors(table, sems, values)
         spent = budgets.column_of(table, budgets.AUTO, space.names)
         states = budgets.mark_short_runs(table, states, spent, None, implied=True)
         values = values[:, 0] if isinstance(objective, str) else values
@@ -102,7 +111,9 @@ def read_rows(
     if not is_frame:
         rest = {name: column for name, column in table.cells.items() if name not in used}
         source = pd.concat([parameters, pd.DataFrame(rest, parameters.index)], axis=1)
-    return Rows(table.where, parameters, source, values, states, table.left_out, table.notes)
+    return Rows(
+        table.where, parameters, source, values, states, table.left_out, table.notes, errors
+    )
 
 
 def _check_one_task(table: Table, names: list[str]) -> None:

@@ -8,6 +8,8 @@ DONE = "complete"
 PENDING = "running or without a result"
 FAILED = "failed"
 PRUNED = "pruned"
+# The run was spoilt or called off, for a reason that has nothing to do with its settings.
+LOST = "lost"
 
 _WORDS = {
     DONE: "complete, completed, finished, terminated, done, ok, success",
@@ -15,6 +17,7 @@ _WORDS = {
     "suspended",
     FAILED: "fail, failed, crashed, killed, error, abandoned, stale, diverged",
     PRUNED: "pruned, early stopped",
+    LOST: "lost, cancelled, canceled",
 }
 STATES = {word: state for state, words in _WORDS.items() for word in words.split(", ")}
 

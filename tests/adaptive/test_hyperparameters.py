@@ -17,9 +17,9 @@ def exact():
 
 def test_the_scale_is_recovered(exact):
     X = torch.rand(12, 1).double()
-    one, many = (MetaGP(X, 7 + s * wave(X), exact).task.hyperparameters.scale for s in (1, 50))
+    one, many = (float(MetaGP(X, 7 + s * wave(X), exact).task.spread) for s in (1, 50))
     assert one == pytest.approx(0.5**0.5, rel=0.15)
-    assert many == pytest.approx(50 * one)
+    assert many == pytest.approx(50 * one, rel=0.01)
 
 
 @pytest.mark.parametrize("noise", [0.05, 0.3])

@@ -5,9 +5,10 @@ from torch.testing import assert_close
 
 from botorch_metakel import Tasks
 from botorch_metakel.modes.adaptive.transforms import log_jacobian, scored, scores
+from botorch_metakel.tasks import Pruned
 
 NONE = torch.zeros(0).double()
-PRUNED_AND_FAILED = torch.tensor([0.25, torch.nan]).double()
+PRUNED = torch.tensor([0.25]).double()
 both = pytest.mark.parametrize("robust", [False, True])
 
 
@@ -23,22 +24,27 @@ def test_the_robust_transform_keeps_a_diverged_run_from_drowning_the_others():
 
 @both
 def test_units_change_nothing(robust):
-    y, pruned = torch.randn(30).double(), PRUNED_AND_FAILED
+    y, pruned = torch.randn(30).double(), PRUNED
     assert_close(scores(1e-7 * y + 1e-5, pruned, robust), scores(y, pruned, robust))
 
 
 @both
-def test_a_pruned_trial_lies_at_its_quantile_and_a_failed_one_last(robust):
-    found = scores(torch.arange(21.0).double(), PRUNED_AND_FAILED, robust)
-    results, (pruned, failed) = found[:-2], found[-2:]
-    assert failed < results[0] < results[4] < pruned < results[6]
+def test_a_pruned_trial_lies_at_its_quantile(robust):
+    found = scores(torch.arange(21.0).double(), PRUNED, robust)
+    assert found[4] < found[-1] < found[6]
 
 
 @both
 def test_scores_rise_with_the_outcome_when_minimising(robust):
     X = torch.arange(5.0)[:, None]
-    tasks = Tasks([(X[:4], X[:4])], maximize=False, bad=[X[4:]])
-    assert scored(tasks, robust)[0][1][:, 0].argsort().tolist() == [0, 1, 2, 3, 4]
+    pruned = {"0": Pruned.unranked(X[4:])}
+    tasks = Tasks([(X[:4], X[:4])], maximize=False, bad=[X[4:]], pruned=pruned)
+    assert scored(tasks, robust)[0][1][:, 0].argsort().tolist() == [0, 1, 2, 4, 3]
+
+
+def test_a_failed_trial_gets_no_score():
+    X = torch.arange(5.0)[:, None]
+    assert len(scored(Tasks([(X[:4], X[:4])], bad=[X[4:]]), robust=True)[0][1]) == 4
 
 
 def test_the_jacobian_is_that_of_a_known_map():

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from botorch_metakel.features.base import resize_to_saved
+from botorch_metakel.modes.adaptive.units import Units
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.space import Geometry
 from botorch_metakel.space.matching import Matching
@@ -21,6 +22,9 @@ from botorch_metakel.space.matching import Matching
 TRUST = 0.95
 # Below this trust, a search starts cold.
 COLD_BELOW = 0.5
+# Where the history's results need no bend, a new one is bent only this many deviations below the
+# median.
+WIDE_MARGIN = 4.0
 
 
 class Hyperprior(NamedTuple):
@@ -92,11 +96,9 @@ class Adaptation(nn.Module):
         residual: The residual's variance.
         noise: The noise variance.
         trust: The probability, before any result, that the history helps.
-        offset: The past tasks' mean offset, in the units of Y, for use before any result.
-        offset_std: Its standard deviation over tasks.
-        scale: Their typical scale, for use until two results differ.
-        warp_margin: That of the `Warp` of a new task's results. It is zero if past tasks needed
-            the robust transform.
+        offset: This, `offset_std`, `scale`, `scale_std`, `ratio` and `ratio_std` are the `Units`.
+        warp_margin: That of the `Warp` that a search applies. It is zero if past tasks needed the
+            robust transform.
         tuned: `Tuning.to_vector`.
     """
 
@@ -108,6 +110,9 @@ class Adaptation(nn.Module):
     offset: Tensor
     offset_std: Tensor
     scale: Tensor
+    scale_std: Tensor
+    ratio: Tensor
+    ratio_std: Tensor
     warp_margin: Tensor
     tuned: Tensor
 
@@ -121,6 +126,14 @@ class Adaptation(nn.Module):
     @property
     def tuning(self) -> Tuning:
         return Tuning.from_vector(self.tuned)
+
+    @property
+    def units(self) -> Units:
+        return Units(*(float(getattr(self, name)) for name in Units._fields))
+
+    def replaced(self, **changed: Any) -> Adaptation:
+        """A copy with some other values."""
+        return Adaptation(**{**dict(self.named_buffers(remove_duplicate=False)), **changed})
 
     def over(self, matching: Matching) -> Adaptation:
         """What to expect on the new space of a matching."""
@@ -137,11 +150,7 @@ class Adaptation(nn.Module):
         added = sum(len(p.choices) != 1 for p in matching.added)
         lost = sum(not p.has_default and len(p.choices) != 1 for p in matching.dropped)
         unknown = min((added + lost / 2) / len(matching.old), 1.0)
-        changed: dict[str, Any] = {
-            "lengthscales": lengthscales,
-            "residual": self.residual + unknown,
-        }
-        return Adaptation(**{**dict(self.named_buffers(remove_duplicate=False)), **changed})
+        return self.replaced(lengthscales=lengthscales, residual=self.residual + unknown)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -150,9 +159,7 @@ class Adaptation(nn.Module):
             "residual": float(self.residual),
             "noise": float(self.noise),
             "trust": float(self.trust),
-            "offset": float(self.offset),
-            "offset_std": float(self.offset_std),
-            "scale": float(self.scale),
+            **self.units._asdict(),
             "warp_margin": float(self.warp_margin),
             "tuning": self.tuning._asdict(),
         }
@@ -165,15 +172,14 @@ class Adaptation(nn.Module):
             residual=entry["residual"],
             noise=entry["noise"],
             trust=entry["trust"],
-            offset=entry["offset"],
-            offset_std=entry["offset_std"],
-            scale=entry["scale"],
+            **{name: entry[name] for name in Units._fields},
             warp_margin=entry["warp_margin"],
             tuned=Tuning(*(entry["tuning"][name] for name in Tuning._fields)).to_vector(),
         )
         sizes = (adaptation.lengthscales.shape, adaptation.uncertainty.shape[:-1])
         if sizes != ((len(basis.space),), (basis.features.num_features,)):
             raise ValueError("the sizes of its parts disagree")
+        adaptation.units.check()
         if adaptation.tuned.shape != Tuning().to_vector().shape or adaptation.tuned.min() < 0:
             raise ValueError("its tuning lacks a number, or has a negative one")
         return adaptation

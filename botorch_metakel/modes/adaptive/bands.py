@@ -83,9 +83,7 @@ class AdaptiveBands(Bands):
         return CalibratedConfidence(self.calibration, delta, warped, self.maximize)
 
     def for_search(self, outcomes: int) -> Confidence:
-        inflations = self.calibration.inflations()
-        # The calibration widens the model for the sake of its intervals, which a search undoes.
-        multipliers = {
-            t: self.tuning.search_multiplier / factor for t, factor in enumerate(inflations)
-        }
+        # An inflation is for the sake of intervals, so a search undoes it.
+        inflations = enumerate(self.calibration.inflations)
+        multipliers = {t: self.tuning.search_multiplier / factor for t, factor in inflations}
         return SearchConfidence(multipliers, self.tuning.tried_radius)

@@ -2,17 +2,21 @@
 
 Terms:
     ratio: A quantile of the errors, in posterior standard deviations, over a Gaussian's.
-    inflation: The factor by which `MetaGP` widens its own standard deviations.
-    lean: The shared mean's average over a task's results, signed so that more is better. It is
-        larger for an optimiser's rows than for random ones.
+    inflation: A factor by which `MetaGP` widens its own standard deviations.
+    lean: The shared mean's average over a task's results, signed so that more is better.
+
+The last two make up for flat priors on a task's offset and scale. Only priors that were saved with
+flat ones have them, and those must keep their answers.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import ndtri
 from torch import Tensor
 
@@ -23,10 +27,6 @@ COUNTS = [0, 1, 2, 3, 5, 10, 20]
 LEVELS = [0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99]
 # The ratio that is assumed where nothing was measured.
 UNMEASURED_RATIO = 1.2
-# The inflation is the warped ratio at this level, within these limits. A Gaussian wide enough to
-# cover diverged runs would send every acquisition function to the corners, so only bands do that.
-_INFLATED_LEVEL = 0.9
-_INFLATION_LIMITS = (0.5, 2.0)
 # A lean counts as at most this far below and above the replays'.
 _LEAN_LIMITS = (-1.0, 1.5)
 
@@ -44,22 +44,24 @@ class Calibration:
         counts: The numbers of results t at which errors were measured.
         raw: For each t and each of `LEVELS`, the ratio for a model of raw outcomes.
         warped: The same for a model of outcomes that went through a `Warp`.
-        leans: For each t, the replays' average lean.
-        slopes: How fast the log of the errors grows with the lean, raw and then warped.
         tasks: How many tasks set these.
         coverage: The share of other tasks' rows inside the resulting nominal 90% intervals, or
             None if there were too few to tell.
         checked: How many such other tasks there were.
+        inflations: For t = 0, 1, and so on. The last holds for every larger t.
+        leans: For each t, the replays' average lean, or nothing.
+        slopes: How fast the log of the errors grows with the lean, raw and then warped.
     """
 
     counts: list[int]
     raw: list[list[float]]
     warped: list[list[float]]
-    leans: list[float]
-    slopes: list[float]
     tasks: int
     coverage: float | None = None
     checked: int = 0
+    inflations: Sequence[float] = (1.0,)
+    leans: Sequence[float] = ()
+    slopes: Sequence[float] = (0.0, 0.0)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Calibration:
         return self  # it is frozen, and every new model would copy its lists
@@ -68,13 +70,14 @@ class Calibration:
     def unmeasured(cls) -> Calibration:
         """The calibration of a prior without a history."""
         ratios = [[UNMEASURED_RATIO] * len(LEVELS)]
-        return cls([0], ratios, ratios, leans=[0.0], slopes=[0.0, 0.0], tasks=0)
+        return cls([0], ratios, ratios, tasks=0, inflations=(UNMEASURED_RATIO,))
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "counts": self.counts,
             "raw": self.raw,
             "warped": self.warped,
+            "inflations": self.inflations,
             "leans": self.leans,
             "slopes": self.slopes,
             "tasks": self.tasks,
@@ -88,6 +91,7 @@ class Calibration:
             counts=entry["counts"],
             raw=entry["raw"],
             warped=entry["warped"],
+            inflations=entry["inflations"],
             leans=entry["leans"],
             slopes=entry["slopes"],
             tasks=entry["tasks"],
@@ -95,9 +99,11 @@ class Calibration:
             checked=entry["checked"],
         )
         rows = len(found.counts)
-        sizes = (np.shape([found.raw, found.warped]), len(found.leans), len(found.slopes))
+        sizes = (np.shape([found.raw, found.warped]), len(found.leans) or rows, len(found.slopes))
         if sizes != ((2, rows, len(LEVELS)), rows, 2):
             raise ValueError("the sizes of its parts disagree")
+        if min(found.inflations) <= 0:
+            raise ValueError("an inflation is not positive")
         return found
 
     def _ratios(self, level: float, warped: bool) -> np.ndarray:
@@ -108,20 +114,17 @@ class Calibration:
         """The ratio after `count` results."""
         return float(np.interp(count, self.counts, self._ratios(level, warped)))
 
-    def inflations(self) -> list[float]:
-        """The inflation for t = 0, 1, and so on. The last holds for every larger t."""
-        ratios = self._ratios(_INFLATED_LEVEL, warped=True).clip(*_INFLATION_LIMITS)
-        return np.interp(range(COUNTS[-1] + 1), self.counts, ratios).tolist()
-
     def multipliers(self, delta: float, warped: bool) -> dict[int, float]:
         """nu_t for `MetaGP`'s standard deviations, at each measured t."""
         level = 1 - check_probability("delta", delta)
-        inflations = np.array(self.inflations())[self.counts]
+        inflations = np.interp(self.counts, range(len(self.inflations)), self.inflations)
         values = gaussian_multiplier(level) * self._ratios(level, warped) / inflations
         return dict(zip(self.counts, values.tolist(), strict=True))
 
     def widening(self, count: int, lean: Tensor, warped: bool) -> Tensor:
         """A factor on the multipliers. Results that are all good hide how bad the rest can be."""
+        if not self.leans:
+            return torch.ones_like(lean)
         usual = float(np.interp(count, self.counts, self.leans))
         return (self.slopes[warped] * (lean - usual).clamp(*_LEAN_LIMITS)).exp()
 

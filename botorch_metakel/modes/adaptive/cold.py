@@ -8,6 +8,7 @@ from botorch_metakel.modes.adaptive.adaptation import Adaptation, Tuning
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from botorch_metakel.modes.adaptive.mode import Adaptive
+from botorch_metakel.modes.adaptive.units import Units
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.learning import Learned, shares_of
 from botorch_metakel.space import Geometry, Space
@@ -15,10 +16,19 @@ from botorch_metakel.tasks import Tasks
 
 # The kernel is normalised, and its shares are measured, at this many points.
 _PROBES = 64
+_NO_HISTORY = {"cold": True, "tasks": 0, "points": 0}
 
 
-def start_cold(space: Space, maximize: bool) -> Learned:
-    """A zero mean, every group at its natural size, and no trust in either."""
+def start_cold(space: Space, maximize: bool, tasks: Tasks | None = None) -> Learned:
+    """A zero mean, every group at its natural size, and no trust in either.
+
+    Args:
+        space: The parameters.
+        maximize: The direction.
+        tasks: Past tasks whose results are constant, if there are any. They give a level.
+    """
+    levels = torch.stack([Y[0, 0] for _, Y in tasks]).double() if tasks else torch.zeros(1)
+    size = float(levels.abs().max()) or 1.0
     tuning = Tuning()
     lengthscales = Geometry(space).lengthscales
     features = default_dictionary(space, lengthscales, whole=False)
@@ -39,16 +49,16 @@ def start_cold(space: Space, maximize: bool) -> Learned:
         residual=1.0,
         noise=tuning.cold_noise,
         trust=0.0,
-        offset=0.0,
-        offset_std=1.0,
-        scale=1.0,
+        **Units(offset=float(levels.mean()), offset_std=size, scale=size)._asdict(),
         warp_margin=0.0,
         tuned=tuning.to_vector(),
     )
     return Learned(
         basis=basis,
         mode=Adaptive(adaptation, Calibration.unmeasured(), noise_given=False),
-        settings={"cold": True, "tasks": 0, "points": 0},
+        settings={"cold": True, "bad_trials": sum(map(len, tasks.bad))}
+        if tasks
+        else {**_NO_HISTORY},
         shares=shares_of(basis, Tasks([(points, points[:, 0])])),
         path={},
     )

@@ -13,7 +13,7 @@ Terms:
         is *loose* if it has more residual and noise than the history, which gives the learned
         variances a heavy tail.
 
-The offset and the log of the scale have flat priors. A reversed task is never searched as such,
+`units.py` has the priors of the offset and the scale. A reversed task is never searched as such,
 because that wastes whole batches whenever it is wrong. It is reported, and searched cold.
 """
 
@@ -27,13 +27,8 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.modes.adaptive.adaptation import Adaptation, Hyperprior
-from botorch_metakel.numerics.likelihood import (
-    Covariance,
-    Kernels,
-    best_inverse_scale,
-    newton_step,
-    occam_penalty,
-)
+from botorch_metakel.modes.adaptive.units import Contrasts, FittedUnits, Units, fit_units
+from botorch_metakel.numerics.likelihood import Covariance, Kernels, newton_step, occam_penalty
 from botorch_metakel.space import Geometry
 
 # Fewer results than this hardly move the guesses, so they are not fitted.
@@ -42,6 +37,8 @@ _LEAST_FITTED = 6
 _STEPS = 4
 # A variance that stands for zero, since it must have a logarithm.
 _ABSENT = 1e-12
+# Results say at least this much of the scale, however large their declared noise is.
+_LEAST_FREEDOM = 0.1
 
 
 class _Guess(NamedTuple):
@@ -94,7 +91,7 @@ class Hyperparameters:
     """The fitted values of the likeliest hypothesis. Each field has the batch's shape.
 
     Attributes:
-        offset: In the units of Y.
+        offset: What is expected of it before conditioning, in the units of Y.
         scale: In the units of Y. The variances below are in units of its square.
         offset_variance: How well the offset is known before conditioning.
         mean: a, which is 1 or 0.
@@ -104,6 +101,7 @@ class Hyperparameters:
         noise: The noise variance.
         warm_chance: The probability that the task follows the history.
         reversed_chance: The probability that it runs against it, if it does one or the other.
+        foreign: Whether it is in other units than the history.
     """
 
     offset: Tensor
@@ -116,6 +114,7 @@ class Hyperparameters:
     noise: Tensor
     warm_chance: Tensor
     reversed_chance: Tensor
+    foreign: Tensor
 
 
 class _Fit(NamedTuple):
@@ -123,47 +122,53 @@ class _Fit(NamedTuple):
 
     logs: Tensor  # the unknowns, in one more dimension
     scale: Tensor
+    widening: Tensor
+    foreign: Tensor
     evidence: Tensor
 
 
-def fit_hyperparameters(
-    adaptation: Adaptation, geometry: Geometry, X: Tensor, y: Tensor, mean: Tensor, root: Tensor
-) -> Hyperparameters:
-    """Fit each hypothesis to the results, and keep the likeliest.
+class Observations(NamedTuple):
+    """A task's results, and the prior at their points.
 
-    Args:
-        adaptation: What the history says to expect.
-        geometry: The space's distances.
+    Attributes:
         X: `batch x t x d` points.
         y: `batch x t` results.
+        variances: `batch x t`, the noise that they are known to have, if any.
         mean: `batch x t` values of m.
         root: `batch x t x r`, a root of g's covariance.
     """
+
+    X: Tensor
+    y: Tensor
+    variances: Tensor | None
+    mean: Tensor
+    root: Tensor
+
+
+def fit_hyperparameters(
+    adaptation: Adaptation, geometry: Geometry, data: Observations
+) -> Hyperparameters:
+    """Fit each hypothesis to the results, and keep the likeliest."""
     hypotheses = _hypotheses(adaptation, geometry)
     flat = adaptation.tuning.offset_variance
+    units = adaptation.units
     like = geometry.lengthscales
     signs = like.new_tensor([h.sign for h in hypotheses])
     chances = like.new_tensor([h.chance for h in hypotheses])
     centre = torch.stack([_packed(h.guess, like) for h in hypotheses]).log()
     std = torch.stack([_packed(h.std, like) for h in hypotheses])
 
-    shape = (*y.shape[:-1], len(hypotheses))
+    count = data.y.shape[-1]
+    zeros = data.y.new_zeros(*data.y.shape[:-1], len(hypotheses))
     fit = _Fit(
-        centre.expand(*shape, -1), adaptation.scale.double().expand(shape), y.new_zeros(shape)
+        logs=centre.expand(*zeros.shape, -1),
+        scale=zeros + units.scale,
+        widening=zeros + 1,
+        foreign=zeros.bool(),
+        evidence=zeros,
     )
-    if y.shape[-1] > 1:
-        centred = y - y.mean(-1, keepdim=True)
-        size = centred.square().mean(-1, keepdim=True).sqrt()
-        # Results that are all equal say nothing of the scale, or of any hypothesis.
-        varies = size > 1e-13 * y.abs().amax(-1, keepdim=True)
-        means = signs[:, None] * (mean - mean.mean(-1, keepdim=True))[..., None, :]
-        kernels = _kernels(geometry, X, root, flat)
-        found = _fit(kernels, centred / size.where(varies, 1.0), means, centre, std)
-        fit = _Fit(
-            logs=found.logs.where(varies[..., None], fit.logs),
-            scale=(found.scale * size).where(varies, fit.scale),
-            evidence=found.evidence.where(varies, fit.evidence),
-        )
+    if count:
+        fit = _Problem(data, geometry, signs, units, flat).solve(centre, std)
 
     posterior = (chances.log() + fit.evidence).log_softmax(-1)
     warm = posterior[..., signs > 0].logsumexp(-1)
@@ -178,15 +183,18 @@ def fit_hyperparameters(
     scale = fit.scale.gather(-1, best)[..., 0]
     sign = signs[best[..., 0]]
 
-    offset = adaptation.offset.double()
-    offset_variance = (adaptation.offset_std / adaptation.scale).double().square()
-    if y.shape[-1]:
-        offset = y.mean(-1) - scale * sign * mean.mean(-1)
-        offset_variance = y.new_tensor(flat)
+    offset = units.offset + units.ratio * scale
+    offset_variance = (units.offset_std / scale).square() + units.ratio_std**2
+    offset_variance = offset_variance * fit.widening.gather(-1, best)[..., 0]
+    if count:
+        # A prior that is as good as flat is centred on the results, which is better conditioned.
+        vague = (offset_variance > flat) | units.are_flat
+        offset = (_level(data) - scale * sign * data.mean.mean(-1)).where(vague, offset)
+        offset_variance = offset_variance.masked_fill(vague, flat)
     return Hyperparameters(
-        offset=offset.expand_as(scale),
+        offset=offset,
         scale=scale,
-        offset_variance=offset_variance.expand_as(scale),
+        offset_variance=offset_variance,
         mean=sign,
         departure=departure * sign,
         residual=residual,
@@ -194,6 +202,7 @@ def fit_hyperparameters(
         noise=noise,
         warm_chance=warm.exp(),
         reversed_chance=reversed_chance,
+        foreign=fit.foreign.gather(-1, best)[..., 0],
     )
 
 
@@ -210,38 +219,123 @@ def _kernels(geometry: Geometry, X: Tensor, root: Tensor, offset_variance: float
     )
 
 
-def _fit(kernels: Kernels, y: Tensor, means: Tensor, centre: Tensor, std: Tensor) -> _Fit:
-    """Alternate between the best scale and a Newton step, and integrate by Laplace's method.
+def _weights(data: Observations) -> Tensor:
+    """`batch x t` shares of the results in a first guess, in which the noisiest count less."""
+    if data.variances is None:
+        return torch.full_like(data.y, 1 / data.y.shape[-1])
+    middle = data.y.median(-1, keepdim=True).values
+    usual = ((data.y - middle).square() + data.variances).median(-1, keepdim=True).values
+    weights = 1 / (1 + data.variances / usual.clamp_min(1e-300))
+    return weights / weights.sum(-1, keepdim=True)
 
-    With P = C^-1 and u = 1 / scale, the density of log u is proportional to
-    u^(t-1) exp(-(u y - a m)' P (u y - a m) / 2), whose mode solves a quadratic.
+
+def _level(data: Observations) -> Tensor:
+    return (_weights(data) * data.y).sum(-1)
+
+
+class _Problem:
+    """The evidence of h hypotheses, on results that are standardised for the sake of rounding.
+
+    With P = C^-1 and u = 1 / scale, the likelihood of the results' differences is proportional to
+    u^(t-1) exp(-(u y - a m)' P (u y - a m) / 2).
 
     Args:
-        kernels: The parts of C.
-        y: `batch x t` standardised results.
-        means: `batch x h x t` centred values of a m.
-        centre: `h x p`, the logarithms of the hypotheses' guesses.
-        std: `h x p`, how far they may stray.
+        data: One result or more.
+        geometry: The space's distances.
+        signs: `h` values of a.
+        units: The priors of the offset and the scale.
+        flat: The variance of a constant in C, which leaves the likelihood blind to the offset.
     """
-    t = y.shape[-1]
-    y = y[..., None, :]
-    logs = centre
-    complexity = y.new_zeros(())
-    steps = _STEPS if t >= _LEAST_FITTED else 0
-    for index in range(steps + 1):
-        covariance = Covariance(kernels, logs)
-        weighted = (covariance.inverse @ y[..., None])[..., 0]
-        yy = (weighted * y).sum(-1).clamp_min(1e-30)
-        ym = (weighted * means).sum(-1)
-        u = best_inverse_scale(yy, ym, t - 1)
-        z = u[..., None] * y - means
-        if index == steps:
-            break
-        slope = covariance.slope(z)
-        logs = newton_step(logs, slope, centre, std, index)
-        if index == steps - 1:
-            complexity = occam_penalty(logs, slope.information, centre, std)
 
-    scale_volume = (t - 1 + yy * u.square()).log()
-    evidence = (t - 1) * u.log() - covariance.loss(z) - complexity - scale_volume / 2
-    return _Fit(logs.expand(*u.shape, -1), 1 / u, evidence)
+    def __init__(
+        self, data: Observations, geometry: Geometry, signs: Tensor, units: Units, flat: float
+    ) -> None:
+        level = _level(data)[..., None]
+        centred = data.y - level
+        size = (_weights(data) * centred.square()).sum(-1, keepdim=True).sqrt()
+        # Results that are all equal say nothing of the scale, or of any hypothesis.
+        self.varies = size > 1e-13 * data.y.abs().amax(-1, keepdim=True)
+        self.size = size.where(self.varies, units.scale)
+        self.y = (centred * self.varies / self.size)[..., None, :]
+        self.level = (level - units.offset) / self.size
+        self.mean_level = signs * data.mean.mean(-1, keepdim=True)
+        self.means = signs[:, None] * data.mean[..., None, :] - self.mean_level[..., None]
+        self.variances = None
+        if data.variances is not None:
+            self.variances = (data.variances / self.size.square())[..., None, :]
+        self.kernels = _kernels(geometry, data.X, data.root, flat)
+        self.units = units
+        self.flat = flat
+
+    def solve(self, centre: Tensor, std: Tensor) -> _Fit:
+        """Alternate between the best scale and a Newton step, and integrate by Laplace's method.
+
+        Args:
+            centre: `h x p`, the logarithms of the hypotheses' guesses.
+            std: `h x p`, how far they may stray.
+        """
+        logs = centre
+        u = torch.ones_like(self.mean_level)
+        complexity = u.new_zeros(())
+        is_fitted = self.y.shape[-1] >= _LEAST_FITTED
+        # Known noise is in the units of Y, so C depends on the scale, and that needs rounds too.
+        steps = _STEPS if is_fitted or self.variances is not None else 0
+        for index in range(steps + 1):
+            known = None if self.variances is None else self.variances * u.square()[..., None]
+            covariance = Covariance(self.kernels, logs, known)
+            contrasts = self._contrasts(covariance, u)
+            units = self._fit_units(contrasts)
+            u = units.inverse_scale
+            z = u[..., None] * self.y - self.means
+            if is_fitted and index < steps:
+                slope = covariance.slope(z)
+                logs = newton_step(logs, slope, centre, std, index)
+                if index == steps - 1:
+                    complexity = occam_penalty(logs, slope.information, centre, std)
+
+        freedom = self.y.shape[-1] - 1
+        volume = (freedom + contrasts.yy * u.square() + self._prior_curvature).log()
+        evidence = freedom * u.log() - covariance.loss(z) - complexity - volume / 2
+        return _Fit(
+            logs=logs.where(self.varies[..., None], centre),
+            scale=self.size / u,
+            widening=units.widening,
+            foreign=units.foreign,
+            evidence=evidence.where(self.varies, 0.0) + units.log_prior,
+        )
+
+    @property
+    def _prior_curvature(self) -> float:
+        return 0.0 if self.units.are_flat else self.units.scale_std**-2
+
+    def _contrasts(self, covariance: Covariance, u: Tensor) -> Contrasts:
+        """What the results say of the offset and the scale, under a C that was made for this u."""
+        inverse = covariance.inverse
+        weighted = (inverse @ self.y[..., None])[..., 0]
+        yy = (weighted * self.y).sum(-1)
+        ym = (weighted * self.means).sum(-1)
+        freedom = torch.full_like(yy, self.y.shape[-1] - 1)
+        if self.variances is not None:
+            # What known noise explains says nothing of the scale.
+            alpha = (inverse @ (u[..., None] * self.y - self.means)[..., None])[..., 0]
+            share = (self.variances * inverse.diagonal(dim1=-2, dim2=-1)).sum(-1) * u.square()
+            kept = (freedom - share).clamp_min(_LEAST_FREEDOM) / freedom.clamp_min(1)
+            yy = (yy - (self.variances * alpha.square()).sum(-1)).maximum(kept * yy / 4)
+            freedom = kept * freedom
+        sums = inverse.sum(-1)
+        weights = sums / sums.sum(-1, keepdim=True)
+        return Contrasts(
+            yy=yy,
+            ym=ym,
+            freedom=freedom * self.varies,
+            level=self.level + (weights * self.y).sum(-1),
+            mean_level=self.mean_level + (weights * self.means).sum(-1),
+            level_variance=(1 / sums.sum(-1) - self.flat).clamp_min(_ABSENT),
+        )
+
+    def _fit_units(self, contrasts: Contrasts) -> FittedUnits:
+        if not self.units.are_flat:
+            return fit_units(contrasts, self.units.scale / self.size, self.units)
+        u = contrasts.inverse_scale.where(self.varies, 1.0)
+        zeros = torch.zeros_like(u)
+        return FittedUnits(u, zeros, zeros + 1, zeros.bool())

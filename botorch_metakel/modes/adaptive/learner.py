@@ -20,16 +20,32 @@ from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning, check_results
 from botorch_metakel.features import Features
-from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, TRUST, Adaptation, Tuning
+from botorch_metakel.link import IDENTITY, Link
+from botorch_metakel.modes.adaptive.adaptation import (
+    COLD_BELOW,
+    TRUST,
+    WIDE_MARGIN,
+    Adaptation,
+    Tuning,
+)
 from botorch_metakel.modes.adaptive.assembly import Fitted
+from botorch_metakel.modes.adaptive.calibration import Calibration
+from botorch_metakel.modes.adaptive.cold import start_cold
 from botorch_metakel.modes.adaptive.descriptors import lay_out_labels, regress_tasks
 from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from botorch_metakel.modes.adaptive.groups import Parts, arrange_groups
 from botorch_metakel.modes.adaptive.mean import SAMPLED_TASKS, fit_mean, nystrom_features
 from botorch_metakel.modes.adaptive.mode import Adaptive
 from botorch_metakel.modes.adaptive.pilot import Pilot, fit_pilot
-from botorch_metakel.modes.adaptive.replay import replay
+from botorch_metakel.modes.adaptive.precision import equalized
+from botorch_metakel.modes.adaptive.replay import (
+    arrange,
+    calibrate,
+    head_start,
+    units_of,
+)
 from botorch_metakel.modes.adaptive.transforms import log_jacobian, scored
+from botorch_metakel.modes.adaptive.units import Linked, Units
 from botorch_metakel.modes.adaptive.weights import learn_weights
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.learning import (
@@ -41,7 +57,7 @@ from botorch_metakel.modes.learning import (
     normalize,
     shares_of,
 )
-from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space import Geometry, Region, Space
 from botorch_metakel.space.geometry import Terrain
 from botorch_metakel.tasks import TASK, Tasks
 from botorch_metakel.warp import span_of
@@ -49,8 +65,6 @@ from botorch_metakel.warp import span_of
 MAX_FEATURES = 5000
 # The robust transform fits a median and a unit to each task, and pays for them in log evidence.
 _ROBUST_PARAMETERS = 2
-# After a linear history, a new result is warped only beyond this many deviations below the median.
-_LINEAR_MARGIN = 4.0
 # Before the data. Wrongly starting cold costs far more than wrongly starting warm, and a few rows
 # from an optimiser can look like noise.
 _ODDS_AGAINST_NOISE = 400
@@ -66,7 +80,11 @@ def learn_adaptive(
     """Learn a basis, how new tasks will differ from it, and how wide their bands must be."""
     _check(tasks, features, options)
     rng = np.random.default_rng(options.seed)
-    raw = _without_divergence(tasks.select(rng.permutation(_informative(tasks)).tolist()))
+    tasks, precision_notes = equalized(tasks, space)
+    informative = _informative(tasks)
+    if not informative:
+        return start_cold(space, tasks.maximize, tasks)
+    raw = _without_divergence(tasks.select(rng.permutation(informative).tolist()))
     sampled = raw.select(range(min(len(raw), SAMPLED_TASKS)))
     candidates = {robust: scored(sampled, robust) for robust in (False, True)}
     layouts, notes = lay_out_labels(candidates[True], space)
@@ -113,51 +131,62 @@ def learn_adaptive(
     eta = normalize(
         assembled.variances, design_of(probes, assembled.features), assembled.features, space
     )
-    offset, offset_std, scale = _units(raw, fitted.level + fitted.shift)
+    evidence = weights.gain - pilot.complexity
+    adaptation = Adaptation(
+        lengthscales=pilot.lengthscales,
+        uncertainty=assembled.uncertainty,
+        residual=fitted.residual,
+        noise=fitted.parts.noise,
+        trust=_trust(evidence),
+        warp_margin=0.0 if robust else WIDE_MARGIN,
+        tuned=Tuning().to_vector(),
+        **Units(offset=0.0, offset_std=1.0, scale=1.0)._asdict(),
+    )
+
+    step("replay")
+    replays = arrange(raw, fitted, rng)
+    noise_given = options.noise_std is not None
+    # A link would bend results that add up as they are, and a noise that is given in their units.
+    link = IDENTITY
+    if robust and not noise_given:
+        link = Link.fit(torch.cat([Y[:, 0] for _, Y in sampled]).double())
+    mode = Adaptive(
+        adaptation.replaced(**units_of(replays, IDENTITY, adaptation, geometry)._asdict()),
+        Calibration.unmeasured(),
+        noise_given,
+        geometry.terrain,
+        regression,
+        Linked(link, units_of(replays, link, adaptation, geometry)),
+    )
+    mode = mode.replaced(calibration=calibrate(replays, mode, geometry, tasks.maximize))
     basis = Basis(
         space=space,
         features=assembled.features,
         eta=eta,
         mean_weights=assembled.mean_weights,
         amplitude=float(assembled.variances.max() / eta.max()),
-        noise_std=options.noise_std or math.sqrt(fitted.parts.noise) * float(scale),
+        noise_std=options.noise_std or math.sqrt(fitted.parts.noise) * mode.adaptation.units.scale,
         maximize=tasks.maximize,
     )
-    adaptation = Adaptation(
-        lengthscales=pilot.lengthscales,
-        uncertainty=assembled.uncertainty,
-        residual=fitted.residual,
-        noise=fitted.parts.noise,
-        trust=_trust(weights.gain - pilot.complexity),
-        offset=offset,
-        offset_std=offset_std,
-        scale=scale,
-        warp_margin=0.0 if robust else _LINEAR_MARGIN,
-        tuned=Tuning().to_vector(),
-    )
-
-    step("replay")
-    calibration, head_start = replay(raw, fitted, adaptation, geometry, rng)
     shares = shares_of(fitted.with_mean_in_groups(basis, probes), tasks)
     if not fitted.has_kernel:
         shares["kernel"] = [0.0] * len(eta)
     return Learned(
         basis=basis,
-        mode=Adaptive(
-            adaptation, calibration, options.noise_std is not None, geometry.terrain, regression
-        ),
+        mode=mode,
         settings={
             "cold": bool(adaptation.trust < COLD_BELOW),
+            "evidence": evidence,
             "transform": "robust" if robust else "linear",
             "shared_mean": options.shared_mean is not False,
             "penalty": weights.penalty,
             "best": _best_known(basis, raw),
-            "head_start": head_start,
-            "bad_trials": sum(map(len, raw.bad)),
+            "head_start": head_start(replays, tasks.maximize) if len(raw) > 1 else None,
+            "bad_trials": sum(map(len, tasks.bad)),
         },
         shares=shares,
         path=_path_among(weights.path, assembled.positions),
-        notes=notes,
+        notes=[*notes, *precision_notes],
     )
 
 
@@ -201,15 +230,6 @@ def _probes(tasks: Tasks, seed: int) -> Tasks:
     return replace(tasks, pairs=pairs)
 
 
-def _units(raw: Tasks, level: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The past tasks' mean offset under a mean of this level, its deviation, and their scale."""
-    offsets = torch.stack([Y.double().mean() for _, Y in raw])
-    scales = [Y.double().std() for _, Y in raw if Y.min() < Y.max()]
-    scale = torch.stack(scales).median() if scales else offsets.abs().max().clamp_min(1.0)
-    offset_std = offsets.std() if len(offsets) > 1 else scale
-    return offsets.mean() - scale * level, offset_std, scale
-
-
 def _path_among(path: dict[str, list[Any]], positions: list[int]) -> dict[str, list[Any]]:
     """The lasso's path for the groups that have a position in the prior's dictionary."""
     shown = [column for column, group in enumerate(path["groups"]) if group < len(positions)]
@@ -251,11 +271,13 @@ def _informative(tasks: Tasks) -> list[int]:
     """The tasks whose trials differ. The others say nothing about where the good points lie."""
     varies = []
     for s, (X, Y) in enumerate(tasks):
-        bad = tasks.bad_points(s)
+        bad = tasks.pruned_trials(s).points
         moves = (torch.cat([X, bad]) != X[0]).any()
         varies.append(bool(moves and (len(bad) or Y.min() < Y.max())))
     flat = [name for name, kept in zip(tasks.names, varies, strict=True) if not kept]
     if len(flat) == len(tasks):
+        if tasks.bad:  # the failures may still teach where to search
+            return []
         raise ValueError(
             "Every task is constant or has one point, so nothing tells good points from bad. "
             "Add a task with two settings whose results differ, or start cold with "
@@ -271,15 +293,20 @@ def _informative(tasks: Tasks) -> list[int]:
 
 
 def _best_known(basis: Basis, tasks: Tasks) -> dict[str, Any] | None:
-    """Of the past tasks' best rows, the one that the shared mean favours."""
-    complete = [pair for s, pair in enumerate(tasks) if not tasks.unknown_in(s)][:SAMPLED_TASKS]
-    if not complete or not basis.mean_weights.any():
+    """Of the past tasks' best rows that are allowed, the one that the shared mean favours."""
+    if not basis.mean_weights.any():
         return None
-    tops = [
-        X[Y[:, 0].topk(min(len(Y), _BEST_ROWS), largest=tasks.maximize).indices]
-        for X, Y in complete
-    ]
-    X = basis.space.snap(torch.cat(tops).double())
+    region = Region.of(basis.space)
+    tops = []
+    for s in [s for s in range(len(tasks)) if not tasks.unknown_in(s)][:SAMPLED_TASKS]:
+        X, Y = tasks[s]
+        X = basis.space.snap(X.double())
+        allowed = region.holds(X) & tasks.feasible_rows(s)
+        best = Y[allowed, 0].topk(min(int(allowed.sum()), _BEST_ROWS), largest=tasks.maximize)
+        tops.append(X[allowed][best.indices])
+    if not sum(map(len, tops)):
+        return None
+    X = torch.cat(tops)
     with torch.no_grad():
         mean = basis.features(X) @ basis.mean_weights
     point = X[mean.argmax() if tasks.maximize else mean.argmin()]

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from botorch_metakel.features.base import resize_to_saved
 from botorch_metakel.features.layouts import with_unseen_label
-from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Adaptation
+from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, WIDE_MARGIN, Adaptation
 from botorch_metakel.modes.adaptive.bands import AdaptiveBands
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.descriptors import TaskRegression
 from botorch_metakel.modes.adaptive.task import AdaptiveTask, Setting
+from botorch_metakel.modes.adaptive.units import Linked
 from botorch_metakel.modes.base import Mode
 from botorch_metakel.modes.basis import Basis, TermsOf
 from botorch_metakel.residual import Variances
@@ -20,6 +22,8 @@ from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.geometry import FLAT, Terrain
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.warp import Warp
+
+_SHARED_ARGUMENTS = ("adaptation", "calibration", "terrain", "regression", "linked")
 
 
 class Adaptive(Mode):
@@ -31,6 +35,7 @@ class Adaptive(Mode):
         noise_given: Whether the basis's `noise_std` is the user's, and so holds for a new task.
         terrain: Which labels are alike, and which part of the space the history covers.
         regression: How a task's descriptors bear on its departure, if past tasks had any.
+        linked: The history's link, and a task's units under it, if they were learned.
     """
 
     name = "adaptive"
@@ -45,15 +50,18 @@ class Adaptive(Mode):
         noise_given: bool,
         terrain: Terrain = FLAT,
         regression: TaskRegression | None = None,
+        linked: Linked | None = None,
     ) -> None:
         super().__init__()
+        self.linked = linked
         self.terrain = terrain
         self.regression = regression
         self.adaptation = adaptation
         self.calibration = calibration
-        inflations = torch.tensor(calibration.inflations(), dtype=torch.float64)
+        inflations = torch.tensor(calibration.inflations, dtype=torch.float64)
         self.register_buffer("inflations", inflations)
         self.register_buffer("noise_given", torch.tensor(noise_given))
+        self.register_load_state_dict_pre_hook(resize_to_saved)
 
     def condition(
         self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None
@@ -71,8 +79,30 @@ class Adaptive(Mode):
     def bands(self, basis: Basis) -> AdaptiveBands:
         return AdaptiveBands(self.calibration, self.adaptation.tuning, basis.maximize)
 
+    @property
+    def knows_units(self) -> bool:
+        return self.linked is not None
+
     def warp(self, y: Tensor, maximize: bool) -> Warp:
+        if self.linked is None:
+            return self.search_warp(y, maximize)
+        return Warp.fit(y, maximize, WIDE_MARGIN, self.linked.link, self.linked.units.scale)
+
+    def search_warp(self, y: Tensor, maximize: bool) -> Warp:
         return Warp.fit(y, maximize, float(self.adaptation.warp_margin))
+
+    def for_search(self) -> Adaptive:
+        return self.replaced(adaptation=self.adaptation.replaced(scale_std=0.0), linked=None)
+
+    def warped(self) -> Adaptive:
+        if self.linked is None:
+            return self
+        return self.replaced(adaptation=self.adaptation.replaced(**self.linked.units._asdict()))
+
+    def replaced(self, **changed: Any) -> Adaptive:
+        """A mode with some other arguments."""
+        own = {name: getattr(self, name) for name in _SHARED_ARGUMENTS}
+        return Adaptive(**{**own, "noise_given": bool(self.noise_given), **changed})
 
     def lengthscales(self, basis: Basis) -> Tensor:
         return self.adaptation.lengthscales
@@ -90,12 +120,9 @@ class Adaptive(Mode):
                 rows = [match.old.position(label) for label in match.new.choices]
                 layout = with_unseen_label(self.terrain.layouts[match.old.name])[rows]
                 layouts[matching.new.names[column]] = layout
-        adaptation = self.adaptation.over(matching)
-        terrain = Terrain(layouts, explored)
-        mode = Adaptive(
-            adaptation, self.calibration, bool(self.noise_given), terrain, self.regression
+        return self.replaced(
+            adaptation=self.adaptation.over(matching), terrain=Terrain(layouts, explored)
         )
-        return mode.to(self.inflations.device)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -104,6 +131,7 @@ class Adaptive(Mode):
             "calibration": self.calibration.to_dict(),
             "terrain": self.terrain.to_dict(),
             "regression": None if self.regression is None else self.regression.to_dict(),
+            "linked": None if self.linked is None else self.linked.to_dict(),
         }
 
     @classmethod
@@ -112,4 +140,5 @@ class Adaptive(Mode):
         calibration = Calibration.from_dict(entry["calibration"])
         terrain = Terrain.from_dict(entry["terrain"], basis.space)
         regression = None if entry["regression"] is None else TaskRegression(**entry["regression"])
-        return cls(adaptation, calibration, bool(entry["noise_given"]), terrain, regression)
+        linked = None if entry["linked"] is None else Linked.from_dict(entry["linked"])
+        return cls(adaptation, calibration, bool(entry["noise_given"]), terrain, regression, linked)

@@ -17,6 +17,7 @@ from scipy.stats import beta
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from botorch_metakel.link import Link
 from botorch_metakel.modes.adaptive.adaptation import Adaptation
 from botorch_metakel.modes.adaptive.assembly import Fitted
 from botorch_metakel.modes.adaptive.calibration import (
@@ -26,11 +27,13 @@ from botorch_metakel.modes.adaptive.calibration import (
     Calibration,
     gaussian_multiplier,
 )
+from botorch_metakel.modes.adaptive.mode import Adaptive
 from botorch_metakel.modes.adaptive.task import AdaptiveTask, Setting
+from botorch_metakel.modes.adaptive.units import Units, learn_units
 from botorch_metakel.modes.basis import Terms
 from botorch_metakel.space import Geometry
+from botorch_metakel.space.stationary import MaternProcess
 from botorch_metakel.tasks import Tasks
-from botorch_metakel.warp import Warp
 
 # Each of at most this many tasks is replayed, and there are this many replays if tasks are fewer.
 _REPLAYS = 24
@@ -48,24 +51,20 @@ _CHECKED_FROM = 5
 _FAVOURED = 3
 # It may be luck unless it beats random rows by this many standard errors: a one-sided test at 5%.
 _BEYOND_LUCK = 1.645
-# Few tasks are weak evidence, so this many pseudo-tasks have the ratio and slope assumed.
+# Few tasks are weak evidence, so this many pseudo-tasks have the ratio that is assumed.
 _PSEUDO_COUNT = 2
-# The slope is measured after this many results or more, and is at most this.
-_SLOPE_FROM = 3
-_MOST_SLOPE = 2.0
-# Replays lean far less than a search does, and flatter slopes than these cover too little after
-# one. Raw results need the steeper, since no warp draws in the bad ones that a search avoids.
-_LEAST_RAW_SLOPE = 0.7
-_LEAST_WARPED_SLOPE = 0.2
+# A covariance can be inverted with this much noise.
+_LEAST_NOISE = 1e-6
 
 
-class _Replays(NamedTuple):
-    """b tasks' rows in the order of their reveal, padded to n."""
+class Replays(NamedTuple):
+    """b tasks' rows in the order of their reveal, padded to n. A task may come several times."""
 
     X: Tensor  # `b x n x d`
     y: Tensor  # `b x n`
     lengths: Tensor  # `b`
     terms: Terms
+    owners: np.ndarray  # `b` positions in the history
 
     def first_terms(self, X: Tensor) -> Terms:
         """The model is only ever asked about each task's first rows, so they are looked up."""
@@ -79,49 +78,50 @@ class _Errors:
     Attributes:
         raw: `b x n` errors at the untried rows in standard deviations, and NaN at other rows.
         warped: The same for a model of warped results.
-        lean: `b`.
     """
 
     count: int
     raw: np.ndarray
     warped: np.ndarray
-    lean: np.ndarray
 
     def of(self, chosen: np.ndarray) -> _Errors:
-        return _Errors(self.count, self.raw[chosen], self.warped[chosen], self.lean[chosen])
+        return _Errors(self.count, self.raw[chosen], self.warped[chosen])
 
 
-def replay(
-    tasks: Tasks,
-    fitted: Fitted,
-    adaptation: Adaptation,
-    geometry: Geometry,
-    rng: np.random.Generator,
-) -> tuple[Calibration, dict[str, float] | None]:
-    """Set the widths on some tasks, measure their coverage on others, and find the head start.
+def units_of(replays: Replays, link: Link, adaptation: Adaptation, geometry: Geometry) -> Units:
+    """How the offset and the scale vary between these tasks, under a link."""
+    first = slice(len(set(replays.owners)))
+    X = replays.X[first]
+    root = torch.cat([replays.terms.root[first], replays.terms.mean_root[first]], dim=-1)
+    variance = X.new_tensor(float(adaptation.residual))
+    residual = MaternProcess(geometry, adaptation.lengthscales, variance, X.new_zeros(()))
+    _, state = residual.embed(X)
+    noise = max(float(adaptation.noise), _LEAST_NOISE) * torch.eye(X.shape[1]).to(X)
+    covariance = root @ root.mT + residual.covariance(state, state) + noise
+    real = torch.arange(X.shape[1], device=X.device) < replays.lengths[first, None]
+    return learn_units(link(replays.y[first]), replays.terms.mean[first], covariance, real)
 
-    Args:
-        tasks: In their own units, and in the order that the folds refer to.
-        fitted: The model of their scores.
-        adaptation: What to expect of a new task.
-        geometry: The space's distances.
-        rng: For the order of the rows.
-    """
-    count = min(len(tasks), _REPLAYS)
-    owners = np.arange(min(_REPLAYS, _REPEATS * count)) % count
-    replays = _arrange(tasks, owners, fitted, rng)
-    setting = Setting(replays.first_terms, 1.0, geometry, adaptation)
+
+def calibrate(replays: Replays, mode: Adaptive, geometry: Geometry, maximize: bool) -> Calibration:
+    """Set the widths on some tasks, and measure their coverage on others."""
     longest = int(replays.lengths.max())
-    counts = [t for t in COUNTS if t == 0 or t + _LEAST_UNTRIED <= longest]
-    errors = [_errors(setting, replays, t, tasks.maximize) for t in counts]
-
+    errors = []
+    for t in [t for t in COUNTS if t == 0 or t + _LEAST_UNTRIED <= longest]:
+        warped = torch.stack([mode.warp(y[:t], maximize)(y) for y in replays.y])
+        errors.append(
+            _Errors(
+                count=t,
+                raw=_errors(replays, mode.adaptation, geometry, t),
+                warped=_errors(replays._replace(y=warped), mode.warped().adaptation, geometry, t),
+            )
+        )
+    owners = replays.owners
     checked = owners % _CHECKED_EVERY == _CHECKED_EVERY - 1
     calibration = _calibrate([step.of(~checked) for step in errors], owners[~checked])
-    calibration = _check(calibration, [step.of(checked) for step in errors], owners[checked])
-    return calibration, _head_start(replays, owners, tasks.maximize) if len(tasks) > 1 else None
+    return _check(calibration, [step.of(checked) for step in errors], owners[checked])
 
 
-def _head_start(replays: _Replays, owners: np.ndarray, maximize: bool) -> dict[str, float] | None:
+def head_start(replays: Replays, maximize: bool) -> dict[str, float] | None:
     """How many random rows of a task are worth the few that the other tasks' mean favours.
 
     The quantile of the best of k random rows has the law Beta(k, 1), whose mean is k / (k + 1).
@@ -130,7 +130,7 @@ def _head_start(replays: _Replays, owners: np.ndarray, maximize: bool) -> dict[s
     quantiles = []
     tasks = set()
     for owner, y, mean, length in zip(
-        owners, replays.y, replays.terms.mean, replays.lengths.tolist(), strict=True
+        replays.owners, replays.y, replays.terms.mean, replays.lengths.tolist(), strict=True
     ):
         if length >= 2 * _FAVOURED and mean.min() < mean.max():
             gains = sign * y[:length]
@@ -146,15 +146,19 @@ def _head_start(replays: _Replays, owners: np.ndarray, maximize: bool) -> dict[s
     return {"picks": _FAVOURED, "worth": usual / (1 - usual), "doubtful": bool(usual < luck)}
 
 
-def _arrange(
-    tasks: Tasks,
-    owners: np.ndarray,
-    fitted: Fitted,
-    rng: np.random.Generator,
-) -> _Replays:
+def arrange(tasks: Tasks, fitted: Fitted, rng: np.random.Generator) -> Replays:
+    """Choose the replays' rows, and their order.
+
+    Args:
+        tasks: In their own units, and in the order that the folds refer to.
+        fitted: The model of their scores.
+        rng: For the order of the rows.
+    """
+    count = min(len(tasks), _REPLAYS)
+    owners = np.arange(min(_REPLAYS, _REPEATS * count)) % count
     points = []
     results = []
-    for task in owners:
+    for task in owners.tolist():
         X, Y = tasks[task]
         rows = rng.permutation(len(X))[:_ROWS]
         points.append(X[rows].double())
@@ -163,6 +167,7 @@ def _arrange(
     y = pad_sequence(results, batch_first=True)
     lengths = torch.tensor([len(values) for values in results], device=X.device)
     real = torch.arange(X.shape[1], device=X.device) < lengths[:, None]
+    y = y.where(real, y[:, :1])
     X = X.where(real[..., None], X[:, :1])
 
     terms = fitted.held_out_terms(X, real, owners)
@@ -172,37 +177,27 @@ def _arrange(
     order = lateness.masked_fill(~real, torch.inf).argsort(-1)
     each = torch.arange(len(X), device=X.device)[:, None]
     terms = Terms(*(part[each, order] for part in terms))
-    return _Replays(X[each, order], y[each, order], lengths, terms)
+    return Replays(X[each, order], y[each, order], lengths, terms, owners)
 
 
-def _errors(setting: Setting, replays: _Replays, t: int, maximize: bool) -> _Errors:
-    """Run the model of a task on the first t rows, both raw and warped."""
-    margin = float(setting.adaptation.warp_margin)
-    warped = torch.stack([Warp.fit(row[:t], maximize, margin)(row) for row in replays.y])
-    y = torch.stack([replays.y, warped])
-    task = AdaptiveTask(setting, replays.X[:, :t], y[..., :t], None)
+def _errors(replays: Replays, adaptation: Adaptation, geometry: Geometry, t: int) -> np.ndarray:
+    """`b x n` errors of the model of each task's first t rows, as in `_Errors`."""
+    setting = Setting(replays.first_terms, 1.0, geometry, adaptation)
+    task = AdaptiveTask(setting, replays.X[:, :t], replays.y[:, :t], None)
     mean, state = task.process.embed(replays.X)
-    errors = (y - mean).abs() / (task.process.variance(state) + task.noise()).sqrt()
+    errors = (replays.y - mean).abs() / (task.process.variance(state) + task.noise()).sqrt()
 
     lengths = replays.lengths[:, None]
-    position = torch.arange(y.shape[-1], device=y.device)
+    position = torch.arange(errors.shape[-1], device=errors.device)
     untried = (position >= t) & (position < lengths) & (lengths >= t + _LEAST_UNTRIED)
-    raw_errors, warped_errors = errors.masked_fill(~untried, torch.nan).cpu().numpy()
-    lean = (1 if maximize else -1) * task.lean.cpu().numpy()
-    return _Errors(t, raw_errors, warped_errors, lean)
+    return errors.masked_fill(~untried, torch.nan).cpu().numpy()
 
 
 def _calibrate(errors: list[_Errors], owners: np.ndarray) -> Calibration:
-    late = [step for step in errors if step.count >= _SLOPE_FROM]
     return Calibration(
         counts=[step.count for step in errors],
         raw=[_ratios(step.raw, owners) for step in errors],
         warped=[_ratios(step.warped, owners) for step in errors],
-        leans=[float(step.lean.mean()) for step in errors],
-        slopes=[
-            _slope([(step.raw, step.lean) for step in late], _LEAST_RAW_SLOPE),
-            _slope([(step.warped, step.lean) for step in late], _LEAST_WARPED_SLOPE),
-        ],
         tasks=len(set(owners)),
     )
 
@@ -218,20 +213,6 @@ def _ratios(errors: np.ndarray, owners: np.ndarray) -> list[float]:
     return (total / (tasks + _PSEUDO_COUNT)).tolist()
 
 
-def _slope(steps: list[tuple[np.ndarray, np.ndarray]], least: float) -> float:
-    """The regression, over replays, of the log of their large errors on their lean."""
-    covariance = least * _PSEUDO_COUNT
-    variance = float(_PSEUDO_COUNT)
-    for errors, lean in steps:
-        known = np.isfinite(errors).any(1)
-        if known.any():
-            large = torch.from_numpy(errors[known]).nanquantile(0.9, dim=1).numpy()
-            centred = lean[known] - lean[known].mean()
-            covariance += centred @ np.log(large.clip(0.1, 1e3))
-            variance += centred @ centred
-    return float(np.clip(covariance / variance, least, _MOST_SLOPE))
-
-
 def _check(calibration: Calibration, errors: list[_Errors], owners: np.ndarray) -> Calibration:
     """Add the coverage of `predict`'s intervals on replays that had no say in their widths."""
     hits = []
@@ -239,8 +220,7 @@ def _check(calibration: Calibration, errors: list[_Errors], owners: np.ndarray) 
     for step in errors:
         if step.count >= _CHECKED_FROM:
             ratio = calibration.ratio(_CHECKED_LEVEL, step.count, warped=True)
-            widening = calibration.widening(step.count, torch.from_numpy(step.lean), warped=True)
-            limit = gaussian_multiplier(_CHECKED_LEVEL) * ratio * widening.numpy()[:, None]
+            limit = gaussian_multiplier(_CHECKED_LEVEL) * ratio
             known = np.isfinite(step.warped)
             hits += (step.warped <= limit)[known].tolist()
             tasks |= set(owners[known.any(1)])

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Adaptation
-from botorch_metakel.modes.adaptive.hyperparameters import fit_hyperparameters
+from botorch_metakel.modes.adaptive.hyperparameters import Observations, fit_hyperparameters
+from botorch_metakel.modes.adaptive.replicates import scatter
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Terms
 from botorch_metakel.numerics.process import (
@@ -53,7 +54,7 @@ class Setting:
         amplitude: The variance by which the kernel is multiplied.
         geometry: The space's distances.
         adaptation: What to expect of a new task.
-        inflation: The factor on all standard deviations that the calibration asks for.
+        inflation: A factor on all standard deviations; see `Calibration`.
         noise_std: The noise in the units of Y, if the user gave it.
     """
 
@@ -87,13 +88,27 @@ class AdaptiveTask(TaskModel):
         self._agreement = torch.cosine_similarity(
             results - results.mean(-1, keepdim=True), mean - self.lean[..., None], -1, eps=1e-150
         )
-        self.hyperparameters = fit_hyperparameters(
-            setting.adaptation, setting.geometry, points, results, mean, root
+        self._scatter = scatter(X.detach(), y.detach(), variances)
+        known = self._known_noise()
+        data = Observations(
+            points, results, None if known is None else known[..., ::stride].detach(), mean, root
         )
+        self.hyperparameters = fit_hyperparameters(setting.adaptation, setting.geometry, data)
+        self.foreign = bool(self.hyperparameters.foreign.any())
         warm = self.hyperparameters.mean > 0
         self.follows_history = bool((warm | (self._agreement > _AGREEING)).all())
         self.warning = self._objection()
         self.std = self.hyperparameters.scale * setting.inflation
+
+    def _known_noise(self) -> Tensor | None:
+        """`batch x t` variances that were declared, or that replicates show; or None."""
+        if self.variances is not None:
+            return self.variances.nan_to_num(0.0) + self._scatter
+        return self._scatter.expand_as(self.y) if self._scatter.any() else None
+
+    def noise(self, declared: Tensor | None = None) -> Tensor:
+        noise = super().noise(declared)
+        return noise if self.variances is None else noise + self._scatter
 
     def _objection(self) -> str | None:
         if self.setting.adaptation.trust < COLD_BELOW:  # nothing was expected of this history
@@ -118,9 +133,10 @@ class AdaptiveTask(TaskModel):
 
     @property
     def own_noise(self) -> Tensor:
+        expected = (self.std.square() * self.hyperparameters.noise)[..., None]
         if self.setting.noise_std is not None:
-            return self.y.new_full((1,), self.setting.noise_std**2)
-        return (self.std.square() * self.hyperparameters.noise)[..., None]
+            expected = self.y.new_full((1,), self.setting.noise_std**2)
+        return expected.maximum(self._scatter) if self.variances is None else expected
 
     @property
     def least_noise(self) -> Tensor:

@@ -25,7 +25,7 @@ _RANK_SHARE = 0.5
 # Among few rows, ranks are coarse enough to hide a small effect beside a large one. Their share
 # grows from nothing at the first of these lengths to the full share at the second.
 _RANKED_LENGTHS = (12, 30)
-# A trial without a result lies this far below the result that places it, in standard deviations.
+# A pruned trial lies this far below the result that places it, in standard deviations.
 _STEP = 1e-3
 # Scores are rounded to this many decimals, so that a change of units changes nothing at all.
 _DECIMALS = 6
@@ -46,14 +46,10 @@ def _winsorized(gains: Tensor) -> Tensor:
     return -(depths.clamp_max(proportional) + beyond.log1p()).clamp_max(deepest)
 
 
-def _with_unfinished(values: Tensor, quantiles: Tensor) -> Tensor:
-    """Standardise `n` values of results, and append those of the `n'` trials without one."""
+def _with_pruned(values: Tensor, quantiles: Tensor) -> Tensor:
+    """Standardise `n` values of results, and append those of the `n'` pruned trials."""
     values = _standardize(values)
-    if not len(quantiles):
-        return values
-    pruned = values.quantile(quantiles.nan_to_num(0.0)) - _STEP
-    failed = values.min() - 2 * _STEP
-    return torch.cat([values, failed.where(quantiles.isnan(), pruned)])
+    return torch.cat([values, values.quantile(quantiles) - _STEP]) if len(quantiles) else values
 
 
 def scores(gains: Tensor, quantiles: Tensor, robust: bool) -> Tensor:
@@ -61,14 +57,13 @@ def scores(gains: Tensor, quantiles: Tensor, robust: bool) -> Tensor:
 
     Args:
         gains: `n` results, of which more is better.
-        quantiles: For `n'` trials without a result, where among the results each lies if it was
-            pruned, or NaN if it failed. Those tie below every result.
+        quantiles: For `n'` pruned trials, where among the results each lies.
         robust: Which transform to apply.
 
     Returns:
         `n + n'` scores.
     """
-    plain = _standardize(_with_unfinished(gains - gains[0], quantiles))
+    plain = _standardize(_with_pruned(gains - gains[0], quantiles))
     if not robust:
         return plain.round(decimals=_DECIMALS)
 
@@ -77,19 +72,20 @@ def scores(gains: Tensor, quantiles: Tensor, robust: bool) -> Tensor:
     ranked = (_TILT * torch.special.ndtri(places.to(gains) / (2 * len(plain)))).exp()
     short, long = _RANKED_LENGTHS
     share = _RANK_SHARE * min(max((len(plain) - short) / (long - short), 0.0), 1.0)
-    winsorized = _with_unfinished(_winsorized(gains), quantiles)
+    winsorized = _with_pruned(_winsorized(gains), quantiles)
     mixed = _standardize(winsorized).lerp(_standardize(ranked), share)
     return _standardize(mixed).round(decimals=_DECIMALS)
 
 
 def scored(tasks: Tasks, robust: bool) -> Tasks:
-    """The tasks in float64, with scores that rise with Y, and with their bad trials as rows."""
+    """The tasks in float64, with scores that rise with Y, and with their pruned trials as rows."""
     sign = 1 if tasks.maximize else -1
     pairs = []
     for s, (X, Y) in enumerate(tasks):
-        values = sign * scores(sign * Y[:, 0].double(), tasks.pruned_quantiles(s), robust)
-        pairs.append((torch.cat([X, tasks.bad_points(s)]).double(), values))
-    return replace(tasks, pairs=pairs, bad=())
+        pruned = tasks.pruned_trials(s)
+        values = sign * scores(sign * Y[:, 0].double(), pruned.quantiles, robust)
+        pairs.append((torch.cat([X, pruned.points]).double(), values))
+    return replace(tasks, pairs=pairs, bad=(), feasible=())
 
 
 def log_jacobian(linear: Tasks, robust: Tasks) -> float:

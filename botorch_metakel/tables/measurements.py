@@ -1,0 +1,79 @@
+"""What a lab writes beside a plain number: "<5", "trace", and standard errors."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from botorch_metakel.prior.limits import Limits
+from botorch_metakel.space.parameter import listing
+from botorch_metakel.tables import numbers
+from botorch_metakel.tables.table import Table
+
+# Too little to measure: a trace, not detected, or below the limit of detection or quantification.
+_UNDETECTED = re.compile(r"traces?|tr\.?|n\.? ?d\.?|not detected|(<|below) ?(lod|loq)")
+_BOUNDED = re.compile(r"(?P<side>[<≤>≥])=?(?P<number>.*)")
+
+
+def _bounded(below: bool, bound: float, limits: Limits) -> float:
+    """Halfway to the outcome's limit, as is usual below a limit of detection."""
+    end = limits.low if below else limits.high
+    if end is None and below and bound > 0:
+        end = 0.0
+    return bound if end is None else (bound + end) / 2
+
+
+def censored(table: Table, name: str, rows: np.ndarray, limits: Limits) -> np.ndarray:
+    """Numbers for those words in the rows of a mask that bound a result, and NaN elsewhere."""
+    values = np.full(len(table), np.nan)
+    for position in np.flatnonzero(rows).tolist():
+        cell = str(table.cells[name][position]).strip()
+        if _UNDETECTED.fullmatch(cell.lower()):
+            if limits.low is None:
+                remedy = "Write a number, or give the lower limit with --limits (limits=)."
+                alone = np.arange(len(table)) == position
+                table.complain(alone, name, f"it is not known how little that is. {remedy}")
+                continue
+            values[position] = limits.low
+        elif match := _BOUNDED.fullmatch(cell):
+            bound = numbers.number_in(table, name, position, match["number"])
+            if not math.isfinite(bound):
+                continue
+            values[position] = _bounded(match["side"] in "<≤", bound, limits)
+        else:
+            continue
+        note = f"{cell!r} in the column {name!r} is read as {values[position]:.6g}"
+        if note not in table.notes:
+            table.notes.append(note)
+    return values
+
+
+def check_limits(table: Table, name: str, values: np.ndarray, limits: Limits) -> None:
+    """Complain of the results that are far outside the limits, and note those that are slightly."""
+    beyond = limits.beyond(torch.from_numpy(values.copy()))
+    table.complain(beyond.far.numpy(), name, limits.objection)
+    if rows := table.rows[beyond.slightly.numpy()].tolist():
+        table.notes.append(
+            f"{name} in row {listing(rows)} is slightly outside its limits {limits}, and is used"
+        )
+
+
+def standard_errors(
+    table: Table, names: Sequence[str | None], values: np.ndarray
+) -> np.ndarray | None:
+    """The errors of `n x m` results from these columns, NaN where one lacks; or None if all do."""
+    sems = np.full(values.shape, np.nan)
+    for index, name in enumerate(names):
+        if name is None or (column := table.find(name)) is None:
+            continue
+        found = numbers.settle(table, column)
+        used = ~np.isnan(values[:, index])
+        bad = used & (found.words | (found.values < 0) | np.isinf(found.values))
+        remedy = "Correct it, or leave it empty if it is not known."
+        table.complain(bad, column, f"a standard error is a number of at least zero. {remedy}")
+        sems[used & ~bad, index] = found.values[used & ~bad]
+    return None if np.isnan(sems).all() else sems
