@@ -141,7 +141,10 @@ class MetaUCB(AcquisitionFunction):
         """Replace the `n x d` points that gave no result."""
         failed = X_failed if X_failed is not None and X_failed.numel() else None
         self._log_success = log_success(self._observed, failed)
-        self._failures = 0 if failed is None else len(failed)
+        # One failure may be an accident, but each further one makes any result worth more.
+        beyond_first = 0 if failed is None else len(failed) - 1
+        odds = 2 * beyond_first / (self._observed[0].count + 1)
+        self._failure_power = FAILURE_POWER * max(odds, 1.0)
         self._best = None if self._log_success is None else self._best_so_far()
 
     @torch.no_grad()
@@ -158,10 +161,9 @@ class MetaUCB(AcquisitionFunction):
 
         Equal chances keep the values' order, so failures at random change no pick.
         """
-        penalty = -FAILURE_POWER * log_chance
+        penalty = -self._failure_power * log_chance
         if self._best is None:
-            # One failure may be an accident, but each further one makes any result worth more.
-            return values - self._spread * penalty * max(self._failures, 1) / 2
+            return values - self._spread * penalty / 2
         excess = (values - self._best) / (_SOFTNESS * self._spread)
         return self._spread * (log_softplus(excess) - penalty)
 

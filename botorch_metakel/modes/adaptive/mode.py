@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,6 +24,9 @@ from botorch_metakel.space.geometry import FLAT, Terrain
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.warp import Warp
 
+# After a link, results are bent only if one lies this many deviations beyond the knee. A bend for
+# less made predictions worse in `benchmarks.predictions`.
+_DIVERGED = 25.0
 _SHARED_ARGUMENTS = ("adaptation", "calibration", "terrain", "regression", "linked")
 
 
@@ -86,7 +90,8 @@ class Adaptive(Mode):
     def warp(self, y: Tensor, maximize: bool) -> Warp:
         if self.linked is None:
             return self.search_warp(y, maximize)
-        return Warp.fit(y, maximize, WIDE_MARGIN, self.linked.link, self.linked.units.scale)
+        warp = Warp.fit(y, maximize, WIDE_MARGIN, self.linked.link, self.linked.units.scale)
+        return warp if warp.reach > _DIVERGED else replace(warp, reach=0.0)
 
     def search_warp(self, y: Tensor, maximize: bool) -> Warp:
         return Warp.fit(y, maximize, float(self.adaptation.warp_margin))
