@@ -61,7 +61,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     """A Gaussian process with a prior's kernel and mean. There is nothing to fit.
 
     Its posterior is Gaussian, in the units of `train_Y`, so stock acquisitions mean what they
-    usually do. Under an adaptive prior it also infers the task's offset and scale, adds a Matern
+    usually do. Under an adaptive prior it also infers the task's offset and scale, within what the
+    history expects of them, adds a Matern
     kernel for what the features miss, and drops a history that misleads, with a warning. It never
     warps outcomes; see `Warp`. It computes in float64 and answers in the dtype of its input,
     or of `train_Y` if that is finer than `train_X`.
@@ -72,7 +73,6 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         prior: From `meta_learn`.
         train_Yvar: `batch_shape x n x 1` noise variances, in place of the prior's. A result
             whose variance is NaN keeps the prior's.
-        warped: Whether `train_Y` has gone through `prior.warp`.
 
     Example:
         >>> from botorch_metakel import meta_learn
@@ -88,13 +88,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     noise_std: Tensor
 
     def __init__(
-        self,
-        train_X: Tensor,
-        train_Y: Tensor,
-        prior: MetaPrior,
-        train_Yvar: Tensor | None = None,
-        *,
-        warped: bool = False,
+        self, train_X: Tensor, train_Y: Tensor, prior: MetaPrior, train_Yvar: Tensor | None = None
     ) -> None:
         super().__init__()
         if not isinstance(prior, MetaPrior):
@@ -109,8 +103,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         # The model keeps its own copy of each number that it uses, for its state dict.
         self.covar_module = prior.kernel().to(device)
         self.mean_module = prior.mean().to(device)
-        mode = prior.inference.warped() if warped else prior.inference
-        self.inference = deepcopy(mode).to(device)
+        self.inference = deepcopy(prior.inference).to(device)
         for name, value in [("amplitude", prior.amplitude), ("noise_std", prior.noise_std)]:
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64, device=device))
         self.register_load_state_dict_pre_hook(upgrade_state)

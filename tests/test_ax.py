@@ -410,3 +410,13 @@ def test_predictions_after_two_close_results_are_those_of_predict(adaptive):
     found = client.predict(points[2:])[0]["y"][0]
     assert found == pytest.approx(predict(adaptive, rows[:2], rows[2:]).prediction.item())
     assert 0.3 < found / rows.y[2] < 3
+
+
+def test_past_standard_errors_and_broken_constraints_are_read(adaptive):
+    client = client_for(adaptive, constraints=["cost <= 1"])
+    for x0, sem in [(0.5, 0.1), (1.5, 0.3), (0.8, 0.0)]:
+        index = client.attach_trial({"x0": x0, "x1": 20.0})
+        client.complete_trial(index, {"y": (x0, sem), "cost": x0})
+    tasks = read_experiments(client)
+    assert tasks.feasible[0].tolist() == [True, False, True]
+    assert tasks.sems[0].nan_to_num(0).tolist() == [0.1, 0.3, 0]

@@ -7,6 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from math import nan
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,18 +16,25 @@ from ax.api.client import Client
 from ax.core.experiment import Experiment
 from ax.core.parameter import ChoiceParameter, FixedParameter, ParameterType, RangeParameter
 from ax.core.search_space import SearchSpace
+from ax.core.types import ComparisonOp
 from ax.exceptions.core import AxError
 from ax.service.ax_client import AxClient
 from ax.storage.json_store.decoder import object_from_json
+from torch import Tensor
 
 from botorch_metakel.ax.internals import experiment_of
 from botorch_metakel.space import Parameter, Space
+from botorch_metakel.space.geometry import SAME, Geometry
 from botorch_metakel.tables import read_tasks
 from botorch_metakel.tables.files import read_text
 from botorch_metakel.tables.unfinished import STOPPED
 from botorch_metakel.tasks import Tasks
 
 Past: TypeAlias = Client | AxClient | Experiment | pd.DataFrame | str | os.PathLike[str]
+
+# The columns that an experiment's table gets besides its own: a suffix, and a name.
+_SEM = " standard error"
+_BROKEN = "breaks a constraint"
 
 
 def read_experiments(
@@ -44,7 +52,8 @@ def read_experiments(
     theirs. An ordered choice of numbers becomes their range, so that a new Client may use others.
     Summaries record none of these, so if there is nothing else, give `objective`,
     `maximize`, and `parameters` or `space`. Trials that were stopped early count as "pruned", and
-    those that failed or were abandoned as "failed"; see `read_tasks` for `count_as_bad`.
+    those that failed or were abandoned as "failed"; see `read_tasks` for `count_as_bad`. Standard errors
+    are read, and so is which trials broke an outcome constraint.
     """
     listed = (
         [sources]
@@ -82,14 +91,37 @@ def read_experiments(
         conditions = [{k: v for k, v in p.active_when.items() if k in kept} for p in found]
         pairs = zip(found, conditions, strict=True)
         space = Space([replace(p, active_when=when) for p, when in pairs if p.name in kept])
-    return read_tasks(
+    sem = f"{objective}{_SEM}"
+    tasks = read_tasks(
         tables,
         objective=objective,
         maximize=maximize,
         space=space,
         parameters=parameters,
         count_as_bad=count_as_bad,
+        sem=sem if any(sem in table for table in tables.values()) else None,
     )
+    feasible = [_feasible(tasks, s, tables.get(name)) for s, name in enumerate(tasks.names)]
+    return replace(tasks, feasible=feasible, sem=None)
+
+
+def _feasible(tasks: Tasks, index: int, table: pd.DataFrame | None) -> Tensor:
+    """Which of a task's results lie at points that broke no outcome constraint."""
+    if table is None or _BROKEN not in table or tasks.space is None:
+        return tasks.feasible_rows(index)
+    broken, _ = tasks.space.read(table[table[_BROKEN]].reindex(columns=tasks.space.names))
+    return Geometry(tasks.space).distance(tasks[index][0], broken) >= SAME
+
+
+def _breaks(experiment: Experiment, means: dict[str, float]) -> bool:
+    """Whether an arm's means break an outcome constraint that is not relative to a status quo."""
+    goal = experiment.optimization_config
+    for constraint in [] if goal is None else goal.outcome_constraints:
+        total = sum(weight * means.get(name, nan) for name, weight in constraint.metric_weights)
+        side = 1 if constraint.op == ComparisonOp.LEQ else -1
+        if not constraint.relative and side * (total - constraint.bound) > 0:
+            return True
+    return False
 
 
 def _open(source: Past) -> Experiment | pd.DataFrame:
@@ -115,8 +147,11 @@ def _table(experiment: Experiment) -> pd.DataFrame:
     """A row for each arm of each trial, in raw units even where there is a status quo."""
     results: dict[tuple[int, str], dict[str, float]] = {}
     for row in experiment.lookup_data().df.itertuples():
-        results.setdefault((row.trial_index, row.arm_name), {})[row.metric_name] = row.mean
-    blank = dict.fromkeys(experiment.metrics, float("nan"))
+        own = results.setdefault((row.trial_index, row.arm_name), {})
+        own[row.metric_name] = row.mean
+        if row.sem > 0:
+            own[row.metric_name + _SEM] = row.sem
+    blank = dict.fromkeys(experiment.metrics, nan)
     rows = [
         {
             **arm.parameters,
@@ -127,7 +162,10 @@ def _table(experiment: Experiment) -> pd.DataFrame:
         for index, trial in experiment.trials.items()
         for arm in trial.arms
     ]
-    return pd.DataFrame(rows, columns=[*experiment.parameters, *blank, "trial_status"])
+    sems = sorted({name for row in rows for name in row if name.endswith(_SEM)})
+    table = pd.DataFrame(rows, columns=[*experiment.parameters, *blank, *sems, "trial_status"])
+    broken = [_breaks(experiment, row) for row in rows]
+    return table.assign(**{_BROKEN: broken}) if any(broken) else table
 
 
 def parameters_of(spaces: Sequence[SearchSpace]) -> list[Parameter]:

@@ -67,7 +67,9 @@ class AxMetaGP(MetaGP):
         self.columns = columns
         self.sources = sources
         self.warp = warp
-        super().__init__(train_X, train_Y, prior, train_Yvar, warped=warp is not None)
+        if warp is not None:
+            prior = replace(prior, inference=prior.inference.for_forecast())
+        super().__init__(train_X, train_Y, prior, train_Yvar)
 
     def for_search(self, maximize: bool) -> AxMetaGP:
         """The model that a search for this metric alone uses; see `search/response.py`."""
@@ -76,7 +78,7 @@ class AxMetaGP(MetaGP):
             return self
         X, warped, variances = self._data
         Y = self.warp.inverse(warped)
-        warp = mode.search_warp(Y, maximize)
+        warp = mode.warp(Y, maximize)
         if variances is not None:
             sems = variances.sqrt()
             raw = (self.warp.inverse(warped + sems) - self.warp.inverse(warped - sems)) / 2

@@ -117,7 +117,9 @@ class MatchPrior(Transform):
             # Sums and thresholds need raw units.
             if list(weights) == [metric]:
                 y = torch.tensor(means[metric].dropna().to_numpy() if metric in means else [])
-                warp = self.warps[metric] = prior.inference.warp(y.double(), weights[metric] > 0)
+                warp = self.warps[metric] = prior.inference.forecast_warp(
+                    y.double(), weights[metric] > 0
+                )
                 self.limits[metric] = prior.limits.within(warp.link.range_given(y))
             # The declared space: the one given here has grown around any attached trials.
             declared = experiment_of(adapter).search_space

@@ -132,6 +132,8 @@ def run_suggest(args: Namespace) -> None:
         # Rounding down never promises more than there is.
         reasons["chance"] = [f"{math.floor(100 * chance)}%" for chance in reasons["chance"]]
     sheet = worksheet(rows, campaign.space, reader.outcomes)
+    if results is None:  # a new sheet also gets room for the standard errors
+        sheet = sheet.assign(**{sem: "" for prior in priors if (sem := prior.settings.get("sem"))})
     shown = pd.concat([sheet[campaign.space.names].reset_index(drop=True), reasons], axis=1)
     _show("Next, with 90% intervals:" if reasons.columns[0] != "role" else "Next:", shown)
     if args.append:

@@ -121,23 +121,23 @@ class Mode(nn.Module, ABC):
 
     @abstractmethod
     def warp(self, y: Tensor, maximize: bool) -> Warp:
-        """What is applied to a new task's `t` results before they are modelled for predictions."""
-
-    def warped(self) -> Mode:
-        """The mode for results that have gone through `warp`."""
-        return self
+        """What a search applies to a new task's `t` results before it models them."""
 
     @property
     def knows_units(self) -> bool:
         """Whether it has priors on a task's offset and scale, which `for_search` sets aside."""
         return False
 
-    def search_warp(self, y: Tensor, maximize: bool) -> Warp:
-        """What `warp` is to a search, which needs only the order of the results."""
+    def for_search(self) -> Mode:
+        """The mode for a search, which needs only the order of the results."""
+        return self
+
+    def forecast_warp(self, y: Tensor, maximize: bool) -> Warp:
+        """What `warp` is to predictions. Its values need not be in the units of Y."""
         return self.warp(y, maximize)
 
-    def for_search(self) -> Mode:
-        """The mode for results that have gone through `search_warp`."""
+    def for_forecast(self) -> Mode:
+        """The mode for results that have gone through `forecast_warp`."""
         return self
 
     def lengthscales(self, basis: Basis) -> Tensor:

@@ -46,6 +46,8 @@ _NEGLIGIBLE = 0.01
 _MOST_TRIALS = 128
 # A setting that failed is taken to fail again within this share of the box.
 _AGAIN = 0.01
+# Past failures are kept only if the probability that they are chance is below this.
+_BY_CHANCE = 0.1
 # The history's score is stored as its projection on the prior's features, at this many further
 # points and with this ridge. It stays within this limit, so that a new task can overrule it.
 _PROBES = 512
@@ -178,7 +180,7 @@ def learn_failures(
     groups = [X[feasible], torch.cat([failed, X[~feasible]])]
     good, bad = (group[rng.permutation(len(group))[:_MOST_TRIALS]] for group in groups)
     model = SuccessModel(Geometry(space, X.device), good, bad)
-    if not len(good) or not len(bad) or model.at_random > 0.5:
+    if not len(good) or not len(bad) or model.at_random > _BY_CHANCE:
         return None
 
     probes = torch.cat([good, bad, space.sample(_PROBES, seed).to(X)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -12,7 +13,7 @@ from typing import Any, Literal, overload
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import check_count, check_positive
+from botorch_metakel.errors import MetaKeLWarning, check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
@@ -128,6 +129,13 @@ def meta_learn(  # type: ignore[misc]
     if maximize not in (None, history.maximize):
         history = replace(history, maximize=bool(maximize))
     outcome_limits = Limits.parse(limits)
+    if history.sems and mode == "certified":
+        warnings.warn(
+            "Certified mode gives all past results one noise, so their standard errors are not "
+            "used. Leave out the imprecise rows, or give the largest error as noise_std.",
+            MetaKeLWarning,
+            stacklevel=2,
+        )
     limit_notes = _check_limits(history, outcome_limits)
     space = space_of(history, bounds, features)
     like = history[0][0]

@@ -85,7 +85,9 @@ def _from_version_2(old: Document) -> Document:
     settings = dict(old["settings"])
     if adaptation["trust"] < COLD_BELOW:
         settings["cold"] = True
-    calibration = {**mode["calibration"], "inflations": _inflations_2(mode["calibration"])}
+    calibration = dict(mode["calibration"])
+    calibration["inflations"] = _inflations_2(calibration)
+    calibration["slopes"] = [calibration["slopes"]] * len(calibration["counts"])
     mode = {**mode, "adaptation": adaptation, "calibration": calibration, "linked": None}
     return {**old, "settings": settings, "mode": mode}
 

@@ -319,7 +319,7 @@ class MetaPrior:
         return mean
 
     def warp(self, Y: Tensor) -> Warp:
-        """The `Warp` that `predict` applies to these results, for `MetaGP(..., warped=True)`."""
+        """The `Warp` that a search applies to a new task with these results."""
         return self.inference.warp(Y, self.maximize)
 
     def success_model(self, succeeded: Tensor, failed: Tensor) -> SuccessModel | None:

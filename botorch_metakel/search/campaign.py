@@ -32,6 +32,8 @@ _NEAR = 0.05
 _TIE = 1e-6
 # A first plate without a history is taken from this many Sobol points.
 _DESIGN_POINTS = 4096
+# It keeps to those whose chance of a result is at least this share of the best.
+_DESIGN_CHANCE = 0.8
 # Each of a batch's first points has a search of its own. After that, each search doubles the batch.
 # Those need only be rough, since each pick moves the maxima for the next.
 _SEARCHED_SINGLY = 4
@@ -168,7 +170,7 @@ class Campaign:
     def propose(self, request: Request, seed: int = 0) -> Tensor:
         """`q x d` points from anywhere in the region. The seed is for the search of it."""
         batch = self.trials.X[:0]
-        if all(response.is_blank for response in self.responses) and self.success is None:
+        if all(response.is_blank for response in self.responses):
             return self._design(request, seed)
         acquisition = self._acquisition(request, None)
         with bar(None, "suggestions", total=request.q) as done:
@@ -191,7 +193,11 @@ class Campaign:
         pool = self.region.sample(_DESIGN_POINTS, seed).to(batch)
         choices = _Choices(self._geometry, pool, self.trials, batch, request, last_resort=False)
         order = -torch.arange(len(pool)).to(batch)
-        return pool[[choices.take_best(order) for _ in range(request.q)]]
+        wishes = []
+        if self.success is not None:
+            chance = self.success.smooth(pool).exp()
+            wishes.append(chance >= _DESIGN_CHANCE * chance.max())
+        return pool[[choices.take_best(order, wishes) for _ in range(request.q)]]
 
     def _pick(
         self,

@@ -39,8 +39,7 @@ def _margin(limit: Limit, responses: Sequence[Response], X: Tensor) -> Tensor:
         reached = median + room / weight
         if len(named) == 1:  # the same without rounding, which matters at an end of the outcome
             reached = torch.full_like(median, linear.bound / weight)
-        z = response.standardize(reached, *normal)
-        distances.append(z if weight > 0 else -z)
+        distances.append(response.margin(reached, 1 if weight > 0 else -1, *normal))
     if len(distances) == 1:
         return distances[0]
     size = (torch.stack(distances).square() + 1e-12).reciprocal().sum(0).rsqrt()
@@ -83,7 +82,7 @@ def warn_of_unlikely(limits: Sequence[Limit], responses: Sequence[Response], X: 
         if chance < LIKELY:
             warnings.warn(
                 f"No setting is likely to meet {name}: the best chance is {chance:.0%}. The "
-                "suggestions lean towards it. Check the limit, or loosen it.",
+                "suggestions may well break it. Check the limit, or loosen it.",
                 MetaKeLWarning,
                 stacklevel=5,
             )

@@ -18,6 +18,7 @@ from torch import Tensor
 from botorch_metakel.confidence import ScaledConfidence
 from botorch_metakel.model import MetaGP
 from botorch_metakel.modes.adaptive.calibration import gaussian_multiplier
+from botorch_metakel.modes.base import Mode
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.warp import Warp
 
@@ -87,7 +88,9 @@ class Response:
 
     @cached_property
     def warp(self) -> Warp:
-        return self.prior.warp(self.y) if self.directed else Warp()
+        if not self.directed:
+            return Warp()
+        return self.prior.inference.forecast_warp(self.y, self.prior.maximize)
 
     @cached_property
     def model(self) -> MetaGP:
@@ -95,19 +98,20 @@ class Response:
         mode = self.prior.inference
         if not mode.knows_units:
             return self.forecast
-        warp = mode.search_warp(self.y, self.prior.maximize) if self.directed else Warp()
-        return self._model(replace(self.prior, inference=mode.for_search()), warp)
+        warp = self.prior.warp(self.y) if self.directed else Warp()
+        return self._model(mode.for_search(), warp)
 
     @cached_property
     def forecast(self) -> MetaGP:
         """The model of the results under `warp`."""
-        return self._model(self.prior, self.warp)
+        mode = self.prior.inference
+        return self._model(mode.for_forecast() if self.directed else mode, self.warp)
 
-    def _model(self, prior: MetaPrior, warp: Warp) -> MetaGP:
+    def _model(self, mode: Mode, warp: Warp) -> MetaGP:
         X, y, sems, pruned = self.results
         variances = None if sems is None else warp.error(y, sems).square()[:, None]
-        model = MetaGP(X, warp(y)[:, None], prior, variances, warped=self.directed)
-        if not (self.directed and prior.inference.takes_guesses and len(y) and len(pruned)):
+        model = MetaGP(X, warp(y)[:, None], replace(self.prior, inference=mode), variances)
+        if not (self.directed and mode.takes_guesses and len(y) and len(pruned)):
             return model
         # A pruned trial is taken to be no better than the worst result. That is a guess, so like a
         # fantasy it has no say in the scale, or in whether the history misleads.
@@ -169,14 +173,14 @@ class Response:
         nu = cast(ScaledConfidence, band).multiplier(self.forecast)
         return mean, variance.sqrt() * nu / float(gaussian_multiplier(level))
 
-    def standardize(self, values: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-        """How many deviations some values lie above the means, which are those of `normal`."""
-        low, high = self.ends
+    def margin(self, bounds: Tensor, side: int, mean: Tensor, std: Tensor) -> Tensor:
+        """By how many deviations `side * y <= side * bounds` holds, for the values of `normal`."""
+        least, most = sorted(side * end for end in self.ends)
         # A warp's span stands for runs that diverged, and is no limit on a value that is asked for.
         warp = replace(self.warp, span=Warp().span)
-        distances = (warp(values) - mean) / std
-        distances = distances.masked_fill(values > high, _UNREACHABLE)
-        return distances.masked_fill(values < low, -_UNREACHABLE)
+        margins = side * (warp(bounds) - mean) / std
+        margins = margins.masked_fill(side * bounds >= most, _UNREACHABLE)
+        return margins.masked_fill(side * bounds < least, -_UNREACHABLE)
 
     @torch.no_grad()
     def expected_better(self, X: Tensor, margin: float) -> float:

@@ -22,8 +22,10 @@ _MEASURED = re.compile(
     r"metric|objective|result|area|val|valid|test|seed|id|fold|replicate|(fit|train|"
     r"training) time)\b"
 )
-# Words of numbers that say how precise a result is.
-_SPREAD = re.compile(r"\b(sd|se|std|stdev|stddev|sem|stderr|deviation|variance|uncertainty)\b")
+# Words of numbers that say how precise a result is. "Se" alone is selenium.
+_SPREAD = re.compile(
+    r"\b(sd|(?<=\w )se|std|stdev|stddev|sem|stderr|deviation|variance|uncertainty)\b"
+)
 # Columns are judged by about this many rows, from the start of some tasks.
 _JUDGED_ROWS = 2000
 _JUDGED_TASKS = 20
@@ -107,7 +109,7 @@ def _doubts(
         if distinct < 2:
             continue
         words = re.sub(r"\W", " ", name_key(column))
-        if numeric and _SPREAD.search(words):
+        if numeric and (_SPREAD.search(words) or column == "SE"):
             doubts[column] = "may be a measurement's standard error, which --sem (sem=) takes"
         elif numeric and _MEASURED.search(words):
             doubts[column] = "may be a measurement"

@@ -8,7 +8,7 @@ from botorch_metakel.modes.adaptive.calibration import LEVELS, Calibration
 
 def measured(*ratios, inflations=(1.0,)):
     rows = [[ratio] * len(LEVELS) for ratio in ratios]
-    return Calibration([0, 10], rows, rows, tasks=5, inflations=inflations)
+    return Calibration([0, 10], rows, rows, [0, 0], [[0, 0]] * 2, tasks=5, inflations=inflations)
 
 
 def test_the_ratio_is_interpolated_between_counts():

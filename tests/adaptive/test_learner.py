@@ -58,7 +58,7 @@ def test_an_additive_function_is_not_bent(sparse):
 
 def test_a_new_run_that_diverges_is_drawn_in_after_a_linear_history(sparse):
     y = torch.tensor([1.0, 0.5, 0.2, 0.0, -0.3, -1e6]).double()
-    assert sparse.warp(y)(y).min() > -30
+    assert sparse.warp(y)(y).min() > -20
 
 
 def test_diverging_runs_get_the_robust_transform():

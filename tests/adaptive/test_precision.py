@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
-from botorch_metakel import MetaGP, Tasks, meta_learn
+from botorch_metakel import LegendreFeatures, MetaGP, Tasks, meta_learn
+from botorch_metakel.errors import held_warnings
 from tests.families import unit_box
 
 GRID = torch.linspace(0, 1, 21).double()[:, None]
@@ -47,3 +50,15 @@ def test_a_new_result_with_a_huge_error_moves_nothing(wild, flat):
     found = MetaGP(X, Y, prior, variances).marginals(GRID, True)
     assert (found.mean - without.mean).abs().max() < 0.03
     assert (found.variance / without.variance).log().abs().max() < 0.5
+
+
+def test_errors_may_be_given_for_the_doubtful_rows_alone():
+    tasks = history((slice(None), slice(4)))
+    assert mean_error(replace(tasks, sems=[s.where(s > 1, torch.nan) for s in tasks.sems])) < 0.005
+
+
+def test_certified_mode_says_that_it_does_not_use_them():
+    options = {"features": LegendreFeatures(unit_box(1), 8), "noise_std": 0.05, "norm_bound": 9}
+    with held_warnings() as caught:
+        meta_learn(history(slice(0)), mode="certified", **options)
+    assert any("standard errors are not used" in str(warning.message) for warning in caught)

@@ -42,8 +42,9 @@ def test_failures_at_random_give_every_point_the_same_chance():
     assert_close(chances, torch.full_like(chances, 0.7), atol=0.07, rtol=0)
 
 
-def test_past_failures_at_random_are_not_kept():
-    tasks = history(lambda X: torch.rand(X.shape[:-1]) < 0.3)
+@pytest.mark.parametrize("count", [1, 50])
+def test_past_failures_at_random_are_not_kept(count):
+    tasks = history(lambda X: torch.randperm(180).reshape(6, 30) < count)
     assert meta_learn(tasks, bounds=unit_box(2)).failures is None
 
 
@@ -102,3 +103,9 @@ def test_past_studies_constraints_are_learned_from():
     tried = np.array([trial.params["x"] for trial in run(MetaSampler(prior, 0), 6).trials])
     assert prior.settings["best"]["x"] <= 0.4
     assert tried.max() < 0.43 and tried[tried <= 0.4].max() > 0.37
+
+
+def test_a_first_plate_without_a_history_stays_spread_after_a_failure():
+    cold = MetaPrior.from_space(SQUARE.space)
+    plate = suggest(cold, pd.DataFrame({"x0": [0.5], "x1": 0.5, "y": "failed"}), q=6)
+    assert plate.stack().between(0.001, 0.999).all()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ import torch
 
 from botorch_metakel import meta_learn, predict, read_tasks, suggest
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.prior.limits import Limits
 from botorch_metakel.search.campaign import Request
 from botorch_metakel.search.explaining import BEST_BET, explain
 from botorch_metakel.search.reading import TaskReader
@@ -94,3 +97,9 @@ def test_nine_in_ten_best_bets_meet_a_limit_from_the_first_plate_on(priors):
 def test_a_limit_that_nothing_is_likely_to_meet_is_named(priors, new, where, named):
     with pytest.warns(MetaKeLWarning, match=f"likely to meet {named}:"):
         suggest(priors, new[0], where=where)
+
+
+@pytest.mark.parametrize("where", ["gain <= 50", "gain >= 0"])
+def test_a_limit_at_an_end_of_the_outcome_is_always_met(priors, new, where):
+    limited = replace(priors[0], limits=Limits(0.0, 50.0))
+    assert (predict(limited, None, new[1], where=where).chance == 1).all()

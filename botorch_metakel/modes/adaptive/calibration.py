@@ -2,11 +2,10 @@
 
 Terms:
     ratio: A quantile of the errors, in posterior standard deviations, over a Gaussian's.
-    inflation: A factor by which `MetaGP` widens its own standard deviations.
-    lean: The shared mean's average over a task's results, signed so that more is better.
-
-The last two make up for flat priors on a task's offset and scale. Only priors that were saved with
-flat ones have them, and those must keep their answers.
+    lean: The shared mean's average over a task's results, signed so that more is better. It is
+        larger for an optimiser's rows than for random ones.
+    inflation: A factor by which `MetaGP` widens its own standard deviations. It makes up for flat
+        priors on a task's offset and scale, so only a prior that has those has one.
 """
 
 from __future__ import annotations
@@ -16,7 +15,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import ndtri
 from torch import Tensor
 
@@ -44,24 +42,24 @@ class Calibration:
         counts: The numbers of results t at which errors were measured.
         raw: For each t and each of `LEVELS`, the ratio for a model of raw outcomes.
         warped: The same for a model of outcomes that went through a `Warp`.
+        leans: For each t, the replays' average lean.
+        slopes: For each t, how fast the log of the errors grows with the lean, raw and warped.
         tasks: How many tasks set these.
         coverage: The share of other tasks' rows inside the resulting nominal 90% intervals, or
             None if there were too few to tell.
         checked: How many such other tasks there were.
         inflations: For t = 0, 1, and so on. The last holds for every larger t.
-        leans: For each t, the replays' average lean, or nothing.
-        slopes: How fast the log of the errors grows with the lean, raw and then warped.
     """
 
     counts: list[int]
     raw: list[list[float]]
     warped: list[list[float]]
+    leans: list[float]
+    slopes: list[list[float]]
     tasks: int
     coverage: float | None = None
     checked: int = 0
     inflations: Sequence[float] = (1.0,)
-    leans: Sequence[float] = ()
-    slopes: Sequence[float] = (0.0, 0.0)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Calibration:
         return self  # it is frozen, and every new model would copy its lists
@@ -70,7 +68,15 @@ class Calibration:
     def unmeasured(cls) -> Calibration:
         """The calibration of a prior without a history."""
         ratios = [[UNMEASURED_RATIO] * len(LEVELS)]
-        return cls([0], ratios, ratios, tasks=0, inflations=(UNMEASURED_RATIO,))
+        return cls(
+            [0],
+            ratios,
+            ratios,
+            leans=[0.0],
+            slopes=[[0.0, 0.0]],
+            tasks=0,
+            inflations=(UNMEASURED_RATIO,),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -99,8 +105,8 @@ class Calibration:
             checked=entry["checked"],
         )
         rows = len(found.counts)
-        sizes = (np.shape([found.raw, found.warped]), len(found.leans) or rows, len(found.slopes))
-        if sizes != ((2, rows, len(LEVELS)), rows, 2):
+        sizes = (np.shape([found.raw, found.warped]), len(found.leans), np.shape(found.slopes))
+        if sizes != ((2, rows, len(LEVELS)), rows, (rows, 2)):
             raise ValueError("the sizes of its parts disagree")
         if min(found.inflations) <= 0:
             raise ValueError("an inflation is not positive")
@@ -123,14 +129,13 @@ class Calibration:
 
     def widening(self, count: int, lean: Tensor, warped: bool) -> Tensor:
         """A factor on the multipliers. Results that are all good hide how bad the rest can be."""
-        if not self.leans:
-            return torch.ones_like(lean)
         usual = float(np.interp(count, self.counts, self.leans))
-        return (self.slopes[warped] * (lean - usual).clamp(*_LEAN_LIMITS)).exp()
+        slope = float(np.interp(count, self.counts, [row[warped] for row in self.slopes]))
+        return (slope * (lean - usual).clamp(*_LEAN_LIMITS)).exp()
 
     def __str__(self) -> str:
         if not self.tasks:
-            return "There is no history, so the widths of its intervals are a guess."
+            return "No past task was replayed, so the widths of its intervals are a guess."
         origin = f"Widths were set by replaying {self.tasks} past task(s)."
         if self.coverage is None or not self.checked:
             return f"{origin} Their coverage was not measured on other tasks."

@@ -16,6 +16,8 @@ from botorch_metakel.tasks import Tasks
 
 # The kernel is normalised, and its shares are measured, at this many points.
 _PROBES = 64
+# Constant tasks give a new one a scale of at least this share of their level.
+_LEAST_SIZE = 0.01
 _NO_HISTORY = {"cold": True, "tasks": 0, "points": 0}
 
 
@@ -28,7 +30,7 @@ def start_cold(space: Space, maximize: bool, tasks: Tasks | None = None) -> Lear
         tasks: Past tasks whose results are constant, if there are any. They give a level.
     """
     levels = torch.stack([Y[0, 0] for _, Y in tasks]).double() if tasks else torch.zeros(1)
-    size = float(levels.abs().max()) or 1.0
+    size = max(float(levels.std(correction=0)), _LEAST_SIZE * float(levels.abs().max())) or 1.0
     tuning = Tuning()
     lengthscales = Geometry(space).lengthscales
     features = default_dictionary(space, lengthscales, whole=False)

@@ -87,19 +87,19 @@ class Adaptive(Mode):
     def knows_units(self) -> bool:
         return self.linked is not None
 
-    def warp(self, y: Tensor, maximize: bool) -> Warp:
+    def forecast_warp(self, y: Tensor, maximize: bool) -> Warp:
         if self.linked is None:
-            return self.search_warp(y, maximize)
+            return self.warp(y, maximize)
         warp = Warp.fit(y, maximize, WIDE_MARGIN, self.linked.link, self.linked.units.scale)
         return warp if warp.reach > _DIVERGED else replace(warp, reach=0.0)
 
-    def search_warp(self, y: Tensor, maximize: bool) -> Warp:
+    def warp(self, y: Tensor, maximize: bool) -> Warp:
         return Warp.fit(y, maximize, float(self.adaptation.warp_margin))
 
     def for_search(self) -> Adaptive:
         return self.replaced(adaptation=self.adaptation.replaced(scale_std=0.0), linked=None)
 
-    def warped(self) -> Adaptive:
+    def for_forecast(self) -> Adaptive:
         if self.linked is None:
             return self
         return self.replaced(adaptation=self.adaptation.replaced(**self.linked.units._asdict()))

@@ -40,17 +40,8 @@ def equalized(tasks: Tasks, space: Space) -> tuple[Tasks, list[str]]:
     results = [Y[:, 0].double() for _, Y in tasks]
     variances = [sems.double().square() for sems in tasks.sems]
     shares = [_noise_shares(y, v.nan_to_num(0.0)) for y, v in zip(results, variances, strict=True)]
-    declared = torch.cat(shares)[~torch.cat(variances).isnan()]
-    usual = max(float(declared.median()), _LEAST_USUAL)
+    usual = max(float(torch.cat(shares).median()), _LEAST_USUAL)
     cold = start_cold(space, tasks.maximize)
-    cold.basis.features.to(declared.device)
-    basis = replace(
-        cold.basis,
-        eta=cold.basis.eta.to(declared),
-        mean_weights=cold.basis.mean_weights.to(declared),
-    )
-    mode = cold.mode.to(declared.device)
-
     pairs = list(tasks)
     kept = []
     moved = 0
@@ -60,8 +51,9 @@ def equalized(tasks: Tasks, space: Space) -> tuple[Tasks, list[str]]:
             continue
         kept.append(s)
         if noisy.any():
-            task = mode.condition(basis, X.double(), results[s], variances[s])
-            expected, _ = task.process.embed(X.double())
+            points = X.double().cpu()
+            task = cold.mode.condition(cold.basis, points, results[s].cpu(), variances[s].cpu())
+            expected = task.process.embed(points)[0].to(results[s])
             shrunk = expected.lerp(results[s], (usual / shares[s]).sqrt())
             pairs[s] = (X, shrunk.where(noisy, results[s])[:, None].to(Y))
             moved += int(noisy.sum())

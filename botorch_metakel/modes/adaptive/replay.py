@@ -53,6 +53,10 @@ _FAVOURED = 3
 _BEYOND_LUCK = 1.645
 # Few tasks are weak evidence, so this many pseudo-tasks have the ratio that is assumed.
 _PSEUDO_COUNT = 2
+# The slopes of the widths against the lean, raw and then warped, and the counts over which they
+# grow from zero. `benchmarks.transfer --coverage` chose them. Replays lean too little to show them.
+_SLOPES = (0.7, 0.5)
+_SLOPE_COUNTS = (1, 5)
 # A covariance can be inverted with this much noise.
 _LEAST_NOISE = 1e-6
 
@@ -78,14 +82,16 @@ class _Errors:
     Attributes:
         raw: `b x n` errors at the untried rows in standard deviations, and NaN at other rows.
         warped: The same for a model of warped results.
+        lean: `b`.
     """
 
     count: int
     raw: np.ndarray
     warped: np.ndarray
+    lean: np.ndarray
 
     def of(self, chosen: np.ndarray) -> _Errors:
-        return _Errors(self.count, self.raw[chosen], self.warped[chosen])
+        return _Errors(self.count, self.raw[chosen], self.warped[chosen], self.lean[chosen])
 
 
 def units_of(replays: Replays, link: Link, adaptation: Adaptation, geometry: Geometry) -> Units:
@@ -105,14 +111,18 @@ def units_of(replays: Replays, link: Link, adaptation: Adaptation, geometry: Geo
 def calibrate(replays: Replays, mode: Adaptive, geometry: Geometry, maximize: bool) -> Calibration:
     """Set the widths on some tasks, and measure their coverage on others."""
     longest = int(replays.lengths.max())
+    sign = 1 if maximize else -1
     errors = []
     for t in [t for t in COUNTS if t == 0 or t + _LEAST_UNTRIED <= longest]:
-        warped = torch.stack([mode.warp(y[:t], maximize)(y) for y in replays.y])
+        warped = torch.stack([mode.forecast_warp(y[:t], maximize)(y) for y in replays.y])
         errors.append(
             _Errors(
                 count=t,
                 raw=_errors(replays, mode.adaptation, geometry, t),
-                warped=_errors(replays._replace(y=warped), mode.warped().adaptation, geometry, t),
+                warped=_errors(
+                    replays._replace(y=warped), mode.for_forecast().adaptation, geometry, t
+                ),
+                lean=sign * replays.terms.mean[:, :t].sum(-1).cpu().numpy() / max(t, 1),
             )
         )
     owners = replays.owners
@@ -194,10 +204,13 @@ def _errors(replays: Replays, adaptation: Adaptation, geometry: Geometry, t: int
 
 
 def _calibrate(errors: list[_Errors], owners: np.ndarray) -> Calibration:
+    ramp = np.interp([step.count for step in errors], _SLOPE_COUNTS, [0, 1])
     return Calibration(
         counts=[step.count for step in errors],
         raw=[_ratios(step.raw, owners) for step in errors],
         warped=[_ratios(step.warped, owners) for step in errors],
+        leans=[float(step.lean.mean()) for step in errors],
+        slopes=np.outer(ramp, _SLOPES).tolist(),
         tasks=len(set(owners)),
     )
 
@@ -220,7 +233,8 @@ def _check(calibration: Calibration, errors: list[_Errors], owners: np.ndarray) 
     for step in errors:
         if step.count >= _CHECKED_FROM:
             ratio = calibration.ratio(_CHECKED_LEVEL, step.count, warped=True)
-            limit = gaussian_multiplier(_CHECKED_LEVEL) * ratio
+            widening = calibration.widening(step.count, torch.from_numpy(step.lean), warped=True)
+            limit = gaussian_multiplier(_CHECKED_LEVEL) * ratio * widening.numpy()[:, None]
             known = np.isfinite(step.warped)
             hits += (step.warped <= limit)[known].tolist()
             tasks |= set(owners[known.any(1)])
