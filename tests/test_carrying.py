@@ -30,6 +30,7 @@ def changed(space, name, **fields):
 
 
 @pytest.mark.filterwarnings("ignore:The new results do not follow")
+@pytest.mark.filterwarnings("ignore:The y of .* is far from")
 def test_a_reordered_space_predicts_the_same(mixed):
     entries = changed(MIXED, "kernel", choices=["rbf", "linear", "poly"]).to_dicts()
     carried = MetaPrior.from_json(mixed.over(Space.from_dicts(entries[::-1])).to_json())
@@ -74,6 +75,7 @@ def run(prior, function, trials):
     return results
 
 
+@pytest.mark.filterwarnings("ignore:The y of .* is far from")
 def test_an_added_parameter_is_searched_while_the_history_guides_the_others(adaptive):
     carried = adaptive.over(Space.from_dicts([{**X0, "name": "z"}, X0, X1]))
     assert "z is new" in carried.summary()

@@ -52,8 +52,8 @@ def read_experiments(
     theirs. An ordered choice of numbers becomes their range, so that a new Client may use others.
     Summaries record none of these, so if there is nothing else, give `objective`,
     `maximize`, and `parameters` or `space`. Trials that were stopped early count as "pruned", and
-    those that failed or were abandoned as "failed"; see `read_tasks` for `count_as_bad`. Standard errors
-    are read, and so is which trials broke an outcome constraint.
+    those that failed or were abandoned as "failed"; see `read_tasks` for `count_as_bad`.
+    Standard errors are read, and so is which trials broke an outcome constraint.
     """
     listed = (
         [sources]
@@ -113,7 +113,7 @@ def _feasible(tasks: Tasks, index: int, table: pd.DataFrame | None) -> Tensor:
     return Geometry(tasks.space).distance(tasks[index][0], broken) >= SAME
 
 
-def _breaks(experiment: Experiment, means: dict[str, float]) -> bool:
+def _breaks(experiment: Experiment, means: dict[str, Any]) -> bool:
     """Whether an arm's means break an outcome constraint that is not relative to a status quo."""
     goal = experiment.optimization_config
     for constraint in [] if goal is None else goal.outcome_constraints:

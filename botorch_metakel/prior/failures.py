@@ -15,10 +15,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -77,9 +79,11 @@ class PastFailures:
         return (self.level + features(X) @ self.weights.to(X)).clamp(-_SUREST, _SUREST)
 
 
-def no_history(X: Tensor) -> Tensor:
-    """The score where nothing is known."""
-    return torch.full_like(X[..., 0], _USUAL_SCORE)
+def _constant(score: float, X: Tensor) -> Tensor:
+    return torch.full_like(X[..., 0], score)
+
+
+_NO_HISTORY = partial(_constant, _USUAL_SCORE)
 
 
 class SuccessModel:
@@ -101,7 +105,7 @@ class SuccessModel:
         geometry: Geometry,
         succeeded: Tensor,
         failed: Tensor,
-        score: Callable[[Tensor], Tensor] = no_history,
+        score: Callable[[Tensor], Tensor] = _NO_HISTORY,
     ) -> None:
         self.geometry = geometry
         self.score = score
@@ -179,8 +183,11 @@ def learn_failures(
     rng = np.random.default_rng(seed)
     groups = [X[feasible], torch.cat([failed, X[~feasible]])]
     good, bad = (group[rng.permutation(len(group))[:_MOST_TRIALS]] for group in groups)
-    model = SuccessModel(Geometry(space, X.device), good, bad)
-    if not len(good) or not len(bad) or model.at_random > _BY_CHANCE:
+    if not len(good):
+        return None
+    usual = float(ndtri(len(good) / (len(good) + len(bad))))
+    model = SuccessModel(Geometry(space, X.device), good, bad, partial(_constant, usual))
+    if model.at_random > _BY_CHANCE:
         return None
 
     probes = torch.cat([good, bad, space.sample(_PROBES, seed).to(X)])
