@@ -380,12 +380,11 @@ def test_predictions_stay_within_the_limits():
     assert highest[0] > -0.2 and highest[1] == -0.2
 
 
-def test_rules_that_ax_was_not_told_are_warned_of(adaptive, recwarn):
+@pytest.mark.parametrize("acquisition", ["ucb", "default"])
+def test_rules_that_ax_was_not_told_are_obeyed(adaptive, acquisition):
     prior = adaptive.over(Space.from_dicts(adaptive.space.to_dicts(), rules=["x0 + x1 <= 15"]))
-    client_for(prior, limits=["x0 + x1 <= 15"]).get_next_trials(1)
-    assert not any("rules" in str(warning.message) for warning in recwarn)
-    with pytest.warns(MetaKeLWarning, match="Ax does not keep to the rules"):
-        client_for(prior).get_next_trials(1)
+    points = advance(client_for(prior, acquisition=acquisition), 3)
+    assert max(point["x0"] + point["x1"] for point in points) <= 15 + 1e-6
 
 
 @pytest.mark.parametrize("wild", [-300.0, 300.0])

@@ -172,7 +172,7 @@ def test_an_objective_may_add_drop_and_change_parameters(tuned, caplog):
 def test_a_study_with_no_parameter_in_common_with_the_others_is_named():
     stray = optuna.create_study(study_name="stray")
     stray.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=3)
-    with pytest.warns(MetaKeLWarning, match="any other study: stray.*studies="):
+    with pytest.warns(MetaKeLWarning, match="few parameters in common.*s0, s1; stray.*studies="):
         assert "stray" in repr(read_studies([*past(count=2, trials=5), stray]))
 
 
@@ -347,5 +347,5 @@ def test_a_rule_that_cannot_be_kept_is_warned_of(tuned):
     with pytest.warns(MetaKeLWarning, match="that trial may break them"):
         study.optimize(loss, n_trials=1)
     assert study.trials[0].params["lr"] == 0.5
-    with pytest.warns(MetaKeLWarning, match="does not fit the study"):
+    with pytest.warns(MetaKeLWarning, match="does not fit this one"):
         run(prior, lambda trial: trial.suggest_int("layers", 1, 3), 2)

@@ -194,7 +194,7 @@ def test_scikit_learn(tmp_path):
         tasks = read_tasks(source)
         assert (
             tasks.space.names == ["criterion", "max_depth"]
-            and "None" in tasks.space["max_depth"].choices
+            and None in tasks.space["max_depth"].choices
         )
         assert tasks[0][1][:, 0].tolist() == search.cv_results_["mean_test_score"].tolist()
 

@@ -7,7 +7,9 @@ import os
 from typing import Any
 
 from ax.api.client import Client
+from ax.core.arm import Arm
 from ax.core.experiment import Experiment
+from ax.core.generator_run import GeneratorRun
 from ax.generation_strategy.generation_node import GenerationNode
 from ax.generators.torch.botorch_modular.surrogate import SurrogateSpec
 
@@ -25,18 +27,39 @@ def formula_of(derived: Any) -> tuple[float, dict[str, float]]:
     return derived._intercept, dict(derived._parameter_names_to_weights)
 
 
-def forget_adapter_options(run: Any) -> None:
-    run._adapter_kwargs = {}
-
-
 class FittedOnDemand(GenerationNode):
-    """A node that fits its model again if that is asked for after the experiment has progressed."""
+    """A node that may choose its own arms, and refits its model when that is asked for."""
 
     _fitted_at: object = None
 
     def progress(self, experiment: Experiment) -> object:
         """Something that changes whenever a new fit is due, or None if there is nothing to fit."""
         raise NotImplementedError
+
+    def arms(
+        self, experiment: Experiment, pending: list[Any], fixed: dict[str, Any], count: int
+    ) -> list[dict[str, Any]] | None:
+        """The next arms' parameters, or None if Ax's own generator is to choose them."""
+        raise NotImplementedError
+
+    def allowed(self, experiment: Experiment, arms: list[Any]) -> list[dict[str, Any]]:
+        """The arms that Ax's own generator chose, as they may be run."""
+        raise NotImplementedError
+
+    def _gen(  # type: ignore[override]
+        self, experiment: Experiment, pending_observations: Any, n: int | None, **options: Any
+    ) -> GeneratorRun:
+        waiting = [own.parameters for part in (pending_observations or {}).values() for own in part]
+        fixed = getattr(options.get("fixed_features"), "parameters", {})
+        arms = self.arms(experiment, waiting, dict(fixed), n or 1)
+        if arms is None:
+            run = super()._gen(experiment, pending_observations, n=n, **options)
+            chosen = [arm.parameters for arm in run.arms]
+            if (arms := self.allowed(experiment, chosen)) == chosen:
+                run._adapter_kwargs = {}  # They hold the priors, and Ax saves them with each trial.
+                return run
+        key = self.generator_spec_to_gen_from.generator_key
+        return GeneratorRun([Arm(parameters) for parameters in arms], generator_key=key)
 
     def _fit(self, experiment: Experiment, data: Any = None, **options: Any) -> None:
         self._fitted_at = self.progress(experiment)

@@ -15,10 +15,11 @@ from ax.core.parameter import (
 from ax.core.search_space import SearchSpace
 from torch import Tensor
 
-from botorch_metakel.ax.history import parameters_of, values_of
 from botorch_metakel.ax.internals import formula_of
+from botorch_metakel.ax.spaces import parameters_of, values_of
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.space import MAX_LABELS, Parameter, Space
+from botorch_metakel.space.covering import covering
 
 # A range that was inferred from the history falls short of the one that was searched. An experiment
 # may pass it by this share without counting as wider.
@@ -99,11 +100,10 @@ def _covering(ours: Parameter, theirs: Any, space: SearchSpace, slack: float) ->
     unit = Space([replace(ours, active_when={})]).to_unit(torch.tensor(values).double()[:, None])
     if ((unit - 0.5).abs() <= 0.5 + slack).all():
         return ours
-    low = min(*values, ours.bounds[0])
-    high = max(*values, ours.bounds[1])
-    whole = ours.type == "int" and low % 1 == high % 1 == 0
-    log = ours.log and low > 0
-    return Parameter(ours.name, "int" if whole else "float", (low, high), log, (), ours.active_when)
+    whole = all(value % 1 == 0 for value in values)
+    wider = Parameter(ours.name, "int" if whole else "float", values=tuple(set(values)))
+    span = Parameter(ours.name, ours.type, ours.bounds, ours.log and min(values) > 0)
+    return replace(covering([span, wider]), active_when=ours.active_when)
 
 
 def _conditions_that_hold(parameters: list[Parameter], old: Space) -> list[Parameter]:

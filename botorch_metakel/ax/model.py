@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -14,12 +13,10 @@ from botorch.utils.datasets import SupervisedDataset
 from torch import Tensor
 
 from botorch_metakel.ax.matching import Source
-from botorch_metakel.errors import held_warnings
 from botorch_metakel.features import CallableFeatures
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.storage import MAX_BYTES
-from botorch_metakel.warp import Warp
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {}
 
@@ -51,7 +48,6 @@ class AxMetaGP(MetaGP):
     Args:
         columns: The names of Ax's columns.
         sources: For each of the prior's parameters, how to get it from them.
-        warp: What `train_Y` has gone through, if anything.
     """
 
     def __init__(
@@ -62,30 +58,10 @@ class AxMetaGP(MetaGP):
         train_Yvar: Tensor | None,
         columns: list[str],
         sources: list[Source],
-        warp: Warp | None = None,
     ) -> None:
         self.columns = columns
         self.sources = sources
-        self.warp = warp
-        if warp is not None:
-            prior = replace(prior, inference=prior.inference.for_forecast())
         super().__init__(train_X, train_Y, prior, train_Yvar)
-
-    def for_search(self, maximize: bool) -> AxMetaGP:
-        """The model that a search for this metric alone uses; see `search/response.py`."""
-        mode = self.prior.inference
-        if self.warp is None or not mode.knows_units:
-            return self
-        X, warped, variances = self._data
-        Y = self.warp.inverse(warped)
-        warp = mode.warp(Y, maximize)
-        if variances is not None:
-            sems = variances.sqrt()
-            raw = (self.warp.inverse(warped + sems) - self.warp.inverse(warped - sems)) / 2
-            variances = warp.error(Y, raw).square()
-        prior = replace(self.prior, inference=mode.for_search())
-        with held_warnings():  # this model has given them
-            return AxMetaGP(X, warp(Y), prior, variances, self.columns, self.sources)
 
     @classmethod
     def construct_inputs(  # type: ignore[override]
@@ -93,7 +69,6 @@ class AxMetaGP(MetaGP):
         training_data: SupervisedDataset,
         prior: MetaPrior,
         sources: list[Source],
-        warp: Warp | None = None,
         categorical_features: Any = None,
     ) -> dict[str, Any]:
         X = training_data.X
@@ -110,7 +85,6 @@ class AxMetaGP(MetaGP):
             "prior": prior,
             "columns": training_data.feature_names,
             "sources": sources,
-            "warp": warp,
         }
 
     def _sample(self, count: int) -> None:

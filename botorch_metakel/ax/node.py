@@ -10,11 +10,15 @@ from ax.storage.json_store.decoder import generation_node_from_json
 from ax.storage.json_store.encoders import generation_node_to_dict
 from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
 
-from botorch_metakel.ax.internals import FittedOnDemand, forget_adapter_options
+from botorch_metakel.ax import planning
+from botorch_metakel.ax.internals import FittedOnDemand
+from botorch_metakel.ax.model import unpack
+from botorch_metakel.ax.transforms import metric_of
+from botorch_metakel.prior import MetaPrior
 
 
 class MetaKeLNode(FittedOnDemand):
-    """Takes over a plain node.
+    """Takes over a plain node. Its arms come from a `Campaign`, and its model only predicts.
 
     Ax fits a model only when it generates a trial. It would then choose the best trial without the
     newest results, among which may be the only feasible one.
@@ -38,11 +42,25 @@ class MetaKeLNode(FittedOnDemand):
             repr(experiment.optimization_config),
         )
 
-    def gen(self, **options: Any) -> Any:
-        run = super().gen(**options)
-        if run is not None:
-            forget_adapter_options(run)  # they hold the priors, and Ax saves them with each trial
-        return run
+    @property
+    def _config(self) -> dict[str, Any]:
+        return self.generator_specs[0].generator_kwargs["transform_configs"]["MatchPrior"]
+
+    def _priors(self, experiment: Experiment) -> dict[str, MetaPrior]:
+        given = {key: unpack(packed) for key, packed in self._config["priors"].items()}
+        goal = experiment.optimization_config
+        return {metric_of(key, prior, goal): prior for key, prior in given.items()}
+
+    def arms(
+        self, experiment: Experiment, pending: list[Any], fixed: dict[str, Any], count: int
+    ) -> list[dict[str, Any]] | None:
+        if not self._config["ucb"]:
+            return None
+        return planning.plan(experiment, self._priors(experiment), pending, fixed, count)
+
+    def allowed(self, experiment: Experiment, arms: list[Any]) -> list[dict[str, Any]]:
+        priors = list(self._priors(experiment).values())
+        return planning.obeying(arms, experiment.search_space, priors)
 
 
 def _to_dict(node: MetaKeLNode) -> dict[str, Any]:

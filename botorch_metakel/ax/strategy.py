@@ -19,7 +19,6 @@ from ax.storage.botorch_modular_registry import register_acquisition_function, r
 from ax.storage.transform_registry import register_transform
 from botorch.acquisition.input_constructors import acqf_input_constructor
 from botorch.acquisition.objective import PosteriorTransform, ScalarizedPosteriorTransform
-from botorch.models import ModelListGP
 from botorch.models.model import Model
 from botorch.models.transforms import Standardize
 from torch import Tensor
@@ -48,8 +47,8 @@ def generation_strategy(
 
     Args:
         prior: The objective's prior, or priors by the names of their metrics.
-        acquisition: `"ucb"` for `MetaUCB`, or `"default"` for Ax's own choice, which also
-            handles several objectives.
+        acquisition: `"ucb"` for the search that `suggest` makes, or `"default"` for Ax's own
+            choice, which also handles several objectives.
 
     Example:
         >>> import torch
@@ -112,13 +111,6 @@ def _inputs(
 ) -> dict[str, Any]:
     # Ax passes only the arguments that are named here, and drops the others in silence.
     outputs = split_outputs(model)
-    if isinstance(posterior_transform, ScalarizedPosteriorTransform):
-        weights = cast(Tensor, posterior_transform.weights).tolist()
-        outputs = [
-            output.for_search(weight > 0) if isinstance(output, AxMetaGP) else output
-            for output, weight in zip(outputs, weights, strict=True)
-        ]
-        model = outputs[0] if len(outputs) == 1 else ModelListGP(*cast(list[Any], outputs))
     return {
         "model": model,
         "confidence": [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,13 +21,15 @@ from ax.core.search_space import SearchSpace
 from ax.generators.torch.botorch_modular.utils import ModelConfig
 
 from botorch_metakel.ax.acquisition import AvoidingAcquisition
-from botorch_metakel.ax.history import values_of
 from botorch_metakel.ax.internals import experiment_of, set_surrogate
 from botorch_metakel.ax.matching import prior_on, source_of
 from botorch_metakel.ax.model import AxMetaGP, unpack
+from botorch_metakel.ax.spaces import values_of
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import about
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.limits import UNLIMITED
+from botorch_metakel.search.directions import directed
 from botorch_metakel.warp import Warp
 
 # The key of a prior that was given without the name of a metric.
@@ -44,15 +47,22 @@ def _prior_for(adapter: Any, packed: str) -> MetaPrior:
         prior = unpack(packed)
         known[key] = prior_on(prior, space)
         if known[key] is not prior and prior.has_history:
-            message = f"The experiment's space is not the prior's. {known[key].notes[-1]}"
-            warnings.warn(message, MetaKeLWarning, stacklevel=2)
-        if prior.space.rules and not space.parameter_constraints:
-            message = (
-                f"Ax does not keep to the rules of the prior's space, {list(prior.space.rules)}. "
-                "State them as the experiment's parameter constraints."
-            )
+            (changes,) = about(known[key].notes, "carried")
+            message = f"The experiment's space is not the prior's. {changes}"
             warnings.warn(message, MetaKeLWarning, stacklevel=2)
     return known[key]
+
+
+def metric_of(key: str, prior: MetaPrior, goal: Any) -> str:
+    """The metric that a prior is for, from the key that the user gave it."""
+    objectives = goal.objective.metric_names
+    metric = key or (objectives[0] if len(objectives) == 1 else prior.objective)
+    if metric not in goal.metric_names:
+        raise ValueError(
+            f"The prior is for {metric!r}, but the experiment uses {sorted(goal.metric_names)}. "
+            "Say which metric it is for: generation_strategy({metric: prior})."
+        )
+    return metric
 
 
 def _without_result(experiment: Experiment) -> list[Arm]:
@@ -90,29 +100,14 @@ class MatchPrior(Transform):
         self.warps: dict[str, Warp] = {}
         self.limits: dict[str, tuple[float, float]] = {}
         models = {}
-        means = experiment_data.observation_data.get("mean", {})
+        trials = experiment_of(adapter).trials
+        self.unfinished = [index for index, own in trials.items() if not own.status.is_completed]
+        means = self._final(experiment_data).observation_data.get("mean", {})
         for metric, packed in config["priors"].items():
             prior = _prior_for(adapter, packed)
-            metric = metric or (next(iter(weights)) if len(weights) == 1 else prior.objective)
-            if metric not in goal.metric_names:
-                raise ValueError(
-                    f"The prior is for {metric!r}, but the experiment uses "
-                    f"{sorted(goal.metric_names)}. "
-                    "Say which metric it is for: generation_strategy({metric: prior})."
-                )
-            if (
-                metric in weights
-                and prior.objective != "y"
-                and (weights[metric] > 0) != prior.maximize
-            ):
-                warnings.warn(
-                    f"The history's direction for {prior.objective!r} is the opposite of this "
-                    f"experiment's for {metric!r}. The two are taken to be the same quantity, so "
-                    "settings that were bad are now sought. If that is wrong, correct the sign in "
-                    "configure_optimization, or learn from the history with its results negated.",
-                    MetaKeLWarning,
-                    stacklevel=2,
-                )
+            metric = metric_of(metric, prior, goal)
+            if metric in weights:
+                prior = directed(prior, weights[metric] > 0, "quantity").prior
             self.limits[metric] = prior.limits.ends
             # Sums and thresholds need raw units.
             if list(weights) == [metric]:
@@ -121,10 +116,11 @@ class MatchPrior(Transform):
                     y.double(), weights[metric] > 0
                 )
                 self.limits[metric] = prior.limits.within(warp.link.range_given(y))
+                prior = replace(prior, inference=prior.inference.for_forecast())
             # The declared space: the one given here has grown around any attached trials.
             declared = experiment_of(adapter).search_space
             sources = [source_of(p, declared) for p in prior.space]
-            options = {"prior": prior, "sources": sources, "warp": self.warps.get(metric)}
+            options = {"prior": prior, "sources": sources}
             models[metric] = [
                 ModelConfig(AxMetaGP, options, input_transform_classes=None, name="MetaGP")
             ]
@@ -132,7 +128,16 @@ class MatchPrior(Transform):
         spec.metric_to_model_configs.update(models)
         set_surrogate(adapter, spec)
 
+    def _final(self, data: ExperimentData) -> ExperimentData:
+        """The data of complete trials. Ax also hands over that of running and stopped ones."""
+        arms, observations = (
+            part[~part.index.get_level_values("trial_index").isin(self.unfinished)]
+            for part in (data.arm_data, data.observation_data)
+        )
+        return ExperimentData(arms, observations)
+
     def transform_experiment_data(self, experiment_data: ExperimentData) -> ExperimentData:
+        experiment_data = self._final(experiment_data)
         data = experiment_data.observation_data.copy()
         for metric, warp in self.warps.items():
             if ("mean", metric) not in data:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from botorch_metakel.version import __version__
@@ -11,6 +12,7 @@ from botorch_metakel.version import __version__
 _EXAMPLES = """examples:
   metakel demo
   metakel backtest logs/ --maximize accuracy --report report.html
+  metakel learn past.db --studies "gb-*" -o prior.json
   metakel learn runs.csv --task substrate --maximize yield --minimize cost -o prior.json
   metakel suggest prior.json --results new.csv -n 4 --where "cost <= 5"
   metakel suggest prior.json --results new.xlsx -n 4 --append
@@ -21,6 +23,8 @@ Data goes to standard output, and progress to standard error. The exit status is
 1 for bad input, 2 for bad arguments and 130 if interrupted."""
 
 _SOURCES = "folders, or .csv, .tsv, .txt, .xlsx, .parquet or .jsonl files"
+_SOURCES += "; or an Optuna database, journal or URL; or Ax's saved Clients"
+_OPTUNA_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".log", ".journal")
 DEMO_PLOT = "metakel_demo.png"
 BAD_STATES = {"both": ["pruned", "failed"], "pruned": ["pruned"], "failed": ["failed"], "none": []}
 
@@ -32,6 +36,15 @@ class Goal(NamedTuple):
 
     column: str
     maximize: bool
+
+
+def host_of(source: str) -> str | None:
+    """The tool whose own storage a history is, or None if it is a table."""
+    path = Path(source)
+    if "://" in source or path.suffix.lower() in _OPTUNA_SUFFIXES:
+        return "Optuna"
+    # Ray Tune's result.json is a table.
+    return "Ax" if path.suffix.lower() == ".json" and path.name != "result.json" else None
 
 
 def _whole(least: int) -> Callable[[str], int]:
@@ -87,6 +100,7 @@ def _add_history(add: Add) -> None:
             dest="goals",
             type=lambda column, better=better: Goal(column, better == "more"),
         )
+    _repeated(add, "--studies", "PATTERN", 'the studies of an Optuna storage, such as "gb-*"')
     add("--parameters", metavar="A,B", help="the parameters' columns, where that is unclear")
     add("--space", metavar="FILE", help="the parameters' types and ranges (default: inferred)")
     add("--save-space", metavar="FILE", help="write the space here, to edit and pass as --space")
@@ -234,6 +248,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         declare(add)
         add("--seed", type=_whole(0), default=0, help="for all random choices (default: 0)")
     args = parser.parse_args(argv)
-    if args.command in ("learn", "backtest") and not args.goals:
+    if args.command in ("learn", "backtest") and not (
+        args.goals or any(map(host_of, args.history))
+    ):
         commands.choices[args.command].error("name the results with --maximize or --minimize")
     return args

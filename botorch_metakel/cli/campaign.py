@@ -15,6 +15,7 @@ import pandas as pd
 
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import about
 from botorch_metakel.prior import MetaPrior, load_priors
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.campaign import Campaign, Request
@@ -24,11 +25,11 @@ from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.stopping import StoppingRule
 from botorch_metakel.search.suggesting import plan, predict
 from botorch_metakel.space.rounding import to_dial
+from botorch_metakel.states import DONE
 from botorch_metakel.tables import read_space, to_csv
 from botorch_metakel.tables.appending import append_rows, check_appendable
 from botorch_metakel.tables.descriptors import read_one_task
 from botorch_metakel.tables.rows import Rows
-from botorch_metakel.tables.states import DONE
 from botorch_metakel.tables.writing import with_integers, worksheet
 
 # The best results so far are listed up to this many.
@@ -50,11 +51,9 @@ def _reader(args: Namespace) -> TaskReader:
     priors = load_priors(args.prior)
     if args.space:
         space = read_space(args.space)
-        before = priors[0].notes
         priors = [prior.over(space) for prior in priors]
-        for note in priors[0].notes:
-            if note not in before:
-                say(note)
+        for note in about(priors[0].notes, "carried"):
+            say(note)
     given: dict[str, Any] = {}
     for text in args.given:
         given |= _pair(text) or read_one_task(text, **_reading(args))

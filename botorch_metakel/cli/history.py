@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from botorch_metakel import demo
-from botorch_metakel.cli.arguments import BAD_STATES, DEMO_PLOT
+from botorch_metakel.cli.arguments import BAD_STATES, DEMO_PLOT, Goal
 from botorch_metakel.cli.console import check_output, say
+from botorch_metakel.cli.sources import read_from_host
 from botorch_metakel.prior import MetaPrior, meta_learn, save_priors
 from botorch_metakel.search.backtesting import backtest
 from botorch_metakel.search.stopping import certify_stopping
@@ -24,12 +25,27 @@ def _histories(args: Namespace, output: str | None, kind: str) -> list[Tasks]:
     inputs = [*args.history, *(path for _, path in args.descriptors)]
     check_output(output, kind, [*inputs, args.space, args.save_space], args.force)
     check_output(args.save_space, "space", inputs, overwrite=True)
-    histories = read_tasks(
+    space = read_space(args.space) if args.space else None
+    histories = read_from_host(args, space) or _read_tables(args, space)
+    args.goals = args.goals or [Goal(tasks.objective, tasks.maximize) for tasks in histories]
+    first, *others = histories
+    say(first)
+    for other in others:
+        say(repr(other).splitlines()[0])
+    if args.save_space and (space := first.wanted or first.space):
+        _save_space(space, args.save_space, args.force)
+    return histories
+
+
+def _read_tables(args: Namespace, space: Space | None) -> list[Tasks]:
+    if args.studies:
+        raise ValueError("--studies is for a storage of Optuna's. Leave it out.")
+    return read_tasks(
         args.history,
         task=args.task,
         objective=[goal.column for goal in args.goals],
         maximize=[goal.maximize for goal in args.goals],
-        space=read_space(args.space) if args.space else None,
+        space=space,
         parameters=args.parameters and [name.strip() for name in args.parameters.split(",")],
         descriptors=dict(args.descriptors),
         encoding=args.encoding,
@@ -39,13 +55,6 @@ def _histories(args: Namespace, output: str | None, kind: str) -> list[Tasks]:
         sem=_by_outcome(args, "--sem", args.sem, "its_error"),
         limits=_limits(args),
     )
-    first, *others = histories
-    say(first)
-    for other in others:
-        say(repr(other).splitlines()[0])
-    if args.save_space and (space := first.wanted or first.space):
-        _save_space(space, args.save_space, args.force)
-    return histories
 
 
 def _save_space(space: Space, path: str, force: bool) -> None:
@@ -95,10 +104,10 @@ def _cold_priors(args: Namespace) -> list[MetaPrior]:
 
 
 def _learned_priors(args: Namespace) -> list[MetaPrior]:
+    histories = _histories(args, args.output, "prior")
     options = _options(args)
     if args.stop_within and len(options) > 1:
         raise ValueError("A stopping rule is for one outcome. Give one --maximize or --minimize.")
-    histories = _histories(args, args.output, "prior")
     if args.stop_within is None:
         return [meta_learn(tasks, **own) for tasks, own in zip(histories, options, strict=True)]
     rule = {"delta": args.delta, "q": args.n, "pool": args.pool, **args.stop_within}
@@ -113,8 +122,8 @@ def run_learn(args: Namespace) -> None:
 
 
 def run_backtest(args: Namespace) -> None:
-    options = _options(args)
     histories = _histories(args, args.report, "report")
+    options = _options(args)
     if args.report:
         from botorch_metakel.report import write_report  # first, since its extra may be missing
     for number, (tasks, own) in enumerate(zip(histories, options, strict=True), 1):

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 if find_spec("optuna") is None:
     raise ImportError(
         "botorch_metakel.optuna needs Optuna. Run `pip install '.[optuna]'` in the package's "
-        "folder, or `pip install 'optuna>=5'`."
+        "folder, or `pip install 'optuna>=4'`."
     )
 
 from botorch_metakel.optuna.history import read_studies

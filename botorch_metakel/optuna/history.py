@@ -1,222 +1,192 @@
-"""Past Optuna studies as tasks."""
+"""Past Optuna studies as a `TrialLog`, and so as tasks."""
 
 from __future__ import annotations
 
-import math
-import os
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import compress
-from json import JSONDecodeError
-from pathlib import Path
-from typing import NamedTuple, TypeAlias
-from urllib.parse import quote
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-import optuna
+import numpy as np
 import torch
-from optuna.storages import BaseStorage, JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend
-from optuna.study import Study, StudyDirection
-from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import make_url
-from sqlalchemy.exc import SQLAlchemyError
+from optuna.study import Study
 
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.optuna import spaces
-from botorch_metakel.optuna.spaces import Record
-from botorch_metakel.space import Space
-from botorch_metakel.space.parameter import listing
+from botorch_metakel.optuna import selection, spaces, storages
+from botorch_metakel.optuna.internals import constraints_of, state_of
+from botorch_metakel.optuna.storages import PastStudy, Storage
+from botorch_metakel.space import Parameter, Space
+from botorch_metakel.space.covering import is_range
+from botorch_metakel.space.parameter import is_number, listing
+from botorch_metakel.states import DONE, PRUNED
 from botorch_metakel.tables import unfinished
-from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED
-from botorch_metakel.tasks import UNRANKED_QUANTILE, Pruned, Tasks, by_name
+from botorch_metakel.tasks import UNRANKED_QUANTILE, Tasks
+from botorch_metakel.trial_log import Outcome, TrialLog
 
-Storage: TypeAlias = BaseStorage | str | os.PathLike[str]
-
-_SQLITE_MAGIC = b"SQLite format 3\0"
-_STATES = {TrialState.PRUNED: PRUNED, TrialState.FAIL: FAILED}
-
-
-class _Past(NamedTuple):
-    """A study, read once."""
-
-    name: str
-    maximize: list[bool]
-    metrics: list[str]
-    trials: list[FrozenTrial]
-
-    @classmethod
-    def of(cls, study: Study) -> _Past:
-        maximize = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
-        trials = study.get_trials(deepcopy=False)
-        return cls(study.study_name, maximize, study.metric_names or [], trials)
-
-
-def state_of(trial: FrozenTrial) -> str:
-    """A trial's state in the package's words. One with an infinite value has failed."""
-    if trial.state == TrialState.COMPLETE:
-        return DONE if all(map(math.isfinite, trial.values)) else FAILED
-    return _STATES.get(trial.state, PENDING)
+# What becomes of a trial with a value that is of another kind than its parameter, or off its scale.
+_UNFIT = "with a value that the space cannot hold"
 
 
 def read_studies(
     source: Study | Sequence[Study] | Storage,
     studies: str | Sequence[str] | None = None,
     *,
+    space: Space | None = None,
     count_as_bad: Collection[str] = unfinished.STOPPED,
 ) -> Tasks | list[Tasks]:
-    """One task for each past study. Nothing is written to the storage.
+    """One task for each past study. Nothing is written to the storage, however old it is.
 
     The space is the least that covers all of theirs, with their scales, steps and choices. A
     parameter that trials ask for only under some values of another is inactive elsewhere, and one
     that a study never asks for is unknown there. Three or more choices that are all numbers keep
-    their order. If studies differ in direction, the values of the minority are negated. Settings
-    that failed or broke a constraint teach a new search where not to go.
+    their order. Where studies disagree, the majority decides, and the others are carried over or
+    left out, with a warning. Settings that failed or broke a constraint teach where not to go.
 
     Args:
         source: Studies, a storage, its URL, or the path of an SQLite or journal file.
-        studies: The names of those to read from a storage. The default is all.
-        count_as_bad: Which trials mark bad settings, as for `read_tasks`.
+        studies: The names of those to read, or patterns such as "gb-*". The default is all.
+        space: The parameters, in place of the studies' own.
+        count_as_bad: Which trials without a result are learned from, as for `read_tasks`.
 
     Returns:
         The history, or one for each objective if the studies have several. `meta_learn` takes
         either, and `MetaSampler` takes what that gives.
 
     Example:
+        >>> import optuna
         >>> study = optuna.create_study()
         >>> study.optimize(lambda trial: trial.suggest_float("lr", 1e-4, 1, log=True), n_trials=5)
         >>> read_studies([study])
         1 task of 5 rows, minimising value
           lr: float in [0.0001, 1], log
     """
-    bad_states = unfinished.check_states(count_as_bad)
-    everything = _read(source, [studies] if isinstance(studies, str) else studies)
-    past = [study for study in everything if DONE in map(state_of, study.trials)]
-    notes = _notes(everything, past)
-    if strays := _strays(past):
-        notes.append(f"no parameter in common with any other study: {listing(strays)}")
-        warnings.warn(
-            f"These have {notes[-1]}. Name those that belong together, with studies=.",
-            MetaKeLWarning,
-            stacklevel=2,
-        )
-    records = [
-        Record(trial.params, trial.distributions, index, trial.state == TrialState.COMPLETE)
-        for index, study in enumerate(past)
-        for trial in study.trials
-    ]
-    parameters = spaces.seen_parameters(records)
-    if not parameters:
-        raise ValueError("The studies' trials have no parameters, so there is nothing to learn.")
-    X = spaces.columns(parameters, [record.values for record in records])
-    space = spaces.space_with(
-        [spaces.with_condition(p, parameters, X, records) for p in parameters]
-    )
-    parts = [_task(study, space, bad_states) for study in past]
-
-    histories = []
-    for index, name in enumerate(_objective_names(past, space)):
-        own = [study.maximize[index] for study in past]
-        maximize = Counter(own).most_common(1)[0][0]
-        if turned := [study.name for study in past if study.maximize[index] != maximize]:
-            notes.append(f"{name} is negated in {listing(turned)}, whose direction is the opposite")
-            warnings.warn(f"In this history, {notes[-1]}.", MetaKeLWarning, stacklevel=2)
-        signs = [1 if larger == maximize else -1 for larger in own]
-        histories.append(
-            Tasks(
-                pairs=[(p.X, sign * p.Y[:, index]) for p, sign in zip(parts, signs, strict=True)],
-                names=[study.name for study in past],
-                space=space,
-                objective=name,
-                maximize=maximize,
-                skipped=dict(sum((part.skipped for part in parts), start=Counter())),
-                notes=list(notes),
-                bad=[part.bad for part in parts],
-                feasible=[part.feasible for part in parts],
-                pruned=by_name(
-                    (study.name, part.pruned) for study, part in zip(past, parts, strict=True)
-                ),
-                unknown=[part.unknown for part in parts],
-            )
-        )
+    everything = storages.load(source, [studies] if isinstance(studies, str) else studies)
+    histories = histories_of(everything, space, unfinished.check_states(count_as_bad))
     return histories if histories[1:] else histories[0]
 
 
-def _notes(everything: list[_Past], past: list[_Past]) -> list[str]:
+def histories_of(
+    everything: Sequence[PastStudy], space: Space | None, bad_states: Collection[str]
+) -> list[Tasks]:
+    """`read_studies`, for studies that have been loaded."""
+    past, notes = selection.usable(list(filter(selection.has_result, everything)))
     if not past:
-        names = listing([study.name for study in everything])
-        raise ValueError(f"No study has a complete trial. The studies are: {names or 'none'}.")
-    counts = {len(study.maximize): study.name for study in past}
-    if len(counts) > 1:
-        examples = " and ".join(f"{name!r} has {count}" for count, name in counts.items())
+        names = listing([study.name for study in everything]) or "none"
         raise ValueError(
-            f"The studies differ in their number of objectives: {examples}. Name those that belong "
-            "together, with studies=."
+            f"No study has a complete trial with parameters. The studies are: {names}."
         )
-    kept = {id(study) for study in past}
-    empty = [study.name for study in everything if id(study) not in kept]
-    return [f"left out, for want of a complete trial: {listing(empty)}"] if empty else []
-
-
-def _strays(past: list[_Past]) -> list[str]:
-    """The studies that share no parameter with another, if there is another."""
-    asked = [{name for trial in study.trials for name in trial.params} for study in past]
-    users = Counter(name for names in asked for name in names)
-    alone = [all(users[name] == 1 for name in names) for names in asked]
-    return [study.name for study, lone in zip(past, alone, strict=True) if lone and past[1:]]
-
-
-def _objective_names(past: list[_Past], space: Space) -> list[str]:
-    count = len(past[0].maximize)
-    unnamed = [f"values_{index}" for index in range(count)] if count > 1 else ["value"]
-    named = {tuple(study.metrics): study.name for study in past if study.metrics}
-    if len(named) > 1 and count > 1:
-        raise ValueError(
-            f"The studies have different objectives: {list(named)}. Name those that belong "
-            "together, with studies=."
+    if len(groups := selection.families(past)) > 1:
+        named = "; ".join(listing([study.name for study in group]) for group in groups)
+        notes.append(
+            f"these groups of studies have few parameters in common, or none: {named}. Name those "
+            "that belong together, with studies="
         )
-    names = next(iter(named)) if len(named) == 1 else unnamed
-    return [f"{name} (objective)" if name in space.names else name for name in names]
+    own_space = _space_of(past, notes) if space is None else _with_past_labels(space, past, notes)
+    log = _log(past, own_space, bad_states, notes)
+    for note in notes:
+        warnings.warn(f"In this history, {note}.", MetaKeLWarning, stacklevel=3)
+    # A storage nearly always has a study that has just begun, so that is no cause for a warning.
+    if empty := [study.name for study in everything if not selection.has_result(study)]:
+        notes.append(f"left out, for want of a complete trial: {listing(empty)}")
+    wanted = None if space in (None, own_space) else space
+    return [log.to_tasks(outcome, notes=list(notes), wanted=wanted) for outcome in log.outcomes]
 
 
-class _Task(NamedTuple):
-    X: torch.Tensor
-    Y: torch.Tensor  # `n x m`
-    feasible: torch.Tensor  # `n`
-    bad: torch.Tensor
-    pruned: Pruned
-    unknown: list[str]
-    skipped: Counter[str]
+def _space_of(past: Sequence[PastStudy], notes: list[str]) -> Space:
+    versions: dict[str, list[tuple[str, object]]] = defaultdict(list)
+    for study in past:
+        asked = (pair for trial in study.trials for pair in trial.distributions.items())
+        for name, distribution in {(n, repr(d)): (n, d) for n, d in asked}.values():
+            versions[name].append((study.name, distribution))
+    parameters = [_agreed(name, own, notes) for name, own in versions.items()]
+    records = [spaces.record(t, index) for index, study in enumerate(past) for t in study.trials]
+    X = spaces.columns(parameters, [record.values for record in records])
+    return spaces.space_with([spaces.with_condition(p, parameters, X, records) for p in parameters])
 
 
-def _task(study: _Past, space: Space, bad_states: list[str]) -> _Task:
-    states = [state_of(trial) for trial in study.trials]
-    rows = [trial.params for trial in study.trials]
-    X, missing = spaces.at_rest(space, spaces.columns(space.parameters, rows))
-    done = torch.tensor([state == DONE for state in states])
-    unknown = missing[done].any(0)
-    # A trial that stopped before it had asked for all its parameters is no point.
-    partial = missing[:, ~unknown].any(-1)
-    stopped = torch.tensor([state in bad_states for state in states]) & ~partial
-    finished = set(map(tuple, X[done].tolist()))
-    stopped &= torch.tensor([tuple(point) not in finished for point in X.tolist()])
-    pruned = stopped & torch.tensor([state == PRUNED for state in states])
-    complete = list(compress(study.trials, done))
-    feasible = [all(value <= 0 for value in trial.constraints.values()) for trial in complete]
-    return _Task(
-        X=X[done],
-        Y=torch.tensor([trial.values for trial in complete], dtype=torch.float64),
-        feasible=torch.tensor(feasible),
-        bad=X[stopped],
-        pruned=Pruned(X[pruned], X.new_tensor(_quantiles(study, pruned.tolist()))),
-        unknown=[name for name, lacking in zip(space.names, unknown, strict=True) if lacking],
-        skipped=Counter(state for state in states if state != DONE),
+def _agreed(name: str, versions: list[tuple[str, object]], notes: list[str]) -> Parameter:
+    """The parameter that covers the studies' distributions, or those of the majority's kind."""
+    declared = [spaces.declared(name, distribution) for _, distribution in versions]
+    ranges = np.array([is_range(p) for p in declared])
+    words = np.array([not all(map(is_number, p.choices)) for p in declared])
+    studies = np.array([study for study, _ in versions])
+    odd = words if len(set(studies[ranges])) >= len(set(studies[words])) else ranges
+    parameter = spaces.parameter_of(
+        name, [d for (_, d), o in zip(versions, odd, strict=True) if not o]
+    )
+    odd |= ranges & np.array([p.log != parameter.log for p in declared])
+    if odd.any():
+        notes.append(
+            f"{listing(list(dict.fromkeys(studies[odd])))} had another kind or scale of {name}, "
+            f"and is carried over to {parameter}"
+        )
+    return parameter
+
+
+def _with_past_labels(space: Space, past: Sequence[PastStudy], notes: list[str]) -> Space:
+    """A given space, with the further labels that past trials used."""
+    parameters = []
+    for parameter in space:
+        trials = (trial for study in past for trial in study.trials)
+        used = [
+            spaces.label_of(t.params[parameter.name]) for t in trials if parameter.name in t.params
+        ]
+        if parameter.is_label:
+            parameter = replace(
+                parameter, choices=tuple(dict.fromkeys([*parameter.choices, *used]))
+            )
+        parameters.append(parameter)
+    if unused := {name for study in past for name in study.parameter_names} - set(space.names):
+        notes.append(f"the space lacks {listing(sorted(unused))}, whose effects count as noise")
+    return Space(parameters, space.rules)
+
+
+def _log(
+    past: Sequence[PastStudy], space: Space, bad_states: Collection[str], notes: list[str]
+) -> TrialLog:
+    trials = [trial for study in past for trial in study.trials]
+    owners = np.repeat(range(len(past)), [len(study.trials) for study in past])
+    states = np.array([state_of(trial) for trial in trials], dtype=object)
+    raw = spaces.columns(space.parameters, [trial.params for trial in trials])
+    X, missing = spaces.at_rest(space, raw)
+    # A study in which no value of a parameter fits still says something of the others.
+    fitting = np.zeros((len(past), len(space)), dtype=bool)
+    np.logical_or.at(fitting, owners, ~raw.isnan().numpy())
+    asked = np.array([[name in trial.params for name in space.names] for trial in trials])
+    states[(raw.isnan().numpy() & asked & fitting[owners]).any(-1)] = _UNFIT
+
+    outcomes = []
+    for j, name in enumerate(_objective_names(past, space)):
+        directions = [study.maximize[j] for study in past]
+        maximize = Counter(directions).most_common(1)[0][0]
+        if turned := [study.name for study in past if study.maximize[j] != maximize]:
+            notes.append(f"{name} is negated in {listing(turned)}, whose direction is the opposite")
+        values = [t.values[j] if s == DONE else np.nan for t, s in zip(trials, states, strict=True)]
+        signs = np.where(np.array(directions) == maximize, 1.0, -1.0)
+        outcomes.append(Outcome(name, maximize, signs[owners] * values))
+    return TrialLog(
+        space=space,
+        X=X.masked_fill(missing, torch.nan),
+        task_names=[study.name for study in past],
+        owners=owners,
+        states=states,
+        outcomes=outcomes,
+        bad_states=bad_states,
+        feasible=np.array([max(constraints_of(t).values(), default=0) <= 0 for t in trials]),
+        quantiles=np.concatenate([_quantiles(study) for study in past]),
     )
 
 
-def _quantiles(study: _Past, chosen: list[bool]) -> list[float]:
-    """For the chosen trials, the share of finished ones that each led at the step where it stopped.
+def _objective_names(past: Sequence[PastStudy], space: Space) -> list[str]:
+    count = len(past[0].maximize)
+    unnamed = [f"values_{index}" for index in range(count)] if count > 1 else ["value"]
+    named = {tuple(study.metrics) for study in past if study.metrics}
+    names = named.pop() if len(named) == 1 else unnamed
+    return [f"{name} (objective)" if name in space.names else name for name in names]
+
+
+def _quantiles(study: PastStudy) -> list[float]:
+    """For each pruned trial, the share of finished ones that it led at the step where it stopped.
 
     It is at most one half, since a pruned trial did not look good to its pruner.
     """
@@ -227,68 +197,12 @@ def _quantiles(study: _Past, chosen: list[bool]) -> list[float]:
             for reported, value in trial.intermediate_values.items():
                 finished[reported].append(sign * value)
     quantiles = []
-    for trial in compress(study.trials, chosen):
+    for trial in study.trials:
         step = trial.last_step
-        if step is None or step not in finished:
+        if state_of(trial) != PRUNED or step is None or step not in finished:
             quantiles.append(UNRANKED_QUANTILE)
             continue
         own = sign * trial.intermediate_values[step]
         beaten = sum((other < own) + (other == own) / 2 for other in finished[step])
         quantiles.append(min(beaten / len(finished[step]), 0.5))
     return quantiles
-
-
-def _read(source: Study | Sequence[Study] | Storage, names: Sequence[str] | None) -> list[_Past]:
-    if isinstance(source, Study):
-        source = [source]
-    if not isinstance(source, BaseStorage | str | os.PathLike):
-        listed = list(source)
-        if not all(isinstance(study, Study) for study in listed):
-            raise TypeError("source must be studies, or one storage: an object, a URL or a path.")
-        found = [_Past.of(study) for study in listed]
-        chosen = _chosen([study.name for study in found], names)
-        return [study for study in found if study.name in chosen]
-    with _opened(source) as storage:
-        chosen = _chosen(optuna.get_all_study_names(storage), names)
-        return [_Past.of(optuna.load_study(study_name=name, storage=storage)) for name in chosen]
-
-
-def _chosen(available: list[str], names: Sequence[str] | None) -> Sequence[str]:
-    if missing := [name for name in names or [] if name not in available]:
-        raise ValueError(
-            f"There is no study {missing[0]!r}. The studies are: {listing(available)}."
-        )
-    return available if names is None else list(dict.fromkeys(names))
-
-
-@contextmanager
-def _opened(source: Storage) -> Iterator[BaseStorage]:
-    """A storage to read from. Optuna itself would create a missing file, or missing tables."""
-    if isinstance(source, BaseStorage):
-        yield source
-        return
-    text = os.fspath(source)
-    url = make_url(text) if "://" in text else None
-    if url is None or (url.get_backend_name() == "sqlite" and not url.query):
-        path = Path(text if url is None else url.database or "").resolve()
-        if not path.is_file():
-            raise FileNotFoundError(f"There is no file {path}. Check the storage's path.")
-        with path.open("rb") as stream:
-            is_journal = url is None and stream.read(len(_SQLITE_MAGIC)) != _SQLITE_MAGIC
-        text = f"sqlite:///file:{quote(quote(path.as_posix()))}?mode=ro&uri=true"
-    else:
-        is_journal = False
-    try:
-        if is_journal:
-            yield JournalStorage(JournalFileBackend(os.fspath(source)))
-        else:
-            storage = RDBStorage(text, skip_table_creation=True)
-            try:
-                yield storage
-            finally:
-                storage.remove_session()
-                storage.engine.dispose()
-    except (optuna.exceptions.OptunaError, SQLAlchemyError, JSONDecodeError, UnicodeError) as error:
-        shown = source if url is None else url.render_as_string(hide_password=True)
-        cause = str(error.__cause__ or error).splitlines()[0]
-        raise ValueError(f"{shown} is damaged, or is not a storage of Optuna's: {cause}") from None

@@ -1,15 +1,22 @@
-"""Every use of Optuna's private names."""
+"""Every use of Optuna's private names, and whatever differs between its releases."""
 
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from optuna.study import Study
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
-_PLAN = "botorch_metakel:plan"
+from botorch_metakel.states import DONE, FAILED, PENDING, PRUNED
+
+PRIOR = "botorch_metakel:prior"
+# A trial's latest plan, and the one that it made before it knew any of its ranges but the first.
+PLAN = "botorch_metakel:plan"
+FIRST_PLAN = "botorch_metakel:first plan"
+_STATES = {TrialState.PRUNED: PRUNED, TrialState.FAIL: FAILED}
 # Some databases cut an attribute after 2,048 characters, and JSON's escapes may double a text.
 _PIECE = 1000
 
@@ -24,6 +31,26 @@ def metric_names(study: Study) -> list[str]:
     return study._storage.get_study_system_attrs(study._study_id).get("study:metric_names", [])
 
 
+def state_of(trial: FrozenTrial) -> str:
+    """A trial's state in the package's words. One with an infinite value has failed."""
+    if trial.state == TrialState.COMPLETE:
+        return DONE if all(map(math.isfinite, trial.values)) else FAILED
+    return _STATES.get(trial.state, PENDING)
+
+
+def constraints_of(trial: FrozenTrial) -> dict[str, float]:
+    """A trial's constraints by name. Optuna 4 has only the list that a sampler saved."""
+    if hasattr(trial, "constraints"):
+        return trial.constraints
+    return {str(j): value for j, value in enumerate(trial.system_attrs.get("constraints") or [])}
+
+
+def save_provenance(study: Study, provenance: list[dict[str, Any]]) -> None:
+    """Record which priors a study uses. Hyperband's view of a study takes no attributes."""
+    if study._storage.get_study_user_attrs(study._study_id).get(PRIOR) != provenance:
+        study._storage.set_study_user_attr(study._study_id, PRIOR, provenance)
+
+
 def enqueued(trial: FrozenTrial) -> dict[str, Any]:
     """The values that `enqueue_trial` fixed, suggested yet or not."""
     return dict(trial.system_attrs.get("fixed_params", {}))
@@ -33,19 +60,19 @@ def save_constraints(study: Study, trial: FrozenTrial, values: Sequence[float]) 
     study._storage.set_trial_system_attr(trial._trial_id, "constraints", list(values))
 
 
-def save_plan(study: Study, trial: FrozenTrial, plan: dict[str, Any]) -> None:
+def save_plan(study: Study, trial: FrozenTrial, plan: dict[str, Any], key: str = PLAN) -> None:
     """Show other processes the values that a trial has yet to ask for."""
     text = json.dumps(plan)
     for index in range(len(text) // _PIECE + 1):
         piece = text[index * _PIECE : (index + 1) * _PIECE]
-        study._storage.set_trial_system_attr(trial._trial_id, f"{_PLAN}:{index}", piece)
+        study._storage.set_trial_system_attr(trial._trial_id, f"{key}:{index}", piece)
 
 
-def plan_of(trial: FrozenTrial) -> dict[str, Any]:
+def plan_of(trial: FrozenTrial, key: str = PLAN) -> dict[str, Any]:
     """What `save_plan` saved, or nothing if it is still being written."""
     attributes = trial.system_attrs
-    count = sum(key.startswith(_PLAN) for key in attributes)
-    text = "".join(attributes.get(f"{_PLAN}:{index}", "") for index in range(count))
+    count = sum(name.startswith(key) for name in attributes)
+    text = "".join(attributes.get(f"{key}:{index}", "") for index in range(count))
     try:
         # The tail of a longer, earlier plan may follow.
         return json.JSONDecoder().raw_decode(text)[0]

@@ -9,25 +9,29 @@ from typing import Any
 
 import numpy as np
 import torch
+from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
-from botorch_metakel.optuna import internals, spaces
-from botorch_metakel.optuna.history import state_of
+from botorch_metakel.optuna import internals, ranges, spaces
+from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.prior.limits import UNLIMITED
-from botorch_metakel.search.aims import Aims, Limit
+from botorch_metakel.search.aims import Aims, Limit, fixing, kept_rules
 from botorch_metakel.search.campaign import Campaign, Request, Trials
-from botorch_metakel.space import Parameter, Space
+from botorch_metakel.search.directions import directed
+from botorch_metakel.space import Parameter, Region, Space
 from botorch_metakel.space.conditions import Among, Linear, Rule
+from botorch_metakel.space.covering import covering, is_range
 from botorch_metakel.space.matching import counterpart
-from botorch_metakel.space.parsing import parse_rules
-from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED
+from botorch_metakel.space.parameter import is_number
+from botorch_metakel.states import DONE, FAILED, PENDING, PRUNED
 
 # The outcomes are renamed, so that no parameter of a study can have the name of one.
 _OUTCOME = "\0outcome "
+# A range of one value is taken for a constant once this many trials have had it.
+_CONSTANT_AFTER = 3
 
 
 def study_space(expected: Space | None, records: Sequence[Record]) -> Space:
@@ -39,6 +43,8 @@ def study_space(expected: Space | None, records: Sequence[Record]) -> Space:
     parameters = {p.name: p for p in expected or []}
     for parameter in seen:
         old = parameters.get(parameter.name, parameter)
+        if is_range(old) and _may_move(parameter, records):
+            parameter = covering([old, parameter])
         parameters[parameter.name] = replace(parameter, active_when=old.active_when)
     tentative = spaces.space_with(list(parameters.values()))
     X = spaces.columns(tentative.parameters, [record.values for record in records])
@@ -61,23 +67,47 @@ def study_space(expected: Space | None, records: Sequence[Record]) -> Space:
     return spaces.space_with(kept)
 
 
+def _may_move(seen: Parameter, records: Sequence[Record]) -> bool:
+    """Whether a number's range may depend on other values, so that the trials show only a part."""
+    asked = [record.distributions[seen.name] for record in records if seen.name in record.values]
+    if isinstance(asked[-1], CategoricalDistribution):
+        return False
+    if len(seen.choices) == 1:
+        return len(asked) < _CONSTANT_AFTER
+    return is_range(seen) and ranges.is_dependent(seen.name, records)
+
+
+def held_values(others: Sequence[FrozenTrial]) -> dict[str, Any]:
+    """The values that another sampler has lately put in place of the planned ones.
+
+    `PartialFixedSampler` does so, and only the trials that it has run show it.
+    """
+    held: dict[str, Any] = {}
+    for trial in others:
+        planned = internals.plan_of(trial, internals.FIRST_PLAN)
+        for name, value in trial.params.items():
+            own = spaces.label_of(value)
+            if held.get(name, own) != own:
+                del held[name]
+            replaced = planned.get(name, own) != own and name not in internals.enqueued(trial)
+            if replaced and not _refuses(trial.distributions[name], planned[name]):
+                held[name] = own
+    return held
+
+
+def _refuses(distribution: Any, value: Any) -> bool:
+    """Whether a range lacks a planned number, which lies beyond an end or between its steps."""
+    if isinstance(distribution, CategoricalDistribution) or not is_number(value):
+        return False
+    x = torch.tensor(value, dtype=torch.float64)
+    return not torch.isclose(
+        spaces.declared("asked", distribution).nearest(x), x, rtol=1e-9, atol=0
+    )
+
+
 def applies(prior: MetaPrior, space: Space) -> bool:
     """Whether a prior has a history, and shares a parameter with a space."""
     return prior.has_history and any(counterpart(p, space) is not None for p in prior.space)
-
-
-def _stated_rules(priors: Sequence[MetaPrior | None], space: Space) -> list[Rule]:
-    """The rules of the priors' spaces, as far as they can be said of a study's."""
-    rules = []
-    for text in dict.fromkeys(rule for prior in priors if prior for rule in prior.space.rules):
-        try:
-            rules += parse_rules(text, space.parameters)
-        except ValueError as error:
-            message = (
-                f"A rule of the prior's space does not fit the study, so it is not kept. {error}"
-            )
-            warnings.warn(message, MetaKeLWarning, stacklevel=2)
-    return rules
 
 
 class Planner:
@@ -93,18 +123,17 @@ class Planner:
         self, priors: Sequence[MetaPrior | None], maximize: Sequence[bool], space: Space
     ) -> None:
         self.space = space
-        self.stated = _stated_rules(priors, space)
+        self.stated = kept_rules([prior for prior in priors if prior], space)
         self.cold = MetaPrior.from_space(space, objective=_OUTCOME, maximize=False)
         self.priors: list[MetaPrior] = []
         self.signs = []
         for prior, larger in zip(priors, maximize, strict=True):
             if prior is None or not applies(prior, space):
                 prior = self.cold
-            own = replace(prior, objective=f"{_OUTCOME}{len(self.priors)}", stopping=None)
-            if larger != prior.maximize:
-                own = replace(own, limits=UNLIMITED)
+            own, sign = directed(prior, larger, "order")
+            own = replace(own, objective=f"{_OUTCOME}{len(self.priors)}", stopping=None)
             self.priors.append(own.over(space))
-            self.signs.append(1 if larger == prior.maximize else -1)
+            self.signs.append(sign)
 
     def point(self, trial: FrozenTrial) -> Tensor | None:
         """A trial's `d` point, with its plan for what it has yet to ask; or None if it has none."""
@@ -126,7 +155,7 @@ class Planner:
                 continue
             points[state].append(point)
             if state == DONE:
-                found = trial.constraints
+                found = internals.constraints_of(trial)
                 values = [
                     sign * value for sign, value in zip(self.signs, trial.values, strict=True)
                 ]
@@ -138,6 +167,18 @@ class Planner:
         Y = X.new_tensor(results).reshape(len(X), len(self.signs) + len(constraints))
         parts = [X, _without_infinities(Y), pending, failed, pruned]
         return Trials(*(part.to(self.priors[0].eta.device) for part in parts))
+
+    def _refused(self, others: Sequence[FrozenTrial], rules: list[Rule]) -> Tensor:
+        """The planned points that their trials' ranges lacked, and that no rule accounts for."""
+        plans = []
+        for trial in others:
+            plan = internals.plan_of(trial, internals.FIRST_PLAN)
+            asked = trial.distributions.items()
+            if any(not d.single() and _refuses(d, plan.get(name)) for name, d in asked):
+                plans.append(plan)
+        X, unknown = spaces.at_rest(self.space, spaces.columns(self.space.parameters, plans))
+        inside = torch.isclose(self.space.snap(X), X).all(-1) & ~unknown.any(-1)
+        return X[inside & Region(self.space, rules).holds(X)]
 
     def plan(
         self,
@@ -157,12 +198,15 @@ class Planner:
             place: Which point of a batch to take, if other processes take the earlier ones.
         """
         done = [trial for trial in others if state_of(trial) == DONE]
-        constraints = sorted({key for trial in done for key in trial.constraints})
+        constraints = sorted({key for trial in done for key in internals.constraints_of(trial)})
         count = len(self.priors)
         limited = range(count, count + len(constraints))
         priors = [*self.priors, *(replace(self.cold, objective=f"{_OUTCOME}{j}") for j in limited)]
+        learned = ranges.learned_rules(self.space, [spaces.record(t) for t in others if t.params])
         trials = self._trials(others, constraints)
-        given = [*self._fixing(fixed), *(rule for p in within for rule in self._narrowing(p))]
+        refused = self._refused(others, learned).to(trials.X)
+        trials = replace(trials, failed=torch.cat([trials.failed, refused]))
+        given = [*fixing(self.space, fixed), *(rule for p in within for rule in self._narrowing(p))]
         aims = Aims(
             limits=[Limit(Linear((j,), (1.0,), "<=", 0.0)) for j in limited],
             only_limited=len(limited),
@@ -170,16 +214,18 @@ class Planner:
 
         def find(rules: list[Rule], repeats: bool) -> dict[str, Any]:
             campaign = Campaign(priors, trials, replace(aims, rules=[*given, *rules]))
+            request = Request(place + 1, repeats=repeats, progress=False)
             try:
-                point = campaign.propose(Request(place + 1, repeats=repeats), seed)[-1]
+                point = campaign.propose(request, seed)[-1]
             except NothingLeftError:
                 return {}
             return self.space.settings_at(point)
 
-        # What the history suggests gives way first, then novelty, and the stated rules last.
+        # What was only inferred gives way first, then novelty, and the stated rules last.
         noticed = Aims.of(self.priors).rules
-        if noticed and (plan := find([*self.stated, *noticed], repeats=False)):
-            return plan
+        for inferred in [[*learned, *noticed], learned] if noticed else [learned]:
+            if inferred and (plan := find([*self.stated, *inferred], repeats=False)):
+                return plan
         plan = find(self.stated, repeats=False) or find(self.stated, repeats=True)
         if plan or not self.stated:
             return plan
@@ -190,17 +236,6 @@ class Planner:
             stacklevel=2,
         )
         return find([], repeats=False) or find([], repeats=True)
-
-    def _fixing(self, values: Mapping[str, Any]) -> list[Rule]:
-        rules = []
-        for column, x in enumerate(spaces.columns(self.space.parameters, [values])[0]):
-            parameter = self.space.parameters[column]
-            if not x.isnan():
-                value = float(parameter.nearest(x))
-                condition = Among((column,), ((value,),))
-                equality = Linear((column,), (1.0,), "==", value)
-                rules.append(Rule(parameter.name, condition if parameter.is_label else equality))
-        return rules
 
     def _narrowing(self, asked: Parameter) -> list[Rule]:
         column = self.space.names.index(asked.name)

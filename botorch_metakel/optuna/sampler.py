@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import secrets
 import warnings
 import zlib
@@ -20,21 +21,24 @@ from typing import Any
 import torch
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler, RandomSampler
+from optuna.storages import BaseStorage
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from botorch_metakel.errors import MetaKeLWarning, check_count, held_warnings
 from botorch_metakel.optuna import internals, spaces
-from botorch_metakel.optuna.history import state_of
-from botorch_metakel.optuna.planning import Planner, applies, study_space
+from botorch_metakel.optuna.internals import state_of
+from botorch_metakel.optuna.learning import StoredHistory
+from botorch_metakel.optuna.planning import Planner, applies, held_values, study_space
 from botorch_metakel.optuna.spaces import Record
+from botorch_metakel.optuna.storages import Storage
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors
 from botorch_metakel.space import Geometry, Parameter, Space
 from botorch_metakel.space.matching import Match, Matching
 from botorch_metakel.space.names import match_name
 from botorch_metakel.space.parameter import listing
-from botorch_metakel.tables.states import DONE
+from botorch_metakel.states import DONE
 
 # Without a history, this many results are gathered at random before a model is used.
 _RANDOM_STARTS = 4
@@ -44,7 +48,6 @@ _CLASH = 0.02
 _TRIES = 5
 # Stands for no value, since None can be a choice.
 _NONE = object()
-_VERBS = {True: "maximize", False: "minimize"}
 # A changed space is ordinary in Optuna, so it is logged, as Optuna's own samplers do.
 _LOGGER = logging.getLogger(__name__)
 
@@ -60,9 +63,12 @@ class MetaSampler(BaseSampler):
 
     Args:
         prior: From `meta_learn`: one, or a list with one for each objective. They are matched to
-            the study's objectives by their names, or else in order.
+            the study's objectives by their names, or else in order. In place of it, a storage as
+            for `read_studies`: the sampler then learns at its first trial from the other studies
+            there that are like this one, and starts cold if there are none.
         seed: Repeats a run of one process, resumed or not.
         constraints_func: Gives a finished trial's constraints, unless it uses `set_constraint`.
+        studies: With a storage, the names of the studies to learn from, or patterns such as "gb-*".
 
     Example:
         >>> import optuna
@@ -76,12 +82,21 @@ class MetaSampler(BaseSampler):
 
     def __init__(
         self,
-        prior: MetaPrior | Sequence[MetaPrior],
+        prior: MetaPrior | Sequence[MetaPrior] | Storage,
         seed: int | None = None,
         *,
         constraints_func: Callable[[FrozenTrial], Sequence[float]] | None = None,
+        studies: str | Sequence[str] | None = None,
     ) -> None:
-        self._priors = as_priors(prior)
+        self._stored = None
+        self._priors: list[MetaPrior] = []
+        if isinstance(prior, BaseStorage | str | os.PathLike):
+            self._stored = StoredHistory(prior, [studies] if isinstance(studies, str) else studies)
+        elif studies is not None:
+            raise ValueError("studies= chooses among a storage's studies, but a prior was given.")
+        else:
+            self._priors = as_priors(prior)
+        self._recorded: object = None
         self._seed = secrets.randbits(30) if seed is None else check_count("seed", seed, 0)
         self._constraints_func = constraints_func
         self._said: set[str] = set()
@@ -89,7 +104,7 @@ class MetaSampler(BaseSampler):
         self._planner: tuple[object, Planner] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_planner": None}
+        return {**vars(self), "_planner": None, "_recorded": None}
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -121,13 +136,17 @@ class MetaSampler(BaseSampler):
                 raise ValueError(f"constraints_func gave {constraints}. Give numbers, and no NaN.")
             internals.save_constraints(study, trial, constraints)
         known = {name for prior in self._priors for name in prior.space.names}
-        if trial.params and not any(match_name(name, list(known)) for name in trial.params):
+        if (
+            known
+            and trial.params
+            and not any(match_name(name, list(known)) for name in trial.params)
+        ):
             self._say(
                 f"The study has none of the prior's parameters, {listing(sorted(known))}, so the "
                 "search is cold."
             )
         with suppress(ValueError):  # planning has warned of a space that cannot be modelled
-            self._log_changes(Space(spaces.seen_parameters([_record(trial)])))
+            self._log_changes(Space(spaces.seen_parameters([spaces.record(trial)])))
 
     def _log_changes(self, space: Space) -> None:
         """Name each parameter once that the history lacks, wholly or in part."""
@@ -170,11 +189,19 @@ class MetaSampler(BaseSampler):
         trials = internals.all_trials(study)
         own = next(other for other in trials if other.number == trial.number)
         others = [other for other in trials if other.number != trial.number]
+        if self._stored is not None:
+            names = {*asked, *(name for other in trials for name in other.params)}
+            self._priors = self._stored.priors(study, trials[0], names)
         priors = self._matched(study)
+        self._record(study, priors)
         known = [prior for prior in priors if prior and (prior.space.rules or prior.has_history)]
         expected = known[0].space if known else None
-        fixed = {**internals.enqueued(own), **trial.params}
-        records = [_record(other) for other in others if other.params]
+        held = held_values(others)
+        # A question for such a value shows that nothing else sets it any more.
+        released = held.keys() & asked.keys()
+        fixed = {name: value for name, value in held.items() if name not in released}
+        fixed |= _plain({**internals.enqueued(own), **trial.params})
+        records = [spaces.record(other) for other in others if other.params]
         # The values asked for now are unknown, but their parameters exist here.
         values = {**trial.params, **dict.fromkeys(asked, _NONE)}
         records.append(Record(values, {**trial.distributions, **asked}, 0, whole=False))
@@ -188,8 +215,8 @@ class MetaSampler(BaseSampler):
             return {}
 
         plan = internals.plan_of(own)
-        agrees = all(plan.get(name, value) == value for name, value in _plain(fixed).items())
-        if agrees and all(_serves(plan, p, expected, others) for p in within):
+        agrees = all(plan.get(name, value) == value for name, value in fixed.items())
+        if agrees and not released and all(_serves(plan, p, expected, others) for p in within):
             return plan
         results = sum(state_of(other) == DONE for other in others)
         guided = any(prior and applies(prior, Space(within)) for prior in priors)
@@ -198,7 +225,17 @@ class MetaSampler(BaseSampler):
         if not (guided or ruled) and results < (1 if warm else _RANDOM_STARTS):
             return {}
         planner = self._planner_on(space, priors, study)
-        return self._plan_apart(planner, study, own, others, fixed, within)
+        is_first = not plan
+        plan = self._plan_apart(planner, study, own, others, fixed, within)
+        if is_first:
+            internals.save_plan(study, own, plan, internals.FIRST_PLAN)
+        return plan
+
+    def _record(self, study: Study, priors: list[MetaPrior | None]) -> None:
+        """Note among the study's attributes which priors it uses."""
+        if self._recorded != (study.study_name, priors):
+            self._recorded = (study.study_name, priors)
+            internals.save_provenance(study, [prior.provenance for prior in priors if prior])
 
     def _plan_apart(
         self,
@@ -241,7 +278,7 @@ class MetaSampler(BaseSampler):
         matched: list[MetaPrior | None] = [by_name.get(name) for name in names]
         if not any(matched):
             matched = [*self._priors, *[None] * count][:count]
-            if len(self._priors) != count:
+            if self._priors and len(self._priors) != count:
                 warnings.warn(
                     f"The study has {count} objective(s), and there are {len(self._priors)} "
                     "prior(s). They are matched in order, and any objective without one is cold. "
@@ -253,23 +290,10 @@ class MetaSampler(BaseSampler):
 
     def _planner_on(self, space: Space, priors: list[MetaPrior | None], study: Study) -> Planner:
         maximize = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
-        for prior, larger in zip(priors, maximize, strict=True):
-            if prior is not None and applies(prior, space) and prior.maximize != larger:
-                warnings.warn(
-                    f"The history's direction is to {_VERBS[prior.maximize]} {prior.objective}, "
-                    f"but this study's is to {_VERBS[larger]}. Settings that were good are taken "
-                    "to be good still. If it is the same quantity, correct the study's direction.",
-                    MetaKeLWarning,
-                    stacklevel=2,
-                )
         key = (space, priors, maximize)
         if self._planner is None or self._planner[0] != key:
             self._planner = (key, Planner(priors, maximize, space))
         return self._planner[1]
-
-
-def _record(trial: FrozenTrial) -> Record:
-    return Record(trial.params, trial.distributions, 0, trial.state == TrialState.COMPLETE)
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
 from torch import Tensor
 
 from botorch_metakel.space import Parameter, Space
-from botorch_metakel.space.activation import activating
+from botorch_metakel.space.covering import covering
+from botorch_metakel.space.guessing import condition_of, is_logarithmic
 from botorch_metakel.space.parameter import is_number
 
 # This many numbers among the choices, and nothing else, are taken to have an order.
 _ORDERED_CHOICES = 3
-# They are on a log scale if they are positive and span this factor.
-_LOG_SPAN = 8
 
 
 class Record(NamedTuple):
@@ -37,38 +37,40 @@ class Record(NamedTuple):
     whole: bool
 
 
+def record(trial: FrozenTrial, study: int = 0) -> Record:
+    return Record(trial.params, trial.distributions, study, trial.state == TrialState.COMPLETE)
+
+
 def label_of(choice: Any) -> Any:
     """A choice in a form that can be saved. Optuna allows any object in a study in memory."""
     plain = choice is None or isinstance(choice, str | bool) or is_number(choice)
     return choice if plain else str(choice)
 
 
+def declared(name: str, distribution: Any) -> Parameter:
+    """One distribution as a parameter."""
+    if isinstance(distribution, CategoricalDistribution):
+        choices = tuple(dict.fromkeys(map(label_of, distribution.choices)))
+        if len(choices) < _ORDERED_CHOICES or not all(map(is_number, choices)):
+            return Parameter(name, "categorical", choices=choices)
+        kind = "int" if all(isinstance(choice, int) for choice in choices) else "float"
+        return Parameter(name, kind, log=is_logarithmic(choices), values=choices)
+    kind = "int" if isinstance(distribution, IntDistribution) else "float"
+    if distribution.single():
+        return Parameter(name, kind, values=(distribution.low,))
+    step = None if kind == "int" and distribution.step == 1 else distribution.step
+    return Parameter(name, kind, (distribution.low, distribution.high), distribution.log, step=step)
+
+
 def parameter_of(name: str, distributions: Sequence[Any]) -> Parameter:
     """The least parameter that has the values of all these distributions."""
-    listed = [d for d in distributions if isinstance(d, CategoricalDistribution)]
-    ranges = [d for d in distributions if not isinstance(d, CategoricalDistribution)]
-    choices = list(dict.fromkeys(label_of(choice) for d in listed for choice in d.choices))
-    numeric = all(map(is_number, choices))
-    if not ranges and not (numeric and len(choices) >= _ORDERED_CHOICES):
-        return Parameter(name, "categorical", choices=tuple(choices))
-    if not numeric:
-        raise ValueError(
-            f"Parameter {name!r} is a range in some trials and one of {choices} in others. Read "
-            "only the studies that agree."
-        )
-    ends = [*choices, *(end for d in ranges for end in (d.low, d.high))]
-    low = min(ends)
-    high = max(ends)
-    whole = all(isinstance(d, IntDistribution) for d in ranges)
-    kind = "int" if whole and all(isinstance(choice, int) for choice in choices) else "float"
-    if not ranges or low == high:
-        log = low > 0 and high >= _LOG_SPAN * low
-        return Parameter(name, kind, log=log, values=tuple(dict.fromkeys(ends)))
-    step = ranges[0].step
-    on_one_grid = not listed and all((d.low, d.step) == (low, step) for d in ranges)
-    if not on_one_grid or (whole and step == 1):
-        step = None
-    return Parameter(name, kind, (low, high), low > 0 and any(d.log for d in ranges), step=step)
+    parameter = covering([declared(name, distribution) for distribution in distributions])
+    if not parameter.is_label or len(parameter.choices) < _ORDERED_CHOICES:
+        return parameter
+    if any(isinstance(distribution, CategoricalDistribution) for distribution in distributions):
+        return declared(name, CategoricalDistribution(parameter.choices))
+    # Each trial's range was one value, which followed from its other parameters.
+    return Parameter(name, "float", (min(parameter.choices), max(parameter.choices)))
 
 
 def number(parameter: Parameter, value: Any) -> float:
@@ -128,11 +130,9 @@ def with_condition(
     # The objective can branch only on what it has asked for already.
     order = list(records[int(asked.argmax())].values)
     earlier = set(order[: order.index(child.name)])
-    parents = [j for j, p in enumerate(parameters) if p.name in earlier and p.type != "float"]
-    parents.sort(key=lambda j: (not parameters[j].is_label, len(X[:, j].nan_to_num().unique())))
-    for j in parents:
-        if when := activating(parameters[j], X[:, j].numpy()[recording], asked[recording]):
-            return replace(child, active_when={parameters[j].name: when})
+    parents = [(p, X[recording, j].numpy()) for j, p in enumerate(parameters) if p.name in earlier]
+    if when := condition_of(asked[recording], parents):
+        return replace(child, active_when=when)
     return replace(child, default=child.value_at(child.middle))
 
 

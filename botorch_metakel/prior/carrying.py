@@ -14,6 +14,7 @@ from botorch_metakel.modes.adaptive.adaptation import TRUST, Adaptation, Tuning
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.mode import Adaptive
 from botorch_metakel.modes.adaptive.units import Units
+from botorch_metakel.notes import Note, replaced
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.matching import CarriedFeatures, Matching
 
@@ -73,10 +74,7 @@ def carry(prior: MetaPrior, space: Space) -> MetaPrior:
         settings={**prior.settings, "inferred": False, "best": None},
         stopping=None,
         noticed=[found for found in noticed if found is not None],
-        notes=[
-            *(note for note in prior.notes if not note.startswith(_HEADING)),
-            "\n  ".join([_HEADING, *report]),
-        ],
+        notes=replaced(prior.notes, Note("\n  ".join([_HEADING, *report]), "carried")),
         inference=inference,
     )
 

@@ -22,6 +22,7 @@ from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.prior import MetaPrior
 from botorch_metakel.progress import bar
 from botorch_metakel.space import Space, noticing
+from botorch_metakel.space.matching import Matching
 from botorch_metakel.tasks import Tasks
 
 
@@ -73,8 +74,8 @@ def meta_learn(  # type: ignore[misc]
         shared_mean: Whether to learn a mean. The default is yes if adaptive, no if certified.
         constant: Whether to add a constant to the dictionary, for certified tasks that differ by
             an offset. Adaptive mode always allows for offsets.
-        warm_start: A prior of much the same history, such as before its latest task was added.
-            Learning starts from its lengthscales or weights.
+        warm_start: A prior of much the same history, such as before its latest task was added,
+            on any space. Learning starts from its lengthscales or weights.
         notice: Whether suggestions keep to what every past row obeys: columns that sum to a
             constant, and columns that a label determines. The summary lists what was noticed.
         seed: For the choice of held-out tasks and simulated noise.
@@ -102,12 +103,13 @@ def meta_learn(  # type: ignore[misc]
             penalty=penalty,
             shared_mean=shared_mean,
             constant=constant,
-            warm_start=warm_start,
             notice=notice,
             seed=seed,
             progress=progress,
         )
-        return [learn(history) for history in tasks]
+        starts = warm_start if isinstance(warm_start, list | tuple) else [warm_start]
+        by_name = {start.objective: start for start in starts if start is not None}
+        return [learn(own, warm_start=by_name.get(own.objective)) for own in tasks]
     if mode not in MODES:
         raise ValueError(f"mode must be {' or '.join(map(repr, MODES))}, got {mode!r}.")
     if hasattr(tasks, "columns") or isinstance(tasks, str):
@@ -121,10 +123,6 @@ def meta_learn(  # type: ignore[misc]
     given = {"noise_std": noise_std, "norm_bound": norm_bound, "penalty": penalty}
     numbers = {k: None if v is None else check_positive(k, v) for k, v in given.items()}
     seed = check_count("seed", seed, 0)
-    options = Options(
-        **numbers, shared_mean=shared_mean, warm_start=_earlier(warm_start), seed=seed
-    )
-
     history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)  # type: ignore[arg-type]
     if maximize not in (None, history.maximize):
         history = replace(history, maximize=bool(maximize))
@@ -138,6 +136,8 @@ def meta_learn(  # type: ignore[misc]
         )
     limit_notes = _check_limits(history, outcome_limits)
     space = space_of(history, bounds, features)
+    earlier = _earlier(warm_start, space)
+    options = Options(**numbers, shared_mean=shared_mean, warm_start=earlier, seed=seed)
     like = history[0][0]
     if features is not None:
         check_design_size(history, features)
@@ -155,6 +155,7 @@ def meta_learn(  # type: ignore[misc]
         "inferred": history.inferred or unbounded,
         "tasks": len(history),
         "points": sum(len(Y) for _, Y in history),
+        "trials": sum(map(len, history.trials())),
         "task": history.task,
         "sem": history.sem,
         "units": dict(history.units),
@@ -201,9 +202,12 @@ def _within(tasks: Tasks, features: Features) -> Tasks:
     return replace(tasks, bad=[X[((low <= X) & (high >= X)).all(-1)] for X in tasks.bad])
 
 
-def _earlier(prior: MetaPrior | None) -> Learned | None:
-    if prior is None:
+def _earlier(prior: MetaPrior | None, space: Space) -> Learned | None:
+    """A warm start, on the history's space as it is now. Only an adaptive one can be carried."""
+    if prior is None or not Matching(prior.space, space).matches:
         return None
+    if prior.adaptation is not None and prior.space.names != space.names:
+        prior = replace(prior, stopping=None).over(space)
     return Learned(prior.basis, prior.inference, prior.settings, prior.shares, prior.path)
 
 

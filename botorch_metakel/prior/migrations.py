@@ -72,7 +72,8 @@ _ZERO_2 = ("scale_std", "ratio", "ratio_std", "warp_margin")
 
 def _from_version_2(old: Document) -> Document:
     """Version 2 left the tuned numbers to the code, and had flat priors on a task's units."""
-    old = {**old, "failures": None}
+    notes = [{"text": text, "topic": _topic_2(text)} for text in old["notes"]]
+    old = {**old, "notes": notes, "failures": None}
     mode = old["mode"]
     if mode["name"] != "adaptive":
         return old
@@ -90,6 +91,12 @@ def _from_version_2(old: Document) -> Document:
     calibration["slopes"] = [calibration["slopes"]] * len(calibration["counts"])
     mode = {**mode, "adaptation": adaptation, "calibration": calibration, "linked": None}
     return {**old, "settings": settings, "mode": mode}
+
+
+def _topic_2(note: str) -> str | None:
+    """Its notes were texts, which were known by their first words."""
+    openings = {"Carried over from the space": "carried", "The mean is that of one task": "given"}
+    return next((topic for words, topic in openings.items() if note.startswith(words)), None)
 
 
 def _inflations_2(calibration: Document) -> list[float]:

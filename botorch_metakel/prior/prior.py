@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -30,6 +31,7 @@ from botorch_metakel.modes.base import Mode
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.certified.certificate import Certificate
 from botorch_metakel.modes.certified.mode import Certified
+from botorch_metakel.notes import Note, about, replaced
 from botorch_metakel.prior import storage
 from botorch_metakel.prior.carrying import carry
 from botorch_metakel.prior.failures import PastFailures, SuccessModel
@@ -42,7 +44,7 @@ from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.noticing import Noticed
 from botorch_metakel.warp import Warp
 
-_GIVEN = "The mean is that of one task with given descriptors"
+_GIVEN = Note("The mean is that of one task with given descriptors", "given")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,9 +197,8 @@ class MetaPrior:
             raise TypeError("values must be a dict or a Series, by the descriptors' names.")
         if not regression.names:
             return self
-        explained = 0.0 if _GIVEN in self.notes else regression.explained
+        explained = 0.0 if about(self.notes, "given") else regression.explained
         basis = with_departure(self.basis, regression.loadings(dict(values)), explained)
-        notes = [*(note for note in self.notes if note != _GIVEN), _GIVEN]
         if self.stopping is not None:
             message = "The stopping rule was certified without descriptors, so this prior has none."
             warnings.warn(message, AssumptionWarning, stacklevel=2)
@@ -206,7 +207,7 @@ class MetaPrior:
             eta=basis.eta,
             mean_weights=basis.mean_weights,
             settings={**self.settings, "best": None},
-            notes=notes,
+            notes=replaced(self.notes, _GIVEN),
             stopping=None,
         )
 
@@ -252,6 +253,22 @@ class MetaPrior:
     def has_history(self) -> bool:
         """Whether it was made from more than a space."""
         return not self.is_cold or bool(self.settings.get("tasks"))
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """What it saw, whether a search starts cold, and its file's SHA-256 if it can be saved."""
+        settings = self.settings
+        try:
+            digest = hashlib.sha256(self.to_json().encode()).hexdigest()
+        except ValueError:
+            digest = None
+        return {
+            "objective": self.objective,
+            "tasks": settings.get("tasks"),
+            "trials": settings.get("trials", settings.get("points")),
+            "cold": self.is_cold,
+            "sha256": digest,
+        }
 
     @property
     def bounds(self) -> Tensor:

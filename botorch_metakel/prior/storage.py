@@ -21,6 +21,7 @@ from botorch_metakel.errors import check_positive
 from botorch_metakel.features import CallableFeatures, Features
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.basis import Basis
+from botorch_metakel.notes import Note, Topic, topic_of
 from botorch_metakel.prior.failures import PastFailures
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
@@ -54,6 +55,8 @@ _KINDS: dict[str, type[Features]] = {
 }
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
+# The settings that steer how a new task is read.
+_SETTING_TYPES: dict[str, type] = {"units": dict, "task": str, "sem": str}
 # What a wrong or missing entry can raise on its way into a prior.
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, ArithmeticError)
 _REMEDY = "Restore it from a copy, or learn the prior again."
@@ -88,7 +91,7 @@ def _entry(prior: MetaPrior) -> Document:
         "path": prior.path,
         "stopping": None if prior.stopping is None else prior.stopping.to_dict(),
         "noticed": [{"rule": found.text, "slack": found.slack} for found in prior.noticed],
-        "notes": list(prior.notes),
+        "notes": [{"text": note, "topic": topic_of(note)} for note in prior.notes],
         "failures": None if prior.failures is None else prior.failures.to_dict(),
         "mode": {"name": prior.inference.name, **prior.inference.to_dict()},
     }
@@ -171,6 +174,9 @@ def _parse(text: str | bytes, where: str) -> Document:
 def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> MetaPrior:
     if not isinstance(document["maximize"], bool) or not isinstance(document["objective"], str):
         raise ValueError("maximize or objective has the wrong type")
+    for key, kind in _SETTING_TYPES.items():
+        if not isinstance(document["settings"].get(key), kind | None):
+            raise ValueError(f"its setting {key} has the wrong type")
     dtype = _DTYPES[document["dtype"]]
     basis = Basis(
         space=Space.from_dicts(document["space"]),
@@ -193,18 +199,22 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
         limits=Limits.parse(document["limits"]),
         stopping=None if stopping is None else StoppingThreshold.from_dict(stopping),
         noticed=[Noticed(found["rule"], float(found["slack"])) for found in document["noticed"]],
-        notes=document["notes"],
+        notes=[_note(**entry) for entry in document["notes"]],
         failures=None if failures is None else PastFailures.from_dict(failures, basis.features),
         inference=MODES[entry["name"]].kind.from_dict(entry, basis),
     )
     # Using the prior once shows whether its parts fit together.
     centre = prior.space.snap(prior.space.bounds.mean(0, keepdim=True))
-    prior.kernel().root(centre)
-    prior.mean()(centre)
+    if not (prior.kernel().root(centre).isfinite().all() and prior.mean()(centre).isfinite().all()):
+        raise ValueError("its kernel or its mean is not finite")
     prior.summary()
     for found in prior.noticed:
         found.rule(prior.space.parameters)
     return prior
+
+
+def _note(text: str, topic: Topic | None) -> str:
+    return text if topic is None else Note(text, topic)
 
 
 def _features(entry: dict[str, Any], functions: Functions) -> Features:

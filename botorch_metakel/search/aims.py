@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.space import Space
-from botorch_metakel.space.conditions import Linear, Points, Rule, columns_of, conjuncts
+from botorch_metakel.space.conditions import Among, Linear, Points, Rule, columns_of, conjuncts
 from botorch_metakel.space.names import match_name
 from botorch_metakel.space.parameter import is_number
 from botorch_metakel.space.parsing import parse_rules
@@ -37,6 +39,7 @@ class Aims:
         weights: `m`, if the outcomes are to be added up and not traded off.
         targets: By outcome, a value to hit in place of its direction.
         only_limited: How many of the outcomes, from the last, count for their limits alone.
+        in_own_units: Whether the weights are for the outcomes as they are, not for their spreads.
     """
 
     rules: list[Rule] = field(default_factory=list)
@@ -44,6 +47,7 @@ class Aims:
     weights: list[float] | None = None
     targets: dict[int, float] = field(default_factory=dict)
     only_limited: int = 0
+    in_own_units: bool = False
 
     @classmethod
     def of(
@@ -92,7 +96,36 @@ class Aims:
         merits = torch.stack(columns, dim=-1) / spreads
         if self.weights is None:
             return merits[..., : len(columns) - self.only_limited]
-        return merits @ Y.new_tensor(self.weights)[:, None] / sum(self.weights)
+        weights = Y.new_tensor(self.weights) * (spreads if self.in_own_units else 1.0)
+        return merits @ weights[:, None] / weights.sum()
+
+
+def kept_rules(priors: Sequence[MetaPrior], space: Space) -> list[Rule]:
+    """The rules of the priors' spaces, as far as they can be said of a host's space."""
+    rules = []
+    for text in dict.fromkeys(rule for prior in priors for rule in prior.space.rules):
+        try:
+            rules += parse_rules(text, space.parameters)
+        except ValueError as error:
+            message = (
+                f"A rule of the prior's space does not fit this one, so it is not kept. {error}"
+            )
+            warnings.warn(message, MetaKeLWarning, stacklevel=2)
+    return rules
+
+
+def fixing(space: Space, values: Mapping[str, Any]) -> list[Rule]:
+    """Rules that hold some parameters at the nearest values that they can have."""
+    rules = []
+    for column, parameter in enumerate(space):
+        value = values.get(parameter.name)
+        if parameter.is_label and parameter.name in values and parameter.position(value) >= 0:
+            among = Among((column,), ((float(parameter.position(value)),),))
+            rules.append(Rule(parameter.name, among))
+        elif not parameter.is_label and is_number(value):
+            x = float(parameter.nearest(torch.tensor(value, dtype=torch.float64)))
+            rules.append(Rule(parameter.name, Linear((column,), (1.0,), "==", x)))
+    return rules
 
 
 def _on_outcomes(rule: Rule, first: int) -> Linear:

@@ -76,12 +76,14 @@ class Request:
         explore: A factor on the optimism. 0 gives the best bets only.
         repeats: Whether an experiment that has a result may be suggested again.
         confidence: The band to be optimistic in, if not the prior's own.
+        progress: Whether to show progress, or None for only in long work.
     """
 
     q: int = 1
     explore: float = 1.0
     repeats: bool = False
     confidence: Confidence | None = None
+    progress: bool | None = None
 
 
 class Campaign:
@@ -112,9 +114,11 @@ class Campaign:
         self.region = Region(self.space, self.aims.rules)
         self._geometry = Geometry(self.space, trials.X.device)
         self.responses = []
+        # A point that gave a result at another try is no poor one.
+        pruned = without(trials.pruned, trials.X, self._geometry)
         for j, (own, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
             sems = None if trials.sems is None else trials.sems[:, j]
-            results = Results(trials.X, y, sems, trials.pruned).rows(~y.isnan())
+            results = Results(trials.X, y, sems, pruned).rows(~y.isnan())
             self.responses.append(Response(own, results, directed=j not in self.aims.targets))
 
     @cached_property
@@ -173,7 +177,7 @@ class Campaign:
         if all(response.is_blank for response in self.responses):
             return self._design(request, seed)
         acquisition = self._acquisition(request, None)
-        with bar(None, "suggestions", total=request.q) as done:
+        with bar(None, "suggestions", request.progress, total=request.q) as done:
             while len(batch) < request.q:
                 acquisition.set_X_pending(torch.cat([self._busy, batch]))
                 doubling = len(batch) >= _SEARCHED_SINGLY
@@ -216,7 +220,7 @@ class Campaign:
             wishes = [chance >= LIKELY] if request.explore else [chance >= LIKELY, chance >= SURE]
         scored = scores(acquisition, pool, torch.cat([self._busy, batch]), count)
         picks: list[int] = []
-        for _ in bar(range(count), "rows"):
+        for _ in bar(range(count), "rows", request.progress):
             if picks:
                 scored.take(picks[-1])
             picks.append(

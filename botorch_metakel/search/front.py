@@ -12,9 +12,9 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.aims import Aims, ByOutcome, Where
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.space import Region
+from botorch_metakel.states import DONE
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
-from botorch_metakel.tables.states import DONE
 from botorch_metakel.tables.writing import with_integers
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from botorch_metakel.prior.threshold import Pools
 from botorch_metakel.space import Geometry, Space
-from botorch_metakel.tables.states import PRUNED
+from botorch_metakel.states import PRUNED
 from botorch_metakel.tasks import Tasks
 
 # A pool may be this much larger than the usual table, or smaller than the smallest.

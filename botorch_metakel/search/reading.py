@@ -15,11 +15,11 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors
 from botorch_metakel.search.campaign import Trials
 from botorch_metakel.space import Space
+from botorch_metakel.states import DONE, FAILED, PENDING, PRUNED
 from botorch_metakel.tables import layout
 from botorch_metakel.tables.points import outside
 from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
-from botorch_metakel.tables.states import DONE, FAILED, PENDING, PRUNED
 from botorch_metakel.tasks import account
 
 

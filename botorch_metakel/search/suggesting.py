@@ -19,9 +19,9 @@ from botorch_metakel.search.campaign import Campaign, Request
 from botorch_metakel.search.explaining import predictions
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.surprises import remarks
+from botorch_metakel.states import DONE
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
-from botorch_metakel.tables.states import DONE
 
 MAX_BATCH = 1000
 

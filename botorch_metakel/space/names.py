@@ -10,6 +10,14 @@ from functools import lru_cache
 from botorch_metakel.space.parameter import text_key
 
 _UNIT = re.compile(r"\s*(?:\(([^()]*)\)|\[([^\[\]]*)\])$|\s+/\s*(\S+)$")
+_SPELLINGS = {
+    "h": "hr hrs hour hours",
+    "min": "mins minute minutes",
+    "s": "sec secs second seconds",
+    "d": "day days",
+    "eq": "equiv equivs",
+}
+_UNIT_NAMES = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
 
 
 @lru_cache(maxsize=16384, typed=True)
@@ -30,6 +38,14 @@ def split_unit(name: object) -> tuple[str, str]:
     text = unicodedata.normalize("NFKC", str(name)).strip()
     bare = stem(text)
     return name_key(bare), re.sub(r"^/|[\s()\[\]]", "", name_key(text[len(bare) :]))
+
+
+def same_unit(first: str, second: str) -> bool:
+    """Whether two spellings are one unit. A prefix makes another: mM is not M."""
+    keys = [re.sub(r"[\s°º]|^deg", "", name_key(unit)) for unit in (first, second)]
+    first, second = (_UNIT_NAMES.get(key, key) for key in keys)
+    # A share may say what it is a share of, as in mol%.
+    return first == second or ("%" in (first, second) and "%" in first and "%" in second)
 
 
 def match_name(name: str, columns: Sequence[str]) -> list[str]:

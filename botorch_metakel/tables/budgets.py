@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.states import DONE, PRUNED
 from botorch_metakel.tables import numbers
 from botorch_metakel.tables.points import task_codes
-from botorch_metakel.tables.states import DONE, PRUNED
 from botorch_metakel.tables.table import Table
 
 # Stands for the column of budgets that an exporter implies.

@@ -9,9 +9,9 @@ import pandas as pd
 
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.space.names import name_key
+from botorch_metakel.states import DONE, FAILED, LOST, PENDING, PRUNED, STATES, state_named
 from botorch_metakel.tables import measurements
 from botorch_metakel.tables.numbers import settle
-from botorch_metakel.tables.states import DONE, FAILED, LOST, PENDING, PRUNED, STATES, state_named
 from botorch_metakel.tables.table import Table
 
 _STATUS_KEYS = ("state", "status", "trial status")
@@ -62,6 +62,20 @@ def status_column(table: Table) -> str | None:
     return None
 
 
+def feasibility_column(table: Table) -> str | None:
+    """The column in which an export says whether each trial met its constraints, if it does."""
+    named = [block.export.feasible for block in table.blocks if block.export]
+    return next((name for name in named if name in table.cells), None)
+
+
+def feasible(table: Table) -> np.ndarray | None:
+    """Which trials are not said to have broken a constraint, unless nothing is said."""
+    name = feasibility_column(table)
+    if name is None:
+        return None
+    return np.array([str(cell).lower() != "false" for cell in table.cells[name]])
+
+
 def _outcome(
     table: Table, name: str, status: np.ndarray, limits: Limits
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -80,7 +94,9 @@ def _outcome(
         )
         table.complain(unread & np.isnan(values), name, f"that is not a number. {remedy}")
     states[(states == _DONE) & np.isinf(values)] = _FAILED
-    states[(states == _DONE) & np.isnan(values) & ~found.words] = _PENDING
+    blank = (states == _DONE) & np.isnan(values) & ~found.words
+    all_ended = np.array([bool(block.export and block.export.all_ended) for block in table.blocks])
+    states[blank] = np.where(all_ended[table.origin[blank]], _FAILED, _PENDING)
     if limits != UNLIMITED:
         measurements.check_limits(table, name, np.where(states == _DONE, values, np.nan), limits)
     return values, states

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 # The keys of columns that are never parameters, in any table.
@@ -38,6 +39,11 @@ class Export:
             from a parameter that is absent.
         in_lists: Whether each parameter's value is in a list of one, or of none if it is absent.
         between: Two columns that enclose the parameters, and the column that must then come next.
+        feasible: The column that says whether each trial met its constraints.
+        minimizes: Whether the tool always minimises its objective.
+        all_ended: Whether no trial can still be running, so that one without a result has failed.
+        others: How many columns it may have besides its signs' and its bookkeeping, if that is
+            what tells it from a plain table.
     """
 
     tool: str
@@ -53,19 +59,26 @@ class Export:
     settings: str | None = None
     in_lists: bool = False
     between: tuple[str, str, str] | None = None
+    feasible: str | None = None
+    minimizes: bool = False
+    all_ended: bool = False
+    others: float = math.inf
 
 
+_OPTUNA = Export(
+    "Optuna",
+    signs=("params_.+", "number|datetime_start", "state"),
+    parameters="params_",
+    objective="value",
+    status="state",
+    bookkeeping="number|state|values?(_.+)?|datetime_.+|duration|(user|system)_attrs_.+",
+    blank_is_none=True,
+)
 # Each comment names the function that writes the table.
 EXPORTS = [
-    # Study.trials_dataframe
-    Export(
-        "Optuna",
-        signs=("params_.+",),
-        parameters="params_",
-        objective="value",
-        status="state",
-        blank_is_none=True,
-    ),
+    # Study.trials_dataframe, whole or with some of its attrs and a column of tasks
+    _OPTUNA,
+    replace(_OPTUNA, signs=("params_.+",), others=1),
     # The CSV download in optuna_dashboard._app
     Export(
         "Optuna Dashboard",
@@ -83,6 +96,7 @@ EXPORTS = [
         objective="mean_test_score",
         budget="n_resources",
         settings="params",
+        all_ended=True,
     ),
     # GridSearchCV.cv_results_
     Export(
@@ -91,6 +105,7 @@ EXPORTS = [
         parameters="param_",
         objective="mean_test_score",
         settings="params",
+        all_ended=True,
     ),
     # ResultGrid.get_dataframe, and each trial's result.json
     Export(
@@ -124,6 +139,7 @@ EXPORTS = [
         objective="loss",
         status="status",
         in_lists=True,
+        minimizes=True,
     ),
     # The runs of wandb.Api, and any other log that keeps the settings in one dict
     Export(
@@ -145,6 +161,7 @@ EXPORTS = [
         "Ax",
         signs=("trial_index", "arm_name"),
         status="trial_status",
+        feasible="is_feasible",
         bookkeeping="trial_index|arm_name|generation_(method|node)|(fail_|status_)?reason|is_feasible",
         between=("arm_name", "trial_status", "generation_method"),  # This held before version 1.
     ),
@@ -170,7 +187,9 @@ def export_of(columns: Sequence[str]) -> Export | None:
     """The first export whose signs a table has."""
     for export in EXPORTS:
         if all(any(re.fullmatch(sign, name) for name in columns) for sign in export.signs):
-            return export
+            own = "|".join([*export.signs, export.bookkeeping, BOOKKEEPING.pattern, "(?i:task)"])
+            if sum(not re.fullmatch(own, name) for name in columns) <= export.others:
+                return export
     return None
 
 

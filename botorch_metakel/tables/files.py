@@ -19,6 +19,10 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5000
 TEXT = (".csv", ".tsv", ".txt")
 RECORDS = (".jsonl", ".ndjson")
+# Ray Tune writes each trial's steps as lines of JSON, in a folder of its own.
+RAY_TRIAL = "result.json"
+# What stands for a formula that no spreadsheet has calculated.
+UNCALCULATED = "#UNCALCULATED"
 SUFFIXES = (*TEXT, *RECORDS, ".xlsx", ".parquet")
 # What Excel and Windows write in the West. A table has too few letters to tell more apart.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -62,7 +66,7 @@ def check_size(where: str, rows: int = 0, columns: int = 0, size: int = 0) -> No
 def check_file(path: Path) -> None:
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder {path}.")
-    if path.suffix.lower() not in SUFFIXES and path.is_file():
+    if path.suffix.lower() not in SUFFIXES and path.is_file() and path.name != RAY_TRIAL:
         raise ValueError(f"Cannot read {path}. Save it as one of {', '.join(SUFFIXES)}.")
     check_size(str(path), size=path.stat().st_size)
 
@@ -143,10 +147,14 @@ def workbook(path: Path) -> dict[str, Grid]:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(item.file_size for item in archive.infolist())
+            is_stale = size <= MAX_BYTES and _is_stale(archive)
         if size <= MAX_BYTES:
             with path.open("rb") as stream:
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
                 sheets = {sheet.title: _sheet_rows(sheet) for sheet in book.worksheets}
+                if is_stale:
+                    for sheet in openpyxl.load_workbook(stream, read_only=True).worksheets:
+                        _mark_uncalculated(sheet, sheets[sheet.title])
     # Damage can surface as any error of the unpacker, the XML parser or openpyxl.
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
@@ -157,6 +165,25 @@ def workbook(path: Path) -> dict[str, Grid]:
     for rows in sheets.values():
         check_size(str(path), len(rows), max(map(len, rows), default=0))
     return {name: Grid.of(rows) for name, rows in sheets.items()}
+
+
+def _is_stale(archive: zipfile.ZipFile) -> bool:
+    """Whether a workbook has formulas, and was written by a program that calculates none."""
+    if not re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")):
+        return False
+    sheets = [name for name in archive.namelist() if name.startswith("xl/worksheets/sheet")]
+    return any(re.search(rb"<f[ >]", archive.read(name)) for name in sheets)
+
+
+def _mark_uncalculated(formulas: Any, rows: list[list[Any]]) -> None:
+    """Such programs leave a formula's value out, or write 0. A row of nothing else stays empty."""
+    formulas.reset_dimensions()
+    for cells, row in zip(formulas.iter_rows(), rows, strict=False):
+        row += [""] * (len(cells) - len(row))
+        stale = [j for j, cell in enumerate(cells) if cell.data_type == "f" and not row[j]]
+        is_used = any(value != "" for j, value in enumerate(row) if j not in stale)
+        for column in stale:
+            row[column] = UNCALCULATED if is_used else ""
 
 
 def _sheet_rows(sheet: Any) -> list[list[Any]]:

@@ -1,31 +1,25 @@
-"""A table of past trials, once its columns have their roles."""
+"""A table of past trials, once its columns have their roles, on its way into a `TrialLog`."""
 
 from __future__ import annotations
 
 import warnings
-from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import listing
-from botorch_metakel.tables import points
+from botorch_metakel.states import DONE, PRUNED
+from botorch_metakel.tables import cells, points
 from botorch_metakel.tables.inference import infer_space
-from botorch_metakel.tables.states import DONE, PRUNED
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import Pruned, Tasks, by_name
-
-
-def _positions(owners: np.ndarray) -> dict[int, np.ndarray]:
-    """Each task's rows, in order."""
-    order = np.argsort(owners.astype(np.min_scalar_type(-owners.max() - 1)), kind="stable")
-    starts = np.flatnonzero(np.diff(owners[order])) + 1
-    return {int(owners[rows[0]]): rows for rows in np.split(order, starts)}
+from botorch_metakel.tasks import LeftOut
+from botorch_metakel.trial_log import Outcome, TrialLog
 
 
 class History:
@@ -34,8 +28,6 @@ class History:
     Args:
         table: All the trials.
         task: The name of the tasks' column.
-        values: The `n x m` results.
-        sems: Their standard errors, if there are any.
         states: The trials' states.
         bad_states: Those that mark bad settings.
     """
@@ -44,8 +36,6 @@ class History:
         self,
         table: Table,
         task: str | None,
-        values: np.ndarray,
-        sems: np.ndarray | None,
         states: np.ndarray,
         bad_states: list[str],
     ) -> None:
@@ -56,10 +46,8 @@ class History:
         self.stopped = ~self.done
         self.stopped[self.stopped] = [state in bad_states for state in states[self.stopped]]
         self.finished = table.select(self.done)
-        self.values = values[self.done]
-        self.sems = None if sems is None else sems[self.done]
+        self.bad_states = bad_states
         self.owners, self.names, spellings = points.task_codes(table, task)
-        self.skipped = Counter(states[~self.done])
         if task is not None:
             column = table.require(task, "task")
             blank = self.done & (self.owners < 0)
@@ -119,79 +107,50 @@ class History:
         self.table.notes.append(note)
         warnings.warn(f"In this history, {note}.", MetaKeLWarning, stacklevel=4)
 
-    def encode(self, space: Space) -> None:
+    def to_log(self, space: Space, outcomes: Sequence[Outcome]) -> TrialLog:
         """Find the points of the finished and the stopped trials, and account for all others."""
-        self.space = space
         table = self.finished
-        owners = self.owners[self.done]
         frame = points.parameter_cells(table, space)
         gaps = points.lacking(table, frame, space, self.owners[self.done])
         gaps = np.pad(gaps, [(0, len(self.names) + 1 - len(gaps)), (0, 0)])
-        self.X = points.encode(table, points.with_placeholders(frame, space, gaps[owners]), space)
-        if found := points.outside(space, self.X):
+        unknown = gaps[self.owners[self.done]]
+        X = points.encode(table, points.with_placeholders(frame, space, unknown), space)
+        if found := points.outside(space, X):
             row, what = found
             place = f"{table.blocks[table.origin[row]].where}, row {table.rows[row]}"
             warnings.warn(f"In {place} {what}. The row is kept.", MetaKeLWarning, stacklevel=3)
-        self.members = _positions(owners)
-        self.unknown = np.zeros_like(gaps)
+        if not self.done.all():
+            X = self._with_unfinished(X, space, gaps)
         if gaps.any():
-            np.logical_or.at(self.unknown, owners, gaps[owners] & space.active(self.X).numpy())
-        for name, tasks in zip(space.names, self.unknown.T, strict=True):
+            X = X.masked_fill(torch.from_numpy(gaps[self.owners]) & space.active(X), torch.nan)
+        feasible = cells.feasible(self.table)
+        log = TrialLog(
+            space, X, self.names, self.owners, self.states, outcomes, self.bad_states, feasible
+        )
+        for name, tasks in zip(space.names, log.unknown.T, strict=True):
             if tasks.any():
                 self._tell(
                     f"{name} is not recorded in the task(s) "
                     f"{listing([self.names[s] for s in np.flatnonzero(tasks)])}, so its value "
                     "there is unknown. If you know it, give it as the parameter's default"
                 )
-        self._find_bad(gaps)
+        for state in log.skipped:
+            self.table.leave_out((self.states == state) & ~log.bad, f"its trial is {state}")
+        return log
 
-    def _find_bad(self, gaps: np.ndarray) -> None:
-        """A stopped trial marks a bad setting if it is a point, and its task has results."""
-        self.bad = dict.fromkeys(self.members, self.X[:0])
-        self.pruned = dict(self.bad)
-        used = np.zeros(len(self.table), dtype=bool)
+    def _with_unfinished(self, finished: Tensor, space: Space, gaps: np.ndarray) -> Tensor:
+        """All `n x d` points. A cell of a stopped trial that cannot be read is no error."""
+        X = finished.new_full((len(self.table), len(space)), torch.nan)
+        X[self.done] = finished
         if self.stopped.any():
-            owners = self.owners[self.stopped]
-            frame = points.parameter_cells(
-                self.table.select(self.stopped), self.space, strict=False
-            )
-            X, invalid = self.space.read(points.with_placeholders(frame, self.space, gaps[owners]))
-            usable = ~invalid.any(-1).numpy() & np.isin(owners, list(self.members))
-            pruned = self.states[self.stopped] == PRUNED
-            for task, rows in _positions(owners).items():
-                if task in self.members:
-                    finished = set(map(tuple, self.X[self.members[task]].tolist()))
-                    usable[rows] &= [tuple(point) not in finished for point in X[rows].tolist()]
-                    self.bad[task] = X[rows[usable[rows]]]
-                    self.pruned[task] = X[rows[usable[rows] & pruned[rows]]]
-            used[self.stopped] = usable
-        for state in self.skipped:
-            self.table.leave_out((self.states == state) & ~used, f"its trial is {state}")
+            frame = points.parameter_cells(self.table.select(self.stopped), space, strict=False)
+            unknown = gaps[self.owners[self.stopped]]
+            stopped, invalid = space.read(points.with_placeholders(frame, space, unknown))
+            X[self.stopped] = stopped.masked_fill(invalid, torch.nan)
+        return X
 
-    def tasks(self, column: int, objective: str, **fields: Any) -> Tasks:
-        """The tasks that have results for one objective."""
-        y = self.values[:, column]
-        rows = {task: own[~np.isnan(y[own])] for task, own in self.members.items()}
-        rows = {task: own for task, own in rows.items() if len(own)}
+    def left_out(self, outcome: Outcome) -> list[LeftOut]:
+        """The rows that play no part in one outcome's history."""
         account = replace(self.table, left_out=list(self.table.left_out))
-        lacking = self.done.copy()
-        lacking[self.done] = np.isnan(y)
-        account.leave_out(lacking, f"it has no {objective}")
-        names = np.array(self.space.names, dtype=object)
-        Y = torch.from_numpy(np.ascontiguousarray(y))[:, None]
-        return Tasks(
-            pairs=[(self.X[own], Y[own]) for own in rows.values()],
-            names=[self.names[task] for task in rows],
-            space=self.space,
-            objective=objective,
-            skipped=dict(self.skipped + Counter({f"without {objective}": int(lacking.sum())})),
-            notes=list(dict.fromkeys(self.table.notes)),
-            sems=() if self.sems is None else [self.sems[own, column] for own in rows.values()],
-            bad=[self.bad[task] for task in rows],
-            pruned=by_name((self.names[task], Pruned.unranked(self.pruned[task])) for task in rows),
-            unknown=[names[self.unknown[task]].tolist() for task in rows]
-            if self.unknown.any()
-            else (),
-            left_out=account.left_out,
-            **fields,
-        )
+        account.leave_out(self.done & np.isnan(outcome.values), f"it has no {outcome.name}")
+        return account.left_out

@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from botorch_metakel.space import MAX_LABELS, Parameter, Space, label_key
-from botorch_metakel.space.activation import activating
+from botorch_metakel.space.guessing import FEW_VALUES, condition_of, is_logarithmic, likely_meant
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.table import Table
 
-# Words among at most this many numbers make a column of labels, like max_depth in 3, 5, None.
-_FEW_NUMBERS = 12
-# A scale can be logarithmic if its ends differ by this factor.
-_WIDE_RANGE = 20
-# A scale is judged by about this many values.
-_JUDGED_VALUES = 10_000
 # An integer can explain blank cells if its values are used this often on average.
 _USES_OF_A_PARENT = 2
-# A label that is used once may be a slip for one that is this alike and is used this often.
-_ALIKE = 0.85
+# A label that is used once may be a slip for one that is used this often.
 _COMMON_USES = 5
 
 
@@ -57,10 +47,23 @@ def infer_space(
         table.check()
         raise ValueError(f"No column of {table.where} varies, so there is no parameter to tune.")
     nones = any(block.export and block.export.blank_is_none for block in table.blocks)
-    explained = [_with_blanks(p, parameters, columns, owners, nones) for p in parameters]
+    declared = {name for block in table.blocks for name in block.declared}
+    explained = [
+        _with_blanks(p, parameters, columns, owners, nones, p.name in declared) for p in parameters
+    ]
     for old, new in zip(parameters, explained, strict=True):
-        if new.choices != old.choices:
+        if len(new.choices) > len(old.choices):
             table.notes.append(f"blank cells of {new.name} are read as the label None")
+        if new.has_default:
+            table.notes.append(
+                f"some runs did not log {new.name}, so it is taken to be {new.default} there. If "
+                "you know better, give the parameter a default"
+            )
+        if new.name in declared and new.bounds[0] == 0 and new.type == "int" and table.has_indices:
+            table.notes.append(
+                f"{new.name} may hold the positions of hp.choice, and is read as a number. To make "
+                "them labels, give a space"
+            )
     return Space(explained)
 
 
@@ -76,7 +79,7 @@ def _has_gaps(filled: np.ndarray, owners: np.ndarray) -> bool:
 
 def _are_few(levels: int, rows: int) -> bool:
     """Whether a number takes so few values in so many rows that it may act as a label."""
-    return levels <= min(_FEW_NUMBERS, rows / _USES_OF_A_PARENT)
+    return levels <= min(FEW_VALUES, rows / _USES_OF_A_PARENT)
 
 
 def _values(table: Table, name: str) -> pd.Series:
@@ -87,7 +90,7 @@ def _values(table: Table, name: str) -> pd.Series:
     if found.words.any() and not as_labels:
         words = pd.Series(table.cells[column][found.words]).astype(str)
         typos = words.str.contains(r"\d|^#|^\W+$").any()
-        few = len(np.unique(found.values[~found.words])) <= _FEW_NUMBERS
+        few = len(np.unique(found.values[~found.words])) <= FEW_VALUES
         as_labels = found.words.mean() > 0.5 or (few and not typos and len(words) > 1)
     if as_labels:
         return pd.Series(cells.labels(table, column))
@@ -114,24 +117,22 @@ def _label(name: str, values: pd.Series, table: Table) -> Parameter:
         if len(spellings[label_key(rare)]) == 1
     ]
     chosen = [spellings[key][0] for key in sorted(spellings)]
-    choices = [
+    choices: list[object] = [
         c if isinstance(c, int | float | np.number | np.bool_) else " ".join(str(c).split())
         for c in chosen
     ]
+    if any(block.export and block.export.settings for block in table.blocks):
+        # These are Python's values, which an estimator must get back.
+        choices = [None if choice == "None" else choice for choice in choices]
     return Parameter(name, "categorical", choices=tuple(choices))
 
 
-def _slips(uses: pd.Series) -> dict[str, str]:
-    """Rare labels, each with the common one that it resembles. Other digits are never a slip."""
+def _slips(uses: pd.Series) -> dict[str, object]:
+    """Rare labels, each with the common one that it resembles."""
     words = {label: count for label, count in uses.items() if isinstance(label, str)}
-    common = {label: re.findall(r"\d", label) for label in words if words[label] >= _COMMON_USES}
-    slips = {}
-    for rare in (label for label, count in words.items() if count == 1):
-        digits = re.findall(r"\d", rare)
-        rivals = [label for label, own in common.items() if own == digits]
-        if close := get_close_matches(rare, rivals, 1, _ALIKE):
-            slips[rare] = close[0]
-    return slips
+    common = [label for label, count in words.items() if count >= _COMMON_USES]
+    slips = {label: likely_meant(label, common) for label, count in words.items() if count == 1}
+    return {label: meant for label, meant in slips.items() if meant}
 
 
 def _number(name: str, values: pd.Series) -> Parameter:
@@ -142,19 +143,7 @@ def _number(name: str, values: pd.Series) -> Parameter:
     whole = bool((distinct == distinct.round()).all())
     if low == high:
         return Parameter(name, "categorical", choices=(int(low) if whole else low,))
-    return Parameter(name, "int" if whole else "float", (low, high), _is_logarithmic(distinct))
-
-
-def _is_logarithmic(distinct: np.ndarray) -> bool:
-    """Whether some sorted values span a wide range, and lie more evenly on a logarithmic scale."""
-    low, high = distinct[[0, -1]]
-    if low <= 0 or high / low < _WIDE_RANGE:
-        return False
-    judged = distinct[:: max(1, len(distinct) // _JUDGED_VALUES)]
-    even = np.linspace(0, 1, len(judged))
-    linear = (judged - low) / (high - low)
-    logarithmic = np.log(judged / low) / np.log(high / low)
-    return bool(np.abs(logarithmic - even).mean() < np.abs(linear - even).mean())
+    return Parameter(name, "int" if whole else "float", (low, high), is_logarithmic(distinct))
 
 
 def _with_blanks(
@@ -163,24 +152,23 @@ def _with_blanks(
     columns: dict[str, pd.Series],
     owners: np.ndarray,
     nones: bool,
+    is_declared: bool,
 ) -> Parameter:
     """A parameter with the condition or the label that explains its blank cells, if one does.
 
-    With `nones`, a blank may be None among a few numbers too, as in `max_depth`.
+    With `nones`, a blank may be None among a few numbers too, as in `max_depth`. If a tool has
+    declared the parameter, a blank is no slip: that run did not log it.
     """
     filled = columns[child.name].notna().to_numpy()
     if filled.all():
         return child
     recording = np.isin(owners, owners[filled])
-    # Labels are the likelier parents, and then the integers with the fewest values.
-    parents = [p for p in parameters if p.type != "float" and p is not child]
-    parents.sort(key=lambda p: 0 if p.is_label else columns[p.name].nunique())
     for rows in (np.ones_like(filled), recording):
         if filled[rows].all():
             return child
-        for parent in parents:
-            if when := _activating(parent, columns[parent.name][rows], filled[rows], owners[rows]):
-                return replace(child, active_when={parent.name: when})
+        parents = _possible_parents(child, parameters, columns, rows, owners)
+        if when := condition_of(filled[rows], parents):
+            return replace(child, active_when=when)
     levels = columns[child.name].dropna().unique()
     if nones and not child.is_label and _are_few(len(levels), filled.sum()):
         kind = int if child.type == "int" else float
@@ -191,17 +179,24 @@ def _with_blanks(
         choices = list(child.choices)
         choices[child.position(None)] = None
         return replace(child, choices=tuple(choices))
+    if is_declared:
+        return replace(child, default=child.value_at(child.middle))
     return child  # encoding will name the first blank cell
 
 
-def _activating(
-    parent: Parameter, values: pd.Series, filled: np.ndarray, owners: np.ndarray
-) -> list[Any]:
-    """The parent's values in the filled rows, if it has them in no other row."""
-    x = parent.positions(values) if parent.is_label else values.to_numpy(float)
-    if parent.is_label:
-        return activating(parent, x, filled)
+def _possible_parents(
+    child: Parameter,
+    parameters: list[Parameter],
+    columns: dict[str, pd.Series],
+    rows: np.ndarray,
+    owners: np.ndarray,
+) -> Iterator[tuple[Parameter, np.ndarray]]:
+    """The parameters that may explain a child's blanks in the rows of a mask, with their values."""
     # Otherwise chance would do, or two tasks with other ranges of which one lacks the child.
-    if not _are_few(values.nunique(), len(x)) or not _has_gaps(filled, owners):
-        return []
-    return activating(parent, x, filled)
+    has_gaps = _has_gaps(columns[child.name].notna().to_numpy()[rows], owners[rows])
+    for parent in parameters:
+        values = columns[parent.name][rows]
+        if parent.is_label and parent is not child:
+            yield parent, parent.positions(values)
+        elif parent is not child and has_gaps and _are_few(values.nunique(), len(values)):
+            yield parent, values.to_numpy(float)

@@ -16,9 +16,9 @@ import numpy as np
 
 from botorch_metakel.space import Parameter
 from botorch_metakel.space.names import split_unit
+from botorch_metakel.states import state_named
 from botorch_metakel.tables import exports, totals
 from botorch_metakel.tables.files import Grid
-from botorch_metakel.tables.states import state_named
 from botorch_metakel.tables.table import Block
 from botorch_metakel.tasks import LeftOut
 
@@ -218,7 +218,7 @@ def _lines(cells: np.ndarray) -> list[int]:
 
 def _gives_units(row: np.ndarray, below: np.ndarray, keys: list[str], known: Known) -> bool:
     """Whether the first row has words where numbers belong, and nothing that an experiment has."""
-    if row[0] == exports.TYPE_ROW:
+    if row[0] == exports.TYPE_ROW or set(_texts(row)) - {""} == {"-"}:
         return True
     words = 0
     for key, cell, others in zip(keys, _texts(row), below[:HEADER_ROWS].T, strict=True):

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.space.names import name_key
+from botorch_metakel.space.names import same_unit
 from botorch_metakel.tables.table import Block, Table
 
 _MISSING = {"", "nan", "na", "n/a", "null", "<na>", "-"}
@@ -55,7 +55,7 @@ class _Cell(NamedTuple):
 
 def _read(cell: Any) -> _Cell:
     if isinstance(cell, Real) and not isinstance(cell, bool):
-        value = float(cell) if abs(cell) < 2**1024 else math.inf  # type: ignore[operator]
+        value = math.inf if isinstance(cell, int) and abs(cell) >= 2**1023 else float(cell)
         return _Cell(value, value, blank=math.isnan(value))
     return _read_text("" if cell is None else str(cell))
 
@@ -207,9 +207,7 @@ def _settle_units(table: Table, name: str, values: np.ndarray, units: np.ndarray
     declared = table.unit(name)
     usual = Counter(units[written]).most_common(1)[0][0]
     remedy = "Write the column in one unit, or list its cells as labels in a --space file."
-    if declared and not any(
-        name_key(unit) in declared or declared in name_key(unit) for unit in set(units[written])
-    ):
+    if declared and not any(same_unit(unit, declared) for unit in set(units[written])):
         table.complain(written, name, f"the column is in {declared!r}. {remedy}")
     table.complain(written & (units != usual), name, f"other cells are in {usual!r}. {remedy}")
     table.units[name] = usual

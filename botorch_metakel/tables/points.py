@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
-
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from botorch_metakel.space import Parameter, Space, label_key, text_key
+from botorch_metakel.space import Parameter, Space, text_key
+from botorch_metakel.space.guessing import likely_meant
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.table import Table
-
-# A label outside the space that is this alike to one of its choices is taken for a misspelling.
-_MISSPELT = 0.85
 
 
 def task_codes(table: Table, task: str | None) -> tuple[np.ndarray, list[str], int]:
@@ -109,19 +105,13 @@ def with_retired_labels(space: Space, frame: pd.DataFrame) -> Space:
             labels = frame[parameter.name]
             counts = labels[parameter.positions(labels) < 0].value_counts(sort=False)
             retired = [
-                k for k, count in counts.items() if count > 1 and not _misspelt(k, parameter)
+                k
+                for k, count in counts.items()
+                if count > 1 and likely_meant(k, parameter.choices) is None
             ]
             if retired:
                 space = space.widened(pd.DataFrame({parameter.name: retired}, dtype=object))
     return space
-
-
-def _misspelt(label: object, parameter: Parameter) -> bool:
-    """Whether a label is nearly a choice. Those that are numbered, like L11 and L12, are not."""
-    key = label_key(label)
-    close = difflib.get_close_matches(key, map(label_key, parameter.choices), cutoff=_MISSPELT)
-    digits = list(filter(str.isdigit, key))
-    return any(list(filter(str.isdigit, choice)) == digits for choice in close)
 
 
 def lacking(table: Table, frame: pd.DataFrame, space: Space, owners: np.ndarray) -> np.ndarray:

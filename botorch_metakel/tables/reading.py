@@ -26,6 +26,7 @@ from botorch_metakel.tables.history import History
 from botorch_metakel.tables.sources import Opener, Source, Sources
 from botorch_metakel.tables.table import Table
 from botorch_metakel.tasks import TASK, Tasks, account
+from botorch_metakel.trial_log import Outcome, TrialLog
 
 # The objective of a table that is no export, if the user names none.
 _DEFAULT_OBJECTIVES = ["y", "value", "mean_test_score"]
@@ -42,7 +43,7 @@ def read_tasks(  # type: ignore[misc]
     *,
     task: str | None = None,
     objective: str | list[str] | None = None,
-    maximize: bool | Sequence[bool] = True,
+    maximize: bool | Sequence[bool] | None = None,
     space: Space | None = None,
     parameters: Sequence[str] | None = None,
     descriptors: Mapping[str, Source] | None = None,
@@ -63,7 +64,8 @@ def read_tasks(  # type: ignore[misc]
             used. A file, sheet or DataFrame that lacks the column is one task.
         objective: The column of results. The default is an export's own, or else "y". With a list
             of columns, there is one history for each, and a row may lack some of them.
-        maximize: Whether larger results are better. For several objectives, a list.
+        maximize: Whether larger results are better. For several objectives, a list. The default is
+            True, except for an export's own objective where its tool always minimises.
         space: The parameters. If not given, it is inferred from the values. A task may lack a
             parameter, which then has its default or is unknown, and may have further labels.
         parameters: The columns to infer it from, where that is unclear.
@@ -99,7 +101,6 @@ def read_tasks(  # type: ignore[misc]
         )
     several = isinstance(objective, list | tuple)
     objectives = [objective] if isinstance(objective, str) else list(objective or [])
-    directions = _directions(maximize, max(len(objectives), 1))
     bad_states = unfinished.check_states(count_as_bad)
     names = list(space.names if space else parameters or [])
     implied = [export.objective for export in exports.EXPORTS if export.objective]
@@ -107,6 +108,7 @@ def read_tasks(  # type: ignore[misc]
     known = layout.Known.of([*needed, *names, task or TASK], space.parameters if space else ())
     table = budgets.last_steps(Opener(known, needed, encoding, decimal).table(source, "the table"))
     objectives = objectives or [_default_objective(table)]
+    directions = _directions(maximize, table, objectives)
     task = _task_column(table, task, objectives, names)
     sems = _for_each("sem", sem, objectives, several)
     ends = [Limits.parse(own) for own in _for_each("limits", limits, objectives, several)]
@@ -118,8 +120,8 @@ def read_tasks(  # type: ignore[misc]
     errors = measurements.standard_errors(table, sems, values)
     spent = budgets.column_of(table, budget, names)
     states = budgets.mark_short_runs(table, states, spent, task, implied=budget == budgets.AUTO)
-    history = History(table, task, values, errors, states, bad_states)
-    for name, column in zip(objectives, history.values.T, strict=True):
+    history = History(table, task, states, bad_states)
+    for name, column in zip(objectives, values[history.done].T, strict=True):
         if np.isnan(column).all():
             table.check()
             raise ValueError(f"No row of {table.where} has a finished result in {name!r}.")
@@ -128,6 +130,7 @@ def read_tasks(  # type: ignore[misc]
         *map(table.find, objectives),
         task and table.find(task),
         cells.status_column(table),
+        cells.feasibility_column(table),
         spent,
         *sem_columns,
     ]
@@ -138,11 +141,18 @@ def read_tasks(  # type: ignore[misc]
     described = describing.attach(descriptors or {}, found, task, table.notes, encoding, decimal)
     if space is None:
         found = describing.with_described_labels(found, described, table.notes)
-    history.encode(found)
+    outcomes = [
+        Outcome(
+            _with_unit(table, name), larger, values[:, j], None if errors is None else errors[:, j]
+        )
+        for j, (name, larger) in enumerate(zip(objectives, directions, strict=True))
+    ]
+    log = history.to_log(found, outcomes)
     for key, rows in described.items():
         describing.check_coverage(key, rows, history.names if key == TASK else tried[key].choices)
 
     fields = {
+        "notes": list(dict.fromkeys(table.notes)),
         "descriptors": described,
         "inferred": space is None,
         "wanted": None if space in (None, found) else space,
@@ -154,14 +164,20 @@ def read_tasks(  # type: ignore[misc]
         },
     }
     histories = [
-        history.tasks(index, _with_unit(table, name), maximize=larger, sem=sems[index], **fields)
-        for index, (name, larger) in enumerate(zip(objectives, directions, strict=True))
+        log.to_tasks(outcome, sem=column, left_out=history.left_out(outcome), **fields)
+        for outcome, column in zip(outcomes, sems, strict=True)
     ]
-    _report(history, histories[0])
+    _report(log, histories[0])
     return histories if several else histories[0]
 
 
-def _directions(maximize: bool | Sequence[bool], count: int) -> list[bool]:
+def _directions(
+    maximize: bool | Sequence[bool] | None, table: Table, objectives: list[str]
+) -> list[bool]:
+    count = len(objectives)
+    if maximize is None:
+        exported = [block.export for block in table.blocks if block.export]
+        maximize = not any(own.minimizes and own.objective in objectives for own in exported)
     if isinstance(maximize, list | tuple) and len(maximize) == count:
         return [bool(larger) for larger in maximize]
     if count > 1 or isinstance(maximize, list | tuple):
@@ -214,9 +230,9 @@ def _with_unit(table: Table, name: str) -> str:
     return next((spelling for spelling in spellings if split_unit(spelling)[1]), name)
 
 
-def _report(history: History, tasks: Tasks) -> None:
+def _report(log: TrialLog, tasks: Tasks) -> None:
     """Warn of the rows that look like experiments and are not results."""
-    counts = ", ".join(f"{count} {state}" for state, count in history.skipped.items())
+    counts = ", ".join(f"{count} {state}" for state, count in log.skipped.items())
     if used := sum(map(len, tasks.bad)):
         message = (
             f"Left out of the results: {counts}. {used} of these trials are used to mark bad "

@@ -10,7 +10,7 @@ import pandas as pd
 
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
-from botorch_metakel.space.names import name_key
+from botorch_metakel.space.names import same_unit, split_unit
 from botorch_metakel.tables import budgets, cells, measurements, points
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.sources import Opener, Source
@@ -102,7 +102,8 @@ def read_rows(
     parameters = points.parameter_cells(table, space)
     if table.problems or not space.encodable(parameters).all():
         points.encode(table, parameters, space.widened(parameters))
-    _check_units(table, units or {})
+    in_names = {name: split_unit(name)[1] for name in [*space.names, *objectives]}
+    _check_units(table, {**in_names, **(units or {})})
 
     used = [table.find(name) for name in space.names]
     parameters = parameters.astype({p.name: object for p in space if p.is_label})
@@ -129,7 +130,7 @@ def _check_units(table: Table, units: Mapping[str, str]) -> None:
     for name, unit in units.items():
         column = table.find(name)
         own = column and (table.units.get(column) or table.unit(column))
-        if own and name_key(unit) not in name_key(own) and name_key(own) not in name_key(unit):
+        if own and unit and not same_unit(own, unit):
             raise ValueError(
                 f"In {table.where}, {name!r} is in {own!r}, but the history's is in {unit!r}. "
                 "Convert the column."

@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
 
+from botorch_metakel.notes import Note
 from botorch_metakel.progress import bar
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import delimited, files, frames, layout
@@ -46,6 +48,9 @@ class Opener:
 
     def table(self, sources: Sources, called: str) -> Table:
         """All the sources' blocks, one below the other."""
+        parts = sources.values() if isinstance(sources, Mapping) else []
+        if any(isinstance(part, np.ndarray) for part in parts):  # as in scikit-learn's cv_results_
+            sources = pd.DataFrame(sources)
         if isinstance(sources, pd.DataFrame):
             return Table.of([self._frame(sources, called, "0")], self.decimal, self.notes)
         listed = [sources] if isinstance(sources, str | os.PathLike) else sources
@@ -53,8 +58,8 @@ class Opener:
         places: set[str] = set()
         keyed = listed.items() if isinstance(listed, Mapping) else enumerate(listed)
         for key, source in keyed:
-            if isinstance(source, pd.DataFrame):
-                opened = [self._frame(source, f"table {key}", str(key))]
+            if isinstance(source, pd.DataFrame | Mapping):
+                opened = [self._frame(pd.DataFrame(source), f"table {key}", str(key))]
             elif isinstance(source, str | os.PathLike):
                 opened = self._path(Path(source))
             else:
@@ -71,7 +76,7 @@ class Opener:
             raise ValueError("There are no tables. Give at least one file or DataFrame.")
         names = Counter(name for name, _ in {(block.name, block.where) for block in blocks})
         for block in blocks:
-            if names[block.name] > 1:
+            if names[block.name] > 1 and not block.where.endswith(files.RAY_TRIAL):
                 block.name = block.where
         return Table.of(blocks, self.decimal, self.notes)
 
@@ -89,6 +94,8 @@ class Opener:
         return block
 
     def _path(self, path: Path) -> list[Block]:
+        if path.name == files.RAY_TRIAL or any(path.glob(f"*/{files.RAY_TRIAL}")):
+            return self._ray_trials(path)
         if not path.is_dir():
             parts = self._file(path)
             if not any(parts.values()):
@@ -112,6 +119,12 @@ class Opener:
         if not blocks:
             raise ValueError(f"The folder {path} has no table: {', '.join(files.SUFFIXES)}.")
         return blocks
+
+    def _ray_trials(self, path: Path) -> list[Block]:
+        """One trial's file, or all of an experiment's folder. The experiment is the task."""
+        found = sorted(path.glob(f"*/{files.RAY_TRIAL}")) if path.is_dir() else [path]
+        blocks = [block for file in found for own in self._file(file).values() for block in own]
+        return [replace(block, name=found[0].resolve().parents[1].name) for block in blocks]
 
     def _fits(self, blocks: list[Block]) -> bool:
         needed = set(map(layout.column_key, self.needed))
@@ -144,11 +157,12 @@ class Opener:
             return sheets
         text, encoding = files.decode(path, self.encoding)
         if encoding == "cp1252" and not self.encoding:
-            self.notes.append(f"{path} was read as cp1252; if letters look wrong, give --encoding")
+            guess = f"{path} was read as cp1252; if letters look wrong, give --encoding"
+            self.notes.append(Note(guess, "encoding"))
         files.check_size(where, rows=text.count("\n"))
         if not text or text.isspace():
             return {where: []}
-        if suffix in files.RECORDS:
+        if suffix in files.RECORDS or path.name == files.RAY_TRIAL:
             return {where: [self._frame(files.records(text, path), where, path.stem)]}
         if block := regular_block(text, self.known, where, path.stem):
             frames.unpack(block)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.notes import about
 from botorch_metakel.space.names import match_name, split_unit
 from botorch_metakel.tables import exports
+from botorch_metakel.tables.files import UNCALCULATED
 from botorch_metakel.tasks import LeftOut
 
 # An error lists this many bad cells.
@@ -134,6 +136,11 @@ class Table:
         places = list(dict.fromkeys(block.where for block in self.blocks))
         return f"{places[0]} and {len(places) - 1} more" if places[1:] else places[0]
 
+    @property
+    def has_indices(self) -> bool:
+        """Whether its tool writes a label as its position among the choices."""
+        return any(block.export and block.export.in_lists for block in self.blocks)
+
     def select(self, kept: np.ndarray) -> Table:
         """The rows of a mask. They share this table's notes and problems."""
         if kept.all():
@@ -188,7 +195,7 @@ class Table:
 
     def require(self, name: str, role: str) -> str:
         if (column := self.find(name)) is None:
-            hints = "".join(f" Note that {note}." for note in self.notes if "--encoding" in note)
+            hints = "".join(f" Note that {note}." for note in about(self.notes, "encoding"))
             raise ValueError(
                 f"{self.where} has no column {name!r} for the {role}. "
                 f"Its columns are: {', '.join(list(self.cells)[:40])}.{hints}"
@@ -206,6 +213,9 @@ class Table:
             index = int(self.origin[position])
             value = self.cells[column][position] if column in self.cells else None
             found = "is empty" if is_blank(value) else f"holds {str(value)[:80]!r}"
+            if isinstance(value, str) and value == UNCALCULATED:
+                found = "holds a formula without a value"
+                problem = "open the workbook in a spreadsheet and save it, which calculates it."
             place = f"In {self.blocks[index].where}, row {self.rows[position]}, column {column!r}"
             key = (index, str(self.rows[position]).zfill(20), column)
             self.problems.setdefault(key, f"{place} {found}: {problem}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from botorch_metakel.tables.states import FAILED, PRUNED
+from botorch_metakel.states import FAILED, PRUNED
 
 STOPPED = (PRUNED, FAILED)
 

@@ -180,6 +180,10 @@ class Adaptation(nn.Module):
         if sizes != ((len(basis.space),), (basis.features.num_features,)):
             raise ValueError("the sizes of its parts disagree")
         adaptation.units.check()
+        if adaptation.lengthscales.min() <= 0 or min(adaptation.residual, adaptation.noise) < 0:
+            raise ValueError("a lengthscale or a variance is not positive")
+        if not 0 <= adaptation.trust <= 1:
+            raise ValueError("its trust is no probability")
         if adaptation.tuned.shape != Tuning().to_vector().shape or adaptation.tuned.min() < 0:
             raise ValueError("its tuning lacks a number, or has a negative one")
         return adaptation

@@ -121,8 +121,6 @@ def fit_pilot(
         std[column] = _LAID_OUT_STD
     logs = centre.clone()
     if start is not None:
-        if start.shape != (d,):
-            raise ValueError("warm_start was learned on other parameters. Leave it out.")
         logs[:d] = start.log()
     for index in range(_STEPS):
         slope = Covariance(kernels, logs[None]).slope(z)

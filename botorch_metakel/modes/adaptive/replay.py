@@ -53,10 +53,10 @@ _FAVOURED = 3
 _BEYOND_LUCK = 1.645
 # Few tasks are weak evidence, so this many pseudo-tasks have the ratio that is assumed.
 _PSEUDO_COUNT = 2
-# The slopes of the widths against the lean, raw and then warped, and the counts over which they
-# grow from zero. `benchmarks.transfer --coverage` chose them. Replays lean too little to show them.
-_SLOPES = (0.7, 0.5)
-_SLOPE_COUNTS = (1, 5)
+# The slope of the widths against the lean after some numbers of results, warped, and the factor on
+# it for raw ones. `benchmarks.transfer --coverage` chose them. Replays lean too little to tell.
+_SLOPES = {1: 0.0, 5: 0.5, 20: 0.9}
+_RAW_SLOPE = 1.4
 # A covariance can be inverted with this much noise.
 _LEAST_NOISE = 1e-6
 
@@ -204,13 +204,13 @@ def _errors(replays: Replays, adaptation: Adaptation, geometry: Geometry, t: int
 
 
 def _calibrate(errors: list[_Errors], owners: np.ndarray) -> Calibration:
-    ramp = np.interp([step.count for step in errors], _SLOPE_COUNTS, [0, 1])
+    slopes = np.interp([step.count for step in errors], list(_SLOPES), list(_SLOPES.values()))
     return Calibration(
         counts=[step.count for step in errors],
         raw=[_ratios(step.raw, owners) for step in errors],
         warped=[_ratios(step.warped, owners) for step in errors],
         leans=[float(step.lean.mean()) for step in errors],
-        slopes=np.outer(ramp, _SLOPES).tolist(),
+        slopes=np.outer(slopes, [_RAW_SLOPE, 1]).tolist(),
         tasks=len(set(owners)),
     )
 

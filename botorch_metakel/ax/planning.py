@@ -1,0 +1,159 @@
+"""An experiment as a `Campaign`, and its next arms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from ax.core.experiment import Experiment
+from ax.core.parameter import ChoiceParameter, DerivedParameter
+from ax.core.search_space import SearchSpace
+from ax.exceptions.core import SearchSpaceExhausted
+
+from botorch_metakel.ax import spaces
+from botorch_metakel.ax.trials import SEM, STATUS, side_of, table_of
+from botorch_metakel.errors import NothingLeftError, held_warnings
+from botorch_metakel.prior import MetaPrior
+from botorch_metakel.search.aims import Aims, Limit, fixing, kept_rules
+from botorch_metakel.search.campaign import Campaign, Request
+from botorch_metakel.search.directions import directed
+from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.space import Region, Space
+from botorch_metakel.space.conditions import Linear, Rule
+from botorch_metakel.space.parsing import parse_rules
+
+Settings = dict[str, Any]
+
+
+def space_of(theirs: SearchSpace, priors: Sequence[MetaPrior]) -> Space:
+    """Ax's own space, with the derived parameters that some prior knows."""
+    parameters = spaces.parameters_of([theirs], fixed=True)
+    rules = spaces.rules_of(theirs, [p.name for p in parameters])
+    for name, parameter in theirs.parameters.items():
+        if isinstance(parameter, DerivedParameter) and any(name in p.space.names for p in priors):
+            own, rule = spaces.derived(parameter, theirs)
+            parameters.append(own)
+            rules += [rule] if rule else []
+    return Space(parameters, rules)
+
+
+def plan(
+    experiment: Experiment,
+    priors: Mapping[str, MetaPrior],
+    pending: Sequence[Settings],
+    fixed: Settings,
+    count: int,
+) -> list[Settings]:
+    """The next arms' parameters.
+
+    Args:
+        experiment: With one objective, which may be a weighted sum.
+        priors: By the name of a metric. Others start cold.
+        pending: Points that are about to run, besides the experiment's running trials.
+        fixed: Values that every arm must have.
+        count: How many arms.
+    """
+    goal: Any = experiment.optimization_config
+    weights = dict(goal.objective.metric_weights)
+    limited = [name for own in goal.outcome_constraints for name in own.metric_names]
+    metrics = list(dict.fromkeys([*weights, *limited]))
+    space = space_of(experiment.search_space, list(priors.values()))
+    table = table_of(experiment)
+    waiting = [point for point in pending if not _is_among(point, table)]
+    table = pd.concat([table, pd.DataFrame(waiting).assign(**{STATUS: "RUNNING"})])
+
+    with held_warnings():  # The model's fit has told of a changed space, and of the directions.
+        reader = TaskReader([_prior(priors.get(name), name, space, weights) for name in metrics])
+        trials = reader.trials(table.reset_index(drop=True))
+    aims = Aims(
+        limits=[_limit(own, metrics, experiment, table) for own in goal.outcome_constraints],
+        weights=[abs(weights.get(name, 0.0)) for name in metrics] if len(weights) > 1 else None,
+        only_limited=len(metrics) - len(weights),
+        in_own_units=True,
+    )
+    given = [*parse_rules(space.rules, space.parameters), *fixing(space, fixed)]
+    stated = [*given, *kept_rules(list(priors.values()), space)]
+    noticed = [rule for rule in Aims.of(reader.priors).rules if rule.noticed]
+    request = Request(count, progress=False)
+    # What the history suggests gives way first.
+    for rules in [[*stated, *noticed], stated] if noticed else [stated]:
+        campaign = Campaign(reader.priors, trials, replace(aims, rules=rules))
+        try:
+            batch = campaign.propose(request, seed=len(experiment.trials))
+        except NothingLeftError as error:
+            exhausted = SearchSpaceExhausted(str(error))
+        else:
+            return [_in_ax(space.settings_at(x), experiment.search_space) for x in batch]
+    raise exhausted
+
+
+def _is_among(point: Settings, table: pd.DataFrame) -> bool:
+    """Whether a trial of the table has this point already."""
+    return bool((table[list(point)] == pd.Series(point, dtype=object)).all(axis=1).any())
+
+
+def _prior(
+    prior: MetaPrior | None, metric: str, space: Space, weights: Mapping[str, float]
+) -> MetaPrior:
+    if prior is None:
+        prior = MetaPrior.from_space(space, metric)
+    if metric in weights:
+        prior = directed(prior, weights[metric] > 0, "quantity").prior
+    settings: Settings = {**prior.settings, "sem": metric + SEM, "task": None, "units": {}}
+    return replace(prior.over(space), objective=metric, settings=settings)
+
+
+def _limit(
+    constraint: Any, metrics: list[str], experiment: Experiment, table: pd.DataFrame
+) -> Limit:
+    names, weights = zip(*constraint.metric_weights, strict=True)
+    bound = constraint.bound
+    if constraint.relative:
+        usual: Any = experiment.status_quo
+        rows = table[table["arm_name"] == getattr(usual, "name", None)]
+        level = float(rows[list(names)].astype(float).mean() @ np.array(weights))
+        if np.isnan(level):
+            raise ValueError(
+                f"The constraint {constraint.expression} is relative to the status quo, which has "
+                "no result yet. Attach it as a baseline, and complete it first."
+            )
+        bound = level + abs(level) * bound / 100
+    side = side_of(constraint)
+    columns = tuple(map(metrics.index, names))
+    return Limit(Linear(columns, tuple(side * weight for weight in weights), "<=", side * bound))
+
+
+def _in_ax(settings: Settings, space: SearchSpace) -> Settings:
+    """Settings in Ax's own values, with its derived parameters."""
+    found = {}
+    for name, value in settings.items():
+        theirs: Any = space[name]
+        if isinstance(theirs, ChoiceParameter) and theirs.is_numeric:
+            value = min(theirs.values, key=lambda own, value=value: abs(own - value))  # type: ignore[misc]
+        found[name] = theirs.cast(value)
+    for name, theirs in space.parameters.items():
+        if isinstance(theirs, DerivedParameter):
+            found[name] = theirs.compute(found)
+    return found
+
+
+def obeying(
+    arms: Sequence[Settings], theirs: SearchSpace, priors: Sequence[MetaPrior]
+) -> list[Settings]:
+    """Arms that one of Ax's own acquisition functions chose, moved into the priors' rules."""
+    space = space_of(theirs, priors)
+    stated: list[Rule] = kept_rules(priors, space)
+    if not stated:
+        return list(arms)
+    region = Region(space, [*parse_rules(space.rules, space.parameters), *stated])
+    X = space.encode(pd.DataFrame(arms).reindex(columns=space.names))
+    moved = region.mend(X)
+    allowed = region.sample(len(X))
+    moved = moved.where(region.holds(moved)[:, None], allowed)
+    return [
+        arm if holds else _in_ax(space.settings_at(x), theirs)
+        for arm, holds, x in zip(arms, region.holds(X), moved, strict=True)
+    ]
