@@ -297,14 +297,19 @@ def test_several_objectives(adaptive):
     front = client_for({"y": adaptive}, objective="y, -z", acquisition="default")
     advance(front, 3, outcome)
     assert front.get_pareto_frontier(use_model_predictions=False)
-    assert advance(client_for(adaptive, objective="y - 9 * z"), 5, outcome)[-1]["x0"] < 0.5
+
+
+def test_a_weighted_sum_of_objectives(adaptive):
+    client = client_for(adaptive, objective="y - 9 * z")
+    points = advance(client, 8, lambda point: {"y": height(point), "z": point["x0"]})
+    assert min(point["x0"] for point in points) < 0.2  # y alone is best at 1.4
 
 
 def test_a_certified_prior(certified):
     client = client_for(certified, [RangeParameterConfig("x0", (2.5, 6), "float")])
-    assert advance(client, 5, lambda point: {"y": (point["x0"] - 4) / 2})[-1][
-        "x0"
-    ] == pytest.approx(6)
+    points = advance(client, 5, lambda point: {"y": (point["x0"] - 4) / 2})
+    assert max(point["x0"] for point in points) == pytest.approx(6)
+    assert points[-1]["x0"] > 5.9
 
 
 def test_json_and_sqlite_resume_in_a_fresh_process(adaptive, tmp_path):

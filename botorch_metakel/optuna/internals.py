@@ -16,6 +16,8 @@ PRIOR = "botorch_metakel:prior"
 # A trial's latest plan, and the one that it made before it knew any of its ranges but the first.
 PLAN = "botorch_metakel:plan"
 FIRST_PLAN = "botorch_metakel:first plan"
+# The planned values in whose place a trial got others, before it planned again.
+OVERRULED = "botorch_metakel:overruled"
 _STATES = {TrialState.PRUNED: PRUNED, TrialState.FAIL: FAILED}
 # Some databases cut an attribute after 2,048 characters, and JSON's escapes may double a text.
 _PIECE = 1000

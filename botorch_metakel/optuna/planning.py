@@ -84,7 +84,7 @@ def held_values(others: Sequence[FrozenTrial]) -> dict[str, Any]:
     """
     held: dict[str, Any] = {}
     for trial in others:
-        planned = internals.plan_of(trial, internals.FIRST_PLAN)
+        planned = internals.plan_of(trial) | internals.plan_of(trial, internals.OVERRULED)
         for name, value in trial.params.items():
             own = spaces.label_of(value)
             if held.get(name, own) != own:

@@ -215,8 +215,10 @@ class MetaSampler(BaseSampler):
             return {}
 
         plan = internals.plan_of(own)
-        agrees = all(plan.get(name, value) == value for name, value in fixed.items())
-        if agrees and not released and all(_serves(plan, p, expected, others) for p in within):
+        if overruled := {name: plan[name] for name, v in fixed.items() if plan.get(name, v) != v}:
+            overruled |= internals.plan_of(own, internals.OVERRULED)
+            internals.save_plan(study, own, overruled, internals.OVERRULED)
+        elif not released and all(_serves(plan, p, expected, others) for p in within):
             return plan
         results = sum(state_of(other) == DONE for other in others)
         guided = any(prior and applies(prior, Space(within)) for prior in priors)

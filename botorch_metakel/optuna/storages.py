@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import sqlite3
 import tempfile
@@ -145,13 +146,25 @@ def _upgrade(storage: RDBStorage, shown: str, is_copy: bool) -> None:
             "Back it up, and run `optuna storage upgrade` on it."
         )
     try:
-        storage.upgrade()
+        with _logging_left_alone():
+            storage.upgrade()
     except (SQLAlchemyError, CommandError, LookupError, ValueError) as error:
         raise ValueError(
             f"{shown} has the schema {version} of an old Optuna, which today's cannot upgrade "
             f"({str(error).splitlines()[0]}). Export its trials with the release that wrote it, "
             "using study.trials_dataframe(), and read those with read_tasks."
         ) from None
+
+
+@contextmanager
+def _logging_left_alone() -> Iterator[None]:
+    """An upgrade sets up all of Python's logging, unless the root logger has a handler."""
+    handler = logging.NullHandler()
+    logging.getLogger().addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
 
 
 def _journal(path: Path) -> JournalStorage:

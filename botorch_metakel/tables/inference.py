@@ -48,9 +48,8 @@ def infer_space(
         raise ValueError(f"No column of {table.where} varies, so there is no parameter to tune.")
     nones = any(block.export and block.export.blank_is_none for block in table.blocks)
     declared = {name for block in table.blocks for name in block.declared}
-    explained = [
-        _with_blanks(p, parameters, columns, owners, nones, p.name in declared) for p in parameters
-    ]
+    logged = any(block.export for block in table.blocks)
+    explained = [_with_blanks(p, parameters, columns, owners, nones, logged) for p in parameters]
     for old, new in zip(parameters, explained, strict=True):
         if len(new.choices) > len(old.choices):
             table.notes.append(f"blank cells of {new.name} are read as the label None")
@@ -152,12 +151,12 @@ def _with_blanks(
     columns: dict[str, pd.Series],
     owners: np.ndarray,
     nones: bool,
-    is_declared: bool,
+    is_logged: bool,
 ) -> Parameter:
     """A parameter with the condition or the label that explains its blank cells, if one does.
 
-    With `nones`, a blank may be None among a few numbers too, as in `max_depth`. If a tool has
-    declared the parameter, a blank is no slip: that run did not log it.
+    With `nones`, a blank may be None among a few numbers too, as in `max_depth`. If a tool wrote
+    the table, a blank is no slip: that run did not log it.
     """
     filled = columns[child.name].notna().to_numpy()
     if filled.all():
@@ -179,7 +178,7 @@ def _with_blanks(
         choices = list(child.choices)
         choices[child.position(None)] = None
         return replace(child, choices=tuple(choices))
-    if is_declared:
+    if is_logged:
         return replace(child, default=child.value_at(child.middle))
     return child  # encoding will name the first blank cell
 

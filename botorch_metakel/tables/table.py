@@ -189,7 +189,8 @@ class Table:
         other = self.unit(alike[0])
         if unit and other not in (unit, ""):
             raise ValueError(
-                f"In {self.where}, {name!r} is in another unit, {other!r}. Convert it."
+                f"In {self.where}, the column {alike[0]!r} is in another unit than {name!r}. "
+                "Convert it."
             )
         return alike[0]
 

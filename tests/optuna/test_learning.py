@@ -1,0 +1,61 @@
+import hashlib
+
+import optuna
+import pytest
+
+from botorch_metakel import meta_learn
+from botorch_metakel.optuna import MetaSampler, read_studies
+from tests.optuna.studies import bowl, run, studies_of
+
+RECORD = "botorch_metakel:prior"
+
+
+@pytest.fixture
+def url(tmp_path):
+    return f"sqlite:///{tmp_path / 'past.db'}"
+
+
+def test_the_first_day_starts_cold(url):
+    study = run(MetaSampler(url, seed=0), bowl, 2, storage=url)
+    assert study.user_attrs[RECORD] == []
+
+
+def test_a_later_day_learns_from_the_other_studies(url):
+    studies_of(bowl, storage=url)
+    study = run(MetaSampler(url, seed=0), bowl, 1, storage=url)
+    assert study.best_value < 0.02
+    assert [(own["tasks"], own["trials"]) for own in study.user_attrs[RECORD]] == [(3, 45)]
+
+
+def test_a_resumed_study_does_not_learn_from_itself(url):
+    studies_of(bowl, storage=url)
+    sampler = MetaSampler(url, seed=0)
+    study = optuna.load_study(study_name="gb-0", storage=url, sampler=sampler)
+    study.optimize(bowl, n_trials=1)
+    assert study.user_attrs[RECORD][0]["tasks"] == 2
+
+
+def test_another_family_in_the_storage_is_not_learned_from(url):
+    studies_of(bowl, 2, storage=url)
+    studies_of(lambda trial: trial.suggest_int("n", 1, 99), 3, "nn", storage=url)
+    assert run(MetaSampler(url, seed=0), bowl, 1).user_attrs[RECORD][0]["tasks"] == 2
+
+
+def test_a_pattern_limits_what_is_learned_from(url):
+    studies_of(bowl, storage=url)
+    sampler = MetaSampler(url, seed=0, studies="gb-[01]")
+    assert run(sampler, bowl, 1).user_attrs[RECORD][0]["tasks"] == 2
+
+
+def test_a_study_records_the_digest_of_its_priors_file(tmp_path):
+    prior = meta_learn(read_studies(studies_of(bowl)))
+    prior.save(tmp_path / "prior.json")
+    digest = hashlib.sha256((tmp_path / "prior.json").read_bytes()).hexdigest()
+    assert run(MetaSampler(prior, seed=0), bowl, 1).user_attrs[RECORD][0]["sha256"] == digest
+
+
+def test_learning_twice_saves_the_same_bytes_and_no_name():
+    studies = studies_of(bowl, prefix="secret")
+    first, second = (meta_learn(read_studies(studies)).to_json() for _ in range(2))
+    assert first == second
+    assert "secret" not in first

@@ -1,0 +1,117 @@
+import json
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from botorch_metakel import meta_learn, read_tasks, suggest
+from botorch_metakel.tables import read_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore:Left out")
+
+
+def hyperopt_trials():
+    rows = [(0, 0.5, 3.0), (1, 0.1, 2.0), (2, 0.3, 1.0)]
+    return pd.DataFrame(
+        {
+            "tid": tid,
+            "misc": {"vals": {"kind": [kind], "x": [x]}},
+            "result": {"loss": loss, "status": "ok"},
+        }
+        for tid, (kind, x, loss) in enumerate(rows)
+    )
+
+
+def test_hyperopts_loss_is_minimised():
+    assert not read_tasks(hyperopt_trials()).maximize
+
+
+def test_hyperopts_positions_get_a_note():
+    assert "kind may hold the positions of hp.choice" in repr(read_tasks(hyperopt_trials()))
+
+
+def test_one_column_named_like_optunas_loses_no_other():
+    table = pd.DataFrame({"params_m": [7, 1, 3], "rate": [0.1, 0.3, 0.2], "depth": [2, 9, 4]})
+    assert read_tasks(table.assign(y=[1, 2, 3])).space.names == ["params_m", "rate", "depth"]
+
+
+def cv_results():
+    settings = [{"weight": weight, "C": C} for weight in (None, "balanced") for C in (1.0, 3.5)]
+    return {
+        "mean_fit_time": np.full(4, 0.1),
+        "param_C": np.ma.array([own["C"] for own in settings]),
+        "param_weight": np.ma.array([own["weight"] for own in settings], dtype=object),
+        "params": settings,
+        "mean_test_score": np.array([0.6, 0.7, 0.8, np.nan]),
+    }
+
+
+def test_scikit_learns_none_stays_none():
+    assert set(read_tasks(cv_results()).space["weight"].choices) == {None, "balanced"}
+
+
+def test_a_fit_without_a_score_has_failed():
+    assert read_tasks(cv_results()).skipped == {"failed": 1}
+
+
+def test_an_experiment_of_rays_is_one_task(tmp_path):
+    for trial, rate in enumerate([0.1, 0.4, 0.2]):
+        folder = tmp_path / "sweep" / f"trial_{trial}"
+        folder.mkdir(parents=True)
+        common = {"trial_id": f"t{trial}", "config": {"rate": rate}}
+        lines = [{**common, "training_iteration": step, "acc": step * rate} for step in (1, 2)]
+        (folder / "result.json").write_text("\n".join(map(json.dumps, lines)))
+    tasks = read_tasks(tmp_path / "sweep", objective="acc")
+    assert tasks.names == ["sweep"]
+    assert tasks[0][1][:, 0].tolist() == [0.2, 0.8, 0.4]
+
+
+def test_a_parameter_that_early_runs_did_not_log_gets_a_note():
+    page = pd.DataFrame(
+        {
+            "Run ID": list("abcdef"),
+            "Source Type": "LOCAL",
+            "width": [8, 16, 32, 8, 16, 32],
+            "decay": [None, None, 0.1, 0.3, 0.2, 0.4],
+            "acc": range(6),
+        }
+    )
+    tasks = read_tasks(page, objective="acc", parameters=["width", "decay"])
+    assert len(tasks[0][1]) == 6
+    assert "some runs did not log decay" in repr(tasks)
+
+
+def test_a_formula_that_was_never_calculated_is_not_pending(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["x", "y"], [1, 2.5], [2, "=A3*2"]]:
+        book.active.append(row)
+    book.save(tmp_path / "runs.xlsx")
+    with pytest.raises(ValueError, match="row 3.*formula without a value"):
+        read_tasks(tmp_path / "runs.xlsx")
+
+
+def test_numpys_floats_may_stand_beside_words(adaptive):
+    rows = suggest(adaptive, q=3)
+    rows["y"] = [np.float64(-0.5), "failed", None]
+    found = read_rows(rows, adaptive.space, "y")
+    assert found.values[0] == -0.5
+    assert list(found.states) == ["complete", "failed", "running or without a result"]
+
+
+@pytest.mark.parametrize(("past", "now"), [("mM", "M"), ("g", "mg"), ("ms", "s")])
+def test_a_unit_with_another_prefix_is_refused(past, now):
+    history = pd.DataFrame({"c": [f"{x} {past}" for x in range(1, 9)], "y": np.arange(8) ** 2})
+    prior = meta_learn(read_tasks(history, parameters=["c"]))
+    with pytest.raises(ValueError, match="Convert"):
+        suggest(prior, pd.DataFrame({"c": [f"2 {now}"], "y": [4]}))
+
+
+def test_cells_in_another_unit_than_their_header_are_refused():
+    with pytest.raises(ValueError, match="the column is in 'h'"):
+        read_tasks(pd.DataFrame({"time (h)": ["30 min", "45 min"], "y": [1, 2]}))
+
+
+def test_a_row_of_units_may_hold_only_dashes(tmp_path):
+    (tmp_path / "runs.csv").write_text("x,y\n-,-\n0.5,1\n0.7,2\n")
+    assert read_tasks(tmp_path / "runs.csv")[0][1][:, 0].tolist() == [1, 2]
