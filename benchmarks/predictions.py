@@ -20,11 +20,11 @@ from benchmarks.common import show
 from benchmarks.situations import SITUATIONS, episodes
 from benchmarks.transfer import load
 from botorch_metakel import MetaPrior, meta_learn
-from botorch_metakel.datasets import FAMILIES
 from botorch_metakel.link import IDENTITY
 from botorch_metakel.modes.adaptive.units import Linked
 from botorch_metakel.search import baselines
-from botorch_metakel.search.campaign import Campaign, Trials
+from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.requests import Trials
 
 COUNTS = (0, 1, 2, 4, 8, 16)
 DELTA = 0.1
@@ -73,7 +73,12 @@ def scores(prior, X, y, order):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("tables", nargs="*", default=FAMILIES, help="shipped families, or FILE:COLUMN:max|min")
+    add(
+        "tables",
+        nargs="*",
+        default=["glmnet", "tree"],
+        help="shipped families, or FILE:COLUMN:max|min",
+    )
     add("--situation", default="random", choices=list(SITUATIONS))
     add("--episodes", type=int, default=36)
     options = parser.parse_args()

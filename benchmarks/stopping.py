@@ -12,7 +12,6 @@ import numpy as np
 from benchmarks.common import estimate, show
 from benchmarks.transfer import load
 from botorch_metakel import certify_stopping, suggest
-from botorch_metakel.datasets import FAMILIES
 
 
 def search(rule, table, q):
@@ -55,7 +54,12 @@ def measure(tasks, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("tables", nargs="*", default=FAMILIES, help="shipped families, or FILE:COLUMN:max|min")
+    add(
+        "tables",
+        nargs="*",
+        default=["glmnet", "tree"],
+        help="shipped families, or FILE:COLUMN:max|min",
+    )
     add("--tolerance", type=float, default=0.01)
     add("-q", type=int, default=1)
     add("--folds", type=int, default=6)

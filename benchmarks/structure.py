@@ -17,7 +17,8 @@ from benchmarks.common import estimate, show
 from botorch_metakel import MetaPrior, Space, Tasks
 from botorch_metakel.search import baselines
 from botorch_metakel.search.backtesting import with_history
-from botorch_metakel.search.campaign import Campaign, Trials
+from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.requests import Trials
 
 NOISE = 0.1
 LENGTHSCALE = 0.3

@@ -23,7 +23,8 @@ from botorch_metakel import MetaGP, MetaPrior, meta_learn, read_tasks
 from botorch_metakel.datasets import FAMILIES, load_tasks
 from botorch_metakel.search import baselines
 from botorch_metakel.search.backtesting import with_history
-from botorch_metakel.search.campaign import Campaign, Trials
+from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.requests import Trials
 
 # Coverage is measured after these numbers of results.
 COUNTS = (5, 10, 20)
@@ -121,7 +122,12 @@ def load(table):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("tables", nargs="*", default=FAMILIES, help="shipped families, or FILE:COLUMN:max|min")
+    add(
+        "tables",
+        nargs="*",
+        default=["glmnet", "tree"],
+        help="shipped families, or FILE:COLUMN:max|min",
+    )
     add("--methods", default="ours,cold,past-bests", help=f"of {','.join(METHODS)}")
     add("--situations", default="random", help=f"of {','.join(SITUATIONS)}")
     add("--episodes", type=int, default=36)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         MetaKeLConfidence,
         ScaledConfidence,
     )
+    from botorch_metakel.cost import MetaCostModel
     from botorch_metakel.errors import AssumptionWarning
     from botorch_metakel.features import (
         CallableFeatures,
@@ -44,6 +45,7 @@ _HOMES = {
         "MetaKeLConfidence",
         "ScaledConfidence",
     ],
+    "cost": ["MetaCostModel"],
     "errors": ["AssumptionWarning"],
     "features": ["CallableFeatures", "LegendreFeatures", "RandomFourierFeatures"],
     "kernel": ["MetaLearnedAdditiveKernel"],

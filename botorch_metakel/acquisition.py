@@ -72,6 +72,9 @@ class MetaUCB(AcquisitionFunction):
         X_failed: `n x d` points that gave no result, for a `MetaGP`. They and the history's
             failures give each point a chance of a result, which weighs its excess over the best
             result. The values are then on a logarithmic scale.
+        cost_model: Maps `batch x q x d` points to their `batch x q x 1` positive costs, as a
+            `MetaCostModel` or any `DeterministicModel` does. A point's excess over the best result
+            is then divided by its cost, on that same scale.
 
     Example:
         >>> from botorch.optim import optimize_acqf
@@ -95,8 +98,10 @@ class MetaUCB(AcquisitionFunction):
         *,
         explore: float = 1.0,
         X_failed: Tensor | None = None,
+        cost_model: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__(model)
+        self.cost_model = cost_model
         self.explore = check_positive("explore", explore, or_zero=True)
         self.outputs = split_outputs(model)
         count = len(self.outputs)
@@ -145,7 +150,20 @@ class MetaUCB(AcquisitionFunction):
         beyond_first = 0 if failed is None else len(failed) - 1
         odds = 2 * beyond_first / (self._observed[0].count + 1)
         self._failure_power = FAILURE_POWER * max(odds, 1.0)
-        self._best = None if self._log_success is None else self._best_so_far()
+        self._best = self._best_so_far() if self._is_weighed else None
+
+    @property
+    def _is_weighed(self) -> bool:
+        return self._log_success is not None or self.cost_model is not None
+
+    def _penalty(self, X: Tensor) -> Tensor:
+        """At `batch x d` points, the log of what divides their excess over the best result."""
+        penalty = torch.zeros_like(X[..., 0])
+        if self._log_success is not None:
+            penalty = penalty - self._failure_power * self._log_success(X)
+        if self.cost_model is not None:
+            penalty = penalty + self.cost_model(X)[..., 0].log()
+        return penalty
 
     @torch.no_grad()
     def _best_so_far(self) -> Tensor | None:
@@ -156,12 +174,12 @@ class MetaUCB(AcquisitionFunction):
         means = [marginals(output, tried[0]).mean for output in self.outputs]
         return self.objective(torch.stack(torch.broadcast_tensors(*means), dim=-1)).max()
 
-    def _weighed(self, values: Tensor, log_chance: Tensor) -> Tensor:
-        """Weigh what optimistic values promise by their chance, on a logarithmic scale.
+    def _weighed(self, values: Tensor, penalty: Tensor) -> Tensor:
+        """Weigh what optimistic values promise by their chance and cost, on a logarithmic scale.
 
-        Equal chances keep the values' order, so failures at random change no pick.
+        Equal penalties keep the values' order, so failures at random and equal costs change no
+        pick. Before the first result there is no excess, and a factor of e is worth half a spread.
         """
-        penalty = -self._failure_power * log_chance
         if self._best is None:
             return values - self._spread * penalty / 2
         excess = (values - self._best) / (_SOFTNESS * self._spread)
@@ -215,8 +233,8 @@ class MetaUCB(AcquisitionFunction):
             if in_company or self.explore != 1:
                 best = torch.lerp((lower + upper) / 2, best, optimism)
             value = value + weight * best
-        if self._log_success is not None:
-            value = self._weighed(value, self._log_success(X))
+        if self._is_weighed:
+            value = self._weighed(value, self._penalty(X))
         if in_company:
             value = value - _CROWDING * self._spread * self._crowding(X)
         if self.constraints:
@@ -304,7 +322,7 @@ class PoolValues:
         lower, upper = acquisition._intervals[0](pool)
         self._centre = acquisition.offset + weight * (lower + upper) / 2
         self._weighed = acquisition._weighed
-        self._log_chance = acquisition._log_success and acquisition._log_success(pool)
+        self._penalty = acquisition._penalty(pool) if acquisition._is_weighed else None
         self._optimism = acquisition.explore * abs(weight) * (upper - lower) / 2
         self._crowding = _CROWDING * acquisition._spread
         self._pool = pool.double()
@@ -321,8 +339,8 @@ class PoolValues:
     def values(self) -> Tensor:
         shrinkage = (self._left / (self._own + 1e-300)).clamp(1e-12, 1).sqrt().to(self._centre)
         values = self._centre + self._optimism * shrinkage
-        if self._log_chance is not None:
-            values = self._weighed(values, self._log_chance)
+        if self._penalty is not None:
+            values = self._weighed(values, self._penalty)
         return values - self._crowding * self._depth
 
     @torch.no_grad()

@@ -31,6 +31,10 @@ class AssumptionWarning(MetaKeLWarning):
     """The data or the model contradict what a prior or a bound assumes."""
 
 
+class OverBudgetError(ValueError):
+    """No trial is likely to finish within the budget that is left."""
+
+
 class NothingLeftError(ValueError):
     """No point, or too few, can be suggested under the rules and beside the trials so far."""
 

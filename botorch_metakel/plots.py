@@ -225,13 +225,14 @@ def plot_regret(result: Backtest | Mapping[str, pd.DataFrame], ax: Axes | None =
     """Mean regret by trial, with one standard error. Takes a backtest, or curves like its own."""
     ax = _axes(ax)
     curves = result.curves if isinstance(result, Backtest) else result
+    size, name = result.unit if isinstance(result, Backtest) else (1, "trials")
     for method, curve in curves.items():
         mean = curve.mean()
         error = curve.sem().fillna(0)
-        ax.plot(curve.columns, mean, label=_text(method))
-        ax.fill_between(curve.columns, mean - error, mean + error, alpha=0.15)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="trials", ylabel="regret", ylim=(0, None))
+        ax.plot(size * curve.columns, mean, label=_text(method))
+        ax.fill_between(size * curve.columns, mean - error, mean + error, alpha=0.15)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=size == 1))
+    ax.set(xlabel=_text(name.removeprefix("in ")), ylabel="regret", ylim=(0, None))
     ax.legend()
     return ax
 

@@ -120,7 +120,8 @@ is the mean over the trials, for the tasks that were held out.</p>
 
 def _draw_gaps(result: Backtest, ax: Any) -> None:
     names = {OURS: "with the history", COLD: "without it", RANDOM: "at random"}
-    plots.plot_regret({names[method]: curve for method, curve in result.curves.items()}, ax)
+    plots.plot_regret(result, ax)
+    ax.legend(ax.get_lines(), [names[method] for method in result.curves])
     ax.set_ylabel("gap to the best result\n(a typical setting is at 100%)")
     ax.yaxis.set_major_formatter("{x:.0%}")
 
@@ -151,7 +152,7 @@ def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
 <title>Backtest of {escape(prior.objective)}</title><style>{_STYLE}</style></head><body>
 <h1>{escape(headline)}.</h1>
 <p class="lead">{escape(detail)}</p>
-<h2>How many trials it saves</h2>
+<h2>{"How many trials" if result.trial_cost is None else "How much"} it saves</h2>
 <p>{len(result.regret)} past tasks were searched again for the {aim} {_names([prior.objective])},
 each as if it were new, using only the others. A lower line gets to a good result sooner.</p>
 {_figure(_draw_gaps, result, "The gap to the best result, by trial")}

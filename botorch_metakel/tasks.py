@@ -52,6 +52,47 @@ class Pruned(NamedTuple):
         return cls(points, torch.full_like(points[:, 0], UNRANKED_QUANTILE))
 
 
+class Spent(NamedTuple):
+    """What one task's trials cost.
+
+    Attributes:
+        points: `n x d`.
+        amounts: `n` positive costs.
+        stopped: `n`, which trials were pruned or failed, so that a whole run costs at least that.
+    """
+
+    points: Tensor
+    amounts: Tensor
+    stopped: Tensor
+
+    @classmethod
+    def of(cls, points: Tensor, amounts: Any, stopped: Any) -> Spent:
+        """The record of some trials, less those whose cost is NaN.
+
+        A cost of zero was too small to measure, and counts as half of the least other one.
+        """
+        amounts = torch.as_tensor(amounts, dtype=torch.float64, device=points.device).flatten()
+        if (amounts < 0).any() or amounts.isinf().any() or len(amounts) != len(points):
+            raise ValueError("Give each trial a finite cost of at least zero, or NaN if unknown.")
+        stopped = torch.as_tensor(stopped, device=points.device).expand_as(amounts)
+        positive = amounts > 0
+        least = amounts[positive].min() if positive.any() else math.nan
+        amounts = amounts.where(amounts != 0, least / 2)
+        known = ~amounts.isnan()
+        return cls(points[known].double(), amounts[known], stopped[known])
+
+    @classmethod
+    def nothing(cls, like: Tensor) -> Spent:
+        """No trials, on the space of some `n x d` points."""
+        return cls.of(like[:0], [], False)
+
+    def at(self, X: Tensor) -> Tensor:
+        """The `n` costs of the finished trials at `n x d` points, or NaN where there is none."""
+        points = map(tuple, self.points[~self.stopped].tolist())
+        known = dict(zip(points, self.amounts[~self.stopped].tolist(), strict=True))
+        return self.amounts.new_tensor([known.get(tuple(x), math.nan) for x in X.tolist()])
+
+
 def account(rows: Sequence[LeftOut]) -> list[str]:
     """A line for each place and reason."""
     groups = defaultdict(list)
@@ -113,6 +154,8 @@ class Tasks:
         sems: For each task, its results' `n` standard errors, NaN where one has none; or empty.
         feasible: For each task, which of its `n` results met its constraints; or empty if all did.
         sem: The name of the source's column of standard errors, if it had one.
+        costs: For each task, what its trials cost; or empty if that is not known of any.
+        cost: The cost's name, such as that of its column.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
@@ -134,6 +177,8 @@ class Tasks:
     sems: Sequence[Tensor] = ()
     feasible: Sequence[Tensor] = ()
     sem: str | None = None
+    costs: Sequence[Spent] = ()
+    cost: str = "cost"
 
     def __post_init__(self) -> None:
         given = list(self.pairs)
@@ -171,6 +216,10 @@ class Tasks:
             object.__setattr__(self, "sems", [])
         if all(rows.all() for rows in self.feasible):
             object.__setattr__(self, "feasible", [])
+        if len(self.costs) not in (0, len(self)):
+            raise ValueError(f"Got {len(self.costs)} records of costs for {len(self)} tasks.")
+        if not any(len(own.amounts) for own in self.costs):
+            object.__setattr__(self, "costs", [])
         self._check_names()
 
     def _by_row(self, name: str, given: Sequence[Any], dtype: torch.dtype) -> list[Tensor]:
@@ -226,6 +275,10 @@ class Tasks:
         """One task's `n` standard errors, NaN where there is none."""
         return self.sems[index] if self.sems else torch.full_like(self[index][1][:, 0], math.nan)
 
+    def spent(self, index: int) -> Spent:
+        """What one task's trials cost, as far as that is known."""
+        return self.costs[index] if self.costs else Spent.nothing(self[index][0])
+
     def feasible_rows(self, index: int) -> Tensor:
         """Which of one task's `n` results met its constraints."""
         if self.feasible:
@@ -271,6 +324,7 @@ class Tasks:
             unknown=[self.unknown_in(s) for s in indices] if self.unknown else (),
             sems=[self.sems[s] for s in indices] if self.sems else (),
             feasible=[self.feasible[s] for s in indices] if self.feasible else (),
+            costs=[self.costs[s] for s in indices] if self.costs else (),
             skipped={},
             notes=(),
             left_out=(),
@@ -297,6 +351,8 @@ class Tasks:
             sems=[part.sems_of(s) for part in (self, other) for s in range(len(part))],
             feasible=[part.feasible_rows(s) for part in (self, other) for s in range(len(part))],
             sem=self.sem or other.sem,
+            costs=[part.spent(s) for part in (self, other) for s in range(len(part))],
+            cost=self.cost if self.costs else other.cost,
             descriptors=_merged(self.descriptors, other.descriptors),
             left_out=[*self.left_out, *other.left_out],
             skipped=dict(Counter(self.skipped) + Counter(other.skipped)),
@@ -312,6 +368,9 @@ class Tasks:
         lines += [f"  no result: {count} {reason}" for reason, count in self.skipped.items()]
         if self.bad:
             lines.append(f"  used as bad settings: {sum(map(len, self.bad))} pruned or failed")
+        if self.costs:
+            known = sum(len(own.amounts) for own in self.costs)
+            lines.append(f"  cost: {self.cost}, of {known} trials")
         lines += [f"  left out: {line}" for line in account(self.left_out)]
         return "\n".join([*lines, *(f"  note: {note}" for note in [*self.notes, *self.hints()])])
 

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from botorch_metakel.space import Space
 from botorch_metakel.states import DONE, PRUNED
-from botorch_metakel.tasks import UNRANKED_QUANTILE, Pruned, Tasks, by_name
+from botorch_metakel.tasks import UNRANKED_QUANTILE, Pruned, Spent, Tasks, by_name
 
 
 class Outcome(NamedTuple):
-    """What was measured in n trials. A trial's cost would be one more.
+    """What was measured in n trials.
 
     Attributes:
         name: Its name.
@@ -47,6 +47,7 @@ class TrialLog:
         bad_states: The states of the trials that are learned from although they have no result.
         feasible: `n`, whether each trial met its constraints; or None if there were none.
         quantiles: `n`, as in `Pruned`, for the trials that were pruned; or None if none is known.
+        costs: `n`, what each trial spent, or NaN; or None if that is not asked for.
     """
 
     space: Space
@@ -58,6 +59,7 @@ class TrialLog:
     bad_states: Collection[str]
     feasible: np.ndarray | None = None
     quantiles: np.ndarray | None = None
+    costs: np.ndarray | None = None
 
     @cached_property
     def _done(self) -> np.ndarray:
@@ -146,8 +148,18 @@ class TrialLog:
             else (),
             sems=_split(outcome.sems, rows),
             feasible=_split(self.feasible, rows),
+            costs=[] if self.costs is None else [self._spent(task, self.costs) for task in rows],
             **fields,
         )
+
+    def _spent(self, task: int, costs: np.ndarray) -> Spent:
+        rows = self._paid[task]
+        return Spent.of(self._points[rows], costs[rows], ~self._done[rows])
+
+    @cached_property
+    def _paid(self) -> dict[int, np.ndarray]:
+        """For each task, the trials whose spending says something of a whole run's cost."""
+        return self._by_task(self._done | self.bad)
 
 
 def _split(values: np.ndarray | None, rows: dict[int, np.ndarray]) -> list[Tensor]:

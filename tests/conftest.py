@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from botorch_metakel import LegendreFeatures, meta_learn
 from tests.families import BOX, MIXED, bowl_tasks, legendre_tasks, mixed_table, read
+from tests.priced import history
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -40,6 +41,11 @@ def adaptive():
 @pytest.fixture(scope="session")
 def mixed():
     return meta_learn(read(mixed_table(8), space=MIXED))
+
+
+@pytest.fixture(scope="session")
+def priced():
+    return meta_learn(history())
 
 
 @pytest.fixture(params=["certified", "adaptive"])

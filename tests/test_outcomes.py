@@ -10,8 +10,9 @@ from botorch_metakel import MetaPrior, front, meta_learn, predict, read_tasks, s
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import load_priors, save_priors
 from botorch_metakel.search.aims import Aims
-from botorch_metakel.search.campaign import Campaign, Trials
+from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.improvement import Improvement
+from botorch_metakel.search.requests import Trials
 from tests.families import TRADE, trade_off, trade_table
 
 

@@ -41,6 +41,7 @@ def read_experiments(  # type: ignore[misc]
     space: Space | None = None,
     parameters: Sequence[str] | None = None,
     count_as_bad: Collection[str] = STOPPED,
+    cost: str | None = None,
 ) -> Tasks | list[Tasks]:
     """One task for each past Client, AxClient, Experiment, saved JSON file or `summarize()` table.
 
@@ -50,7 +51,8 @@ def read_experiments(  # type: ignore[misc]
     Summaries record none of these, so if there is nothing else, give `objective`,
     `maximize`, and `parameters` or `space`. Trials that were stopped early count as "pruned", and
     those that failed or were abandoned as "failed"; see `read_tasks` for `count_as_bad`.
-    Standard errors are read, and so is which trials broke an outcome constraint.
+    Standard errors are read, and so is which trials broke an outcome constraint. `cost` names
+    the metric that holds what each trial spent, or is "duration" for the seconds that it ran.
 
     Returns:
         The tasks; or, for a list of objectives, a list with such a history for each.
@@ -69,7 +71,7 @@ def read_experiments(  # type: ignore[misc]
     for index, item in enumerate(opened):
         name = item.name if isinstance(item, Experiment) and item.has_name else str(index)
         name = f"{name} ({index})" if name in tables else name
-        tables[name] = table_of(item) if isinstance(item, Experiment) else item
+        tables[name] = table_of(item, cost) if isinstance(item, Experiment) else item
     columns = {name for table in tables.values() for name in table}
     histories = read_tasks(
         tables,
@@ -78,6 +80,7 @@ def read_experiments(  # type: ignore[misc]
         space=_space_of(experiments, parameters) if space is None and experiments else space,
         parameters=parameters,
         count_as_bad=count_as_bad,
+        cost=cost,
         sem=[sem if (sem := f"{name}{SEM}") in columns else None for name in objectives],
     )
     histories = [replace(tasks, sem=None) for tasks in histories]

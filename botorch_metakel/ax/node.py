@@ -56,7 +56,8 @@ class MetaKeLNode(FittedOnDemand):
     ) -> list[dict[str, Any]] | None:
         if not self._config["ucb"]:
             return None
-        return planning.plan(experiment, self._priors(experiment), pending, fixed, count)
+        budget = self._config.get("budget")
+        return planning.plan(experiment, self._priors(experiment), pending, fixed, count, budget)
 
     def allowed(self, experiment: Experiment, arms: list[Any]) -> list[dict[str, Any]]:
         priors = list(self._priors(experiment).values())

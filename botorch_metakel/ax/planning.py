@@ -15,12 +15,14 @@ from ax.exceptions.core import SearchSpaceExhausted
 
 from botorch_metakel.ax import spaces
 from botorch_metakel.ax.trials import SEM, STATUS, side_of, table_of
-from botorch_metakel.errors import NothingLeftError, held_warnings
+from botorch_metakel.errors import NothingLeftError, OverBudgetError, held_warnings
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.several import costs_of
 from botorch_metakel.search.aims import Aims, Limit, fixing, kept_rules
-from botorch_metakel.search.campaign import Campaign, Request
+from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.directions import directed
 from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.search.requests import Request
 from botorch_metakel.space import Region, Space
 from botorch_metakel.space.conditions import Linear, Rule
 from botorch_metakel.space.parsing import parse_rules
@@ -46,6 +48,7 @@ def plan(
     pending: Sequence[Settings],
     fixed: Settings,
     count: int,
+    budget: float | None,
 ) -> list[Settings]:
     """The next arms' parameters.
 
@@ -55,13 +58,15 @@ def plan(
         pending: Points that are about to run, besides the experiment's running trials.
         fixed: Values that every arm must have.
         count: How many arms.
+        budget: What all of the experiment's trials may cost.
     """
     goal: Any = experiment.optimization_config
     weights = dict(goal.objective.metric_weights)
     limited = [name for own in goal.outcome_constraints for name in own.metric_names]
     metrics = list(dict.fromkeys([*weights, *limited]))
     space = space_of(experiment.search_space, list(priors.values()))
-    table = table_of(experiment)
+    costs = costs_of(list(priors.values()))
+    table = table_of(experiment, None if costs is None else costs.name)
     waiting = [point for point in pending if not _is_among(point, table)]
     table = pd.concat([table, pd.DataFrame(waiting).assign(**{STATUS: "RUNNING"})])
 
@@ -77,13 +82,15 @@ def plan(
     given = [*parse_rules(space.rules, space.parameters), *fixing(space, fixed)]
     stated = [*given, *kept_rules(list(priors.values()), space)]
     noticed = [rule for rule in Aims.of(reader.priors).rules if rule.noticed]
-    request = Request(count, progress=False)
+    if budget is not None and trials.spent is not None:
+        budget -= float(trials.spent.amounts.sum())
+    request = Request(count, progress=False, budget=budget)
     # What the history suggests gives way first.
     for rules in [[*stated, *noticed], stated] if noticed else [stated]:
         campaign = Campaign(reader.priors, trials, replace(aims, rules=rules))
         try:
             batch = campaign.propose(request, seed=len(experiment.trials))
-        except NothingLeftError as error:
+        except (NothingLeftError, OverBudgetError) as error:
             exhausted = SearchSpaceExhausted(str(error))
         else:
             return [_in_ax(space.settings_at(x), experiment.search_space) for x in batch]

@@ -29,15 +29,20 @@ from botorch_metakel.ax.node import MetaKeLNode
 from botorch_metakel.ax.transforms import ANY_METRIC, MatchPrior, StartWithoutData
 from botorch_metakel.confidence import ScaledConfidence
 from botorch_metakel.confidence.reading import observe, split_outputs
+from botorch_metakel.errors import check_positive
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.several import costs_of
 
 # The multiplier for metrics without a prior, which get Ax's usual model.
 _COLD_MULTIPLIER = 1.5
 
 
 def generation_strategy(
-    prior: MetaPrior | Mapping[str, MetaPrior], *, acquisition: Literal["ucb", "default"] = "ucb"
+    prior: MetaPrior | Mapping[str, MetaPrior],
+    *,
+    acquisition: Literal["ucb", "default"] = "ucb",
+    budget: float | None = None,
 ) -> GenerationStrategy:
     """A strategy that uses the history from the very first trial.
 
@@ -48,7 +53,10 @@ def generation_strategy(
     Args:
         prior: The objective's prior, or priors by the names of their metrics.
         acquisition: `"ucb"` for the search that `suggest` makes, or `"default"` for Ax's own
-            choice, which also handles several objectives.
+            choice, which also handles several objectives. Only the first heeds a prior's costs. A
+            trial's cost is its metric of that name, or else its duration if that means seconds.
+        budget: What all of the experiment's trials may cost. Once no trial is likely to fit, Ax
+            finds the search space exhausted.
 
     Example:
         >>> import torch
@@ -67,6 +75,10 @@ def generation_strategy(
             "or read one from a file with MetaPrior.load."
         )
     ucb = acquisition == "ucb"
+    if budget is not None:
+        budget = check_positive("budget", budget)
+        if not (ucb and costs_of(list(priors.values()))):
+            raise ValueError("A budget needs acquisition='ucb', and a history read with cost=.")
     packed = {metric: pack(value) for metric, value in priors.items()}
     stock = ModelConfig(outcome_transform_classes=[Standardize], name="stock")
     options = {
@@ -80,7 +92,7 @@ def generation_strategy(
             StartWithoutData,
         ],
         "transform_configs": {
-            "MatchPrior": {"priors": packed, "ucb": ucb},
+            "MatchPrior": {"priors": packed, "ucb": ucb, "budget": budget},
         },
         "surrogate_spec": SurrogateSpec(model_configs=[stock], allow_batched_models=False),
         "botorch_acqf_class": MetaUCB if ucb else None,

@@ -9,15 +9,18 @@ import pandas as pd
 from ax.core.experiment import Experiment
 from ax.core.types import ComparisonOp
 
+from botorch_metakel.prior.costs import is_duration
+
 # The suffix of a column of standard errors.
 SEM = " standard error"
 STATUS = "trial_status"
 
 
-def table_of(experiment: Experiment) -> pd.DataFrame:
+def table_of(experiment: Experiment, cost: str | None = None) -> pd.DataFrame:
     """A row for each arm of each trial, in raw units even where there is a status quo.
 
-    Its columns are those of Ax's own summary, so a running trial's partial data is no result.
+    Its columns are those of Ax's own summary, so a running trial's partial data is no result. A
+    `cost` that means seconds and is no metric is the time for which each trial ran.
     """
     results: dict[tuple[int, str], dict[str, float]] = {}
     for row in experiment.lookup_data().df.itertuples():
@@ -36,7 +39,16 @@ def table_of(experiment: Experiment) -> pd.DataFrame:
             rows.append({**bookkeeping, **arm.parameters, **own, "is_feasible": feasible})
     metrics = [*experiment.metrics, *(name + SEM for name in experiment.metrics)]
     columns = ["trial_index", "arm_name", STATUS, *experiment.parameters, *metrics, "is_feasible"]
-    return pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(rows, columns=columns)
+    if cost and cost not in table and is_duration(cost):
+        table[cost] = [_seconds(experiment.trials[index]) for index in table["trial_index"]]
+    return table
+
+
+def _seconds(trial: Any) -> float:
+    if trial.time_run_started is None or trial.time_completed is None:
+        return nan
+    return max((trial.time_completed - trial.time_run_started).total_seconds(), 0) or nan
 
 
 def _has_objective(experiment: Experiment, means: dict[str, float]) -> bool:

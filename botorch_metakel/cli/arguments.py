@@ -110,6 +110,7 @@ def _add_history(add: Add) -> None:
     _repeated(add, "--limits", "[COLUMN=]LOW:HIGH", text, type=_limits)
     text = "the column of a result's standard errors"
     _repeated(add, "--sem", "[COLUMN=]COLUMN", text, type=lambda text: text.rpartition("=")[::2])
+    add("--cost", metavar="COLUMN", help="what each trial spent; in Optuna and Ax also: duration")
     add(
         "--no-notice",
         action="store_true",
@@ -199,6 +200,7 @@ def _suggest(add: Add) -> None:
         help="0 for the best bets only, 2 for mostly rows that teach something (default: 1)",
     )
     add("--replicates", type=_whole(1), default=1, metavar="N", help="list each row N times")
+    add("--budget", type=float, metavar="X", help="what is left to spend, in the units of --cost")
     add("--repeats", action="store_true", help="allow rows that have a result already")
 
 

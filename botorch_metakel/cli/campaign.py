@@ -18,10 +18,11 @@ from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.notes import about
 from botorch_metakel.prior import MetaPrior, load_priors
 from botorch_metakel.search.aims import Aims
-from botorch_metakel.search.campaign import Campaign, Request
+from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.explaining import explain, standing
 from botorch_metakel.search.front import best_rows, front
 from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.search.requests import Request
 from botorch_metakel.search.stopping import StoppingRule
 from botorch_metakel.search.suggesting import plan, predict
 from botorch_metakel.space.rounding import to_dial
@@ -114,7 +115,7 @@ def run_suggest(args: Namespace) -> None:
     if len(priors) == 1 and priors[0].stopping is not None:
         say(_stopping_advice(priors[0], results, candidates))
     aims = {"where": args.where, "weights": dict(args.weight) or None, "targets": dict(args.target)}
-    request = Request(args.n, args.explore, args.repeats)
+    request = Request(args.n, args.explore, args.repeats, budget=args.budget)
     rows, campaign, pool = plan(
         reader, results, candidates, request, args.replicates, args.seed, **aims
     )
@@ -130,7 +131,7 @@ def run_suggest(args: Namespace) -> None:
     if "chance" in reasons:
         # Rounding down never promises more than there is.
         reasons["chance"] = [f"{math.floor(100 * chance)}%" for chance in reasons["chance"]]
-    sheet = worksheet(rows, campaign.space, reader.outcomes)
+    sheet = worksheet(rows, campaign.space, [*reader.outcomes, *filter(None, [reader.cost])])
     if results is None:  # a new sheet also gets room for the standard errors
         sheet = sheet.assign(**{sem: "" for prior in priors if (sem := prior.settings.get("sem"))})
     shown = pd.concat([sheet[campaign.space.names].reset_index(drop=True), reasons], axis=1)

@@ -54,6 +54,7 @@ def _read_tables(args: Namespace, space: Space | None) -> list[Tasks]:
         budget=None if args.budget_column == "none" else args.budget_column,
         sem=_by_outcome(args, "--sem", args.sem, "its_error"),
         limits=_limits(args),
+        cost=args.cost,
     )
 
 
@@ -91,8 +92,8 @@ def _options(args: Namespace) -> list[dict[str, Any]]:
 
 
 def _cold_priors(args: Namespace) -> list[MetaPrior]:
-    if args.stop_within or args.descriptors:
-        raise ValueError("A stopping rule and descriptors need past tasks. Name their files.")
+    if args.stop_within or args.descriptors or args.cost:
+        raise ValueError("Stopping, descriptors and costs need past tasks. Name their files.")
     if not args.space:
         raise ValueError("Name the files of past tasks, or give --space to start without any.")
     check_output(args.output, "prior", [args.space], args.force)

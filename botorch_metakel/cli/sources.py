@@ -42,12 +42,15 @@ def read_from_host(args: Namespace, space: Space | None) -> list[Tasks] | None:
             space=space,
             parameters=names,
             count_as_bad=bad,
+            cost=args.cost,
         )
     from botorch_metakel.optuna import read_studies
 
     if args.parameters:
         raise ValueError("--parameters is for tables and for Ax. Give a --space instead.")
-    found = read_studies(args.history[0], args.studies or None, space=space, count_as_bad=bad)
+    found = read_studies(
+        args.history[0], args.studies or None, space=space, count_as_bad=bad, cost=args.cost
+    )
     histories = found if isinstance(found, list) else [found]
     return [_for_goal(histories, goal) for goal in args.goals] or histories
 

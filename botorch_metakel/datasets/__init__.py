@@ -1,4 +1,4 @@
-"""Two real families of tuning tasks. CREDITS.md, beside this file, says where they are from."""
+"""Real families of tuning tasks. CREDITS.md, beside this file, says where they are from."""
 
 from __future__ import annotations
 
@@ -7,40 +7,68 @@ from typing import Any
 
 import pandas as pd
 
-from botorch_metakel.space import Space
+from botorch_metakel.space import Parameter, Space
 from botorch_metakel.tables import read_tasks
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.tasks import TASK, Tasks
 
-_SPACES: dict[str, list[dict[str, Any]]] = {
+_SPACES = {
     "glmnet": [
-        {"name": "alpha", "type": "float", "bounds": [0, 1]},
-        {"name": "lambda", "type": "float", "bounds": [2.44e-4, 4], "log": True},
+        Parameter("alpha", "float", (0, 1)),
+        Parameter("lambda", "float", (2.44e-4, 4), log=True),
     ],
     "tree": [
-        {"name": "criterion", "type": "categorical", "choices": ["entropy", "gini"]},
-        {"name": "splitter", "type": "categorical", "choices": ["best", "random"]},
-        {"name": "max_depth", "type": "int", "bounds": [1, 16]},
-        {"name": "min_samples_leaf", "type": "int", "bounds": [1, 100], "log": True},
-        {"name": "max_features", "type": "float", "bounds": [0.05, 1]},
-        {"name": "ccp_alpha", "type": "float", "bounds": [1e-5, 0.1], "log": True},
+        Parameter("criterion", "categorical", choices=("entropy", "gini")),
+        Parameter("splitter", "categorical", choices=("best", "random")),
+        Parameter("max_depth", "int", (1, 16)),
+        Parameter("min_samples_leaf", "int", (1, 100), log=True),
+        Parameter("max_features", "float", (0.05, 1)),
+        Parameter("ccp_alpha", "float", (1e-5, 0.1), log=True),
+    ],
+    # A search that leaves a parameter out has LightGBM's default, or the nearest value here.
+    "lightgbm": [
+        Parameter("n_estimators", "int", (10, 2000), log=True, default=100),
+        Parameter("learning_rate", "float", (3e-3, 0.5), log=True, default=0.1),
+        Parameter("num_leaves", "int", (2, 256), log=True, default=31),
+        Parameter("max_depth", "int", (2, 16), default=16),
+        Parameter("min_child_samples", "int", (1, 200), log=True, default=20),
+        Parameter("subsample", "float", (0.4, 1), default=1.0),
+        Parameter("colsample_bytree", "float", (0.2, 1), default=1.0),
+        Parameter("reg_alpha", "float", (1e-3, 10), log=True, default=1e-3),
+        Parameter("reg_lambda", "float", (1e-3, 100), log=True, default=1e-3),
     ],
 }
 FAMILIES = tuple(_SPACES)
+# These columns of the LightGBM table describe its data sets.
+_SIZES = ["rows", "columns"]
+
+
+def load_space(family: str) -> Space:
+    """A family's parameters."""
+    if family not in FAMILIES:
+        raise ValueError(f"There is no family {family!r}. Choose one of {list(FAMILIES)}.")
+    return Space(_SPACES[family])
 
 
 def load_table(family: str) -> pd.DataFrame:
-    """A family as a table, with the columns `task`, the parameters and `auc`."""
-    if family not in FAMILIES:
-        raise ValueError(f"There is no family {family!r}. Choose one of {list(FAMILIES)}.")
+    """A family as a table, with the columns `task`, the parameters and the results."""
+    load_space(family)
     with files(__name__).joinpath(f"{family}.csv").open() as stream:
         return pd.read_csv(stream)
 
 
 def load_tasks(family: str) -> Tasks:
-    """Cross-validated AUC at 200 random settings of a learner, on each of 36 public data sets.
+    """A learner's cross-validated results at random settings, on each of some public data sets.
 
     Args:
-        family: `"glmnet"`, elastic-net logistic regression, or `"tree"`, a decision tree.
+        family: `"glmnet"`, elastic-net logistic regression, or `"tree"`, a decision tree: the AUC
+            of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of 64 settings on 42, with
+            their CPU `seconds` as the cost, and the descriptors `rows` and `columns`.
     """
     table = load_table(family)
-    return read_tasks(table, objective="auc", space=Space.from_dicts(_SPACES[family]))
+    options: dict[str, Any] = {"objective": "auc"}
+    if family == "lightgbm":
+        sizes = table.groupby(TASK)[_SIZES].first()
+        table = table.drop(columns=_SIZES)
+        options = {"objective": "loss", "maximize": False, "cost": "seconds"}
+        options["descriptors"] = {TASK: sizes}
+    return read_tasks(table, space=load_space(family), **options)

@@ -36,14 +36,15 @@ class Learned(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """The options of `meta_learn`."""
+    """The options of `meta_learn`, and whether the results must be modelled as they are."""
 
-    noise_std: float | None
-    norm_bound: float | None
-    penalty: float | None
-    shared_mean: bool | None
-    warm_start: Learned | None
-    seed: int
+    noise_std: float | None = None
+    norm_bound: float | None = None
+    penalty: float | None = None
+    shared_mean: bool | None = None
+    warm_start: Learned | None = None
+    seed: int = 0
+    linear: bool = False
 
 
 # A learner calls this with the name of each stage that it begins.

@@ -13,7 +13,7 @@ from optuna.study import Study
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import selection, spaces, storages
-from botorch_metakel.optuna.internals import constraints_of, state_of
+from botorch_metakel.optuna.internals import constraints_of, cost_of, state_of
 from botorch_metakel.optuna.storages import PastStudy, Storage
 from botorch_metakel.space import Parameter, Space
 from botorch_metakel.space.covering import is_range
@@ -33,6 +33,8 @@ def read_studies(
     *,
     space: Space | None = None,
     count_as_bad: Collection[str] = unfinished.STOPPED,
+    cost: str | None = None,
+    maximize: bool | None = None,
 ) -> Tasks | list[Tasks]:
     """One task for each past study. Nothing is written to the storage, however old it is.
 
@@ -47,6 +49,9 @@ def read_studies(
         studies: The names of those to read, or patterns such as "gb-*". The default is all.
         space: The parameters, in place of the studies' own.
         count_as_bad: Which trials without a result are learned from, as for `read_tasks`.
+        cost: "duration" for each trial's seconds, or the user attribute that holds what it spent.
+        maximize: The history's direction, if it is to join another. Studies with the opposite one
+            are negated. The default is the majority's.
 
     Returns:
         The history, or one for each objective if the studies have several. `meta_learn` takes
@@ -61,12 +66,26 @@ def read_studies(
           lr: float in [0.0001, 1], log
     """
     everything = storages.load(source, [studies] if isinstance(studies, str) else studies)
-    histories = histories_of(everything, space, unfinished.check_states(count_as_bad))
+    histories = histories_of(everything, space, unfinished.check_states(count_as_bad), cost)
+    if cost and not histories[0].costs:
+        raise ValueError(
+            f"No trial has a cost {cost!r}. Give 'duration', or the name of a user attribute."
+        )
+    histories = [_directed(tasks, maximize) for tasks in histories]
     return histories if histories[1:] else histories[0]
 
 
+def _directed(tasks: Tasks, maximize: bool | None) -> Tasks:
+    if maximize in (None, tasks.maximize):
+        return tasks
+    return replace(tasks, pairs=[(X, -Y) for X, Y in tasks], maximize=not tasks.maximize)
+
+
 def histories_of(
-    everything: Sequence[PastStudy], space: Space | None, bad_states: Collection[str]
+    everything: Sequence[PastStudy],
+    space: Space | None,
+    bad_states: Collection[str],
+    cost: str | None,
 ) -> list[Tasks]:
     """`read_studies`, for studies that have been loaded."""
     past, notes = selection.usable(list(filter(selection.has_result, everything)))
@@ -83,13 +102,17 @@ def histories_of(
         )
     own_space = _space_of(past, notes) if space is None else _with_past_labels(space, past, notes)
     log = _log(past, own_space, bad_states, notes)
+    if cost:
+        costs = [cost_of(trial, cost) for study in past for trial in study.trials]
+        log = replace(log, costs=np.array(costs))
     for note in notes:
         warnings.warn(f"In this history, {note}.", MetaKeLWarning, stacklevel=3)
     # A storage nearly always has a study that has just begun, so that is no cause for a warning.
     if empty := [study.name for study in everything if not selection.has_result(study)]:
         notes.append(f"left out, for want of a complete trial: {listing(empty)}")
     wanted = None if space in (None, own_space) else space
-    return [log.to_tasks(outcome, notes=list(notes), wanted=wanted) for outcome in log.outcomes]
+    fields = {"notes": notes, "wanted": wanted, "cost": cost or Tasks.cost}
+    return [log.to_tasks(outcome, **fields) for outcome in log.outcomes]
 
 
 def _space_of(past: Sequence[PastStudy], notes: list[str]) -> Space:

@@ -10,6 +10,8 @@ from typing import Any
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from botorch_metakel.prior.costs import is_duration
+from botorch_metakel.space.parameter import is_number
 from botorch_metakel.states import DONE, FAILED, PENDING, PRUNED
 
 PRIOR = "botorch_metakel:prior"
@@ -45,6 +47,21 @@ def constraints_of(trial: FrozenTrial) -> dict[str, float]:
     if hasattr(trial, "constraints"):
         return trial.constraints
     return {str(j): value for j, value in enumerate(trial.system_attrs.get("constraints") or [])}
+
+
+def cost_of(trial: FrozenTrial, name: str) -> float:
+    """What a trial spent: its user attribute of this name, or else its seconds, or else NaN."""
+    if name in trial.user_attrs:
+        cost = trial.user_attrs[name]
+        if not (cost is None or (is_number(cost) and cost >= 0)):
+            raise ValueError(
+                f"Trial {trial.number} has the {name} {cost!r}, but a cost is a number of at least "
+                "zero. Correct that user attribute, or set it to None."
+            )
+        return math.nan if cost is None else float(cost)
+    # A trial that was added afterwards took no time, and clocks can be set back.
+    seconds = trial.duration.total_seconds() if trial.duration and is_duration(name) else 0.0
+    return seconds if seconds > 0 else math.nan
 
 
 def save_provenance(study: Study, provenance: list[dict[str, Any]]) -> None:

@@ -23,9 +23,11 @@ class StoredHistory:
     Args:
         storage: As for `read_studies`. It need not exist yet.
         patterns: The names of the studies that may be used, or None for all.
+        cost: As for `read_studies`.
     """
 
-    def __init__(self, storage: Storage, patterns: Sequence[str] | None) -> None:
+    def __init__(self, storage: Storage, patterns: Sequence[str] | None, cost: str | None) -> None:
+        self.cost = cost
         self.storage = storage
         self.patterns = patterns
         self._past: list[PastStudy] | None = None
@@ -41,7 +43,7 @@ class StoredHistory:
         family = selection.family_like(self._past, names)
         key = tuple(own.name for own in family)
         if key not in self._learned:
-            self._learned[key] = _learn(family)
+            self._learned[key] = _learn(family, self.cost)
         return self._learned[key]
 
     def _load(self, study: Study, first: FrozenTrial) -> list[PastStudy]:
@@ -59,11 +61,11 @@ class StoredHistory:
         ]
 
 
-def _learn(family: Sequence[PastStudy]) -> list[MetaPrior]:
+def _learn(family: Sequence[PastStudy], cost: str | None) -> list[MetaPrior]:
     if not family:
         return []
     try:
-        return meta_learn(histories_of(family, None, STOPPED), progress=False)
+        return meta_learn(histories_of(family, None, STOPPED, cost), progress=False)
     except ValueError as error:
         message = f"The stored studies cannot be learned from, so the search is cold. {error}"
         warnings.warn(message, MetaKeLWarning, stacklevel=2)

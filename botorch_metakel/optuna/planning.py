@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,15 +18,18 @@ from botorch_metakel.optuna import internals, ranges, spaces
 from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.several import costs_of
 from botorch_metakel.search.aims import Aims, Limit, fixing, kept_rules
-from botorch_metakel.search.campaign import Campaign, Request, Trials
+from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.directions import directed
+from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.space import Parameter, Region, Space
 from botorch_metakel.space.conditions import Among, Linear, Rule
 from botorch_metakel.space.covering import covering, is_range
 from botorch_metakel.space.matching import counterpart
 from botorch_metakel.space.parameter import is_number
 from botorch_metakel.states import DONE, FAILED, PENDING, PRUNED
+from botorch_metakel.tasks import Spent
 
 # The outcomes are renamed, so that no parameter of a study can have the name of one.
 _OUTCOME = "\0outcome "
@@ -117,12 +120,18 @@ class Planner:
         priors: For each objective its prior, or None if it has none.
         maximize: For each objective, whether the study seeks large values.
         space: The study's space.
+        budget: What all of the study's trials may cost.
     """
 
     def __init__(
-        self, priors: Sequence[MetaPrior | None], maximize: Sequence[bool], space: Space
+        self,
+        priors: Sequence[MetaPrior | None],
+        maximize: Sequence[bool],
+        space: Space,
+        budget: float | None,
     ) -> None:
         self.space = space
+        self.budget = budget
         self.stated = kept_rules([prior for prior in priors if prior], space)
         self.cold = MetaPrior.from_space(space, objective=_OUTCOME, maximize=False)
         self.priors: list[MetaPrior] = []
@@ -166,7 +175,24 @@ class Planner:
         )
         Y = X.new_tensor(results).reshape(len(X), len(self.signs) + len(constraints))
         parts = [X, _without_infinities(Y), pending, failed, pruned]
-        return Trials(*(part.to(self.priors[0].eta.device) for part in parts))
+        device = self.priors[0].eta.device
+        return Trials(
+            *(part.to(device) for part in parts), spent=self._spent(others, empty.to(device))
+        )
+
+    def _spent(self, others: Sequence[FrozenTrial], empty: Tensor) -> Spent | None:
+        if (costs := costs_of(self.priors)) is None:
+            return None
+        ended = [t for t in others if t.state.is_finished() and self.point(t) is not None]
+        X = torch.cat([empty, *(cast(Tensor, self.point(t))[None].to(empty) for t in ended)])
+        amounts = [internals.cost_of(trial, costs.name) for trial in ended]
+        return Spent.of(X, amounts, np.array([state_of(t) != DONE for t in ended], dtype=bool))
+
+    def _left(self, others: Sequence[FrozenTrial]) -> float | None:
+        """What the ended trials leave of the budget."""
+        if self.budget is None or (costs := costs_of(self.priors)) is None:
+            return None
+        return self.budget - np.nansum([internals.cost_of(t, costs.name) for t in others])
 
     def _refused(self, others: Sequence[FrozenTrial], rules: list[Rule]) -> Tensor:
         """The planned points that their trials' ranges lacked, and that no rule accounts for."""
@@ -214,7 +240,7 @@ class Planner:
 
         def find(rules: list[Rule], repeats: bool) -> dict[str, Any]:
             campaign = Campaign(priors, trials, replace(aims, rules=[*given, *rules]))
-            request = Request(place + 1, repeats=repeats, progress=False)
+            request = Request(place + 1, repeats=repeats, progress=False, budget=self._left(others))
             try:
                 point = campaign.propose(request, seed)[-1]
             except NothingLeftError:

@@ -18,14 +18,22 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
+from optuna import TrialPruned
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.storages import BaseStorage
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from botorch_metakel.errors import MetaKeLWarning, check_count, held_warnings
+from botorch_metakel.errors import (
+    MetaKeLWarning,
+    OverBudgetError,
+    check_count,
+    check_positive,
+    held_warnings,
+)
 from botorch_metakel.optuna import internals, spaces
 from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.learning import StoredHistory
@@ -33,7 +41,7 @@ from botorch_metakel.optuna.planning import Planner, applies, held_values, study
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.optuna.storages import Storage
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.prior.several import as_priors
+from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.space import Geometry, Parameter, Space
 from botorch_metakel.space.matching import Match, Matching
 from botorch_metakel.space.names import match_name
@@ -61,6 +69,9 @@ class MetaSampler(BaseSampler):
     are met at or below zero, are modelled from the study's own trials, and it starts where past
     studies met theirs. Where the prior does not apply, the search starts cold.
 
+    With a prior that knows the costs, it seeks the most gain for the cost. A trial's cost is its
+    user attribute of the cost's name, or else its duration if that name means seconds.
+
     Args:
         prior: From `meta_learn`: one, or a list with one for each objective. They are matched to
             the study's objectives by their names, or else in order. In place of it, a storage as
@@ -69,6 +80,9 @@ class MetaSampler(BaseSampler):
         seed: Repeats a run of one process, resumed or not.
         constraints_func: Gives a finished trial's constraints, unless it uses `set_constraint`.
         studies: With a storage, the names of the studies to learn from, or patterns such as "gb-*".
+        cost: With a storage, as for `read_studies`.
+        budget: What all of the study's trials may cost, under a prior that knows the costs. Once no
+            trial is likely to fit, the one that asks is pruned, and the study is stopped.
 
     Example:
         >>> import optuna
@@ -87,15 +101,22 @@ class MetaSampler(BaseSampler):
         *,
         constraints_func: Callable[[FrozenTrial], Sequence[float]] | None = None,
         studies: str | Sequence[str] | None = None,
+        cost: str | None = None,
+        budget: float | None = None,
     ) -> None:
         self._stored = None
         self._priors: list[MetaPrior] = []
         if isinstance(prior, BaseStorage | str | os.PathLike):
-            self._stored = StoredHistory(prior, [studies] if isinstance(studies, str) else studies)
-        elif studies is not None:
-            raise ValueError("studies= chooses among a storage's studies, but a prior was given.")
+            patterns = [studies] if isinstance(studies, str) else studies
+            self._stored = StoredHistory(prior, patterns, cost)
+        elif studies is not None or cost is not None:
+            raise ValueError("studies= and cost= are for reading a storage, but a prior was given.")
         else:
             self._priors = as_priors(prior)
+        if budget is not None and not (cost or costs_of(self._priors)):
+            raise ValueError("A budget needs costs. Read the history with cost=.")
+        self._cost = cost
+        self._budget = None if budget is None else check_positive("budget", budget)
         self._recorded: object = None
         self._seed = secrets.randbits(30) if seed is None else check_count("seed", seed, 0)
         self._constraints_func = constraints_func
@@ -168,7 +189,12 @@ class MetaSampler(BaseSampler):
     ) -> dict[str, Any]:
         # Threads take turns here, so each sees the plans of the others.
         with held_warnings() as caught, torch.inference_mode(False):
-            plan = self._plan(study, trial, asked)
+            try:
+                plan = self._plan(study, trial, asked)
+            except OverBudgetError as error:
+                with suppress(RuntimeError):  # A loop of ask and tell is the user's to end.
+                    study.stop()
+                raise TrialPruned(str(error)) from None
         for warning in caught:
             if issubclass(warning.category, MetaKeLWarning):
                 self._say(str(warning.message), warning.category)
@@ -192,6 +218,7 @@ class MetaSampler(BaseSampler):
         if self._stored is not None:
             names = {*asked, *(name for other in trials for name in other.params)}
             self._priors = self._stored.priors(study, trials[0], names)
+        self._check_budget(others)
         priors = self._matched(study)
         self._record(study, priors)
         known = [prior for prior in priors if prior and (prior.space.rules or prior.has_history)]
@@ -232,6 +259,15 @@ class MetaSampler(BaseSampler):
         if is_first:
             internals.save_plan(study, own, plan, internals.FIRST_PLAN)
         return plan
+
+    def _check_budget(self, others: list[FrozenTrial]) -> None:
+        """Even a search that starts cold, and so predicts no cost, ends with its budget."""
+        costs = costs_of(self._priors)
+        name = costs.name if costs else self._cost
+        if self._budget is not None and name is not None:
+            spent = np.nansum([internals.cost_of(other, name) for other in others])
+            if spent >= self._budget:
+                raise OverBudgetError(f"The trials have spent {spent:.3g} of {self._budget:.3g}.")
 
     def _record(self, study: Study, priors: list[MetaPrior | None]) -> None:
         """Note among the study's attributes which priors it uses."""
@@ -294,7 +330,7 @@ class MetaSampler(BaseSampler):
         maximize = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
         key = (space, priors, maximize)
         if self._planner is None or self._planner[0] != key:
-            self._planner = (key, Planner(priors, maximize, space))
+            self._planner = (key, Planner(priors, maximize, space, self._budget))
         return self._planner[1]
 
 

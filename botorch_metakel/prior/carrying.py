@@ -75,6 +75,7 @@ def carry(prior: MetaPrior, space: Space) -> MetaPrior:
         stopping=None,
         noticed=[found for found in noticed if found is not None],
         notes=replaced(prior.notes, Note("\n  ".join([_HEADING, *report]), "carried")),
+        costs=prior.costs and prior.costs.changed(lambda own: carry(own, space)),
         inference=inference,
     )
 

@@ -28,7 +28,7 @@ from botorch_metakel.features import Features
 from botorch_metakel.features.anova import matern
 from botorch_metakel.numerics.classifier import Classifier, classify
 from botorch_metakel.space import Space
-from botorch_metakel.space.geometry import SAME, Geometry
+from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.tasks import Tasks
 
 # The prior probabilities of chance, of any one parameter, of a region and of a spot.
@@ -167,7 +167,7 @@ def _causes(geometry: Geometry) -> tuple[Tensor, Tensor, Tensor]:
 
 def without(X: Tensor, others: Tensor, geometry: Geometry) -> Tensor:
     """Those of `n x d` points that are not among some others."""
-    return X[geometry.distance(X, others) >= SAME]
+    return X[~geometry.is_among(X, others)]
 
 
 @torch.no_grad()

@@ -17,6 +17,7 @@ from botorch_metakel.errors import MetaKeLWarning, check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
+from botorch_metakel.prior.costs import learn_costs
 from botorch_metakel.prior.failures import learn_failures
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.prior import MetaPrior
@@ -147,6 +148,8 @@ def meta_learn(  # type: ignore[misc]
         features = deepcopy(features).to(like.device)
     with _stages(progress) as step:
         learned = MODES[mode].learn(history, space, features, options, step)
+        step("costs")
+        costs = learn_costs(history, space, partial(_log_cost_prior, space=space, seed=seed))
 
     unbounded = history.space is None and bounds is None and features is None
     settings = {
@@ -179,9 +182,24 @@ def meta_learn(  # type: ignore[misc]
         noticed=noticing.notice(space, history.trials(), unknown) if notice else [],
         notes=[*learned.notes, *limit_notes, *history.hints()],
         failures=learn_failures(history, space, basis.features, seed),
+        costs=costs,
         inference=learned.mode,
     )
     return prior.over(history.wanted or space)
+
+
+def _log_cost_prior(tasks: Tasks, space: Space, seed: int) -> MetaPrior:
+    """The logarithm is the costs' transform, and cheap runs matter as much as dear ones."""
+    options = Options(seed=seed, linear=True)
+    learned = MODES["adaptive"].learn(tasks, space, None, options, lambda stage: None)
+    size = {"tasks": len(tasks), "points": sum(len(Y) for _, Y in tasks)}
+    return MetaPrior(
+        **vars(learned.basis),
+        objective=tasks.objective,
+        settings={**size, **learned.settings},
+        shares=learned.shares,
+        inference=learned.mode,
+    )
 
 
 def _check_limits(tasks: Tasks, limits: Limits) -> list[str]:

@@ -73,7 +73,7 @@ _ZERO_2 = ("scale_std", "ratio", "ratio_std", "warp_margin")
 def _from_version_2(old: Document) -> Document:
     """Version 2 left the tuned numbers to the code, and had flat priors on a task's units."""
     notes = [{"text": text, "topic": _topic_2(text)} for text in old["notes"]]
-    old = {**old, "notes": notes, "failures": None}
+    old = {**old, "notes": notes, "failures": None, "costs": None}
     mode = old["mode"]
     if mode["name"] != "adaptive":
         return old

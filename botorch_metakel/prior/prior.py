@@ -34,6 +34,7 @@ from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.notes import Note, about, replaced
 from botorch_metakel.prior import storage
 from botorch_metakel.prior.carrying import carry
+from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.failures import PastFailures, SuccessModel
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.migrations import upgrade_dictionary
@@ -71,6 +72,7 @@ class MetaPrior:
         noticed: The rules that every past row obeys, and that suggestions keep to.
         notes: What else the summary says, such as which descriptors count.
         failures: Where past trials failed or broke a constraint, if that was no chance.
+        costs: What trials cost, if the history said so.
         inference: The mode, as an object: how the prior models a new task and bounds it.
     """
 
@@ -90,6 +92,7 @@ class MetaPrior:
     noticed: Sequence[Noticed] = field(default=(), kw_only=True)
     notes: Sequence[str] = field(default=(), kw_only=True)
     failures: PastFailures | None = field(default=None, kw_only=True)
+    costs: PastCosts | None = field(default=None, kw_only=True)
     inference: Mode = field(kw_only=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> MetaPrior:
@@ -195,8 +198,9 @@ class MetaPrior:
             values = values.iloc[0]
         if not isinstance(values, Mapping | pd.Series):
             raise TypeError("values must be a dict or a Series, by the descriptors' names.")
+        costs = self.costs and self.costs.changed(lambda prior: prior.given(values))
         if not regression.names:
-            return self
+            return self if costs is None else replace(self, costs=costs)
         explained = 0.0 if about(self.notes, "given") else regression.explained
         basis = with_departure(self.basis, regression.loadings(dict(values)), explained)
         if self.stopping is not None:
@@ -209,6 +213,7 @@ class MetaPrior:
             settings={**self.settings, "best": None},
             notes=replaced(self.notes, _GIVEN),
             stopping=None,
+            costs=costs,
         )
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from botorch_metakel.files import write_atomically
 from botorch_metakel.prior import storage
+from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.prior import MetaPrior
 
 
@@ -24,6 +25,11 @@ def as_priors(prior: MetaPrior | Sequence[MetaPrior]) -> list[MetaPrior]:
             "history with another objective=."
         )
     return checked
+
+
+def costs_of(priors: Sequence[MetaPrior]) -> PastCosts | None:
+    """What a trial costs, by the first prior that knows. It is the same for all outcomes."""
+    return next((prior.costs for prior in priors if prior.costs is not None), None)
 
 
 def save_priors(priors: Sequence[MetaPrior], path: str | os.PathLike[str]) -> None:

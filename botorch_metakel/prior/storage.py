@@ -22,6 +22,7 @@ from botorch_metakel.features import CallableFeatures, Features
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.notes import Note, Topic, topic_of
+from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.failures import PastFailures
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
@@ -93,7 +94,18 @@ def _entry(prior: MetaPrior) -> Document:
         "noticed": [{"rule": found.text, "slack": found.slack} for found in prior.noticed],
         "notes": [{"text": note, "topic": topic_of(note)} for note in prior.notes],
         "failures": None if prior.failures is None else prior.failures.to_dict(),
+        "costs": None if prior.costs is None else _costs_entry(prior.costs),
         "mode": {"name": prior.inference.name, **prior.inference.to_dict()},
+    }
+
+
+def _costs_entry(costs: PastCosts) -> Document:
+    return {
+        "name": costs.name,
+        "level": costs.level,
+        "level_std": costs.level_std,
+        "scatter": costs.scatter,
+        "prior": None if costs.prior is None else _entry(costs.prior),
     }
 
 
@@ -201,6 +213,7 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
         noticed=[Noticed(found["rule"], float(found["slack"])) for found in document["noticed"]],
         notes=[_note(**entry) for entry in document["notes"]],
         failures=None if failures is None else PastFailures.from_dict(failures, basis.features),
+        costs=_costs(document["costs"], basis.space, cls),
         inference=MODES[entry["name"]].kind.from_dict(entry, basis),
     )
     # Using the prior once shows whether its parts fit together.
@@ -211,6 +224,15 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
     for found in prior.noticed:
         found.rule(prior.space.parameters)
     return prior
+
+
+def _costs(entry: Document | None, space: Space, cls: type[MetaPrior]) -> PastCosts | None:
+    if entry is None:
+        return None
+    prior = None if entry["prior"] is None else _decode(entry["prior"], {}, cls)
+    if prior is not None and prior.space != space:
+        raise ValueError("its cost is on another space")
+    return PastCosts(entry["name"], entry["level"], entry["level_std"], entry["scatter"], prior)
 
 
 def _note(text: str, topic: Topic | None) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.importance import Importance, importance
 from botorch_metakel.prior.limits import UNLIMITED
 
@@ -77,9 +79,20 @@ def findings(prior: MetaPrior) -> list[str]:
         lines.append(f"Best known settings, over all past tasks: {pairs}")
     if prior.failures is not None:
         lines.append("Some settings failed or broke a constraint, so a search starts elsewhere.")
+    if prior.costs is not None:
+        lines.append(_costs(prior.costs))
     if not prior.is_cold and (start := prior.settings.get("head_start")):
         lines.append(_head_start(start))
     return lines
+
+
+def _costs(costs: PastCosts) -> str:
+    typical = f"Cost: a typical trial's {costs.name} was {math.exp(costs.level):.3g}"
+    if costs.prior is None:
+        return f"{typical}, whatever the settings."
+    shares = importance(costs.prior).shares
+    drivers = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items())
+    return f"{typical}. It depends on {drivers or 'the settings'}."
 
 
 def _head_start(start: dict[str, float]) -> str:

@@ -14,15 +14,18 @@ from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning, check_count
 from botorch_metakel.prior import MetaPrior, meta_learn
+from botorch_metakel.prior.costs import is_duration
 from botorch_metakel.prior.learning import space_of
 from botorch_metakel.progress import bar
 from botorch_metakel.search import baselines
 from botorch_metakel.search.aims import Where
-from botorch_metakel.search.campaign import Campaign, Request, Trials
+from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.pools import sign_of_a_log
+from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.space import Geometry, Region, label_key
+from botorch_metakel.space.names import name_key
 from botorch_metakel.space.parsing import parse_rules
-from botorch_metakel.tasks import TASK, Tasks
+from botorch_metakel.tasks import TASK, Spent, Tasks
 
 # What the methods are called in a backtest's tables.
 OURS = "with history"
@@ -36,6 +39,28 @@ _MAX_CANDIDATES = 1000
 _LEAST_ROWS = 4
 # The verdict takes a side if a one-sided t-test at this level does.
 _VERDICT_LEVEL = 0.95
+# Units of time, in seconds.
+_TIMES = {"hours": 3600, "minutes": 60, "seconds": 1}
+
+
+class Unit(NamedTuple):
+    """How much one step of a search spends, and of what."""
+
+    size: float
+    name: str
+
+    @classmethod
+    def of(cls, cost: str, size: float, steps: int) -> Unit:
+        """A cost's unit. Many seconds are told in minutes or hours."""
+        if not is_duration(cost):
+            return cls(size, f"in {cost}" if name_key(cost) not in _TIMES else cost)
+        name = next((n for n, s in _TIMES.items() if size * steps >= 2 * s), "seconds")
+        return cls(size / _TIMES[name], name)
+
+    def share(self, steps: int, total: int) -> str:
+        """Such as "3 of 5 hours"."""
+        part, whole = (f"{float(f'{count * self.size:.3g}'):g}" for count in (steps, total))
+        return f"{part} of {whole} {self.name}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +75,8 @@ class Backtest:
         prior: The prior learned from all tasks.
         agreement: For each past task, the rank correlation of its results with the shared mean.
         sign_of_a_log: What shows that an optimiser chose the tasks' rows, if anything does.
+        trial_cost: With costs, that of an average trial on the median held-out task. The curves
+            are then over the spending, in units of each task's average trial.
     """
 
     curves: dict[str, pd.DataFrame]
@@ -57,6 +84,14 @@ class Backtest:
     prior: MetaPrior
     agreement: pd.Series
     sign_of_a_log: str | None = None
+    trial_cost: float | None = None
+
+    @property
+    def unit(self) -> Unit:
+        """What one step of the curves is."""
+        if self.trial_cost is None or self.prior.costs is None:
+            return Unit(1, "trials")
+        return Unit.of(self.prior.costs.name, self.trial_cost, self.curves[OURS].shape[1])
 
     @property
     def regret(self) -> pd.DataFrame:
@@ -80,6 +115,7 @@ class Backtest:
         gains = regret[COLD] - regret[OURS]
         saved = self.trials_saved
         count, budget = self.curves[OURS].shape
+        share = self.unit.share(abs(saved), budget)
         margin = student.ppf(_VERDICT_LEVEL, count - 1) * gains.sem() if count > 1 else np.inf
         wins = f"did better on {(gains > 0).sum()} of {count} held-out tasks"
         if self.sign_of_a_log:
@@ -91,11 +127,9 @@ class Backtest:
                 "difference from a cold start may be chance."
             )
         if gains.mean() < 0:
-            cost = (
-                f"costs about {-saved} of {budget} trials against" if saved < 0 else "lags behind"
-            )
+            cost = f"costs about {share} against" if saved < 0 else "lags behind"
             return f"This history does not help. It {cost} a cold start, and {wins}."
-        gain = f"saves about {saved} of {budget} trials against" if saved > 0 else "stays ahead of"
+        gain = f"saves about {share} against" if saved > 0 else "stays ahead of"
         return f"This history helps. It {gain} a cold start, and {wins}."
 
     def _verdict_on_logs(self, wins: str, is_ahead: bool) -> str:
@@ -117,7 +151,10 @@ class Backtest:
     def __repr__(self) -> str:
         regret = self.regret
         lines = [f"  {m:<14} {regret[m].mean():.3f} ± {regret[m].sem():.3f}" for m in regret]
-        return "\n".join([self.verdict, "Mean regret over the trials, lower being better:", *lines])
+        over = "trials" if self.trial_cost is None else "spending"
+        return "\n".join(
+            [self.verdict, f"Mean regret over the {over}, lower being better:", *lines]
+        )
 
 
 class _Episode(NamedTuple):
@@ -127,14 +164,15 @@ class _Episode(NamedTuple):
     coverage: list[float]
 
 
-def with_history(prior: MetaPrior, X: Tensor) -> baselines.Chooser:
+def with_history(prior: MetaPrior, X: Tensor, costs: Tensor | None = None) -> baselines.Chooser:
     """`suggest`'s rule, on tensors. Like any `Chooser`, it is told values where more is better."""
     sign = 1 if prior.maximize else -1
     geometry = Geometry(prior.space, X.device)
 
     def choose(tried: list[int], values: Tensor, q: int) -> list[int]:
         untried = np.setdiff1d(np.arange(len(X)), tried)
-        campaign = Campaign(prior, Trials.finished(X[tried], sign * values))
+        spent = None if costs is None else Spent.of(X[tried], costs[tried], stopped=False)
+        campaign = Campaign(prior, replace(Trials.finished(X[tried], sign * values), spent=spent))
         distinct = len(geometry.distinct(X[untried]))
         picks = untried[campaign.choose(X[untried], Request(min(q, distinct)))]
         # A table with replicates can run out of different rows before the batch is full.
@@ -165,9 +203,14 @@ def _for_task(prior: MetaPrior, tasks: Tasks, index: int) -> MetaPrior:
 
 
 def _obeying(tasks: Tasks, index: int, region: Region) -> tuple[Tensor, Tensor]:
-    """A task's points and results in float64, as far as the rules allow them."""
+    """A task's points and results in float64, as far as the rules allow them.
+
+    In a history with costs, a row without its own cannot be paid for.
+    """
     X, Y = tasks[index]
     allowed = region.holds(X.double())
+    if tasks.costs:
+        allowed &= ~tasks.spent(index).at(X.double()).isnan()
     return X[allowed].double(), Y[allowed, 0].double()
 
 
@@ -185,18 +228,16 @@ def _episode(
     X = X[rows]
     y = y[rows]
     values = y if tasks.maximize else -y
+    costs = tasks.spent(held_out).at(X) if tasks.costs else None
+    course = baselines.Course(values, budget, q, costs)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", MetaKeLWarning)  # learning from all tasks has given them
         others = tasks.select([s for s in range(len(tasks)) if s != held_out])
         prior = _for_task(meta_learn(others, seed=seed, progress=False, **options), tasks, held_out)
-        ours = baselines.play(with_history(prior, X), values, budget, q)
+        ours = course.play(with_history(prior, X, costs))
         coverage = _coverage(prior, X, y, ours)
-    cold = baselines.play(baselines.cold_start(prior.space, X, seed + held_out), values, budget, q)
-    curves = {
-        OURS: baselines.regret_curve(values, ours, budget, q),
-        COLD: baselines.regret_curve(values, cold, budget, q),
-        RANDOM: baselines.random_search(values, budget, q),
-    }
+    cold = course.play(baselines.cold_start(prior.space, X, seed + held_out))
+    curves = {OURS: course.curve(ours), COLD: course.curve(cold), RANDOM: course.at_random(seed)}
     return _Episode(curves, coverage)
 
 
@@ -220,7 +261,8 @@ def backtest(
 
     Args:
         tasks: As for `meta_learn`; two at least.
-        budget: Trials in each search. It is cut to half of the median task's rows.
+        budget: Trials in each search. It is cut to half of the median task's rows. With
+            costs, a search spends what so many average trials cost.
         q: How many trials are chosen at a time. Their results all arrive with the last of them.
         where: Rules on the parameters, as for `suggest`. A held-out task is searched among its
             rows that obey them and the space's own.
@@ -273,9 +315,12 @@ def backtest(
     }
     shares = [episode.coverage for episode in episodes if episode.coverage]
     coverage = pd.DataFrame(shares, columns=LEVELS).mean().dropna()
-    return Backtest(
-        curves, coverage, prior, _agreement(prior, history), sign_of_a_log(history, space)
-    )
+    trial_cost = None
+    if history.costs:
+        paid = (history.spent(s).at(_obeying(history, s, region)[0]) for s in chosen)
+        trial_cost = float(np.median([float(costs.mean()) for costs in paid]))
+    agreement = _agreement(prior, history)
+    return Backtest(curves, coverage, prior, agreement, sign_of_a_log(history, space), trial_cost)
 
 
 def _agreement(prior: MetaPrior, tasks: Tasks) -> pd.Series:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,10 @@ from botorch_metakel.space import Space
 Chooser = Callable[[list[int], Tensor, int], list[int]]
 # A cold start tries this many random rows before it fits a model.
 _RANDOM_STARTS = 3
+# A search that pays runs at most this many trials for each average one, which bounds the time.
+_MOST_TRIALS = 5
+# The curve of such a search at random is averaged over this many orders.
+_ORDERS = 200
 
 
 def one_hot(space: Space, X: Tensor) -> Tensor:
@@ -99,3 +104,42 @@ def random_search(values: Tensor, budget: int, q: int = 1) -> np.ndarray:
     # The regret passes the k-th gap if none of the best k rows has been drawn.
     curve = np.exp(hypergeom.logpmf(0, n, np.arange(1, n), trials)) @ np.diff(ordered)
     return _by_batch(curve, q)
+
+
+@dataclass(frozen=True)
+class Course:
+    """A search among `n` rows with these values, q at a time.
+
+    With `n` costs it lasts until it has spent `budget` average trials, and otherwise for so many.
+    """
+
+    values: Tensor
+    budget: int
+    q: int
+    costs: Tensor | None = None
+
+    def play(self, choose: Chooser) -> list[int]:
+        """The positions that a method tries."""
+        if self.costs is None:
+            return play(choose, self.values, self.budget, self.q)
+        most = min(len(self.values), _MOST_TRIALS * self.budget)
+        tried: list[int] = []
+        while len(tried) < most and self.costs[tried].sum() < self.budget * self.costs.mean():
+            tried += choose(list(tried), self.values[tried], min(self.q, most - len(tried)))
+        return tried
+
+    def curve(self, tried: list[int]) -> np.ndarray:
+        """The best regret after each step of the budget. It is 1 until a batch is paid for."""
+        if self.costs is None:
+            return regret_curve(self.values, tried, self.budget, self.q)
+        best = np.minimum.accumulate(regrets(self.values.cpu().numpy())[tried])
+        spent = _by_batch((self.costs[tried].cumsum(0) / self.costs.mean()).cpu().numpy(), self.q)
+        return np.append(1.0, best)[np.searchsorted(spent, np.arange(1, self.budget + 1) + 1e-9)]
+
+    def at_random(self, seed: int) -> np.ndarray:
+        """The expected `curve` for rows in random order."""
+        if self.costs is None:
+            return random_search(self.values, self.budget, self.q)
+        rng = np.random.default_rng(seed)
+        orders = (rng.permutation(len(self.values)).tolist() for _ in range(_ORDERS))
+        return np.mean([self.curve(order) for order in orders], axis=0)

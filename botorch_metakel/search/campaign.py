@@ -4,30 +4,33 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
-from botorch_metakel.confidence import Confidence
-from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.failures import SuccessModel, without
-from botorch_metakel.prior.several import as_priors
+from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.progress import bar
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
+from botorch_metakel.search.choices import Choices
 from botorch_metakel.search.improvement import Improvement
-from botorch_metakel.search.optimize import search
+from botorch_metakel.search.optimize import evaluate, search
+from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.search.response import Response, Results
 from botorch_metakel.search.scores import scores
+from botorch_metakel.search.spending import Spending
 from botorch_metakel.space import Region
-from botorch_metakel.space.geometry import SAME, Geometry
+from botorch_metakel.space.geometry import Geometry
+from botorch_metakel.tasks import Spent
 
-# Points of one batch that are this close in every parameter are near-copies.
-_NEAR = 0.05
+# At the end of a budget, a search keeps this share of its optimism.
+_LAST_EXPLORATION = 0.5
 # Acquisition values this close, in units of the outcome's spread, are a tie.
 _TIE = 1e-6
 # A first plate without a history is taken from this many Sobol points.
@@ -39,51 +42,6 @@ _DESIGN_CHANCE = 0.8
 _SEARCHED_SINGLY = 4
 # What the outcomes usually are is predicted at this many points.
 _TYPICAL_POINTS = 1024
-
-
-@dataclass(frozen=True)
-class Trials:
-    """A new task's experiments, in natural units.
-
-    Attributes:
-        X: `t x d` points that have a result.
-        Y: Their `t x m` results, in each outcome's own units and sign, and NaN where one lacks.
-        pending: `n x d` points that are still running.
-        failed: `n' x d` points that gave no result.
-        pruned: `n'' x d` points that were stopped for looking poor.
-        sems: The results' `t x m` standard errors, NaN where one lacks; or None.
-    """
-
-    X: Tensor
-    Y: Tensor
-    pending: Tensor
-    failed: Tensor
-    pruned: Tensor
-    sems: Tensor | None = None
-
-    @classmethod
-    def finished(cls, X: Tensor, y: Tensor) -> Trials:
-        """Trials that all have a result, given as `t` values of one outcome."""
-        return cls(X, y[:, None], pending=X[:0], failed=X[:0], pruned=X[:0])
-
-
-@dataclass(frozen=True)
-class Request:
-    """What kind of batch is wanted.
-
-    Attributes:
-        q: How many different experiments.
-        explore: A factor on the optimism. 0 gives the best bets only.
-        repeats: Whether an experiment that has a result may be suggested again.
-        confidence: The band to be optimistic in, if not the prior's own.
-        progress: Whether to show progress, or None for only in long work.
-    """
-
-    q: int = 1
-    explore: float = 1.0
-    repeats: bool = False
-    confidence: Confidence | None = None
-    progress: bool | None = None
 
 
 class Campaign:
@@ -140,6 +98,26 @@ class Campaign:
         feasible = self.aims.within_limits(self.trials.Y.nan_to_num(0.0))
         return prior.success_model(X[feasible], torch.cat([self._failed, X[~feasible]]))
 
+    @cached_property
+    def spending(self) -> Spending | None:
+        """The trials' costs, if some prior knows them."""
+        costs = costs_of([response.prior for response in self.responses])
+        if costs is None:
+            return None
+        spent = self.trials.spent or Spent.nothing(self.trials.X)
+        return Spending(costs.name, costs.forecast(spent))
+
+    def _budgeted(self, request: Request) -> Spending | None:
+        """`spending`, with what the running trials leave of the request's budget."""
+        if request.budget is None:
+            return None
+        if self.spending is None:
+            raise ValueError(
+                "A budget needs a prior that knows the costs. Learn with --cost (cost=)."
+            )
+        running = float(self.spending.predicted(self.trials.pending).sum())
+        return replace(self.spending, left=request.budget - running)
+
     def chances(self, X: Tensor) -> Tensor:
         """The `n` chances that a result at `n x d` points meets all limits."""
         return chances(self.aims.limits, self.responses, X)
@@ -150,21 +128,41 @@ class Campaign:
         return len(self.responses) == 1 and not (self.aims.limits or self.aims.targets)
 
     def _acquisition(self, request: Request, pool: Tensor | None) -> MetaUCB | Improvement:
+        """The gain for the cost. As a budget runs out, the cost counts less, and so does doubt."""
+        if (spending := self._budgeted(request)) is None:
+            costs = costs_of([response.prior for response in self.responses])
+            return self._gain(request, pool, self.spending if costs and costs.prior else None)
+        typical = self._typical(pool)
+        gains = evaluate(self._gain(request, pool, replace(spending, thrift=0.0)), typical)
+        best_bet = float(spending.predicted(typical[gains.argmax(), None]))
+        thrift = spending.thrift_for(best_bet, request.q)
+        request = replace(request, explore=request.explore * max(thrift, _LAST_EXPLORATION))
+        return self._gain(request, pool, replace(spending, thrift=thrift))
+
+    def _gain(
+        self, request: Request, pool: Tensor | None, spending: Spending | None
+    ) -> MetaUCB | Improvement:
+        price = None if spending is None else spending.price
+        explore = request.explore
         if self._is_plain:
             model = self.responses[0].model
             return MetaUCB(
-                model, request.confidence, explore=request.explore, X_failed=self._failed
+                model, request.confidence, explore=explore, X_failed=self._failed, cost_model=price
             )
         if request.confidence is not None:
             raise ValueError(
                 "confidence is for one outcome without limits or a target. Use explore instead."
             )
+        typical = self._typical(pool)
+        return Improvement(
+            self.responses, self.aims, self.trials.X, typical, explore, self.success, price
+        )
+
+    def _typical(self, pool: Tensor | None) -> Tensor:
+        """Points that stand for the choices, which are a pool or else the whole region."""
         if pool is None:
             pool = self.region.sample(_TYPICAL_POINTS).to(self.trials.X)
-        typical = pool[:: max(1, len(pool) // _TYPICAL_POINTS)]
-        return Improvement(
-            self.responses, self.aims, self.trials.X, typical, request.explore, self.success
-        )
+        return pool[:: max(1, len(pool) // _TYPICAL_POINTS)]
 
     @property
     def _busy(self) -> Tensor:
@@ -172,7 +170,10 @@ class Campaign:
         return torch.cat([self.trials.pending, self.trials.pruned])
 
     def propose(self, request: Request, seed: int = 0) -> Tensor:
-        """`q x d` points from anywhere in the region. The seed is for the search of it."""
+        """`q x d` points from anywhere in the region, or as many as the budget holds.
+
+        The seed is for the search of the region.
+        """
         batch = self.trials.X[:0]
         if all(response.is_blank for response in self.responses):
             return self._design(request, seed)
@@ -188,6 +189,8 @@ class Campaign:
                 picks = self._pick(acquisition, pool, batch, count, request)
                 batch = torch.cat([batch, pool[picks]])
                 done.update(count)
+                if len(picks) < count:
+                    break
         warn_of_unlikely(self.aims.limits, self.responses, torch.cat([batch, pool, self.trials.X]))
         return batch
 
@@ -195,13 +198,17 @@ class Campaign:
         """An even spread. With nothing known, optimism would fill a plate with corners."""
         batch = self.trials.X[:0]
         pool = self.region.sample(_DESIGN_POINTS, seed).to(batch)
-        choices = _Choices(self._geometry, pool, self.trials, batch, request, last_resort=False)
+        choices = self._choices(pool, batch, request, last_resort=False)
         order = -torch.arange(len(pool)).to(batch)
         wishes = []
         if self.success is not None:
             chance = self.success.smooth(pool).exp()
             wishes.append(chance >= _DESIGN_CHANCE * chance.max())
-        return pool[[choices.take_best(order, wishes) for _ in range(request.q)]]
+        return pool[[choices.take_best(order, wishes) for _ in choices.turns(request.q)]]
+
+    def _choices(self, pool: Tensor, batch: Tensor, request: Request, last_resort: bool) -> Choices:
+        spending = self._budgeted(request)
+        return Choices(self._geometry, pool, self.trials, batch, request, last_resort, spending)
 
     def _pick(
         self,
@@ -213,14 +220,14 @@ class Campaign:
         bonus: Tensor | None = None,
     ) -> list[int]:
         """The positions of `count` more points of a pool. With a bonus, they are candidates."""
-        choices = _Choices(self._geometry, pool, self.trials, batch, request, bonus is not None)
+        choices = self._choices(pool, batch, request, last_resort=bonus is not None)
         wishes = []
         if self.aims.limits:
             chance = self.chances(pool)
             wishes = [chance >= LIKELY] if request.explore else [chance >= LIKELY, chance >= SURE]
         scored = scores(acquisition, pool, torch.cat([self._busy, batch]), count)
         picks: list[int] = []
-        for _ in bar(range(count), "rows", request.progress):
+        for _ in bar(choices.turns(count), "rows", request.progress, total=count):
             if picks:
                 scored.take(picks[-1])
             picks.append(
@@ -268,56 +275,3 @@ class Campaign:
         """The points with a result that lie in the region."""
         X = self.trials.X
         return X[(self.space.snap(X) == X).all(-1) & self.region.holds(X)]
-
-
-class _Choices:
-    """Which points of a pool may come next in a batch.
-
-    Args:
-        geometry: The space's distances.
-        pool: `n x d` points.
-        trials: The experiments so far.
-        batch: The points that the batch has already.
-        request: What is wanted.
-        last_resort: Whether a point with a result may be taken once no other is left.
-    """
-
-    def __init__(
-        self,
-        geometry: Geometry,
-        pool: Tensor,
-        trials: Trials,
-        batch: Tensor,
-        request: Request,
-        last_resort: bool,
-    ) -> None:
-        self.geometry = geometry
-        self.pool = pool
-        self.request = request
-        self.count = len(batch)
-        self.distance = geometry.distance(pool, torch.cat([trials.pending, batch]))
-        self.open = geometry.distance(pool, torch.cat([trials.failed, trials.pruned])) >= SAME
-        self.untried = torch.ones_like(self.open)
-        if not request.repeats:
-            self.untried = geometry.distance(pool, trials.X) >= SAME
-        if not last_resort:
-            self.open &= self.untried
-
-    def take_best(self, values: Tensor, wishes: Sequence[Tensor] = ()) -> int:
-        """The best point that is untried, in each mask of `wishes`, and no near-copy, if any is."""
-        allowed = self.open & (self.distance >= SAME)
-        if not allowed.any():
-            raise NothingLeftError(
-                f"Asked for {self.request.q}, but only {self.count} points are left that are "
-                "neither tried, pending nor failed. To repeat a finished experiment, allow it with "
-                "--repeats (repeats=True)."
-            )
-        for wish in (self.untried, *wishes, self.distance >= _NEAR):
-            if (allowed & wish).any():
-                allowed &= wish
-        pick = int(values.masked_fill(~allowed, -torch.inf).argmax())
-        self.distance = self.distance.minimum(
-            self.geometry.distance(self.pool, self.pool[pick, None])
-        )
-        self.count += 1
-        return pick

@@ -25,7 +25,7 @@ _TELLING_RESULTS = 4
 def predictions(campaign: Campaign, X: Tensor, delta: float, named: bool) -> dict[str, np.ndarray]:
     """Three columns for each outcome, whose names start with the outcome's if `named`.
 
-    If there are limits, the last column is the chance of meeting them.
+    Then come the predicted cost, and the chance of meeting the limits, where there are such.
     """
     columns: dict[str, np.ndarray] = {}
     for response in campaign.responses:
@@ -38,6 +38,8 @@ def predictions(campaign: Campaign, X: Tensor, delta: float, named: bool) -> dic
         found = zip(("prediction", "lower", "upper"), response.predict(X, delta), strict=True)
         prefix = f"{name} " if named else ""
         columns |= {prefix + part: values.cpu().numpy() for part, values in found}
+    if (spending := campaign.spending) is not None:
+        columns[f"predicted {spending.name}"] = spending.predicted(X).cpu().numpy()
     if campaign.aims.limits:
         columns["chance"] = campaign.chances(X).cpu().numpy()
     return columns

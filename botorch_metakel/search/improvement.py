@@ -19,7 +19,7 @@ first result, and evaluates the features of every tried point again for each can
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -80,6 +80,7 @@ class Improvement:
         typical: `n x d` points that stand for the choices, from which the reference is set.
         explore: A factor on all uncertainty.
         success: The chance of a result, unless nothing has ever failed.
+        cost_model: As for `MetaUCB`.
     """
 
     def __init__(
@@ -90,7 +91,9 @@ class Improvement:
         typical: Tensor,
         explore: float,
         success: SuccessModel | None = None,
+        cost_model: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
+        self.cost_model = cost_model
         self.responses = responses
         self.aims = aims
         self.success = success
@@ -218,6 +221,8 @@ class Improvement:
             value = value * (sure + (1 - sure) * (self.unsure_share + _NEAR_MISS))
         if self.success is not None:
             value = value * (FAILURE_POWER * self.success(X[:, 0])).exp()
+        if self.cost_model is not None:
+            value = value / self.cost_model(X)[:, 0, 0]
         return value
 
 

@@ -6,21 +6,22 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.prior.several import as_priors
-from botorch_metakel.search.campaign import Trials
+from botorch_metakel.prior.several import as_priors, costs_of
+from botorch_metakel.search.requests import Trials
 from botorch_metakel.space import Space
 from botorch_metakel.states import DONE, FAILED, PENDING, PRUNED
 from botorch_metakel.tables import layout
 from botorch_metakel.tables.points import outside
 from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
-from botorch_metakel.tasks import account
+from botorch_metakel.tasks import Spent, account
 
 
 def on_one_space(prior: MetaPrior | Sequence[MetaPrior]) -> list[MetaPrior]:
@@ -44,12 +45,15 @@ class TaskReader:
     Attributes:
         priors: One for each outcome, on the same parameters.
         space: Theirs, with the further labels that have been read.
+        cost: The name of the column of costs, if the priors know of one.
     """
 
     def __init__(self, prior: MetaPrior | Sequence[MetaPrior]) -> None:
         self.priors = on_one_space(prior)
         self.outcomes = [own.objective for own in self.priors]
         self.space = self.priors[0].space
+        costs = costs_of(self.priors)
+        self.cost = None if costs is None else costs.name
 
     def rows(
         self, source: Source | Rows, called: str, with_results: bool = False, **reading: Any
@@ -63,6 +67,7 @@ class TaskReader:
             "task": settings.get("task"),
             "units": settings.get("units"),
             "sems": [prior.settings.get("sem") for prior in self.priors],
+            "cost": self.cost,
             "limits": [prior.limits for prior in self.priors],
         }
         rows = read_rows(
@@ -122,4 +127,8 @@ class TaskReader:
         pending, failed, pruned = (
             X[torch.from_numpy(rows.states == state)] for state in (PENDING, FAILED, PRUNED)
         )
-        return Trials(X[done], Y[done], pending, failed, pruned, sems)
+        spent = None
+        if rows.costs is not None:
+            ended = np.isin(rows.states, [DONE, FAILED, PRUNED])
+            spent = Spent.of(X[ended], rows.costs[ended], ~done[ended])
+        return Trials(X[done], Y[done], pending, failed, pruned, sems, spent)

@@ -31,8 +31,9 @@ from botorch_metakel.prior.learning import space_of
 from botorch_metakel.prior.threshold import Goal, StoppingThreshold
 from botorch_metakel.progress import bar
 from botorch_metakel.search import pools
-from botorch_metakel.search.campaign import Campaign, Request, Trials
+from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.space import Region
 from botorch_metakel.space.geometry import SAME, Geometry
 from botorch_metakel.tables.rows import Rows
@@ -173,6 +174,10 @@ def certify_stopping(
     count = _replayed_count(len(history), delta)
     space = space_of(history, options.pop("bounds", None), options.get("features"))
     history = replace(history, space=space, inferred=history.inferred or history.space is None)
+    if history.costs:
+        raise ValueError(
+            "A stop is certified for a search that is blind to costs. Leave out --cost (cost=)."
+        )
     pools.check_whole(history)
     pools.check_not_logs(history, space)
 

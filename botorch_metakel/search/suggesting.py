@@ -15,9 +15,10 @@ from botorch_metakel.confidence import Confidence
 from botorch_metakel.errors import AssumptionWarning, check_count, check_positive
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.aims import Aims, ByOutcome, Where
-from botorch_metakel.search.campaign import Campaign, Request
+from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.explaining import predictions
 from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.search.requests import Request
 from botorch_metakel.search.surprises import remarks
 from botorch_metakel.states import DONE
 from botorch_metakel.tables.rows import Rows
@@ -49,6 +50,7 @@ def suggest(
     explore: float = 1.0,
     replicates: int = 1,
     repeats: bool = False,
+    budget: float | None = None,
 ) -> pd.DataFrame:
     """The next q experiments for a new task: valid, distinct, and not tried before.
 
@@ -59,7 +61,8 @@ def suggest(
             the objective's. A row without a result is pending. One whose result is "failed" or
             infinite, or whose `status` says so, lowers the chance of a result near it. One that is
             "lost" or "cancelled" is ignored. With several outcomes, a row may lack some of them.
-            Standard errors go in the column that the history's were in.
+            Standard errors go in the column that the history's were in, and so do costs. With a
+            prior that knows the costs, the suggestions promise the most gain for theirs.
         q: How many.
         candidates: Rows to choose from, in place of the whole space. They keep their index. One
             that has a result already is chosen only when no other is left.
@@ -75,6 +78,9 @@ def suggest(
             something, and 2 or more gives mostly the latter.
         replicates: How many times to list each of the q experiments.
         repeats: Whether an experiment that has a result may be suggested again.
+        budget: What is left to spend, running trials included, if the prior knows the costs. Only
+            rows that are likely to fit are suggested, so there may be fewer than q, with a warning.
+            If none fits, that is a `ValueError`.
 
     Returns:
         `q * replicates` rows with the parameters' columns, or as many rows of `candidates`.
@@ -88,7 +94,7 @@ def suggest(
             x0
         1  0.3
     """
-    request = Request(q, explore, repeats, confidence)
+    request = Request(q, explore, repeats, confidence, budget=budget)
     aims = {"where": where, "weights": weights, "targets": targets}
     return plan(TaskReader(prior), results, candidates, request, replicates, seed, **aims).rows
 
@@ -109,6 +115,9 @@ def plan(
             f"{size} rows are above the limit of {MAX_BATCH}. Ask for fewer at a time."
         )
     request = replace(request, explore=check_positive("explore", request.explore, or_zero=True))
+    if request.budget is not None:
+        budget = check_positive("budget", request.budget, or_zero=True)
+        request = replace(request, budget=budget / replicates)
     seed = check_count("seed", seed, 0)
     read = tables.results(results)
     trials = tables.trials(read)
@@ -159,7 +168,8 @@ def predict(
     Returns:
         The columns `prediction` (a median), `lower` and `upper`, with the index of `rows`. For a
         list of priors there are three for each, such as `yield prediction`. With limits, `chance`
-        is the probability that a new result meets them all.
+        is the probability that a new result meets them all. With costs there is their median, such
+        as `predicted seconds`.
     """
     tables = TaskReader(prior)
     read = tables.results(results)

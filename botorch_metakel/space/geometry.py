@@ -13,10 +13,13 @@ from torch import Tensor
 from botorch_metakel.features.anova import to_scale
 from botorch_metakel.features.layouts import gap_table, label_gaps
 from botorch_metakel.space.matching import NEW_BEYOND, Matching
+from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.space.space import Space
 
 # Points this close, as a fraction of the box, are the same experiment.
 SAME = 1e-4
+# Floats cannot tell points apart more finely than about this.
+_FINEST = 1e-15
 # Distances are taken from this many points at a time, which bounds the memory.
 _CHUNK = 4096
 # The lengthscale that a cold start assumes in one dimension, for a number and for a label.
@@ -56,6 +59,18 @@ class Terrain:
 FLAT = Terrain()
 
 
+def _resolution(parameter: Parameter) -> float:
+    """How close two values are on the unit scale if they are the same. Two steps never are."""
+    if parameter.is_label or not parameter.is_discrete:
+        return SAME
+    # The last step is the shortest on a log scale.
+    last = parameter.nearest(torch.tensor(parameter.bounds[1], dtype=torch.float64))
+    levels = parameter.values or (float(parameter.nearest(last, -1)), float(last))
+    scale = np.log if parameter.log else np.array
+    gap = np.diff(scale(levels)).min() / np.ptp(scale(parameter.bounds))
+    return min(SAME, max(gap / 2, _FINEST))
+
+
 class Geometry:
     """Distances in a space: numbers on their scale, in a unit box, and labels equal or not.
 
@@ -81,6 +96,7 @@ class Geometry:
         self.top = self.low.new_tensor([len(p.choices) - 1 if p.is_label else 1 for p in space])
         self._largest_gap = torch.full_like(self.top, math.inf).masked_fill(self.labels, 1.0)
         single = torch.full_like(self.top, _NUMBER_LENGTHSCALE)
+        self._resolution = self.low.new_tensor([_resolution(p) for p in space])
         self.lengthscales = single.masked_fill(self.labels, _LABEL_LENGTHSCALE) * len(space) ** 0.5
 
     def to_unit(self, X: Tensor) -> Tensor:
@@ -103,9 +119,20 @@ class Geometry:
         parts = self.to_unit(X).split(_CHUNK)
         return torch.cat([torch.cdist(part, known, p=math.inf).amin(-1) for part in parts])
 
+    def is_among(self, X: Tensor, others: Tensor) -> Tensor:
+        """Which of `n x d` points are the same experiment as one of some others."""
+        if not len(others):
+            return torch.zeros_like(X[:, 0], dtype=torch.bool)
+        known = self._in_cells(others)
+        parts = self._in_cells(X).split(_CHUNK)
+        return torch.cat([torch.cdist(part, known, p=math.inf).amin(-1) < 1 for part in parts])
+
+    def _in_cells(self, X: Tensor) -> Tensor:
+        return self.to_unit(X.double()) / self._resolution.to(X.device)
+
     def distinct(self, X: Tensor) -> np.ndarray:
         """Among `n x d` points, the position of the first of each set that is one experiment."""
-        cells = (self.to_unit(X) / SAME).round().cpu().numpy()
+        cells = self._in_cells(X).round().cpu().numpy()
         return np.sort(np.unique(cells, axis=0, return_index=True)[1])
 
     def novelty(self, X: Tensor) -> Tensor:

@@ -107,7 +107,9 @@ class History:
         self.table.notes.append(note)
         warnings.warn(f"In this history, {note}.", MetaKeLWarning, stacklevel=4)
 
-    def to_log(self, space: Space, outcomes: Sequence[Outcome]) -> TrialLog:
+    def to_log(
+        self, space: Space, outcomes: Sequence[Outcome], costs: np.ndarray | None
+    ) -> TrialLog:
         """Find the points of the finished and the stopped trials, and account for all others."""
         table = self.finished
         frame = points.parameter_cells(table, space)
@@ -123,9 +125,16 @@ class History:
             X = self._with_unfinished(X, space, gaps)
         if gaps.any():
             X = X.masked_fill(torch.from_numpy(gaps[self.owners]) & space.active(X), torch.nan)
-        feasible = cells.feasible(self.table)
         log = TrialLog(
-            space, X, self.names, self.owners, self.states, outcomes, self.bad_states, feasible
+            space=space,
+            X=X,
+            task_names=self.names,
+            owners=self.owners,
+            states=self.states,
+            outcomes=outcomes,
+            bad_states=self.bad_states,
+            feasible=cells.feasible(self.table),
+            costs=costs,
         )
         for name, tasks in zip(space.names, log.unknown.T, strict=True):
             if tasks.any():

@@ -1,4 +1,4 @@
-"""What a lab writes beside a plain number: "<5", "trace", and standard errors."""
+"""What a lab writes beside a plain number: "<5", "trace", standard errors and costs."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import torch
 
 from botorch_metakel.prior.limits import Limits
@@ -77,3 +78,20 @@ def standard_errors(
         table.complain(bad, column, f"a standard error is a number of at least zero. {remedy}")
         sems[used & ~bad, index] = found.values[used & ~bad]
     return None if np.isnan(sems).all() else sems
+
+
+def costs(table: Table, column: str) -> np.ndarray:
+    """What each trial spent, or NaN. A span of time, as in Optuna's `duration`, is in seconds."""
+    found = numbers.settle(table, column)
+    values = found.values.copy()
+    if found.words.any():
+        spans = pd.to_timedelta(table.cells[column][found.words].astype(str), errors="coerce")
+        values[found.words] = spans.total_seconds()
+    bad = (found.words & np.isnan(values)) | (values < 0) | np.isinf(values)
+    remedy = "Correct it, or leave it empty if it is not known."
+    table.complain(bad, column, f"a cost is a number of at least zero. {remedy}")
+    if zeros := int((values == 0).sum()):
+        table.notes.append(
+            f"{zeros} cost(s) of zero in {column!r} count as half of their task's least other one"
+        )
+    return np.where(bad, np.nan, values)

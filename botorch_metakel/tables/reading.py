@@ -53,6 +53,7 @@ def read_tasks(  # type: ignore[misc]
     budget: str | None = budgets.AUTO,
     sem: str | Sequence[str | None] | None = None,
     limits: Sequence[Any] | None = None,
+    cost: str | None = None,
 ) -> Tasks | list[Tasks]:
     """Read past tasks from tables. Print the result to see the space and what was left out.
 
@@ -82,6 +83,8 @@ def read_tasks(  # type: ignore[misc]
             results may then have it too. For several objectives, a list with None where one lacks.
         limits: As for `meta_learn`; for several objectives, a list of such pairs. With them "trace"
             and "n.d." can be read, and a result outside them is named by its row.
+        cost: The column of what each trial spent, such as its seconds, in which a cell may be
+            empty. The prior then models the cost too, and a search seeks the most gain for it.
 
     Returns:
         The tasks, in the order of their names; or such a history for each of a list of objectives.
@@ -112,6 +115,10 @@ def read_tasks(  # type: ignore[misc]
     task = _task_column(table, task, objectives, names)
     sems = _for_each("sem", sem, objectives, several)
     ends = [Limits.parse(own) for own in _for_each("limits", limits, objectives, several)]
+    if cost in names:
+        raise ValueError(f"{cost!r} holds the costs, so it cannot be a parameter.")
+    cost_column = cost and table.require(cost, "cost")
+    costs = measurements.costs(table, cost_column) if cost_column else None
     if clash := set(sems) & {*names, *objectives}:
         raise ValueError(f"{clash.pop()!r} holds standard errors, so it can have no other role.")
     sem_columns = [name and table.require(name, "standard errors") for name in sems]
@@ -132,6 +139,7 @@ def read_tasks(  # type: ignore[misc]
         cells.status_column(table),
         cells.feasibility_column(table),
         spent,
+        cost_column,
         *sem_columns,
     ]
     names = names or columns.parameter_names(history.finished, task, taken)
@@ -147,7 +155,7 @@ def read_tasks(  # type: ignore[misc]
         )
         for j, (name, larger) in enumerate(zip(objectives, directions, strict=True))
     ]
-    log = history.to_log(found, outcomes)
+    log = history.to_log(found, outcomes, costs)
     for key, rows in described.items():
         describing.check_coverage(key, rows, history.names if key == TASK else tried[key].choices)
 
@@ -157,9 +165,10 @@ def read_tasks(  # type: ignore[misc]
         "inferred": space is None,
         "wanted": None if space in (None, found) else space,
         "task": task,
+        "cost": _with_unit(table, cost) if cost else Tasks.cost,
         "units": {
             name: table.units[own]
-            for name in [*names, *objectives]
+            for name in [*names, *objectives, *([cost] if cost else [])]
             if (own := table.find(name)) in table.units
         },
     }
@@ -167,6 +176,8 @@ def read_tasks(  # type: ignore[misc]
         log.to_tasks(outcome, sem=column, left_out=history.left_out(outcome), **fields)
         for outcome, column in zip(outcomes, sems, strict=True)
     ]
+    if cost and not histories[0].costs:
+        raise ValueError(f"No trial of {table.where} has a cost above zero in {cost!r}.")
     _report(log, histories[0])
     return histories if several else histories[0]
 

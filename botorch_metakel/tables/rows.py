@@ -31,6 +31,7 @@ class Rows:
         left_out: The source's other rows, each with its place and the reason.
         notes: What else the reader decided or passed over.
         sems: The results' `n x m` standard errors, NaN where one lacks; or None.
+        costs: What each of the `n` has spent, NaN where that is not known; or None.
     """
 
     where: str
@@ -41,6 +42,7 @@ class Rows:
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     sems: np.ndarray | None = None
+    costs: np.ndarray | None = None
 
 
 def open_rows(
@@ -68,6 +70,7 @@ def read_rows(
     units: Mapping[str, str] | None = None,
     sems: Sequence[str | None] = (),
     limits: Sequence[Limits] = (),
+    cost: str | None = None,
 ) -> Rows:
     """Read one table of a new task, as leniently as `read_tasks` reads past ones.
 
@@ -82,17 +85,20 @@ def read_rows(
         units: By column, the unit that the history's cells had. These must not have another.
         sems: For each objective, the column of its standard errors, which the table may lack.
         limits: For each objective, the values that it can take.
+        cost: The column of what each trial spent, which the table may lack.
     """
     objectives = [objective] if isinstance(objective, str) else list(objective or [])
     table = open_rows(source, space, objectives, called, encoding, decimal)
     values = np.zeros(0)
     states = np.zeros(0, dtype=object)
-    errors = None
+    errors = costs = None
     if objectives:
         _check_one_task(table, [name for name in (task, TASK) if name and name not in space.names])
         table = budgets.last_steps(table)
         values, states = cells.results(table, objectives, "results", limits)
         errors = measurements.standard_errors(table, sems, values)
+        if cost and (column := table.find(cost)):
+            costs = measurements.costs(table, column)
         spent = budgets.column_of(table, budgets.AUTO, space.names)
         states = budgets.mark_short_runs(table, states, spent, None, implied=True)
         values = values[:, 0] if isinstance(objective, str) else values
@@ -113,7 +119,7 @@ def read_rows(
         rest = {name: column for name, column in table.cells.items() if name not in used}
         source = pd.concat([parameters, pd.DataFrame(rest, parameters.index)], axis=1)
     return Rows(
-        table.where, parameters, source, values, states, table.left_out, table.notes, errors
+        table.where, parameters, source, values, states, table.left_out, table.notes, errors, costs
     )
 
 

@@ -8,9 +8,9 @@ import torch
 from botorch_metakel import meta_learn, predict, read_tasks, suggest
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior.limits import Limits
-from botorch_metakel.search.campaign import Request
 from botorch_metakel.search.explaining import BEST_BET, explain
 from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.search.requests import Request
 from botorch_metakel.search.suggesting import plan
 from tests.families import TRADE
 

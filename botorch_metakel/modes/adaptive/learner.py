@@ -195,11 +195,15 @@ def _choose_transform(
 ) -> tuple[bool, Pilot]:
     """Whether the results have more evidence under the robust transform, and the winner's pilot."""
     start = _earlier_lengthscales(options)
-    # Equal seeds give both pilots the same rows.
-    linear, robust = (
-        fit_pilot(candidates[kind], geometry, start, np.random.default_rng(options.seed))
-        for kind in (False, True)
-    )
+
+    def fit(robust: bool) -> Pilot:
+        # Equal seeds give both pilots the same rows.
+        return fit_pilot(candidates[robust], geometry, start, np.random.default_rng(options.seed))
+
+    linear = fit(False)
+    if options.linear:
+        return False, linear
+    robust = fit(True)
     rows = np.mean([len(X) for X, _ in candidates[True]])
     per_row = log_jacobian(candidates[False], candidates[True]) - _ROBUST_PARAMETERS / rows
     if robust.gain + robust.rows * per_row > linear.gain:

@@ -1,0 +1,160 @@
+"""What a trial costs: a second Meta-KeL model, of the cost's logarithm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.errors import held_warnings
+from botorch_metakel.space import Space
+from botorch_metakel.space.names import same_unit, split_unit
+from botorch_metakel.tasks import Spent, Tasks
+
+if TYPE_CHECKING:
+    from botorch_metakel.prior.prior import MetaPrior
+
+# Runs cost the same if their log costs have a smaller deviation than this.
+_SAME_COST = 0.05
+# No cost is known more closely than this, on the log scale.
+_LEAST_STD = 0.01
+# The history is learned from again only if stopped runs add more than this share to its costs.
+_FEW_BOUNDS = 0.03
+
+
+class LogCost(NamedTuple):
+    """A normal distribution of the log of a whole run's cost, at each of `n` points."""
+
+    mean: Tensor
+    std: Tensor
+
+    def log_chance_within(self, budget: float) -> Tensor:
+        return torch.special.log_ndtr((math.log(max(budget, 1e-300)) - self.mean) / self.std)
+
+    def mean_above(self, bounds: Tensor) -> Tensor:
+        """The means given that the logs are at least these `n` bounds."""
+        z = (bounds - self.mean) / self.std
+        hazard = math.sqrt(2 / math.pi) / torch.special.erfcx(z / math.sqrt(2))
+        return self.mean + self.std * hazard
+
+
+CostForecast = Callable[[Tensor], LogCost]
+
+
+def is_duration(name: str) -> bool:
+    """Whether a cost of this name is a trial's time in seconds, which a host can measure itself."""
+    bare, unit = split_unit(name)
+    return same_unit(unit, "s") if unit else bare in ("duration", "seconds")
+
+
+@dataclass(frozen=True)
+class PastCosts:
+    """What a history teaches of costs.
+
+    Attributes:
+        name: The cost's name.
+        level: The past tasks' average log cost.
+        level_std: How much that differs between them.
+        scatter: The deviation of the log costs within a task.
+        prior: The prior of the log cost; or None if the settings make no difference to it.
+    """
+
+    name: str
+    level: float
+    level_std: float
+    scatter: float
+    prior: MetaPrior | None = None
+
+    def __post_init__(self) -> None:
+        numbers = math.exp(self.level) > 0 and self.level_std >= 0 and self.scatter > 0
+        if not (numbers and isinstance(self.name, str)):
+            raise ValueError("its cost has no name, or a negative deviation")
+
+    def changed(self, change: Callable[[MetaPrior], MetaPrior]) -> PastCosts:
+        """These costs with their prior changed, such as by carrying it to another space."""
+        return self if self.prior is None else replace(self, prior=change(self.prior))
+
+    def forecast(self, spent: Spent) -> CostForecast:
+        """A map from `n x d` points to their costs, for a task whose trials cost this much."""
+        return self._given(*self.whole_runs(spent))
+
+    @torch.no_grad()
+    def whole_runs(self, spent: Spent) -> tuple[Tensor, Tensor]:
+        """`n x d` points, and the `n` log costs of whole runs there.
+
+        What a stopped run spent is a lower bound. It tells little unless it is more than a whole
+        run was expected to cost, as after a time-out, and the run then gets its mean above it.
+        """
+        points, logs, stopped = spent.points, spent.amounts.log(), spent.stopped
+        if not stopped.any():
+            return points, logs
+        expected = self._given(points[~stopped], logs[~stopped])(points)
+        kept = ~stopped | (logs > expected.mean)
+        return points[kept], expected.mean_above(logs).where(stopped, logs)[kept]
+
+    def _given(self, points: Tensor, logs: Tensor) -> CostForecast:
+        if self.prior is None:
+            level = float(logs.mean()) if len(logs) else self.level
+            std = self.scatter if len(logs) else math.hypot(self.scatter, self.level_std)
+            return lambda X: LogCost(level + 0 * X[..., 0], torch.full_like(X[..., 0], std))
+        device = self.prior.eta.device
+        task = self.prior.inference.condition(
+            self.prior.basis, points.to(device), logs.to(device), None
+        )
+        noise = task.noise(None) + _LEAST_STD**2
+
+        def forecast(X: Tensor) -> LogCost:
+            mean, state = task.process.embed(X.to(device, torch.float64))
+            std = (task.process.variance(state) + noise).sqrt()
+            return LogCost(mean.to(X.device), std.to(X.device))
+
+        return forecast
+
+
+def learn_costs(
+    tasks: Tasks, space: Space, learn: Callable[[Tasks], MetaPrior]
+) -> PastCosts | None:
+    """Learn from the finished runs, and again if stopped ones have shown that to be too low."""
+    paid = [s for s, spent in enumerate(tasks.costs) if not spent.stopped.all()]
+    if not paid:
+        return None
+    tasks = tasks.select(paid)
+    runs = [(own.points[~own.stopped], own.amounts[~own.stopped].log()) for own in tasks.costs]
+    costs = _fit(tasks, runs, space, learn)
+    more = [costs.whole_runs(spent) for spent in tasks.costs]
+    added = sum(len(logs) for _, logs in more) / sum(len(logs) for _, logs in runs) - 1
+    return _fit(tasks, more, space, learn) if added > _FEW_BOUNDS else costs
+
+
+def _fit(
+    tasks: Tasks,
+    runs: list[tuple[Tensor, Tensor]],
+    space: Space,
+    learn: Callable[[Tasks], MetaPrior],
+) -> PastCosts:
+    levels = torch.stack([logs.mean() for _, logs in runs])
+    scatter = float(torch.cat([logs - logs.mean() for _, logs in runs]).square().mean().sqrt())
+    flat = PastCosts(
+        name=tasks.cost,
+        level=float(levels.mean()),
+        level_std=float(levels.std(correction=0)),
+        scatter=max(scatter, _LEAST_STD),
+    )
+    if scatter < _SAME_COST:
+        return flat
+    history = Tasks(
+        runs,
+        tasks.names,
+        space,
+        objective=f"log of {tasks.cost}",
+        maximize=False,
+        unknown=tasks.unknown,
+        descriptors=tasks.descriptors,
+    )
+    with held_warnings():  # The outcome's prior has given those that concern the user.
+        prior = learn(history)
+    return flat if prior.is_cold else replace(flat, prior=prior)

@@ -1,0 +1,95 @@
+"""Which points may come next in a batch."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
+from botorch_metakel.search.requests import Request, Trials
+from botorch_metakel.search.spending import Spending
+from botorch_metakel.space.geometry import Geometry
+
+# Points of one batch that are this close in every parameter are near-copies.
+_NEAR = 0.05
+
+
+class Choices:
+    """Which points of a pool may come next in a batch.
+
+    Args:
+        geometry: The space's distances.
+        pool: `n x d` points.
+        trials: The experiments so far.
+        batch: The points that the batch has already.
+        request: What is wanted.
+        last_resort: Whether a point with a result may be taken once no other is left.
+        spending: The costs, if there is a budget.
+    """
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        pool: Tensor,
+        trials: Trials,
+        batch: Tensor,
+        request: Request,
+        last_resort: bool,
+        spending: Spending | None,
+    ) -> None:
+        self.geometry = geometry
+        self.pool = pool
+        self.request = request
+        self.count = len(batch)
+        self.spending = spending
+        self.distance = geometry.distance(pool, torch.cat([trials.pending, batch]))
+        self.open = ~geometry.is_among(pool, torch.cat([trials.pending, batch]))
+        self.open &= ~geometry.is_among(pool, torch.cat([trials.failed, trials.pruned]))
+        self.untried = torch.ones_like(self.open)
+        if not request.repeats:
+            self.untried = ~geometry.is_among(pool, trials.X)
+        if not last_resort:
+            self.open &= self.untried
+        self.costs = self.at_most = torch.zeros_like(self.distance)
+        self.left = torch.inf
+        if spending is not None:
+            self.costs = spending.predicted(pool)
+            self.at_most = spending.at_most(pool)
+            self.left = spending.left - float(spending.predicted(batch).sum())
+
+    def turns(self, count: int) -> Iterator[int]:
+        """`range(count)`, which ends early once no point is likely to fit into the budget."""
+        for turn in range(count):
+            costs = self.costs[self.open]
+            if self.spending is not None and len(costs) and costs.min() > self.left:
+                if not self.count:
+                    raise self.spending.too_little(float(costs.min()))
+                message = f"The budget holds only {self.count} of the {self.request.q} trials."
+                warnings.warn(message, MetaKeLWarning, stacklevel=2)
+                return
+            yield turn
+
+    def take_best(self, values: Tensor, wishes: Sequence[Tensor] = ()) -> int:
+        """The best point that is untried, in each mask of `wishes`, and no near-copy, if any is."""
+        allowed = self.open & (self.costs <= self.left)
+        if not allowed.any():
+            raise NothingLeftError(
+                f"Asked for {self.request.q}, but only {self.count} points are left that are "
+                "neither tried, pending nor failed. To repeat a finished experiment, allow it with "
+                "--repeats (repeats=True)."
+            )
+        # The values allow for a point overdrawing the budget alone, but not after earlier ones.
+        sure = (self.at_most <= self.left) | (self.count == 0)
+        for wish in (self.untried, sure, *wishes, self.distance >= _NEAR):
+            if (allowed & wish).any():
+                allowed &= wish
+        pick = int(values.masked_fill(~allowed, -torch.inf).argmax())
+        taken = self.pool[pick, None]
+        self.distance = self.distance.minimum(self.geometry.distance(self.pool, taken))
+        self.open &= ~self.geometry.is_among(self.pool, taken)
+        self.left -= float(self.costs[pick])
+        self.count += 1
+        return pick

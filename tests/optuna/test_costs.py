@@ -1,0 +1,64 @@
+from dataclasses import replace
+from datetime import timedelta
+
+import optuna
+import pytest
+
+from botorch_metakel.datasets import load_tasks
+from botorch_metakel.optuna import MetaSampler, read_studies
+from tests.optuna.studies import run, studies_of, study_of
+
+
+def objective(trial):
+    x = trial.suggest_float("x", 0, 1)
+    size = trial.suggest_float("size", 0, 1)
+    trial.set_user_attr("seconds", 100**size)
+    return 0.05 * size - (x - 0.6) ** 2
+
+
+def spent(sampler, trials):
+    study = run(sampler, objective, trials, direction="maximize")
+    return sum(trial.user_attrs.get("seconds", 0) for trial in study.trials), study
+
+
+def test_durations_are_read():
+    study = optuna.create_study()
+    for seconds, trial in enumerate(study_of(objective, trials=3).trials, 1):
+        trial.datetime_complete = trial.datetime_start + timedelta(seconds=seconds)
+        study.add_trial(trial)
+    assert read_studies(study, cost="duration").costs[0].amounts.tolist() == [1, 2, 3]
+
+
+def test_a_cost_that_no_trial_has_is_refused():
+    with pytest.raises(ValueError, match="No trial has a cost 'dollars'"):
+        read_studies(study_of(objective), cost="dollars")
+
+
+def test_the_sampler_spends_less_with_costs(priced):
+    blind = MetaSampler(replace(priced, costs=None), 0)
+    assert spent(MetaSampler(priced, 0), 5)[0] < spent(blind, 5)[0] / 2
+
+
+def test_the_sampler_ends_the_study_within_its_budget(priced):
+    total, study = spent(MetaSampler(priced, 0, budget=20), 50)
+    assert 15 < total <= 20.5
+    assert study.trials[-1].state == optuna.trial.TrialState.PRUNED
+
+
+def test_the_sampler_learns_costs_from_a_storage():
+    storage = optuna.storages.InMemoryStorage()
+    studies_of(objective, storage=storage, direction="maximize")
+    assert (
+        spent(MetaSampler(storage, 0, cost="seconds"), 4)[0]
+        < spent(MetaSampler(storage, 0), 4)[0] / 2
+    )
+
+
+def test_a_study_of_ones_own_joins_the_shipped_history():
+    shipped = load_tasks("lightgbm")
+    own = study_of(lambda t: t.suggest_int("num_leaves", 4, 64), direction="maximize")
+    both = shipped + read_studies(own, space=shipped.space, cost="duration", maximize=False)
+    X, Y = both[len(shipped)]
+    assert (-Y[:, 0]).tolist() == X[:, shipped.space.names.index("num_leaves")].tolist()
+    assert set(X[:, shipped.space.names.index("n_estimators")].tolist()) == {100}
+    assert len(both.costs[-1].amounts) == len(Y)
