@@ -27,6 +27,18 @@ PAST_REGRESSIONS = {
     "ggplot2/diamonds": ["price"],
     "mlmRev/Chem97": ["score", "student"],
     "mosaicData/SaratogaHouses": ["price"],
+    "datasets/quakes": ["depth"],
+    "dplyr/storms": ["wind", "category", "status"],
+    "fpp2/elecdemand": ["Demand"],
+    "ggplot2/txhousing": ["median"],
+    "ISLR/Auto": ["mpg"],
+    "modeldata/car_prices": ["Price"],
+    "modeldata/concrete": ["compressive_strength"],
+    "modeldata/Sacramento": ["price"],
+    "mosaicData/Births": ["births"],
+    "nycflights13/flights": ["arr_delay", "arr_time"],
+    "nycflights13/weather": ["temp", "dewp"],
+    "openintro/bdims": ["wgt"],
 }
 UNSEEN = {
     "DAAG/nassCDS": ["dead", "injSeverity", "weight", "caseid"],

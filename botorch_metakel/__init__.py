@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from botorch_metakel.prior import MetaPrior, meta_learn
     from botorch_metakel.search.backtesting import backtest
     from botorch_metakel.search.front import front
+    from botorch_metakel.search.lessons import lessons
+    from botorch_metakel.search.status import status
     from botorch_metakel.search.stopping import StoppingRule, certify_stopping
     from botorch_metakel.search.suggesting import predict, suggest
     from botorch_metakel.solver import group_lasso, group_lasso_path
@@ -53,6 +55,8 @@ _HOMES = {
     "prior": ["MetaPrior", "meta_learn"],
     "search.backtesting": ["backtest"],
     "search.front": ["front"],
+    "search.lessons": ["lessons"],
+    "search.status": ["status"],
     "search.stopping": ["StoppingRule", "certify_stopping"],
     "search.suggesting": ["predict", "suggest"],
     "solver": ["group_lasso", "group_lasso_path"],

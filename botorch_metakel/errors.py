@@ -36,7 +36,15 @@ class OverBudgetError(ValueError):
 
 
 class NothingLeftError(ValueError):
-    """No point, or too few, can be suggested under the rules and beside the trials so far."""
+    """No point, or too few, can be suggested under the rules and beside the trials so far.
+
+    Attributes:
+        left: How many can, if it is the trials so far that have used the others up.
+    """
+
+    def __init__(self, message: str, left: int | None = None) -> None:
+        super().__init__(message)
+        self.left = left
 
 
 _WARNING_STATE = threading.RLock()

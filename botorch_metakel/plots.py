@@ -37,6 +37,9 @@ _LABEL_LENGTH = 40
 _LEVEL_LABELS = 5
 # Marks need this share of an axis between them.
 _LABEL_ROOM = 0.05
+# An effect shows this many of the best labels, and a legend names this many rows.
+_MOST_BARS = 30
+_MOST_LINES = 10
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -237,24 +240,67 @@ def plot_regret(result: Backtest | Mapping[str, pd.DataFrame], ax: Axes | None =
     return ax
 
 
+def plot_effect(effect: pd.Series, ax: Axes | None = None, *, parameter: Parameter) -> Axes:
+    """One of the `effects` of `lessons`: bars for the ranked labels, or a curve for a number."""
+    ax = _axes(ax)
+    if parameter.is_label:
+        best = effect[:_MOST_BARS]
+        bars = ax.barh(range(len(best)), best, tick_label=list(map(_text, best.index)))
+        ax.bar_label(bars, fmt="{:.3g}", padding=3)
+        ax.margins(x=0.1, y=0.02)
+        ax.invert_yaxis()
+        ax.set(xlabel=_text(effect.name))
+    else:
+        ax.plot(effect.index.astype(float), effect, "o-")
+        scale = "log" if parameter.log else "linear"
+        ax.set(xlabel=_text(parameter.name), ylabel=_text(effect.name), xscale=scale)
+    return ax
+
+
+def _parallel_front(ax: Axes, reader: TaskReader, values: np.ndarray, best: pd.DataFrame) -> None:
+    """A line for each result across an axis for each outcome, on which the better end is up."""
+    signs = np.array([1 if prior.maximize else -1 for prior in reader.priors])
+    gains = pd.DataFrame(signs * values)
+    worst, top = gains.min().to_numpy(), gains.max().to_numpy()
+
+    def heights(outcomes: np.ndarray) -> np.ndarray:
+        return ((signs * outcomes - worst) / np.where(top > worst, top - worst, 1)).T
+
+    ax.plot(heights(values), color="0.8", marker=".")
+    lines = ax.plot(heights(best[reader.outcomes].to_numpy(float)), marker="o")
+    for place, ends in enumerate(zip(signs * worst, signs * top, strict=True)):
+        ax.axvline(place, color="0.5", linewidth=0.8, zorder=0)
+        for end, height in zip(ends, (-0.08, 1.08), strict=True):
+            ax.text(place, height, f"{end:.4g}", ha="center", va="center", backgroundcolor="white")
+    ax.set_xticks(range(len(signs)), list(map(_text, reader.outcomes)))
+    ax.set(yticks=[0, 1], yticklabels=["worst", "best"], ylim=(-0.15, 1.15))
+    ax.margins(x=0.1)
+    names = list(map(_text, best.index[:_MOST_LINES]))
+    ax.legend(
+        lines[:_MOST_LINES], names, title="best rows", loc="upper left", bbox_to_anchor=(1, 1)
+    )
+
+
 def plot_front(
     priors: Sequence[MetaPrior], results: Source | Rows, ax: Axes | None = None, **aims: Any
 ) -> Axes:
-    """The results in the first two outcomes, with the best trade-offs marked by their index.
+    """The results with the best trade-offs marked by their index.
 
-    A mark that would cover another is left out. The options, `where` and `targets`, are those of
-    `front`.
+    Two outcomes are drawn against each other, and more on parallel axes. A mark that would cover
+    another is left out. The options, `where` and `targets`, are those of `front`.
     """
     reader = TaskReader(priors)
     if len(reader.priors) < 2:
         raise ValueError("A front needs two outcomes. Learn a prior for each.")
     rows = reader.results(results)
     best = front(priors, rows, **aims)
-    x, y = reader.outcomes[:2]
     ax = _axes(ax)
-    ax.plot(*rows.values[:, :2].T, "o", color="0.7", label="results")
-    # With more outcomes, the front is no line in these two.
-    ax.plot(best[x], best[y], "o:" if len(reader.priors) == 2 else "o", label="best trade-offs")
+    if len(reader.priors) > 2:
+        _parallel_front(ax, reader, rows.values, best)
+        return ax
+    x, y = reader.outcomes
+    ax.plot(*rows.values.T, "o", color="0.7", label="results")
+    ax.plot(best[x], best[y], "o:", label="best trade-offs")
     points = best[[x, y]].to_numpy(float)
     room = _LABEL_ROOM * np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
     marked: list[np.ndarray] = []

@@ -1,4 +1,4 @@
-"""A backtest as one self-contained HTML page."""
+"""A backtest, or what a history teaches, as one self-contained HTML page."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -17,6 +18,7 @@ from botorch_metakel.files import write_atomically
 from botorch_metakel.prior import MetaPrior, summary
 from botorch_metakel.prior.importance import Importance, importance
 from botorch_metakel.search.backtesting import COLD, OURS, RANDOM, Backtest
+from botorch_metakel.search.lessons import Lessons
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1e21; background: #fff;
@@ -25,24 +27,27 @@ h1 { font-size: 1.8rem; margin-bottom: 0 } h2 { font-size: 1.2rem; margin-top: 2
 img { max-width: 100% } table { border-collapse: collapse; width: 100% }
 th, td { padding: .2rem .6rem; border-bottom: 1px solid #ddd; text-align: right }
 th:first-child, td:first-child { text-align: left } .lead { font-size: 1.1rem }
-th { overflow-wrap: normal } pre { overflow-x: auto; font-size: .8rem }
+th, .wide td { overflow-wrap: normal } .wide { overflow-x: auto }
+ pre { overflow-x: auto; font-size: .8rem }
 details { margin-top: 2.2rem } summary { font-size: 1.2rem; font-weight: bold; cursor: pointer }
 """
 # The table of past tasks has this many of the most typical, and all that were held out.
 _SHOWN_TASKS = 40
 
 
-def _figure(draw: Callable[..., object], subject: object, description: str) -> str:
+def _figure(
+    draw: Callable[..., object], subject: object, description: str, height: float = 3.8
+) -> str:
     from matplotlib.figure import Figure  # after `plots`, which says what to install
 
-    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    figure = Figure(figsize=(7, height), layout="constrained")
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables spell every name
         draw(subject, ax=figure.subplots())
         figure.savefig(image, format="png", dpi=130)
     data = base64.b64encode(image.getvalue()).decode()
-    return f'<img alt="{description}" src="data:image/png;base64,{data}">'
+    return f'<img alt="{escape(description)}" src="data:image/png;base64,{data}">'
 
 
 def _table(frame: pd.DataFrame) -> str:
@@ -126,11 +131,78 @@ def _draw_gaps(result: Backtest, ax: Any) -> None:
     ax.yaxis.set_major_formatter("{x:.0%}")
 
 
-def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
-    """Write the verdict, what a lab can act on, and then the details.
+def _general_settings(found: Lessons) -> str:
+    table = found.general.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell)
+    table["measured"] = found.general["measured"].map("{:.0%}".format)
+    return f"""<h2>The best general settings for {escape(found.prior.objective)}</h2>
+<p>These do best over all past tasks together. On a typical task they gave the median result, and
+on a hard one the result that four tasks in five beat. Where a task did not measure them, its
+result is predicted. They were picked on these same tasks, so expect a little less on a new one.</p>
+<div class="wide">{_table(table.where(found.general.notna()))}</div>"""
+
+
+def _effects(found: Lessons) -> str:
+    prior = found.prior
+    name = escape(prior.objective)
+    if not found.effects:
+        return (
+            f"<h2>What changes {name}</h2><p>No parameter's effect stands out from the noise.</p>"
+        )
+    text = f"""<h2>What changes {name}</h2>
+<p>A typical task's predicted {name}, averaged over the other settings. The parameter that matters
+most comes first. Where tasks disagree, it can matter much and still look flat.</p>"""
+    shares = importance(prior).shares
+    for key, effect in found.effects.items():
+        parameter = prior.space[key]
+        ranked = list(effect.sort_values(ascending=prior.maximize).items())
+        ends = [f"{value:.3g} at {setting}" for setting, value in (ranked[0], ranked[-1])]
+        words = f"{shares[key]:.0%} of the effects. From {ends[0]} to {ends[1]}."
+        height = min(0.9 + 0.24 * len(effect), 8) if parameter.is_label else 2.6
+        draw = partial(plots.plot_effect, parameter=parameter)
+        text += (
+            f"<h3>{escape(key)}</h3>{_paragraphs([words])}{_figure(draw, effect, words, height)}"
+        )
+    return text
+
+
+def _lessons_page(outcomes: Sequence[Lessons]) -> str:
+    settings = outcomes[0].prior.settings
+    parts = [_general_settings(found) + _effects(found) for found in outcomes]
+    trust = _paragraphs(dict.fromkeys(found.prior.guarantee for found in outcomes))
+    body = f"""<h1>What the history teaches</h1>
+<p class="lead">From {settings.get("points")} results on {settings.get("tasks")} past task(s).</p>
+{"".join(parts)}
+<h2>How far to trust it</h2>
+{trust}"""
+    return _page(f"Lessons on {', '.join(found.prior.objective for found in outcomes)}", body)
+
+
+def _page(title: str, body: str) -> str:
+    return f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{escape(title)}</title><style>{_STYLE}</style></head><body>
+{body}
+</body></html>
+"""
+
+
+def write_report(
+    result: Backtest | Lessons | Sequence[Lessons], path: str | os.PathLike[str]
+) -> None:
+    """Write a backtest's verdict and its details, or the lessons of one or more outcomes.
 
     The page has no scripts and loads nothing.
     """
+    if isinstance(result, Backtest):
+        write_atomically(path, _backtest_page(result))
+    else:
+        write_atomically(path, _lessons_page([result] if isinstance(result, Lessons) else result))
+
+
+def _backtest_page(result: Backtest) -> str:
     prior = result.prior
     headline, detail = result.verdict.split(". ", 1)
     found = importance(prior)
@@ -144,13 +216,7 @@ def write_report(result: Backtest, path: str | os.PathLike[str]) -> None:
 <p>Each parameter's share of the effects on a task, whether past tasks agree on them or differ.</p>
 {_table(table)}"""
     aim = "highest" if prior.maximize else "lowest"
-    page = f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Backtest of {escape(prior.objective)}</title><style>{_STYLE}</style></head><body>
-<h1>{escape(headline)}.</h1>
+    body = f"""<h1>{escape(headline)}.</h1>
 <p class="lead">{escape(detail)}</p>
 <h2>{"How many trials" if result.trial_cost is None else "How much"} it saves</h2>
 <p>{len(result.regret)} past tasks were searched again for the {aim} {_names([prior.objective])},
@@ -160,7 +226,5 @@ each as if it were new, using only the others. A lower line gets to a good resul
 {_best_settings(prior, found)}
 <h2>How far to trust it</h2>
 {_trust(result)}
-{_details(result)}
-</body></html>
-"""
-    write_atomically(path, page)
+{_details(result)}"""
+    return _page(f"Backtest of {prior.objective}", body)

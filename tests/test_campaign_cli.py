@@ -87,7 +87,7 @@ def test_appending_to_a_text_keeps_its_bytes_and_follows_its_form(run, mixed, en
         and all(line.startswith(";;") for line in lines[3:5])
     )
     assert "." not in lines[3]
-    # The file has no column for this parameter, so a header that has one goes first.
+    # The file has no column for this parameter, so it gets one.
     run("suggest", "prior.json", "--results", "new.csv", "--append", "--where", "kernel == poly")
     assert read_rows("new.csv", MIXED, "y").parameters.degree.notna().tolist() == [False] * 3 + [
         True

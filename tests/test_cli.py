@@ -29,7 +29,7 @@ def test_learn_then_suggest_then_suggest_again(run):
     out, err = run(
         "learn", "runs.csv", "--maximize", "y", "-o", "prior.json", "--save-space", "space.json"
     )
-    assert "base kernels survive" in out and "when kernel is poly" in err
+    assert "What matters" in out and "when kernel is poly" in err
     run("learn", "runs.csv", "--maximize", "y", "-o", "again.json", "--space", "space.json")
     assert MetaPrior.load("again.json").eta.tolist() == MetaPrior.load("prior.json").eta.tolist()
     first = pd.read_csv(io.StringIO(run("suggest", "prior.json", "-n", "3").out))
@@ -171,7 +171,7 @@ def test_several_outcomes_with_rules_from_one_table(run, tmp_path):
     )
     assert 0 < len(best) < 5 and best.gain.is_monotonic_decreasing and best.gain.min() > -99
     assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
-    assert "^" in run("suggest", "both.json", "--where", "x ** 2 < 1", status=1).err
+    assert "^" in run("suggest", "both.json", "--where", "x ** < 1", status=1).err
 
 
 def test_descriptors_and_another_space_on_the_command_line(run):

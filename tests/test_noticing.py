@@ -42,8 +42,7 @@ def test_a_mixture_is_kept_to_unless_that_is_switched_off(blends):
     assert np.allclose(suggest(prior, q=3).iloc[:, :3].sum(axis=1), 100)
     free = meta_learn(blends, notice=False)
     assert not np.allclose(suggest(free, q=3).iloc[:, :3].sum(axis=1), 100, atol=1)
-    with pytest.raises(ValueError, match="notice=False"):
-        suggest(prior, where="flour + sugar + fat == 90")
+    assert np.allclose(suggest(prior, where="flour + sugar + fat == 90").iloc[0, :3].sum(), 90)
 
 
 def test_candidates_may_miss_a_noticed_sum_by_as_much_as_past_rows_did(blends):

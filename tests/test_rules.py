@@ -62,9 +62,8 @@ def test_a_rule_means_what_pandas_would_compute(rule):
     ("rule", "place", "cause"),
     [
         ("__import__('os').system('touch x') == 1", "__import__", "has no meaning|no column"),
-        ("resin * oil <= 3", "*", "only by a number"),
-        ("resin / oil <= 3", "/", "only by a number"),
-        ("resin ** 2 <= 3", "* 2", "expected a column"),
+        ("resin * * 2 <= 3", "* 2", "expected a column"),
+        ("resin % 0 == 1", "%", "by zero"),
         ("resin + flour <= 3", "flour", "flour is no column"),
         ("resin <= 3 oil", "oil", "expected 'and'"),
         ("resin <= 3; 1", ";", "no meaning"),

@@ -20,6 +20,7 @@ _HOMES = {
     "suggest": "campaign",
     "predict": "campaign",
     "front": "campaign",
+    "status": "campaign",
 }
 
 

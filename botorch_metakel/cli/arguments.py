@@ -16,6 +16,7 @@ _EXAMPLES = """examples:
   metakel learn runs.csv --task substrate --maximize yield --minimize cost -o prior.json
   metakel suggest prior.json --results new.csv -n 4 --where "cost <= 5"
   metakel suggest prior.json --results new.xlsx -n 4 --append
+  metakel status prior.json --results new.xlsx --gain 5
   metakel predict prior.json temp=80 solvent=THF --results new.csv
   metakel front prior.json --results new.csv --plot front.png
 
@@ -154,6 +155,10 @@ def _add_campaign(add: Add, needs_results: bool = False) -> None:
     _add_reading(add)
 
 
+def _add_candidates(add: Add) -> None:
+    add("--candidates", metavar="FILE", help="rows to choose from (default: the whole space)")
+
+
 def _add_aims(add: Add) -> None:
     _add_where(add)
     _repeated(add, "--target", "COLUMN=X", "a value for a result to hit", type=_named(float))
@@ -171,6 +176,8 @@ def _learn(add: Add) -> None:
     """Learn a prior from past tasks, and save it."""
     add("history", nargs="*", metavar="HISTORY", help=f"{_SOURCES}; or none, with --space")
     add("-o", "--output", required=True, metavar="FILE", help="the prior, as JSON")
+    add("--report", metavar="FILE", help="also write what the history teaches, as an HTML page")
+    add("--details", action="store_true", help="also print the base kernels and their weights")
     _add_history(add)
     add(
         "--stop-within",
@@ -187,7 +194,8 @@ def _suggest(add: Add) -> None:
     """Print the next experiments for a new task, as CSV."""
     _add_campaign(add)
     add("--append", action="store_true", help="add the rows to --results, and do not print them")
-    add("--candidates", metavar="FILE", help="rows to choose from (default: the whole space)")
+    add("--annotate", action="store_true", help="also add their plate, prediction and role there")
+    _add_candidates(add)
     add("-n", type=_whole(1), default=1, metavar="Q", help="how many (default: 1)")
     _add_aims(add)
     text = "how much a result counts, to seek their sum and not the trade-offs"
@@ -201,14 +209,30 @@ def _suggest(add: Add) -> None:
     )
     add("--replicates", type=_whole(1), default=1, metavar="N", help="list each row N times")
     add("--budget", type=float, metavar="X", help="what is left to spend, in the units of --cost")
+    _repeated(add, "--same", "COLUMN", "a parameter that has one value in the whole batch")
     add("--repeats", action="store_true", help="allow rows that have a result already")
+
+
+def _gain(text: str) -> tuple[str, float]:
+    column, _, amount = text.rpartition("=")
+    return column.strip(), float(amount)
+
+
+def _status(add: Add) -> None:
+    """Say whether a campaign is done: its best, its surprises, and what a plate may gain."""
+    _add_campaign(add, needs_results=True)
+    text = "what would be worth another plate (default: a fifth of the results' spread)"
+    _repeated(add, "--gain", "[COLUMN=]X", text, type=_gain)
+    add("-n", type=_whole(1), default=4, metavar="Q", help="the next plate's size (default: 4)")
+    _add_candidates(add)
+    _add_where(add)
 
 
 def _front(add: Add) -> None:
     """Print the results that no other beats in every outcome, as CSV."""
     _add_campaign(add, needs_results=True)
     _add_aims(add)
-    add("--plot", metavar="FILE", help="also draw the first two outcomes, as .png, .svg or .pdf")
+    add("--plot", metavar="FILE", help="also draw them, as .png, .svg or .pdf")
     _add_force(add)
 
 
@@ -244,7 +268,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for declare in (_demo, _learn, _suggest, _predict, _front, _backtest):
+    for declare in (_demo, _learn, _suggest, _status, _predict, _front, _backtest):
         text = declare.__doc__
         add = commands.add_parser(declare.__name__[1:], help=text, description=text).add_argument
         declare(add)

@@ -2,39 +2,33 @@
 
 from __future__ import annotations
 
-import math
 import sys
-import warnings
 from argparse import Namespace
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from botorch_metakel.cli.console import check_output, say
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.errors import held_warnings
 from botorch_metakel.notes import about
 from botorch_metakel.prior import MetaPrior, load_priors
-from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.explaining import explain, standing
-from botorch_metakel.search.front import best_rows, front
+from botorch_metakel.search.explaining import shown, standing
+from botorch_metakel.search.front import front
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.requests import Request
+from botorch_metakel.search.status import best_so_far, best_under, status
 from botorch_metakel.search.stopping import StoppingRule
 from botorch_metakel.search.suggesting import plan, predict
-from botorch_metakel.space.rounding import to_dial
+from botorch_metakel.search.worksheets import Worksheet
 from botorch_metakel.states import DONE
 from botorch_metakel.tables import read_space, to_csv
-from botorch_metakel.tables.appending import append_rows, check_appendable
+from botorch_metakel.tables.appending import locked
 from botorch_metakel.tables.descriptors import read_one_task
 from botorch_metakel.tables.rows import Rows
-from botorch_metakel.tables.writing import with_integers, worksheet
-
-# The best results so far are listed up to this many.
-_SHOWN_BEST = 10
+from botorch_metakel.tables.writing import with_integers
 
 
 def _reading(args: Namespace) -> dict[str, Any]:
@@ -70,11 +64,6 @@ def _results(args: Namespace, reader: TaskReader) -> Rows | None:
     return results
 
 
-def _show(title: str, rows: pd.DataFrame) -> None:
-    text = rows.astype(object).map(lambda c: f"{c:.5g}" if isinstance(c, float) else str(c))
-    say(f"{title}\n{text.where(rows.notna(), '').to_string(index=False)}\n")
-
-
 def _stopping_advice(prior: MetaPrior, results: Rows | None, candidates: Rows | None) -> str:
     if candidates is None:
         return "The stopping rule needs --candidates."
@@ -85,62 +74,66 @@ def _stopping_advice(prior: MetaPrior, results: Rows | None, candidates: Rows | 
 
 
 def _tell_progress(reader: TaskReader, campaign: Campaign, results: Rows) -> None:
-    if DONE not in results.states:
-        return
-    # Today's rules on the parameters say what to run next, and take no result away.
-    rules = Aims.of(reader.priors, space=reader.space).rules
-    best = best_rows(reader, results, replace(campaign.aims, rules=rules, weights=None))
-    if len(best):
-        title = "Best trade-offs so far:" if reader.priors[1:] else "Best so far:"
-        _show(title, best.head(_SHOWN_BEST).rename_axis("row").reset_index(allow_duplicates=True))
-    for response in campaign.responses:
-        say(standing(response))
+    if DONE in results.states:
+        with held_warnings():  # Planning has given them all.
+            lines = best_so_far(best_under(campaign, reader, results), len(reader.priors))
+            lines += map(standing, campaign.responses)
+        say("\n".join(lines))
+
+
+def _candidates(args: Namespace, reader: TaskReader) -> Rows | None:
+    if not args.candidates:
+        return None
+    return reader.rows(args.candidates, "the candidates", **_reading(args))
 
 
 def run_suggest(args: Namespace) -> None:
-    target = args.results
-    if args.append:
-        if not target:
-            raise ValueError("--append needs the file to add to, as --results.")
-        check_appendable(Path(target))
-        if not Path(target).exists():
+    reader = _reader(args)
+    if not args.append:
+        if args.annotate:
+            raise ValueError("--annotate writes into the results file, so it needs --append.")
+        sys.stdout.write(to_csv(_worksheet(args, reader).rows))
+        return
+    if not args.results:
+        raise ValueError("--append needs the file to add to, as --results.")
+    target = Path(args.results)
+    with locked(target):
+        if not target.exists():
             say(f"There is no {target} yet, so these are the first experiments.")
             args.results = None
-    reader = _reader(args)
+        sheet = _worksheet(args, reader)
+        sheet.append(target, reader, args.annotate, **_reading(args))
+    say(f"Added {len(sheet.rows)} row(s) to {target}")
+
+
+def _worksheet(args: Namespace, reader: TaskReader) -> Worksheet:
+    """Plan the next rows, and tell of them and of the results so far."""
     priors = reader.priors
     results = _results(args, reader)
-    candidates = args.candidates and reader.rows(
-        args.candidates, "the candidates", **_reading(args)
-    )
+    candidates = _candidates(args, reader)
     if len(priors) == 1 and priors[0].stopping is not None:
         say(_stopping_advice(priors[0], results, candidates))
     aims = {"where": args.where, "weights": dict(args.weight) or None, "targets": dict(args.target)}
-    request = Request(args.n, args.explore, args.repeats, budget=args.budget)
-    rows, campaign, pool = plan(
-        reader, results, candidates, request, args.replicates, args.seed, **aims
-    )
+    same = reader.columns(args.same)
+    request = Request(args.n, args.explore, args.repeats, budget=args.budget, same=same)
+    planned = plan(reader, results, candidates, request, args.replicates, args.seed, **aims)
+    if results is not None:
+        _tell_progress(reader, planned.campaign, results)
+    sheet = Worksheet.of(planned, reader, args.explore)
+    settings = sheet.rows[planned.campaign.space.names].reset_index(drop=True)
+    title = "Next, with 90% intervals:" if sheet.reasons.columns[0] != "role" else "Next:"
+    say(shown(title, pd.concat([settings, sheet.reasons], axis=1)))
+    return sheet
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", MetaKeLWarning)  # Planning has given them all.
-        if candidates is None:
-            rows = to_dial(rows, campaign.region)
-        if results is not None:
-            _tell_progress(reader, campaign, results)
-        X = reader.space.encode(rows).to(campaign.trials.X)
-        reasons = explain(campaign, X, pool, args.explore)
-    if "chance" in reasons:
-        # Rounding down never promises more than there is.
-        reasons["chance"] = [f"{math.floor(100 * chance)}%" for chance in reasons["chance"]]
-    sheet = worksheet(rows, campaign.space, [*reader.outcomes, *filter(None, [reader.cost])])
-    if results is None:  # a new sheet also gets room for the standard errors
-        sheet = sheet.assign(**{sem: "" for prior in priors if (sem := prior.settings.get("sem"))})
-    shown = pd.concat([sheet[campaign.space.names].reset_index(drop=True), reasons], axis=1)
-    _show("Next, with 90% intervals:" if reasons.columns[0] != "role" else "Next:", shown)
-    if args.append:
-        append_rows(target, sheet, campaign.space, reader.outcomes, **_reading(args))
-        say(f"Added {len(sheet)} row(s) to {target}")
-    else:
-        sys.stdout.write(to_csv(sheet))
+
+def run_status(args: Namespace) -> None:
+    reader = _reader(args)
+    results = reader.rows(args.results, "the results", with_results=True, **_reading(args))
+    gains = {name: gain for own, gain in args.gain for name in ([own] if own else reader.outcomes)}
+    candidates = _candidates(args, reader)
+    print(
+        status(reader.priors, results, gains, args.n, candidates, where=args.where, seed=args.seed)
+    )
 
 
 def run_predict(args: Namespace) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 # An earlier output of each kind has one of these in its first or last bytes.
 _MARKS = {
     "prior": [b'"botorch_metakel.prior"'],
-    "report": [b"<title>Backtest of "],
+    "report": [b"<title>Backtest of ", b"<title>Lessons on "],
     "plot": [b"botorch_metakel"],
     "space": [],
 }

@@ -12,7 +12,9 @@ from botorch_metakel.cli.arguments import BAD_STATES, DEMO_PLOT, Goal
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.cli.sources import read_from_host
 from botorch_metakel.prior import MetaPrior, meta_learn, save_priors
+from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.search.backtesting import backtest
+from botorch_metakel.search.lessons import lessons
 from botorch_metakel.search.stopping import certify_stopping
 from botorch_metakel.space import Space
 from botorch_metakel.space.names import match_name
@@ -92,8 +94,10 @@ def _options(args: Namespace) -> list[dict[str, Any]]:
 
 
 def _cold_priors(args: Namespace) -> list[MetaPrior]:
-    if args.stop_within or args.descriptors or args.cost:
-        raise ValueError("Stopping, descriptors and costs need past tasks. Name their files.")
+    if args.stop_within or args.descriptors or args.cost or args.report:
+        raise ValueError(
+            "A stopping rule, descriptors, costs and a report need past tasks. Name their files."
+        )
     if not args.space:
         raise ValueError("Name the files of past tasks, or give --space to start without any.")
     check_output(args.output, "prior", [args.space], args.force)
@@ -104,8 +108,7 @@ def _cold_priors(args: Namespace) -> list[MetaPrior]:
     ]
 
 
-def _learned_priors(args: Namespace) -> list[MetaPrior]:
-    histories = _histories(args, args.output, "prior")
+def _learned_priors(args: Namespace, histories: list[Tasks]) -> list[MetaPrior]:
     options = _options(args)
     if args.stop_within and len(options) > 1:
         raise ValueError("A stopping rule is for one outcome. Give one --maximize or --minimize.")
@@ -116,10 +119,18 @@ def _learned_priors(args: Namespace) -> list[MetaPrior]:
 
 
 def run_learn(args: Namespace) -> None:
-    priors = _learned_priors(args) if args.history else _cold_priors(args)
+    check_output(args.report, "report", [*args.history, args.space, args.output], args.force)
+    if args.report:
+        from botorch_metakel.report import write_report  # first, since its extra may be missing
+    histories = _histories(args, args.output, "prior") if args.history else []
+    priors = _learned_priors(args, histories) if histories else _cold_priors(args)
     save_priors(priors, args.output)
-    print(*priors, sep="\n\n")
+    told = [hint for tasks in histories[:1] for hint in tasks.hints()]
+    print(summarize_all(priors, args.details, told))
     say(f"Saved the prior as {args.output}")
+    if args.report:
+        write_report(list(map(lessons, priors, histories)), args.report)
+        say(f"Saved the report as {args.report}")
 
 
 def run_backtest(args: Namespace) -> None:

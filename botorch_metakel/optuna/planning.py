@@ -174,11 +174,11 @@ class Planner:
             torch.stack(part) if part else empty for part in points.values()
         )
         Y = X.new_tensor(results).reshape(len(X), len(self.signs) + len(constraints))
-        parts = [X, _without_infinities(Y), pending, failed, pruned]
         device = self.priors[0].eta.device
-        return Trials(
-            *(part.to(device) for part in parts), spent=self._spent(others, empty.to(device))
+        X, Y, pending, failed, pruned = (
+            part.to(device) for part in (X, _without_infinities(Y), pending, failed, pruned)
         )
+        return Trials(X, Y, pending, failed, pruned, spent=self._spent(others, X[:0]))
 
     def _spent(self, others: Sequence[FrozenTrial], empty: Tensor) -> Spent | None:
         if (costs := costs_of(self.priors)) is None:

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import torch
 
-from botorch_metakel.errors import AssumptionWarning
+from botorch_metakel.errors import AssumptionWarning, MetaKeLWarning
 from botorch_metakel.modes.adaptive.adaptation import TRUST, Adaptation, Tuning
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.mode import Adaptive
 from botorch_metakel.modes.adaptive.units import Units
 from botorch_metakel.notes import Note, replaced
 from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space.conditions import AllOf, Rule, restates
 from botorch_metakel.space.matching import CarriedFeatures, Matching
+from botorch_metakel.space.parsing import parse_rules
 
 if TYPE_CHECKING:
     from botorch_metakel.prior.prior import MetaPrior
@@ -34,6 +37,10 @@ def carry(prior: MetaPrior, space: Space) -> MetaPrior:
         raise TypeError(f"space is a {type(space).__name__}. Make one with Space.from_dicts.")
     if prior.objective in space.names:
         raise ValueError(f"{prior.objective!r} is the objective, so it cannot be a parameter.")
+    stated = AllOf(tuple(rule.condition for rule in parse_rules(space.rules, space.parameters)))
+    earlier = rules_that_fit([text for text in prior.space.rules if text not in space.rules], space)
+    kept = [rule.text for rule in earlier if not restates(stated, rule.condition)]
+    space = Space(space.parameters, [*kept, *space.rules])
     if space == prior.space:
         return prior
     if not prior.has_history:
@@ -60,6 +67,13 @@ def carry(prior: MetaPrior, space: Space) -> MetaPrior:
     if prior.stopping is not None:
         report.append(_warn("the stopping rule does not carry over; certify it again"))
 
+    report += [f'the rule "{r.text}" is replaced' for r in earlier if r.text not in kept]
+    if back := [n for n in space.names if n in explored.names and n not in prior.space.names]:
+        report.append(
+            f"{', '.join(back)} was dropped on the way, so its lengthscale and noticed rules are "
+            "lost, and predictions differ; carry the first prior over instead"
+        )
+
     step = Matching(prior.space, space)
     noticed = [found.over(step) for found in prior.noticed]
     if None in noticed:
@@ -78,6 +92,20 @@ def carry(prior: MetaPrior, space: Space) -> MetaPrior:
         costs=prior.costs and prior.costs.changed(lambda own: carry(own, space)),
         inference=inference,
     )
+
+
+def rules_that_fit(texts: Sequence[str], space: Space) -> list[Rule]:
+    """Those of a prior's rules that can be said of another space. The others get a warning."""
+    rules = []
+    for text in texts:
+        try:
+            rules += parse_rules(text, space.parameters)
+        except ValueError as error:
+            message = (
+                f"A rule of the prior's space does not fit this one, so it is not kept. {error}"
+            )
+            warnings.warn(message, MetaKeLWarning, stacklevel=4)
+    return rules
 
 
 def _warn(loss: str) -> str:

@@ -138,7 +138,9 @@ def meta_learn(  # type: ignore[misc]
     limit_notes = _check_limits(history, outcome_limits)
     space = space_of(history, bounds, features)
     earlier = _earlier(warm_start, space)
-    options = Options(**numbers, shared_mean=shared_mean, warm_start=earlier, seed=seed)
+    options = Options(
+        **numbers, linear=False, shared_mean=shared_mean, warm_start=earlier, seed=seed
+    )
     like = history[0][0]
     if features is not None:
         check_design_size(history, features)

@@ -38,7 +38,7 @@ from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.failures import PastFailures, SuccessModel
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.migrations import upgrade_dictionary
-from botorch_metakel.prior.summary import summarize
+from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.residual import with_residual
 from botorch_metakel.space import Geometry, Space
@@ -171,7 +171,8 @@ class MetaPrior:
 
         Parameters and labels match by name. What is new counts as unexplored. A dropped parameter
         is taken to have its default, or else is averaged over. A certificate holds on a part of
-        its space; anywhere else the prior becomes adaptive, with a warning.
+        its space; anywhere else the prior becomes adaptive, with a warning. Stated rules are kept,
+        unless the new space restates them, or lacks what they name, which gets a warning.
 
         Example:
             >>> from botorch_metakel import meta_learn
@@ -400,11 +401,15 @@ class MetaPrior:
         except ValueError as error:
             return f"No guarantee yet. {error}"
 
-    def summary(self) -> str:
-        """What matters, the best known settings, what the prior promises, and its base kernels."""
-        return summarize(self)
+    def summary(self, details: bool = False) -> str:
+        """What matters, the best known settings, and what the prior promises.
 
-    __repr__ = summary
+        With `details`, also its noise, and its base kernels with their weights.
+        """
+        return summarize_all([self], details)
+
+    def __repr__(self) -> str:
+        return self.summary()
 
     def to_json(self) -> str:
         """The text that `save` writes."""

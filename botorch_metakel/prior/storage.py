@@ -220,7 +220,7 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
     centre = prior.space.snap(prior.space.bounds.mean(0, keepdim=True))
     if not (prior.kernel().root(centre).isfinite().all() and prior.mean()(centre).isfinite().all()):
         raise ValueError("its kernel or its mean is not finite")
-    prior.summary()
+    prior.summary(details=True)
     for found in prior.noticed:
         found.rule(prior.space.parameters)
     return prior

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,22 +28,37 @@ _TRANSFORMS: dict[object, list[str]] = {
 }
 
 
-def summarize(prior: MetaPrior) -> str:
-    if not prior.has_history:
+def summarize_all(priors: Sequence[MetaPrior], weights: bool, told: Sequence[str] = ()) -> str:
+    """Each prior's summary. A remark is made once, and not at all if it has been `told`."""
+    seen = set(told)
+    parts = []
+    for prior in priors:
+        remarks = [remark for remark in _remarks(prior) if remark not in seen]
+        seen.update(remarks)
         lines = [f"Prior for {prior.objective} without a history, so a search starts cold"]
-    else:
-        lines = [_history(prior), *map(_wrapped, findings(prior))]
-    lines += [f"Rule: {rule}" for rule in prior.space.rules]
+        if prior.has_history:
+            lines = [_history(prior), *map(_wrapped, findings(prior))]
+        lines += remarks
+        parts.append(
+            "\n".join([*lines, "", *details(prior)] if weights and prior.has_history else lines)
+        )
+    return "\n\n".join(parts)
+
+
+def _remarks(prior: MetaPrior) -> list[str]:
+    remarks = ["Only a backtest says whether the history saves trials."] if _start(prior) else []
+    remarks += [f"Rule: {rule}" for rule in prior.space.rules]
     if prior.noticed:
-        lines.append("Noticed in every past row, and kept to (--no-notice or notice=False not to):")
-        lines += [f"  {textwrap.shorten(found.text, _RULE_LENGTH)}" for found in prior.noticed]
-    lines += prior.notes
+        heading = "Noticed in every past row, and kept to (--no-notice or notice=False not to):"
+        rules = [textwrap.shorten(found.text, _RULE_LENGTH) for found in prior.noticed]
+        remarks.append("\n  ".join([heading, *rules]))
+    remarks += dict.fromkeys(prior.notes)
     if prior.limits != UNLIMITED:
-        lines.append(f"Predictions stay within {prior.limits}")
-    lines.append(_wrapped(f"How far to trust it: {prior.guarantee}"))
+        remarks.append(f"Predictions of {prior.objective} stay within {prior.limits}")
+    remarks.append(_wrapped(f"How far to trust it: {prior.guarantee}"))
     if prior.stopping is not None:
-        lines.append(_wrapped(f"Stopping rule: {prior.stopping}"))
-    return "\n".join([*lines, "", *details(prior)] if prior.has_history else lines)
+        remarks.append(_wrapped(f"Stopping rule: {prior.stopping}"))
+    return remarks
 
 
 def _counted(count: object, noun: str) -> str:
@@ -81,7 +97,7 @@ def findings(prior: MetaPrior) -> list[str]:
         lines.append("Some settings failed or broke a constraint, so a search starts elsewhere.")
     if prior.costs is not None:
         lines.append(_costs(prior.costs))
-    if not prior.is_cold and (start := prior.settings.get("head_start")):
+    if (start := _start(prior)) and not start.get("doubtful", True):
         lines.append(_head_start(start))
     return lines
 
@@ -95,21 +111,21 @@ def _costs(costs: PastCosts) -> str:
     return f"{typical}. It depends on {drivers or 'the settings'}."
 
 
+def _start(prior: MetaPrior) -> dict[str, float] | None:
+    return None if prior.is_cold else prior.settings.get("head_start")
+
+
 def _head_start(start: dict[str, float]) -> str:
     """What was measured, and no count of trials, since a search goes on to learn from its results.
 
     A head start that is not seen says nothing: a tuner's rows are all good, and a kernel helps only
     once there are results.
     """
-    verdict = "Only a backtest says whether the history saves trials."
-    if start.get("doubtful", True):
-        return verdict
     picks = int(start["picks"])
     beaten = start["worth"] / (1 + start["worth"])
     return (
         f"Head start: the best of the {picks} settings that the other tasks favoured beat "
-        f"{beaten:.0%} of a past task's rows, against {picks / (picks + 1):.0%} for random ones. "
-        f"{verdict}"
+        f"{beaten:.0%} of a past task's rows, against {picks / (picks + 1):.0%} for random ones."
     )
 
 

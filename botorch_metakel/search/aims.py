@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -10,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.space import Space
+from botorch_metakel.prior.carrying import rules_that_fit
+from botorch_metakel.space import Region, Space
 from botorch_metakel.space.conditions import Among, Linear, Points, Rule, columns_of, conjuncts
 from botorch_metakel.space.names import match_name
 from botorch_metakel.space.parameter import is_number
@@ -65,7 +64,7 @@ class Aims:
         noticed = [found for prior in priors for found in prior.noticed]
         rules = parse_rules(list(dict.fromkeys(stated)), space.parameters)
         rules += [found.rule(space.parameters) for found in dict.fromkeys(noticed)]
-        wanted = _by_outcome("targets", targets, outcomes)
+        wanted = by_outcome("targets", targets, outcomes)
         limits = []
         for rule in parse_rules(where, space.parameters, outcomes):
             for part in conjuncts(rule.condition):
@@ -77,7 +76,9 @@ class Aims:
                     wanted[limit.columns[0]] = limit.bound / limit.weights[0]
                 else:
                     limits.append(Limit(limit, rule.text))
-        return cls(rules, limits, _weights(weights, outcomes), wanted)
+        return cls(
+            Region(space, rules).yielding().rules, limits, _weights(weights, outcomes), wanted
+        )
 
     def within_limits(self, Y: Tensor) -> Tensor:
         """Which rows of `n x m` outcomes meet every limit."""
@@ -102,16 +103,8 @@ class Aims:
 
 def kept_rules(priors: Sequence[MetaPrior], space: Space) -> list[Rule]:
     """The rules of the priors' spaces, as far as they can be said of a host's space."""
-    rules = []
-    for text in dict.fromkeys(rule for prior in priors for rule in prior.space.rules):
-        try:
-            rules += parse_rules(text, space.parameters)
-        except ValueError as error:
-            message = (
-                f"A rule of the prior's space does not fit this one, so it is not kept. {error}"
-            )
-            warnings.warn(message, MetaKeLWarning, stacklevel=2)
-    return rules
+    texts = dict.fromkeys(rule for prior in priors for rule in prior.space.rules)
+    return rules_that_fit(list(texts), space)
 
 
 def fixing(space: Space, values: Mapping[str, Any]) -> list[Rule]:
@@ -143,7 +136,8 @@ def _on_outcomes(rule: Rule, first: int) -> Linear:
     return replace(limit, columns=tuple(column - first for column in limit.columns))
 
 
-def _by_outcome(option: str, given: ByOutcome, outcomes: list[str]) -> dict[int, float]:
+def by_outcome(option: str, given: ByOutcome, outcomes: list[str]) -> dict[int, float]:
+    """An option's numbers, by the positions of the outcomes that it names."""
     if given is None:
         return {}
     if isinstance(given, list | tuple) and len(given) == len(outcomes):
@@ -162,7 +156,7 @@ def _by_outcome(option: str, given: ByOutcome, outcomes: list[str]) -> dict[int,
 def _weights(given: ByOutcome, outcomes: list[str]) -> list[float] | None:
     if given is None:
         return None
-    found = _by_outcome("weights", given, outcomes)
+    found = by_outcome("weights", given, outcomes)
     weights = [found.get(j, 0.0) for j in range(len(outcomes))]
     if min(weights) < 0 or not any(weights):
         raise ValueError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,7 +17,7 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.failures import SuccessModel, without
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.progress import bar
-from botorch_metakel.search.aims import Aims
+from botorch_metakel.search.aims import Aims, fixing
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
 from botorch_metakel.search.choices import Choices
 from botorch_metakel.search.improvement import Improvement
@@ -24,6 +25,7 @@ from botorch_metakel.search.optimize import evaluate, search
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.search.response import Response, Results
 from botorch_metakel.search.scores import scores
+from botorch_metakel.search.sharing import best_group, best_shared
 from botorch_metakel.search.spending import Spending
 from botorch_metakel.space import Region
 from botorch_metakel.space.geometry import Geometry
@@ -174,8 +176,13 @@ class Campaign:
 
         The seed is for the search of the region.
         """
+        if request.same:
+            held = copy(self)
+            values = best_shared(self, request, seed)
+            held.region = Region(self.space, [*self.region.rules, *fixing(self.space, values)])
+            return held.propose(replace(request, same=()), seed)
         batch = self.trials.X[:0]
-        if all(response.is_blank for response in self.responses):
+        if self.is_blank:
             return self._design(request, seed)
         acquisition = self._acquisition(request, None)
         with bar(None, "suggestions", request.progress, total=request.q) as done:
@@ -186,6 +193,7 @@ class Campaign:
                 if request.repeats:
                     pool = torch.cat([self._repeatable(), pool])
                 count = min(len(batch), request.q - len(batch)) if doubling else 1
+                pool = self._enough(pool, batch, count)
                 picks = self._pick(acquisition, pool, batch, count, request)
                 batch = torch.cat([batch, pool[picks]])
                 done.update(count)
@@ -194,10 +202,51 @@ class Campaign:
         warn_of_unlikely(self.aims.limits, self.responses, torch.cat([batch, pool, self.trials.X]))
         return batch
 
+    def _enough(self, pool: Tensor, batch: Tensor, count: int) -> Tensor:
+        """A pool with `count` points that are new, if the region has so many."""
+        trials = self.trials
+        taken = torch.cat([trials.X, trials.pending, trials.failed, trials.pruned, batch])
+        if len(self._geometry.distinct(without(pool, taken, self._geometry))) >= count:
+            return pool
+        wanted = len(taken) + max(count, _TYPICAL_POINTS)
+        listed = self.region.listing()
+        if listed is None:
+            return torch.cat([pool, self.region.grown(pool, wanted)])
+        return torch.cat([pool, listed[:: max(1, len(listed) // wanted)].to(pool)])
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing at all is known of the outcomes."""
+        return all(response.is_blank for response in self.responses)
+
+    def worth(self, pools: Sequence[Tensor], request: Request) -> list[tuple[int, float]]:
+        """For each pool, how many new points of a batch it holds, and their summed gain."""
+        acquisition = self._acquisition(request, torch.cat(list(pools)))
+        found = []
+        for pool in pools:
+            choices = Choices(self._geometry, pool, self.trials, pool[:0], request, False, None)
+            scored = scores(acquisition, pool, self._busy, request.q)
+            gains: list[float] = []
+            while len(gains) < request.q and choices.open.any():
+                values = scored.values()
+                pick = choices.take_best(values)
+                gains.append(float(values[pick]))
+                scored.take(pick)
+            found.append((len(gains), sum(gains)))
+        return found
+
+    def promising(self, pool: Tensor | None, request: Request, seed: int = 0) -> Tensor:
+        """A pool, or else the points that a search of the region finds, with the best first."""
+        acquisition = self._acquisition(request, pool)
+        acquisition.set_X_pending(self._busy)
+        if pool is None:
+            pool = search(acquisition, self.region, seed, self.trials.X)
+        return pool[evaluate(acquisition, pool).argsort(descending=True, stable=True)]
+
     def _design(self, request: Request, seed: int) -> Tensor:
         """An even spread. With nothing known, optimism would fill a plate with corners."""
         batch = self.trials.X[:0]
-        pool = self.region.sample(_DESIGN_POINTS, seed).to(batch)
+        pool = self._enough(self.region.sample(_DESIGN_POINTS, seed).to(batch), batch, request.q)
         choices = self._choices(pool, batch, request, last_resort=False)
         order = -torch.arange(len(pool)).to(batch)
         wishes = []
@@ -242,6 +291,8 @@ class Campaign:
         Ties, up to rounding, go to the candidates in the mask `favoured`.
         """
         eligible = self.eligible(pool, request.q)
+        if request.same:
+            eligible = eligible[best_group(self, pool[eligible], request)]
         pool = pool[eligible]
         bonus = torch.zeros_like(pool[:, 0])
         if favoured is not None:

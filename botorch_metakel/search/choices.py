@@ -77,9 +77,10 @@ class Choices:
         allowed = self.open & (self.costs <= self.left)
         if not allowed.any():
             raise NothingLeftError(
-                f"Asked for {self.request.q}, but only {self.count} points are left that are "
+                f"Asked for {self.request.q}, but only {self.count} points were found that are "
                 "neither tried, pending nor failed. To repeat a finished experiment, allow it with "
-                "--repeats (repeats=True)."
+                "--repeats (repeats=True).",
+                self.count,
             )
         # The values allow for a point overdrawing the budget alone, but not after earlier ones.
         sure = (self.at_most <= self.left) | (self.count == 0)

@@ -75,6 +75,12 @@ def explain(
     return pd.DataFrame({**predictions(campaign, X, 0.1, len(responses) > 1), "role": roles})
 
 
+def shown(title: str, rows: pd.DataFrame) -> str:
+    """A table as text, under a title."""
+    text = rows.astype(object).map(lambda c: f"{c:.5g}" if isinstance(c, float) else str(c))
+    return f"{title}\n{text.where(rows.notna(), '').to_string(index=False)}\n"
+
+
 def standing(response: Response) -> str:
     """Whether an outcome's results so far follow the history, as a sentence."""
     name = response.prior.objective
@@ -89,7 +95,7 @@ def standing(response: Response) -> str:
     if len(response.y) < _TELLING_RESULTS:
         return f"It is too early to say whether the history fits these results for {name}."
     if surprises(response):
-        return f"A result for {name} is far from its prediction; see the warning."
+        return f"A result for {name} is far from its prediction, so check it."
     if not task.follows_history:
         return f"The history fits these results for {name} poorly, so it is set aside for now."
     return f"The history still fits these results for {name}."

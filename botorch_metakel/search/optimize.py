@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from botorch_metakel.errors import held_warnings
 from botorch_metakel.space import Region, Space
-from botorch_metakel.space.conditions import Linear, Points
+from botorch_metakel.space.conditions import Comparison, Count, Linear, Nonlinear, Points
 
 Acquisition = Callable[[Tensor], Tensor]
 
@@ -23,6 +23,10 @@ _RAW_SAMPLES = 1024
 _RESTARTS = 8
 # A second round lets the numbers follow a change of label.
 _MIXED_ROUNDS = 2
+# Each round may exchange one ingredient for another.
+_SUBSET_ROUNDS = 3
+# While climbing, a curved rule costs this many acquisition ranges times its squared miss.
+_CURVED_PENALTY = 1e3
 # The optimiser's iterations in a round. More rarely move a suggestion.
 _ITERATIONS = 50
 # A rough search has only these.
@@ -45,16 +49,13 @@ def search(
     """`n x d` points of the region, among them the local maxima; or all, if they are few.
 
     BoTorch's constrained gradient steps on the numbers, on their own scales, alternate with sweeps
-    over the labels and the neighbouring steps. Its mixed optimisers know neither log scales,
-    inactive parameters nor rules with an "or". A `rough` search takes fewer gradient steps.
+    over the labels, the neighbouring steps and the ingredients. Its mixed optimisers know neither
+    log scales, inactive parameters nor rules with an "or". A `rough` search takes fewer steps.
     """
     space = region.space
-    if math.prod(parameter.count for parameter in space) <= _RAW_SAMPLES:
-        grid = torch.cartesian_prod(*(parameter.levels() for parameter in space))
-        grid = space.snap(grid.reshape(-1, len(space))).unique(dim=0)
-        grid = grid[region.holds(grid)]
-        if len(grid):  # otherwise sampling says which rules conflict
-            return grid.to(like)
+    grid = region.listing(_RAW_SAMPLES)
+    if grid is not None and len(grid):  # otherwise sampling says which rules conflict
+        return grid.to(like)
     starts = region.sample(_RAW_SAMPLES, seed).to(like).unique(dim=0)
     discrete = [column for column, parameter in enumerate(space) if parameter.is_discrete]
     values = evaluate(acquisition, starts)
@@ -68,59 +69,75 @@ def search(
 
     iterations = _ROUGH_ITERATIONS if rough else _ITERATIONS
     found = [starts]
-    for _ in range(_MIXED_ROUNDS):
+    moves = [partial(region.neighbours, column=column) for column in discrete]
+    moves += [partial(_swaps, region, count) for count in region.counts]
+    for _ in range(_SUBSET_ROUNDS if region.counts else _MIXED_ROUNDS):
         if not all(parameter.is_label for parameter in space):
-            best = _settle(region, _climb_all(relaxed, region, best, iterations), best)
+            best = region.settle(_climb_all(relaxed, region, best, iterations), best)
             found.append(best)
         climbed = best
-        for column in discrete:
-            nearby = _neighbours(region, best, column)
+        for move in moves:
+            nearby = move(best)
             found.append(nearby.flatten(0, 1))
             choice = evaluate(acquisition, found[-1]).reshape(len(best), -1).argmax(-1)
             best = nearby[range(len(best)), choice]
         if torch.equal(best, climbed):
             break
+        if region.counts:  # Each subset is climbed apart, so only the best few go on.
+            best = best.unique(dim=0)
+            best = best[evaluate(acquisition, best).argsort(descending=True)[: _RESTARTS // 2]]
     return torch.cat(found)
 
 
-def _settle(region: Region, X: Tensor, before: Tensor, held: int | None = None) -> Tensor:
-    """Bring `n x d` points into the region. One that will not go stays where it was before."""
-    if region.rules:
-        # Mending rounds a number in the direction that the rules allow, so none is rounded here.
-        X = region.mend(region.space.snap(X, whole=False), held)
-        return X.where(region.holds(X)[:, None], before)
-    return region.space.snap(X)
-
-
-def _neighbours(region: Region, X: Tensor, column: int) -> Tensor:
-    """`n x k x d`: each point with every label in one column, or with the steps next to it."""
-    parameter = region.space.parameters[column]
-    if parameter.is_label:
-        values = X.new_tensor(range(len(parameter.choices))).expand(len(X), -1)
-    else:
-        values = torch.stack([parameter.nearest(X[:, column], k) for k in (-1, 0, 1)], dim=-1)
-    before = X.repeat_interleave(values.shape[1], dim=0)
-    nearby = before.clone()
-    nearby[:, column] = values.flatten()
-    return _settle(region, nearby, before, held=column).unflatten(0, values.shape)
+def _swaps(region: Region, count: Count, X: Tensor) -> Tensor:
+    """`n x k x d`: each point as it is, and with one of its ingredients exchanged for another."""
+    columns = torch.tensor(count.columns, device=X.device)
+    present = (
+        (X[:, columns] != 0).int().argsort(descending=True, stable=True)[:, : max(count.most, 1)]
+    )
+    shape = (len(X), present.shape[1] * len(columns))
+    old = columns[present].repeat_interleave(len(columns), dim=1).reshape(-1, 1)
+    new = columns.repeat(present.numel())[:, None]
+    before = X.repeat_interleave(shape[1], dim=0)
+    swapped = before.scatter(1, old, before.gather(1, new)).scatter(1, new, before.gather(1, old))
+    return region.settle(swapped, before).unflatten(0, shape)
 
 
 def _climb_all(relaxed: Acquisition, region: Region, X: Tensor, iterations: int) -> Tensor:
-    """Improve `n x d` points, each under the linear rules of its own labels and branches."""
+    """Improve `n x d` points, each under the smooth rules of its own labels and branches."""
     points = Points(X, region.space.active(X))
-    demands = region.demands(X)
-    groups: dict[tuple[Linear, ...], list[int]] = defaultdict(list)
+    demands = [(_smooth(rule, region.space), rows) for rule, rows in region.demands(X)]
+    groups: dict[tuple[Linear | Nonlinear, ...], list[int]] = defaultdict(list)
     for row, active in enumerate(points.active.tolist()):
         rules = [
-            rule.over({column for column in rule.columns if active[column]})
+            rule.over({j for j in rule.columns if active[j]}) if isinstance(rule, Linear) else rule
             for rule, rows in demands
-            if isinstance(rule, Linear) and rows[row] and rule.applies(points)[row]
+            if rule is not None and rows[row] and rule.applies(points)[row]
         ]
         groups[tuple(rules)].append(row)
     improved = X.clone()
     for shared, members in groups.items():
-        improved[members] = _climb(relaxed, region.space, X[members], shared, iterations)
+        linear = tuple(rule for rule in shared if isinstance(rule, Linear))
+        curved = [rule for rule in shared if isinstance(rule, Nonlinear)]
+        penalized = partial(_penalized, relaxed, curved)
+        improved[members] = _climb(penalized, region.space, X[members], linear, iterations)
     return improved
+
+
+def _smooth(demand: Comparison, space: Space) -> Linear | Nonlinear | None:
+    """A demand in a form that gradient steps can keep to, if it has one."""
+    if isinstance(demand, Nonlinear):
+        return demand if demand.expression.is_smooth else None
+    if isinstance(demand, Linear):
+        return demand
+    is_one_number = len(demand.rows) == len(demand.columns) == 1
+    if demand.inside and is_one_number and not space.parameters[demand.columns[0]].is_label:
+        return Linear(demand.columns, (1.0,), "==", demand.rows[0][0])
+    return None
+
+
+def _penalized(relaxed: Acquisition, rules: list[Nonlinear], X: Tensor) -> Tensor:
+    return relaxed(X) - _CURVED_PENALTY * sum(rule.miss(X[:, 0]).square() for rule in rules)
 
 
 def _climb(

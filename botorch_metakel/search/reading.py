@@ -16,12 +16,17 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.search.requests import Trials
 from botorch_metakel.space import Space
+from botorch_metakel.space.names import match_name
+from botorch_metakel.space.parameter import listing
 from botorch_metakel.states import DONE, FAILED, PENDING, PRUNED
 from botorch_metakel.tables import layout
 from botorch_metakel.tables.points import outside
 from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.tasks import Spent, account
+
+# Rows that are left out for these reasons are no cause for a warning.
+_ORDINARY = (layout.HEADER, layout.UNUSED)
 
 
 def on_one_space(prior: MetaPrior | Sequence[MetaPrior]) -> list[MetaPrior]:
@@ -55,6 +60,17 @@ class TaskReader:
         costs = costs_of(self.priors)
         self.cost = None if costs is None else costs.name
 
+    def columns(self, names: str | Sequence[str]) -> tuple[int, ...]:
+        """The positions of the parameters that a user names."""
+        found = []
+        for name in [names] if isinstance(names, str) else names:
+            if len(matches := match_name(name, self.space.names)) != 1:
+                raise ValueError(
+                    f"{name!r} is no parameter. They are: {listing(self.space.names)}."
+                )
+            found.append(self.space.names.index(matches[0]))
+        return tuple(dict.fromkeys(found))
+
     def rows(
         self, source: Source | Rows, called: str, with_results: bool = False, **reading: Any
     ) -> Rows:
@@ -73,7 +89,7 @@ class TaskReader:
         rows = read_rows(
             source, self.priors[0].space, outcomes, called=called, **history, **reading
         )
-        for line in account([row for row in rows.left_out if row.reason != layout.HEADER]):
+        for line in account([row for row in rows.left_out if row.reason not in _ORDINARY]):
             warnings.warn(f"Left out {line}.", MetaKeLWarning, stacklevel=4)
         for note in rows.notes:
             warnings.warn(f"While reading {called}: {note}.", MetaKeLWarning, stacklevel=4)
@@ -129,6 +145,6 @@ class TaskReader:
         )
         spent = None
         if rows.costs is not None:
-            ended = np.isin(rows.states, [DONE, FAILED, PRUNED])
-            spent = Spent.of(X[ended], rows.costs[ended], ~done[ended])
+            ended = torch.from_numpy(np.isin(rows.states, [DONE, FAILED, PRUNED]))
+            spent = Spent.of(X[ended], torch.tensor(rows.costs)[ended], ~done[ended])
         return Trials(X[done], Y[done], pending, failed, pruned, sems, spent)

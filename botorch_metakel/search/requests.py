@@ -49,6 +49,7 @@ class Request:
         confidence: The band to be optimistic in, if not the prior's own.
         progress: Whether to show progress, or None for only in long work.
         budget: What the batch and the running trials may cost together.
+        same: The columns that have one value in the whole batch.
     """
 
     q: int = 1
@@ -57,3 +58,4 @@ class Request:
     confidence: Confidence | None = None
     progress: bool | None = None
     budget: float | None = None
+    same: tuple[int, ...] = ()

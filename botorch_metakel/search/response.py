@@ -183,6 +183,17 @@ class Response:
         return margins.masked_fill(side * bounds < least, -_UNREACHABLE)
 
     @torch.no_grad()
+    def chances_beyond(self, X: Tensor, bar: float) -> Tensor:
+        """The `n` chances that a new result at `n x d` points is better than a bar."""
+        margins = self.margin(torch.full_like(X[:, 0], bar), -self.sign, *self.normal(X))
+        # The tails are Student's, scaled to agree with the normal at the level of its width.
+        ratio = student.ppf((1 + _CHANCE_LEVEL) / 2, _TAIL_FREEDOM) / float(
+            gaussian_multiplier(_CHANCE_LEVEL)
+        )
+        chances = X.new_tensor(student.cdf(ratio * margins.cpu().numpy(), _TAIL_FREEDOM))
+        return chances.masked_fill(margins <= -_UNREACHABLE, 0.0)
+
+    @torch.no_grad()
     def expected_better(self, X: Tensor, margin: float) -> float:
         """How many of `n x d` points are expected to beat the best result by more than a margin."""
         bar = self.warp(self.sign * ((self.sign * self.y).max() + margin))

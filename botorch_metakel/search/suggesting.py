@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,19 +22,13 @@ from botorch_metakel.search.explaining import predictions
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.requests import Request
 from botorch_metakel.search.surprises import remarks
+from botorch_metakel.search.worksheets import Plan, Worksheet
 from botorch_metakel.states import DONE
+from botorch_metakel.tables.appending import locked
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 
 MAX_BATCH = 1000
-
-
-class Plan(NamedTuple):
-    """Suggested rows, the campaign that chose them, and the `n x d` candidates, if any."""
-
-    rows: pd.DataFrame
-    campaign: Campaign
-    pool: torch.Tensor | None
 
 
 @torch.inference_mode(False)  # The search needs gradients, whatever the caller has switched off.
@@ -51,6 +47,9 @@ def suggest(
     replicates: int = 1,
     repeats: bool = False,
     budget: float | None = None,
+    same: str | Sequence[str] = (),
+    append: bool = False,
+    annotate: bool = False,
 ) -> pd.DataFrame:
     """The next q experiments for a new task: valid, distinct, and not tried before.
 
@@ -81,6 +80,10 @@ def suggest(
         budget: What is left to spend, running trials included, if the prior knows the costs. Only
             rows that are likely to fit are suggested, so there may be fewer than q, with a warning.
             If none fits, that is a `ValueError`.
+        same: Parameters that have one value in all q rows, such as a plate's temperature.
+        append: Whether to add the rows to the file of results, which is made if need be. Their
+            floats are then rounded, as on the command line.
+        annotate: Whether to add each row's plate, prediction, interval and role there too.
 
     Returns:
         `q * replicates` rows with the parameters' columns, or as many rows of `candidates`.
@@ -94,9 +97,20 @@ def suggest(
             x0
         1  0.3
     """
-    request = Request(q, explore, repeats, confidence, budget=budget)
+    tables = TaskReader(prior)
+    request = Request(q, explore, repeats, confidence, budget=budget, same=tables.columns(same))
     aims = {"where": where, "weights": weights, "targets": targets}
-    return plan(TaskReader(prior), results, candidates, request, replicates, seed, **aims).rows
+    if not (append or annotate):
+        return plan(tables, results, candidates, request, replicates, seed, **aims).rows
+    if not (append and isinstance(results, str | os.PathLike)):
+        raise ValueError("To write rows into a file, give its path as results, and append=True.")
+    path = Path(results)
+    with locked(path):
+        so_far = path if path.exists() else None
+        planned = plan(tables, so_far, candidates, request, replicates, seed, **aims)
+        sheet = Worksheet.of(planned, tables, explore)
+        sheet.append(path, tables, annotate)
+    return sheet.rows.filter(planned.rows.columns)
 
 
 def plan(
@@ -125,7 +139,7 @@ def plan(
         campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims))
         _point_out(campaign, read)
         batch = campaign.propose(request, seed).repeat_interleave(replicates, 0)
-        return Plan(campaign.space.decode(batch), campaign, None)
+        return Plan(campaign.space.decode(batch), batch, campaign, None)
 
     listed = tables.rows(candidates, "the candidates")
     if len(listed.parameters) < request.q:
@@ -137,7 +151,7 @@ def plan(
     campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims, space=tables.space))
     _point_out(campaign, read)
     picks = np.repeat(campaign.choose(pool, request), replicates)
-    return Plan(listed.source.iloc[picks], campaign, pool)
+    return Plan(listed.source.iloc[picks], pool[picks], campaign, pool)
 
 
 def _point_out(campaign: Campaign, results: Rows) -> None:

@@ -6,14 +6,21 @@ have one sign: there an inactive parameter counts as zero, as long as some other
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
+from botorch_metakel.space.expressions import Expression
+
 # Numbers are equal if they agree to this relative error, since they may have been in float32.
 TOLERANCE = 2e-7
+# Integers are exact, and only the arithmetic on them rounds.
+WHOLE_TOLERANCE = 1e-14
+# A long list is compared with this many numbers at a time, which bounds the memory.
+_COMPARISONS = 2**21
 
 
 class Points(NamedTuple):
@@ -23,19 +30,31 @@ class Points(NamedTuple):
     active: Tensor
 
 
+Relation: TypeAlias = Literal["<=", "<", "=="]
+
+
+def _is_met(excess: Tensor, relation: Relation, error: Tensor) -> Tensor:
+    """Whether numbers stand in a relation to zero, up to an error. NaN never does."""
+    if relation == "==":
+        return excess.abs() <= error
+    return excess < -error if relation == "<" else excess <= error
+
+
 @dataclass(frozen=True)
 class Linear:
     """The sum of weights times columns, in a relation to a bound.
 
     Attributes:
         slack: By how much an equality may be missed, if it was noticed in rounded numbers.
+        tolerance: The relative error up to which numbers are equal.
     """
 
     columns: tuple[int, ...]
     weights: tuple[float, ...]
-    relation: Literal["<=", "<", "=="]
+    relation: Relation
     bound: float
     slack: float = 0.0
+    tolerance: float = TOLERANCE
 
     def applies(self, points: Points) -> Tensor:
         active = points.active[:, self.columns]
@@ -46,14 +65,8 @@ class Linear:
         X = points.X[:, self.columns].where(points.active[:, self.columns], 0.0)
         terms = X * X.new_tensor(self.weights)
         excess = terms.sum(-1) - self.bound
-        error = TOLERANCE * (terms.abs().sum(-1) + abs(self.bound))
-        if self.relation == "==":
-            met = excess.abs() <= error + self.slack
-        elif self.relation == "<":
-            met = excess < -error
-        else:
-            met = excess <= error
-        return met | ~self.applies(points)
+        error = self.tolerance * (terms.abs().sum(-1) + abs(self.bound)) + self.slack
+        return _is_met(excess, self.relation, error) | ~self.applies(points)
 
     def over(self, columns: set[int]) -> Linear:
         """The same with only these of its columns, as if the others were zero."""
@@ -62,7 +75,8 @@ class Linear:
 
     def mirrored(self, relation: Literal["<=", "<"]) -> Linear:
         """The sum is at least the bound, or above it."""
-        return Linear(self.columns, tuple(-w for w in self.weights), relation, -self.bound)
+        weights = tuple(-w for w in self.weights)
+        return Linear(self.columns, weights, relation, -self.bound, tolerance=self.tolerance)
 
     def negated(self) -> Condition:
         if self.relation == "==":
@@ -77,6 +91,7 @@ class Among:
     columns: tuple[int, ...]
     rows: tuple[tuple[float, ...], ...]
     inside: bool = True
+    tolerance: float = TOLERANCE
 
     def table(self, like: Tensor) -> Tensor:
         """The `r x k` listed values."""
@@ -87,11 +102,71 @@ class Among:
 
     def holds(self, points: Points) -> Tensor:
         X = points.X[:, None, self.columns]
-        listed = torch.isclose(X, self.table(X), rtol=TOLERANCE, atol=0).all(-1).any(-1)
+        table = self.table(X)
+        parts = X.split(max(1, _COMPARISONS // max(table.numel(), 1)))
+        listed = torch.cat(
+            [torch.isclose(x, table, rtol=self.tolerance, atol=0).all(-1).any(-1) for x in parts]
+        )
         return (listed == self.inside) | ~self.applies(points)
 
     def negated(self) -> Condition:
         return replace(self, inside=not self.inside)
+
+
+@dataclass(frozen=True)
+class Nonlinear:
+    """An expression in a relation to zero. Where it has no value, as for 1 / 0, that is not met."""
+
+    expression: Expression
+    relation: Relation
+    tolerance: float = TOLERANCE
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return tuple(sorted(self.expression.columns))
+
+    def applies(self, points: Points) -> Tensor:
+        return points.active[:, self.columns].all(-1)
+
+    def holds(self, points: Points) -> Tensor:
+        parts = self.expression.parts(points.X)
+        error = self.tolerance * parts.nan_to_num(0.0, 0.0, 0.0).abs().sum(-1)
+        return _is_met(parts.sum(-1), self.relation, error) | ~self.applies(points)
+
+    def miss(self, X: Tensor) -> Tensor:
+        """By which share of its terms' size it is missed at `n x d` points, differentiably."""
+        parts = self.expression.parts(X).nan_to_num(0.0, 0.0, 0.0)
+        share = parts.sum(-1) / (parts.abs().sum(-1) + 1e-300)
+        return share.abs() if self.relation == "==" else share.clamp_min(0)
+
+    def negated(self) -> Condition:
+        terms = tuple((term, -weight) for term, weight in self.expression.terms)
+        mirrored = replace(self, expression=Expression(terms, -self.expression.constant))
+        if self.relation == "==":
+            return AnyOf((replace(self, relation="<"), replace(mirrored, relation="<")))
+        return replace(mirrored, relation="<" if self.relation == "<=" else "<=")
+
+
+@dataclass(frozen=True)
+class Count:
+    """From `least` to `most` of some columns are not zero. An inactive one counts as zero."""
+
+    columns: tuple[int, ...]
+    least: int
+    most: int
+
+    def present(self, points: Points) -> Tensor:
+        """`n x k`, which of its columns are not zero."""
+        return (points.X[:, self.columns] != 0) & points.active[:, self.columns]
+
+    def holds(self, points: Points) -> Tensor:
+        count = self.present(points).sum(-1)
+        return (self.least <= count) & (count <= self.most)
+
+    def negated(self) -> Condition:
+        fewer = Count(self.columns, 0, self.least - 1)
+        more = Count(self.columns, self.most + 1, len(self.columns))
+        return AnyOf(tuple(part for part in (fewer, more) if part.least <= part.most) or (fewer,))
 
 
 @dataclass(frozen=True)
@@ -122,15 +197,38 @@ class AnyOf:
         return AllOf(tuple(part.negated() for part in self.parts))
 
 
-Comparison: TypeAlias = Linear | Among
-Condition: TypeAlias = Linear | Among | AllOf | AnyOf
+Comparison: TypeAlias = Linear | Among | Nonlinear
+Condition: TypeAlias = Comparison | Count | AllOf | AnyOf
+
+
+def leaves(condition: Condition) -> list[Comparison | Count]:
+    """The comparisons and counts that a condition joins."""
+    if isinstance(condition, AllOf | AnyOf):
+        return [leaf for part in condition.parts for leaf in leaves(part)]
+    return [condition]
 
 
 def columns_of(condition: Condition) -> set[int]:
     """Every column that a condition names."""
-    if isinstance(condition, Linear | Among):
-        return set(condition.columns)
-    return {column for part in condition.parts for column in columns_of(part)}
+    return {column for leaf in leaves(condition) for column in leaf.columns}
+
+
+def restates(new: Condition, old: Condition) -> bool:
+    """Whether a condition bounds the same sum or count as another, perhaps with further columns."""
+    if isinstance(new, AllOf):
+        return any(restates(part, old) for part in new.parts)
+    if isinstance(old, AllOf):
+        return all(restates(new, part) for part in old.parts)
+    if isinstance(new, Count) and isinstance(old, Count):
+        return set(new.columns) >= set(old.columns)
+    if not (isinstance(new, Linear) and isinstance(old, Linear)):
+        return new == old
+    weights = dict(zip(new.columns, new.weights, strict=True))
+    first, *others = (weights.get(j, 0) / w for j, w in zip(old.columns, old.weights, strict=True))
+    if not others and len(weights) > 1:
+        return False
+    same_side = first > 0 or (first < 0 and "==" in (new.relation, old.relation))
+    return same_side and all(math.isclose(first, ratio) for ratio in others)
 
 
 def conjuncts(condition: Condition) -> list[Condition]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.space.conditions import Among, AnyOf, Linear, Rule
+from botorch_metakel.space.conditions import Among, AnyOf, Count, Linear, Rule
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.space.parameter import Parameter, is_number, label_key
 from botorch_metakel.space.parsing import parse_rules
@@ -21,6 +21,8 @@ from botorch_metakel.space.tokens import quote
 _CHANCE = 0.005
 # Rounded shares may miss their total by this part of it, as three of 33.3 do.
 _ROUNDING = 0.005
+# Numbers with up to this many decimals may have been rounded.
+_DECIMALS = 5
 # An equality needs this many different rows beyond those that its columns could fit exactly.
 _SPARE_ROWS = 2
 # Candidates for a rule are sought in this many rows, and then checked in all.
@@ -50,13 +52,15 @@ class Noticed(NamedTuple):
         condition = self.rule(matching.old.parameters).condition
         if isinstance(condition, AnyOf):
             condition = condition.parts[0]
-        assert isinstance(condition, Linear | Among)
+        assert isinstance(condition, Linear | Among | Count)
         if not set(condition.columns) <= set(matching.matches):
             return None
         matches = [matching.matches[column][1] for column in condition.columns]
         parameters = [match.new for match in matches]
         if isinstance(condition, Linear):
             text = _sum_text(condition.weights, parameters, condition.bound)
+        elif isinstance(condition, Count):
+            text = _count_text(parameters, condition.most)
         else:
             rows = [
                 list(map(Parameter.value_at, (match.old for match in matches), row))
@@ -71,7 +75,7 @@ class Noticed(NamedTuple):
 
 
 def notice(space: Space, tables: Sequence[np.ndarray], unknown: set[str]) -> list[Noticed]:
-    """The sums that are constant, and the columns that a label determines.
+    """The sums that are constant, the most ingredients, and the columns that a label determines.
 
     Args:
         space: The parameters.
@@ -82,16 +86,48 @@ def notice(space: Space, tables: Sequence[np.ndarray], unknown: set[str]) -> lis
     frame["task"] = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
     # A replicate is no further evidence.
     rows = frame.drop_duplicates().drop(columns="task")
-    columns = [
-        column
-        for column, parameter in enumerate(space)
-        if not parameter.active_when
-        and parameter.name not in unknown
-        and rows[column].nunique() > 1
-    ]
-    numbers = [column for column in columns if not space.parameters[column].is_label]
+    known = [j for j, p in enumerate(space) if not p.active_when and p.name not in unknown]
+    columns = [column for column in known if rows[column].nunique() > 1]
+    numbers = [column for column in known if not space.parameters[column].is_label]
+    unused = [j for j in numbers if not rows[j].any() and space.parameters[j].bounds[0] == 0]
     distinct = rows.drop_duplicates()
-    return [*_sums(space, distinct[numbers]), *_pairings(space, rows[columns], distinct)]
+    varied = distinct[[column for column in numbers if column in columns]]
+
+    def named(own: Sequence[int]) -> list[Parameter]:
+        return [space.parameters[column] for column in own]
+
+    found = []
+    mixtures = []
+    for own in constant_sums(varied):
+        # An ingredient that no past row has is part of the mixture all the same.
+        further = unused if own.is_mixture else []
+        weights = [*own.weights, *[1.0] * len(further)]
+        found.append(
+            Noticed(_sum_text(weights, named([*own.columns, *further]), own.total), own.slack)
+        )
+        mixtures += [own.columns] if own.is_mixture else []
+    for ingredients in mixtures or [list(varied)]:
+        sometimes = [column for column in ingredients if not varied[column].all()]
+        if (most := _most_present(varied[sometimes].to_numpy() != 0)) is not None:
+            found.append(Noticed(_count_text(named([*sometimes, *unused]), most)))
+    return [*found, *_pairings(space, rows[columns], distinct)]
+
+
+def _most_present(present: np.ndarray) -> int | None:
+    """The most of `n x k` ingredients that a row has, if unrelated ones would have had more."""
+    most = int(present.sum(-1).max(initial=0))
+    chances = np.ones(1)
+    for rate in present.mean(0):
+        chances = np.convolve(chances, [1 - rate, rate])
+    return (
+        most
+        if present.shape[1] > 2 and chances[: most + 1].sum() ** len(present) < _CHANCE
+        else None
+    )
+
+
+def _count_text(parameters: Sequence[Parameter], most: int) -> str:
+    return f"count({', '.join(map(_name, parameters))}) <= {most}"
 
 
 def _name(parameter: Parameter) -> str:
@@ -99,7 +135,20 @@ def _name(parameter: Parameter) -> str:
     return parameter.name if plain else quote(parameter.name)
 
 
-def _sums(space: Space, rows: pd.DataFrame) -> Iterator[Noticed]:
+class ConstantSum(NamedTuple):
+    """Columns whose weighted sum is a total in every row, up to a slack."""
+
+    columns: list[Any]
+    weights: list[float]
+    total: float
+    slack: float
+
+    @property
+    def is_mixture(self) -> bool:
+        return set(self.weights) == {1.0} and self.total > 0
+
+
+def constant_sums(rows: pd.DataFrame) -> Iterator[ConstantSum]:
     """Regress each column on those before it, and keep the fits with whole weights."""
     X = rows.to_numpy()
     sample = X[:: max(1, len(X) // _SAMPLED_ROWS)]
@@ -113,8 +162,7 @@ def _sums(space: Space, rows: pd.DataFrame) -> Iterator[Noticed]:
         if found is None:
             basis.append(j)
             continue
-        parameters = [space.parameters[column] for column in rows.columns[weights != 0]]
-        yield Noticed(_sum_text(weights[weights != 0].tolist(), parameters, found[0]), found[1])
+        yield ConstantSum(list(rows.columns[weights != 0]), weights[weights != 0].tolist(), *found)
 
 
 def _sum_text(weights: Sequence[float], parameters: Sequence[Parameter], total: float) -> str:
@@ -125,13 +173,19 @@ def _sum_text(weights: Sequence[float], parameters: Sequence[Parameter], total: 
     return f"{' '.join(terms).removeprefix('+ ')} == {total:.10g}"
 
 
+def _last_digit(X: np.ndarray) -> float:
+    """The largest power of ten, up to one, of which all numbers are multiples; or zero."""
+    return next((10.0**-k for k in range(_DECIMALS) if np.allclose(X.round(k), X, 1e-12, 0)), 0.0)
+
+
 def _equality(X: np.ndarray, weights: np.ndarray) -> tuple[float, float] | None:
     """The constant that the weighted columns add up to, and the largest miss, if there is one."""
     terms = (X * weights)[:, weights != 0]
     totals = terms.sum(-1)
     is_share = (weights[weights != 0] == 1).all()
-    # The second term keeps a column that hardly varies from passing for a part of any sum.
-    rounding = min(_ROUNDING * abs(totals.mean()), 0.05 * np.ptp(terms, axis=0).min())
+    rounding = max(_ROUNDING * abs(totals.mean()), _last_digit(terms) * terms.shape[1] / 2)
+    # A column that hardly varies must not pass for a part of any sum.
+    rounding = min(rounding, 0.05 * np.ptp(terms, axis=0).min())
     allowed = max(rounding * is_share, 1e-7 * np.abs(terms).max())
     roundest = (float(f"{np.median(totals):.{digits}g}") for digits in range(1, 11))
     total = next((t for t in (0.0, *roundest) if np.abs(totals - t).max() <= allowed), None)

@@ -6,43 +6,71 @@ all        = single {"and" single}
 single     = "not" single | "(" rule ")" | columns ["not"] "in" list | sum {relation sum}
 columns    = name | "(" name {"," name} ")"
 sum        = product {("+" | "-") product}
-product    = factor {("*" | "/") factor}
-factor     = number | name | label | "-" factor | "(" sum ")"
+product    = factor {("*" | "/" | "%") factor}
+factor     = "-" factor | atom ["**" factor]
+atom       = number | name | label | "(" sum ")" | "count" "(" sum {"," sum} ")"
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
-from botorch_metakel.space.conditions import AllOf, Among, AnyOf, Condition, Linear, Rule
+from botorch_metakel.space.conditions import (
+    TOLERANCE,
+    WHOLE_TOLERANCE,
+    AllOf,
+    Among,
+    AnyOf,
+    Condition,
+    Count,
+    Linear,
+    Nonlinear,
+    Relation,
+    Rule,
+)
+from botorch_metakel.space.expressions import Expression, Operation, Term
 from botorch_metakel.space.names import match_name
 from botorch_metakel.space.parameter import Parameter, is_number, listing
 from botorch_metakel.space.tokens import Token, error_at, tokenize
 
 MAX_RULES = 1000
 _MAX_DEPTH = 40
+_MAX_EXPONENT = 100
+_ON_NUMBERS = {"/": operator.truediv, "%": operator.mod, "**": math.pow}
+# Such as 1,000 in a list; or 1,500 in one whose other commas have a space after them.
+_THOUSANDS = re.compile(r"\d,0\d\d(?!\d)")
+_MAYBE_THOUSANDS = re.compile(r"(?<![\d.])\d{1,3},\d{3}(?!\d)")
 _RELATIONS = ("<=", "<", ">=", ">", "==", "!=")
 _LOGIC = (*_RELATIONS, "and", "or", "not", "in", "if")
 
 
 @dataclass(frozen=True)
 class _Sum:
-    """Weights by column plus a constant. `token` is set if that is all there was to it."""
+    """Weights by term plus a constant. `token` is set if that is all there was to it."""
 
-    weights: dict[int, float] = field(default_factory=dict)
+    weights: dict[Term, float] = field(default_factory=dict)
     constant: float = 0.0
     token: Token | None = None
+    depth: int = 0
+
+    @property
+    def expression(self) -> Expression:
+        return Expression(tuple((j, w) for j, w in self.weights.items() if w), self.constant)
 
     def times(self, factor: float) -> _Sum:
-        return _Sum({j: factor * w for j, w in self.weights.items()}, factor * self.constant)
+        weights = {j: factor * w for j, w in self.weights.items()}
+        return _Sum(weights, factor * self.constant, depth=self.depth)
 
     def plus(self, other: _Sum) -> _Sum:
         weights = dict(self.weights)
         for column, weight in other.weights.items():
             weights[column] = weights.get(column, 0.0) + weight
-        return _Sum(weights, self.constant + other.constant)
+        return _Sum(weights, self.constant + other.constant, depth=max(self.depth, other.depth))
 
 
 def _compare(value: float, relation: str) -> bool:
@@ -121,7 +149,7 @@ class _Parser:
             self.expect("(")
             condition = self.rule()
             self.expect(")")
-        elif "," in bracketed:
+        elif "," in bracketed and "count" not in bracketed:
             condition = self.membership(self.items())
         else:
             condition = self.chain()
@@ -143,12 +171,20 @@ class _Parser:
 
     def items(self) -> list[_Sum]:
         """A list of sums in round or square brackets."""
+        opening = self.next
         closing = ")" if self.accept("(") else "]"
         if closing == "]":
             self.expect("[")
         found = [self.sum()]
         while self.accept(",") and self.next.text != closing:
             found.append(self.sum())
+        written = self.text[opening.start : self.next.start]
+        if _THOUSANDS.search(written) or (_MAYBE_THOUSANDS.search(written) and ", " in written):
+            raise self.error(
+                opening,
+                "a comma here may separate thousands. Write 1000 for a thousand, and a space after "
+                "each comma of the list.",
+            )
         self.expect(closing)
         return found
 
@@ -174,7 +210,7 @@ class _Parser:
             tuple(self.value(column, item, start) for column, item in zip(known, row, strict=True))
             for row in rows
         ]
-        return Among(known, tuple(values), inside)
+        return Among(known, tuple(values), inside, self.tolerance(known))
 
     def chain(self) -> Condition:
         left = self.sum()
@@ -200,38 +236,74 @@ class _Parser:
 
     def product(self) -> _Sum:
         total = self.factor()
-        while self.next.kind == "sign" and self.next.value in ("*", "/"):
+        while self.next.kind == "sign" and self.next.value in ("*", "/", "%"):
             sign = self.take()
-            total = self.numeric(total)
-            factor = self.numeric(self.factor())
-            if factor.weights and (total.weights or sign.value == "/"):
-                raise self.error(sign, "a column may be multiplied or divided only by a number.")
-            if sign.value == "/" and not factor.constant:
-                raise self.error(sign, "this divides by zero.")
-            if factor.weights:
-                total = factor.times(total.constant)
-            else:
-                total = total.times(factor.constant if sign.value == "*" else 1 / factor.constant)
+            total = self.operate(self.numeric(total), sign, self.numeric(self.factor()))
         return total
 
     def factor(self) -> _Sum:
         self.descend()
-        token = self.take()
-        if token.kind == "number":
-            found = _Sum(constant=token.value, token=token)
-        elif token.kind == "name":
-            found = _Sum({token.value: 1.0}, token=token)
-        elif token.kind in ("word", "quoted"):
-            found = _Sum(token=token)
-        elif token.value in ("-", "+"):
-            found = self.numeric(self.factor()).times(-1 if token.value == "-" else 1)
-        elif token.value == "(":
-            found = self.sum()
-            self.expect(")")
+        if sign := self.accept("-", "+"):
+            found = self.numeric(self.factor()).times(-1 if sign == "-" else 1)
         else:
-            raise self.error(token, f"expected a column, a number or a label, not {token.text}.")
+            found = self.atom()
+            if self.next.kind == "sign" and self.next.value == "**":
+                power = self.take()
+                found = self.operate(self.numeric(found), power, self.numeric(self.factor()))
         self.depth -= 1
         return found
+
+    def atom(self) -> _Sum:
+        token = self.take()
+        if token.kind == "number":
+            return _Sum(constant=token.value, token=token)
+        if token.kind == "name":
+            return _Sum({token.value: 1.0}, token=token)
+        if token.kind in ("word", "quoted"):
+            return _Sum(token=token)
+        if token.value == "count":
+            return self.operation(token, [self.numeric(item) for item in self.items()])
+        if token.value != "(":
+            raise self.error(token, f"expected a column, a number or a label, not {token.text}.")
+        found = self.sum()
+        self.expect(")")
+        return found
+
+    def operate(self, left: _Sum, sign: Token, right: _Sum) -> _Sum:
+        """What stays linear is worked out at once, in floats, so that no number can be huge."""
+        if sign.value == "*" and not left.weights:
+            return right.times(left.constant)
+        if right.weights:
+            return self.operation(sign, [left, right])
+        if sign.value in ("/", "%") and not right.constant:
+            raise self.error(sign, "this divides by zero.")
+        if sign.value in ("*", "/"):
+            return left.times(right.constant if sign.value == "*" else 1 / right.constant)
+        if sign.value == "**" and not abs(right.constant) <= _MAX_EXPONENT:
+            raise self.error(sign, f"this power is too large. The limit is {_MAX_EXPONENT}.")
+        if left.weights:
+            return self.operation(sign, [left, right])
+        try:
+            return _Sum(constant=_ON_NUMBERS[sign.value](left.constant, right.constant))
+        except (OverflowError, ValueError):
+            raise self.error(sign, "this power is too large, or has no value.") from None
+
+    def operation(self, sign: Token, operands: list[_Sum]) -> _Sum:
+        depth = 1 + max(operand.depth for operand in operands)
+        if depth > _MAX_DEPTH:
+            raise self.error(sign, f"it is nested more than {_MAX_DEPTH} deep.")
+        for operand in operands:
+            self.check_finite(operand, sign)
+        term = Operation(sign.value, tuple(operand.expression for operand in operands))
+        return _Sum({term: 1.0}, depth=depth)
+
+    def check_finite(self, side: _Sum, near: Token) -> None:
+        if not all(map(math.isfinite, [*side.weights.values(), side.constant])):
+            raise self.error(near, "a number here is too large.")
+
+    def tolerance(self, columns: Collection[int]) -> float:
+        integers = {j for j, parameter in enumerate(self.parameters) if parameter.type != "float"}
+        return WHOLE_TOLERANCE if integers.issuperset(columns) else TOLERANCE
 
     def column(self, side: _Sum) -> int | None:
         """The parameter that a side consists of, if any. A name may be in quotes."""
@@ -303,19 +375,38 @@ class _Parser:
                 gaps = [direction * (choice - other.constant) for choice in choices]
                 rows = [(float(i),) for i, gap in enumerate(gaps) if _compare(gap, relation)]
                 return Among((column,), tuple(rows))
-        return self.linear(self.numeric(left).plus(self.numeric(right).times(-1)), sign, relation)
+        return self.arithmetic(
+            self.numeric(left).plus(self.numeric(right).times(-1)), sign, relation
+        )
 
-    def linear(self, gap: _Sum, sign: Token, relation: str) -> Condition:
-        weights = {column: weight for column, weight in gap.weights.items() if weight}
-        if not all(map(math.isfinite, [*weights.values(), gap.constant])):
-            raise self.error(sign, "a number here is too large.")
-        if not weights:
+    def arithmetic(self, gap: _Sum, sign: Token, relation: str) -> Condition:
+        """The condition that a gap stands in a relation to zero."""
+        self.check_finite(gap, sign)
+        expression = gap.expression
+        if not expression.columns:
             raise self.error(sign, "this comparison names no column that can vary.")
-        equality = Linear(tuple(weights), tuple(weights.values()), "==", -gap.constant)
-        if relation in ("==", "!="):
-            return equality if relation == "==" else equality.negated()
-        kind = "<" if relation == "<" else "<="
-        return Linear(equality.columns, equality.weights, kind, equality.bound)  # type: ignore[arg-type]
+        if relation == "!=":
+            return self.arithmetic(gap, sign, "==").negated()
+        kind = cast(Relation, relation)
+        terms, weights = zip(*expression.terms, strict=True)
+        tolerance = self.tolerance(expression.columns)
+        if all(isinstance(term, int) for term in terms):
+            return Linear(terms, weights, kind, -gap.constant, tolerance=tolerance)
+        return _as_count(expression, kind) or Nonlinear(expression, kind, tolerance)
+
+
+def _as_count(expression: Expression, relation: Relation) -> Count | None:
+    """A comparison of a count of plain columns with a number, which a search can work with."""
+    (term, weight), *others = expression.terms
+    if others or isinstance(term, int) or term.operator != "count":
+        return None
+    columns = sorted(expression.columns)
+    plain = {Expression(((column, 1.0),)) for column in columns}
+    if set(term.operands) != plain or len(term.operands) != len(plain):
+        return None
+    counts = range(len(columns) + 1)
+    allowed = [n for n in counts if _compare(weight * n + expression.constant, relation)]
+    return Count(tuple(columns), min(allowed, default=1), max(allowed, default=0))
 
 
 def parse_rules(

@@ -2,53 +2,48 @@
 
 A point is *mended* in three steps. For each "or" it takes one branch, which leaves it a list of
 *demands*: comparisons that must all hold. Labels are then set, and numbers are projected onto the
-linear demands. Last, stepped numbers are rounded one at a time, while the others make up for it.
+smooth demands. Last, stepped numbers are rounded one at a time, while the others make up for it.
 Whatever comes out is checked against the rules, so mending need not always succeed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from textwrap import shorten
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from botorch_metakel.errors import NothingLeftError
+from botorch_metakel.space.branching import Brancher, Demand
 from botorch_metakel.space.conditions import (
-    TOLERANCE,
     AllOf,
     Among,
-    AnyOf,
-    Comparison,
-    Condition,
+    Count,
     Linear,
+    Nonlinear,
     Points,
     Rule,
     columns_of,
+    leaves,
+    restates,
 )
-from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.space.parsing import parse_rules
+from botorch_metakel.space.projection import Equation, System
 from botorch_metakel.space.space import Space
 
 # A point that cannot be mended gets this many tries, each with other branches.
 _TRIES = 4
-# A strict inequality is met by this share of its terms' size.
-_MARGIN = 10 * TOLERANCE
-# A projection is finished when its residuals are this share of the terms' size.
-_EXACT = 1e-13
+# A remainder is mended by trying this many steps to either side.
+_NEARBY_STEPS = 64
+# A space with up to this many points is listed in full once a sample of it falls short.
+_LISTED = 2**21
 # Whether rules can be met at all is tried from this many points.
 _PROBES = 1024
 # With more rules than this, an error lists them all, since finding the culprits would be slow.
 _MOST_SUSPECTS = 20
-
-
-class Demand(NamedTuple):
-    """A comparison, and which of `n` points must meet it."""
-
-    comparison: Comparison
-    rows: Tensor
 
 
 class Region:
@@ -85,9 +80,69 @@ class Region:
         """What each of `n x d` points must meet, in branches that it obeys if there are any."""
         return self._demands(X, torch.Generator().manual_seed(0))
 
-    def _demands(self, X: Tensor, generator: torch.Generator) -> list[Demand]:
+    def _demands(
+        self, X: Tensor, generator: torch.Generator, held: int | None = None
+    ) -> list[Demand]:
         everyone = X.new_ones(len(X), dtype=torch.bool)
-        return list(_branch(self._condition, self._points(X), everyone, generator))
+        brancher = Brancher(self.space, self._points(X), generator, held)
+        return list(brancher.demands(self._condition, everyone))
+
+    @property
+    def counts(self) -> list[Count]:
+        """The counts of ingredients that its rules have."""
+        return [leaf for leaf in leaves(self._condition) if isinstance(leaf, Count)]
+
+    def yielding(self) -> Region:
+        """The region without the noticed rules that a stated one restates or contradicts."""
+        kept = stated = self.stated()
+        if not stated.rules:
+            return self
+        for rule in self.rules:
+            if rule.noticed and not restates(stated._condition, rule.condition):
+                both = Region(self.space, [*kept.rules, rule])
+                kept = both if len(both._find()) else kept
+        return kept
+
+    def listing(self, limit: int = _LISTED) -> Tensor | None:
+        """All of its points, unless the space has more than `limit`."""
+        if math.prod(parameter.count for parameter in self.space) > limit:
+            return None
+        grid = torch.cartesian_prod(*(parameter.levels() for parameter in self.space))
+        grid = self.space.snap(grid.reshape(-1, len(self.space)))
+        return distinct(grid[self.holds(grid)])
+
+    def settle(self, X: Tensor, before: Tensor, held: int | None = None) -> Tensor:
+        """Bring `n x d` points into the region. One that will not go stays where it was before."""
+        if not self.rules:
+            return self.space.snap(X)
+        # Mending rounds a number in the direction that the rules allow, so none is rounded here.
+        X = self.mend(self.space.snap(X, whole=False), held)
+        return X.where(self.holds(X)[:, None], before)
+
+    def neighbours(self, X: Tensor, column: int) -> Tensor:
+        """`n x k x d`: each point with every label in one column, or with the steps next to it."""
+        parameter = self.space.parameters[column]
+        if parameter.is_label:
+            values = X.new_tensor(range(len(parameter.choices))).expand(len(X), -1)
+        else:
+            values = torch.stack([parameter.nearest(X[:, column], k) for k in (-1, 0, 1)], dim=-1)
+        before = X.repeat_interleave(values.shape[1], dim=0)
+        nearby = before.clone()
+        nearby[:, column] = values.flatten()
+        return self.settle(nearby, before, held=column).unflatten(0, values.shape)
+
+    def grown(self, X: Tensor, count: int) -> Tensor:
+        """Some `n x d` points of the region with their neighbours, until there are `count`."""
+        discrete = [column for column, parameter in enumerate(self.space) if parameter.is_discrete]
+        X = distinct(X)
+        while discrete and 0 < len(X) < count:
+            more = distinct(
+                torch.cat([X, *(self.neighbours(X, j).flatten(0, 1) for j in discrete)])
+            )
+            if len(more) == len(X):
+                break
+            X = more
+        return X
 
     def sample(self, count: int, seed: int = 0) -> Tensor:
         """Up to `count` points of the region, spread evenly as far as the rules allow."""
@@ -102,7 +157,8 @@ class Region:
         X = self.space.sample(count, seed)
         # Mended points lie on the region's edge, so those that need no mending come first.
         X = self.mend(X[(~self.holds(X)).argsort(stable=True)])
-        return X[self.holds(X)]
+        X = X[self.holds(X)]
+        return X if len(X) or (listed := self.listing()) is None else listed
 
     def impossible(self, opening: str, possible: Callable[[Region], object]) -> ValueError:
         """An error that names a least set of rules for which `possible` is false."""
@@ -136,7 +192,7 @@ class Region:
         return mended.to(X)
 
     def _attempt(self, X: Tensor, held: int | None, generator: torch.Generator) -> Tensor:
-        demands = self._demands(X, generator)
+        demands = self._demands(X, generator, held)
         free = torch.tensor([not parameter.is_label for parameter in self.space]).repeat(len(X), 1)
         if held is not None:
             free[:, held] = False
@@ -147,10 +203,38 @@ class Region:
                 if comparison.inside:
                     for column in comparison.columns:
                         free[rows, column] = False
-        linear = [demand for demand in demands if isinstance(demand.comparison, Linear)]
-        if linear:
-            X = _System(self.space, linear, self._points(X)).solve(X, free)
+            elif isinstance(comparison, Nonlinear) and not comparison.expression.is_smooth:
+                X = self.space.snap(X)
+                broken = rows & ~comparison.holds(self._points(X))
+                X[broken] = self._step_until(comparison, X[broken], held, generator)
+        smooth = [
+            Equation(rule, rows)
+            for rule, rows in demands
+            if isinstance(rule, Linear)
+            or (isinstance(rule, Nonlinear) and rule.expression.is_smooth)
+        ]
+        if smooth:
+            X = System(self.space, smooth, self._points(X)).solve(X, free)
         return self.space.snap(X)
+
+    def _step_until(
+        self, rule: Nonlinear, X: Tensor, held: int | None, generator: torch.Generator
+    ) -> Tensor:
+        """Move one column of each of `n x d` points by the fewest steps that meet the rules."""
+        movable = [j for j in rule.columns if j != held] or list(rule.columns)
+        chosen = torch.randint(len(movable), (len(X),), generator=generator)
+        shifts = sorted(range(-_NEARBY_STEPS, _NEARBY_STEPS + 1), key=abs)
+        for index, column in enumerate(movable):
+            rows = (chosen == index).nonzero()[:, 0]
+            parameter = self.space.parameters[column]
+            options = X[rows, None].repeat(1, len(shifts), 1)
+            options[..., column] = torch.stack(
+                [parameter.nearest(X[rows, column], k) for k in shifts], -1
+            )
+            flat = options.flatten(0, 1)
+            merit = rule.holds(self._points(flat)).int() + self.holds(flat)
+            X[rows] = options[range(len(rows)), merit.reshape(options.shape[:2]).argmax(-1)]
+        return X
 
     def _relabel(
         self, among: Among, X: Tensor, held: int | None, generator: torch.Generator
@@ -176,108 +260,6 @@ class Region:
         return X.scatter(-1, chosen, drawn.gather(-1, chosen))
 
 
-def _branch(
-    condition: Condition, points: Points, rows: Tensor, generator: torch.Generator
-) -> Iterator[Demand]:
-    if isinstance(condition, AllOf):
-        for part in condition.parts:
-            yield from _branch(part, points, rows, generator)
-    elif isinstance(condition, AnyOf):
-        met = torch.stack([part.holds(points) for part in condition.parts])
-        chosen = (met + torch.rand(met.shape, generator=generator).to(met.device)).argmax(0)
-        for index, part in enumerate(condition.parts):
-            yield from _branch(part, points, rows & (chosen == index), generator)
-    elif rows.any():
-        yield Demand(condition, rows)
-
-
-class _System:
-    """The k linear demands on n points, over the c columns that they name.
-
-    Attributes:
-        weights: `n x k x c`, zero where a demand does not apply or a column is inactive.
-        bounds: `n x k`.
-    """
-
-    def __init__(self, space: Space, demands: list[Demand], points: Points) -> None:
-        rules = [demand.comparison for demand in demands if isinstance(demand.comparison, Linear)]
-        self.rules = rules
-        self.columns = sorted({column for rule in rules for column in rule.columns})
-        self.parameters = [space.parameters[column] for column in self.columns]
-        self.low, self.high = space.bounds[:, self.columns]
-        weights = points.X.new_zeros(len(rules), len(space))
-        for row, rule in zip(weights, rules, strict=True):
-            row[list(rule.columns)] = row.new_tensor(rule.weights)
-        applies = torch.stack([rows & rule.applies(points) for rule, rows in demands], dim=-1)
-        active = points.active[:, None, self.columns]
-        self.weights = weights[:, self.columns] * active * applies[..., None]
-        self.bounds = weights.new_tensor([rule.bound for rule in rules]) * applies
-        self.equal = torch.tensor([rule.relation == "==" for rule in rules])
-        self.strict = torch.tensor([rule.relation == "<" for rule in rules])
-        # A size for the terms that is not zero even where they all are.
-        self.least_size = 1e-6 * self.weights.abs() @ (self.high - self.low) + 1e-300
-
-    def _excess(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The `n x k` amounts above the bounds, and the sizes of the terms."""
-        terms = self.weights * x[:, None]
-        size = terms.abs().sum(-1) + self.bounds.abs() + self.least_size
-        return terms.sum(-1) - self.bounds + _MARGIN * size * self.strict, size
-
-    def _violation(self, x: Tensor) -> Tensor:
-        """`n x k` shares of the terms' size by which the demands are missed."""
-        excess, size = self._excess(x)
-        return excess.abs().where(self.equal, excess.clamp_min(0)) / size
-
-    def _project(self, x: Tensor, free: Tensor) -> Tensor:
-        """The least change of the free columns that meets the demands, by an active set.
-
-        A demand that is missed joins the set, and a column that reaches its bound stays there.
-        """
-        tight = self.equal.expand_as(self.bounds)
-        for _ in range(sum(self.weights.shape[1:]) + 1):
-            missed = self._violation(x) > _EXACT
-            rows = missed.any(-1) & free.any(-1)
-            if not rows.any():
-                break
-            tight = tight | missed
-            reach = (self.high - self.low) * free
-            scaled = (self.weights * reach[:, None] * tight[..., None])[rows]
-            norms = scaled.norm(dim=-1, keepdim=True).clamp_min(1e-300)
-            residual = (self._excess(x)[0] * tight)[rows, :, None] * (norms > 1e-300) / norms
-            move = torch.zeros_like(x)
-            move[rows] = (torch.linalg.pinv(scaled / norms, rtol=1e-10) @ residual)[..., 0]
-            moved = x - move * reach
-            x = moved.clamp(self.low, self.high)
-            still_free = free & (x == moved)
-            newly_missed = (self._violation(x) > _EXACT) & ~tight
-            settled = (still_free == free).all(-1) & ~newly_missed.any(-1)
-            free = still_free & ~settled[:, None]
-        return x
-
-    def solve(self, X: Tensor, free: Tensor) -> Tensor:
-        """Project `n x d` points, and round their stepped columns, the coarsest first."""
-        free = free[:, self.columns]
-        x = self._project(X[:, self.columns], free)
-        stepped = [j for j, parameter in enumerate(self.parameters) if parameter.is_discrete]
-        for j in sorted(stepped, key=lambda j: -_coarseness(self.parameters[j])):
-            parameter = self.parameters[j]
-            free[:, j] = False
-            near = parameter.nearest(x[:, j])
-            other = parameter.nearest(near, 1).where(near < x[:, j], parameter.nearest(near, -1))
-            options = [x.index_copy(-1, torch.tensor([j]), end[:, None]) for end in (near, other)]
-            first, second = (self._project(option, free) for option in options)
-            worse = self._violation(first).sum(-1) > self._violation(second).sum(-1) + 1e-9
-            x = second.where(worse[:, None], first)
-        X[:, self.columns] = x
-        # A value that the user wrote comes back to the last digit.
-        for rule in self.rules:
-            if len(rule.columns) == 1 and rule.relation != "<":
-                column = X[:, rule.columns[0]]
-                value = rule.bound / rule.weights[0]
-                column[(column - value).abs() <= 1e3 * _EXACT * abs(value)] = value
-        return X
-
-
-def _coarseness(parameter: Parameter) -> float:
-    low, high = parameter.bounds
-    return (high - low) / (len(parameter.values) - 1) if parameter.values else parameter.step or 1.0
+def distinct(X: Tensor) -> Tensor:
+    """The different ones of `n x d` points, sorted. NumPy is much quicker at this than torch."""
+    return torch.from_numpy(np.unique(X.cpu().numpy() + 0.0, axis=0)).to(X)

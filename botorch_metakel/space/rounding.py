@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from botorch_metakel.space.conditions import AllOf, columns_of
+from botorch_metakel.space.conditions import AllOf, Among, Rule, columns_of
 from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.space.region import Region
 from botorch_metakel.space.space import Space
@@ -29,10 +29,15 @@ def to_dial(rows: pd.DataFrame, region: Region) -> pd.DataFrame:
             rounded[:, column] = X.new_tensor([float(f"{x:.{digits}g}") for x in X[:, column]])
     rounded = space.snap(rounded)
     if region.rules:
-        # On fine steps, one share of a mixture makes up for the rounding of the others.
+        # On fine steps, one share of a mixture makes up for the rounding of the others, and an
+        # absent ingredient does not.
         ruled = columns_of(AllOf(tuple(rule.condition for rule in region.rules)))
         stepped = Space([_finely_stepped(p) if j in ruled else p for j, p in enumerate(space)])
-        mended = Region(stepped, region.rules).mend(rounded)
+        mended = rounded.clone()
+        for zeros in (X == 0).unique(dim=0):
+            rows_alike = ((X == 0) == zeros).all(-1)
+            absent = [Rule("", Among((j,), ((0.0,),))) for j in ruled if zeros[j]]
+            mended[rows_alike] = Region(stepped, [*region.rules, *absent]).mend(rounded[rows_alike])
         near = (space.to_unit(mended) - space.to_unit(X)).abs().amax(-1) < 10 ** (2 - _DIGITS)
         rounded = torch.where((near & region.holds(mended))[:, None], mended, X)
     return space.decode(rounded)

@@ -15,7 +15,7 @@ MAX_RULE_LENGTH = 500_000
 _CONTEXT = 50
 
 _SIGNS = {
-    **{sign: sign for sign in ["<=", ">=", "==", "!=", *"<>+-*/()[],"]},
+    **{sign: sign for sign in ["<=", ">=", "==", "!=", "**", *"<>+-*/%()[],"]},
     "=": "==",
     "≤": "<=",
     "≥": ">=",
@@ -23,6 +23,7 @@ _SIGNS = {
     "<>": "!=",
     "−": "-",
     "×": "*",
+    "^": "**",
 }
 _KEYWORDS = ("and", "or", "not", "in", "if", "then")
 _TOKEN = re.compile(
@@ -31,6 +32,7 @@ _TOKEN = re.compile(
     r"|(?P<word>\w+)"
     rf"|(?P<sign>{'|'.join(map(re.escape, sorted(_SIGNS, key=len, reverse=True)))})"
 )
+_COUNT = re.compile(r"count\s*\(", re.IGNORECASE)
 _SPACE = re.compile(r"\s*")
 
 
@@ -94,7 +96,8 @@ def _next_token(rule: str, start: int, names: _Names) -> Token:
     written = match[0] if match else ""
     kind = match.lastgroup if match else None
     name = names.at(rule, start)
-    reserved = kind in ("number", "sign", "quoted") or written.lower() in _KEYWORDS
+    is_call = bool(_COUNT.match(rule, start))
+    reserved = kind in ("number", "sign", "quoted") or written.lower() in _KEYWORDS or is_call
     if len(name) > len(written) or (name and len(name) == len(written) and not reserved):
         return names.token(rule, start, name)
     if kind is None:

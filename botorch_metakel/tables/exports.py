@@ -13,7 +13,7 @@ BOOKKEEPING = re.compile(
     r"unnamed: \d+|index level \d+|#|id|index|row|no\.?|number|name"
     r"|(run|trial|exp|experiment|entry)( (id|no\.?|number|index|name|#))?"
     r"|date|datetime.*|timestamp|created|updated|notes?|comments?|remarks?|user|operator|tags|sweep"
-    r"|metadata/.*"
+    r"|metadata/.*|metakel .*"
 )
 # Summit starts its second row with this, and then says which columns are data.
 TYPE_ROW = "TYPE"

@@ -14,6 +14,8 @@ import chardet
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.errors import held_warnings
+
 MAX_BYTES = 2**31
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5000
@@ -23,6 +25,10 @@ RECORDS = (".jsonl", ".ndjson")
 RAY_TRIAL = "result.json"
 # What stands for a formula that no spreadsheet has calculated.
 UNCALCULATED = "#UNCALCULATED"
+WORKBOOK_PART = "xl/workbook.xml"
+RECALCULATES = re.compile(rb'fullCalcOnLoad="(1|true)"')
+# What a formula shows for want of an input: an error, or zero percent.
+_VOID = re.compile(r"#[A-Z/0]+[!?]?|0\.0+e\+00%")
 SUFFIXES = (*TEXT, *RECORDS, ".xlsx", ".parquet")
 # What Excel and Windows write in the West. A table has too few letters to tell more apart.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -147,14 +153,17 @@ def workbook(path: Path) -> dict[str, Grid]:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(item.file_size for item in archive.infolist())
-            is_stale = size <= MAX_BYTES and _is_stale(archive)
+            calculates = size <= MAX_BYTES and has_formulas(archive)
+            recalculates = calculates and bool(RECALCULATES.search(archive.read(WORKBOOK_PART)))
         if size <= MAX_BYTES:
-            with path.open("rb") as stream:
+            # openpyxl warns of what it would lose in saving, which never happens here.
+            with path.open("rb") as stream, held_warnings():
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
                 sheets = {sheet.title: _sheet_rows(sheet) for sheet in book.worksheets}
-                if is_stale:
-                    for sheet in openpyxl.load_workbook(stream, read_only=True).worksheets:
-                        _mark_uncalculated(sheet, sheets[sheet.title])
+                if calculates:
+                    _settle_formulas(
+                        openpyxl.load_workbook(stream, read_only=True), sheets, recalculates
+                    )
     # Damage can surface as any error of the unpacker, the XML parser or openpyxl.
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
@@ -167,23 +176,50 @@ def workbook(path: Path) -> dict[str, Grid]:
     return {name: Grid.of(rows) for name, rows in sheets.items()}
 
 
-def _is_stale(archive: zipfile.ZipFile) -> bool:
-    """Whether a workbook has formulas, and was written by a program that calculates none."""
-    if not re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")):
-        return False
+def has_formulas(archive: zipfile.ZipFile) -> bool:
     sheets = [name for name in archive.namelist() if name.startswith("xl/worksheets/sheet")]
-    return any(re.search(rb"<f[ >]", archive.read(name)) for name in sheets)
+    return any(re.search(rb"<(\w+:)?f[ >]", archive.read(name)) for name in sheets)
 
 
-def _mark_uncalculated(formulas: Any, rows: list[list[Any]]) -> None:
-    """Such programs leave a formula's value out, or write 0. A row of nothing else stays empty."""
-    formulas.reset_dimensions()
-    for cells, row in zip(formulas.iter_rows(), rows, strict=False):
-        row += [""] * (len(cells) - len(row))
-        stale = [j for j, cell in enumerate(cells) if cell.data_type == "f" and not row[j]]
-        is_used = any(value != "" for j, value in enumerate(row) if j not in stale)
-        for column in stale:
-            row[column] = UNCALCULATED if is_used else ""
+def inputs_of(formula: str, row: int) -> list[int] | None:
+    """The columns, from 0, that a formula names in its own row; or None if a table hides them."""
+    if "#this row" in formula.lower() or "[@" in formula:
+        return None
+    from openpyxl.utils import column_index_from_string
+
+    letters = re.findall(rf"(?<![\w!])\$?([A-Z]{{1,3}}){row}(?![\w(])", formula)
+    return [column_index_from_string(letter) - 1 for letter in letters]
+
+
+def _settle_formulas(book: Any, sheets: dict[str, list[list[Any]]], recalculates: bool) -> None:
+    """Tell a formula's real value from one that stands for nothing.
+
+    While a formula waits for an empty cell of its row, a zero or an error is a blank. And programs
+    that calculate nothing ask for a recalculation, and leave every value out or write 0.
+    """
+    valueless = []
+    is_calculated = not recalculates
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()
+        for cells, row in zip(sheet.iter_rows(), sheets[sheet.title], strict=False):
+            row += [""] * (len(cells) - len(row))
+            formulas = {j: str(cell.value) for j, cell in enumerate(cells) if cell.data_type == "f"}
+            void = [j for j in formulas if not row[j] or _VOID.fullmatch(str(row[j]))]
+            is_calculated |= len(void) < len(formulas)
+            empty = {j for j, value in enumerate(row) if value == "" and j not in formulas}
+            is_unused = len(empty) + len(void) == len(row)
+            for column in void:
+                inputs = inputs_of(formulas[column], cells[column].row)
+                named = set(range(len(row)) if inputs is None else inputs)
+                waits = named & empty or max(named, default=0) >= len(row)
+                # In a table any blank cell may be an input, so only a missing value shows it.
+                if is_unused or (waits and (inputs is not None or row[column] != 0)):
+                    row[column] = ""
+                    empty.add(column)
+                else:
+                    valueless.append((row, column))
+    for row, column in [] if is_calculated else valueless:
+        row[column] = UNCALCULATED
 
 
 def _sheet_rows(sheet: Any) -> list[list[Any]]:
@@ -202,11 +238,16 @@ def _sheet_rows(sheet: Any) -> list[list[Any]]:
     return rows
 
 
+def is_percent(number_format: str | None) -> bool:
+    """Whether a format shows a hundred times a cell's number."""
+    return "%" in re.sub(r'"[^"]*"|\\.', "", number_format or "")
+
+
 def _cell(cell: Any) -> Any:
     value = cell.value
     if isinstance(value, bool) or not isinstance(value, int | float):
         return "" if value is None else str(value).strip()
-    if "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format or ""):
+    if is_percent(cell.number_format):
         # This is what the sheet shows. The exponent says that its point is a decimal one.
         return f"{100 * value:.14e}%"
     return value

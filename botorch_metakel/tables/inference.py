@@ -10,6 +10,7 @@ import pandas as pd
 
 from botorch_metakel.space import MAX_LABELS, Parameter, Space, label_key
 from botorch_metakel.space.guessing import FEW_VALUES, condition_of, is_logarithmic, likely_meant
+from botorch_metakel.space.noticing import constant_sums
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.table import Table
 
@@ -30,6 +31,7 @@ def infer_space(
     """
     parameters = []
     columns = {}
+    unused = _unused_ingredients(table, names)
     for name in names:
         values = _values(table, name)
         if values.isna().all():
@@ -38,6 +40,9 @@ def infer_space(
             table.notes.append(f"not a parameter, since it is empty: {name}")
             continue
         parameter = _label(name, values, table) if values.dtype != float else _number(name, values)
+        if name in unused:
+            parameter = Parameter(name, "float", (0, unused[name]))
+            table.notes.append(f"{name} is always zero, and is taken for an untried ingredient")
         if len(parameter.choices) == 1 and not keep_constants and not _flags(values, owners):
             table.notes.append(f"not a parameter, since it never varies: {name}")
             continue
@@ -64,6 +69,17 @@ def infer_space(
                 "them labels, give a space"
             )
     return Space(explained)
+
+
+def _unused_ingredients(table: Table, names: Sequence[str]) -> dict[str, float]:
+    """The columns of zeros beside a mixture, each with that mixture's total."""
+    parsed = {name: numbers.parse(table, table.require(name, "parameter")).values for name in names}
+    zeros = [name for name, values in parsed.items() if not values.any()]
+    varied = {n: x for n, x in parsed.items() if zeros and np.isfinite(x).all() and np.ptp(x)}
+    if not varied:
+        return {}
+    sums = constant_sums(pd.DataFrame(varied).drop_duplicates())
+    return next((dict.fromkeys(zeros, own.total) for own in sums if own.is_mixture), {})
 
 
 def _flags(values: pd.Series, owners: np.ndarray) -> bool:

@@ -20,7 +20,7 @@ from botorch_metakel.states import state_named
 from botorch_metakel.tables import exports, totals
 from botorch_metakel.tables.files import Grid
 from botorch_metakel.tables.table import Block
-from botorch_metakel.tasks import LeftOut
+from botorch_metakel.tasks import TASK, LeftOut
 
 # The header is among this many first rows.
 HEADER_ROWS = 50
@@ -29,7 +29,8 @@ HEADER = "it repeats the header"
 RULE = "it is only a line"
 UNITS = "it gives the columns' units or types"
 TOTALS = "it sums up other rows"
-REMARK = "it is a remark below the table"
+REMARK = "it is a remark"
+UNUSED = "it has no settings and no result"
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?\s*%?")
 _LINE = re.compile(r"[-=_]*")
@@ -181,7 +182,10 @@ def _block(grid: Grid, header: list[str], known: Known, where: str, name: str) -
     for row, column in totals.rows(cells, keys, skip=reasons):
         if not known.allows(keys[column], cells[row, column]):
             reasons[row] = TOTALS
-    reasons |= dict.fromkeys(_remarks(cells, keys, known, len(used)), REMARK)
+    others = _without_settings(cells, keys, known)
+    if others is None:
+        others = dict.fromkeys(_remarks(cells, keys, known, len(used)), REMARK)
+    reasons = others | reasons
 
     kept = np.ones(len(cells), dtype=bool)
     kept[list(reasons)] = False
@@ -195,7 +199,8 @@ def _block(grid: Grid, header: list[str], known: Known, where: str, name: str) -
         left_out=[LeftOut(where, int(grid.rows[row]), reasons[row]) for row in sorted(reasons)],
     )
     block.add((names[i], cells[kept, i] if reasons else cells[:, i]) for i in used if i <= last)
-    beyond = (cells[:, last + 1 :] != "").any(-1) & kept
+    # In a workbook, what stands apart from the table is a list of its own.
+    beyond = (cells[:, last + 1 : None if grid.delimiter else last + 2] != "").any(-1) & kept
     if beyond.any():
         # That matters only if the block is used, and a sheet of notes is not.
         block.problem = (
@@ -242,6 +247,27 @@ def _with_units(names: list[str], units: list[str]) -> list[str]:
         f"{name} ({unit})" if unit.strip("-") and not split_unit(name)[1] else name
         for name, unit in zip(names, bare, strict=True)
     ]
+
+
+def _without_settings(cells: np.ndarray, keys: list[str], known: Known) -> dict[int, str] | None:
+    """The wells that are not used yet, and the remarks; or None if the space does not show them."""
+    settings = [j for j, key in enumerate(keys) if key in known.parameters]
+    needed = [p for j in settings if np.isnan((p := known.parameters[keys[j]]).blank)]
+    if not (needed := [p for p in needed if not p.active_when]):
+        return None
+    own = [j for j, key in enumerate(keys) if key in known.wanted and key != TASK]
+    found = {}
+    for row in np.flatnonzero((cells[:, own] != "").sum(-1) <= 1).tolist():
+        filled = [j for j in own if cells[row, j] != ""]
+        words = [len(cell.split()) if is_word(cell) else 0 for cell in cells[row, : own[-1] + 1]]
+        if filled:
+            (j,) = filled
+            if words[j] > 1 and len(needed) > 1 and not known.allows(keys[j], cells[row, j]):
+                found[row] = REMARK
+        elif not any(map(state_named, cells[row])):
+            # A well's name may have two words, as in "Run 4".
+            found[row] = REMARK if max(words) > 2 else UNUSED
+    return found
 
 
 def _remarks(cells: np.ndarray, keys: list[str], known: Known, width: int) -> list[int]:

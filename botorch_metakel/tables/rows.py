@@ -114,13 +114,21 @@ def read_rows(
     used = [table.find(name) for name in space.names]
     parameters = parameters.astype({p.name: object for p in space if p.is_label})
     is_frame = isinstance(source, pd.DataFrame) and len(source) == len(table)
-    parameters.index = source.index if is_frame else pd.Index(table.rows)  # type: ignore[union-attr]
+    parameters.index = source.index if is_frame else pd.Index(_row_names(table))  # type: ignore[union-attr]
     if not is_frame:
         rest = {name: column for name, column in table.cells.items() if name not in used}
         source = pd.concat([parameters, pd.DataFrame(rest, parameters.index)], axis=1)
     return Rows(
         table.where, parameters, source, values, states, table.left_out, table.notes, errors, costs
     )
+
+
+def _row_names(table: Table) -> Sequence[object] | np.ndarray:
+    """The rows' numbers, with their sheets if there are several."""
+    if len({block.sheet for block in table.blocks}) < 2:
+        return table.rows
+    places = zip(table.rows, table.origin, strict=True)
+    return [f"{row} of {table.blocks[index].sheet}" for row, index in places]
 
 
 def _check_one_task(table: Table, names: list[str]) -> None:

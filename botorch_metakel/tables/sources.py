@@ -81,10 +81,10 @@ class Opener:
         return Table.of(blocks, self.decimal, self.notes)
 
     def one(self, source: Source, called: str) -> Table:
-        """A single file, sheet or DataFrame."""
+        """A single file or DataFrame. A workbook may have a sheet for each plate."""
         table = self.table(source, called)
         places = list(dict.fromkeys(block.where for block in table.blocks))
-        if places[1:]:
+        if places[1:] and not (isinstance(source, str | os.PathLike) and Path(source).is_file()):
             raise ValueError(f"Expected one table, but there is {places[1]} too. Keep only one.")
         return table
 
@@ -127,14 +127,23 @@ class Opener:
         return [replace(block, name=found[0].resolve().parents[1].name) for block in blocks]
 
     def _fits(self, blocks: list[Block]) -> bool:
-        needed = set(map(layout.column_key, self.needed))
-        return any(layout.column_key(name) in needed for block in blocks for name in block.cells)
+        """Whether a file or sheet has results, and is no mere summary of them."""
+        keys = {layout.column_key(name) for block in blocks for name in block.cells}
+        return self._has_settings(blocks) and not keys.isdisjoint(
+            map(layout.column_key, self.needed)
+        )
+
+    def _has_settings(self, blocks: list[Block]) -> bool:
+        """Whether some column may be a parameter."""
+        keys = (layout.column_key(name) for block in blocks for name in block.cells)
+        return any(key in self.known.parameters or not self.known.parameters for key in keys)
 
     def _useful(self, parts: dict[str, list[Block]], stem: str) -> list[Block]:
         """The blocks of the sheets that have the needed columns, or else of the first."""
         fitting = [where for where, blocks in parts.items() if self._fits(blocks)]
         kept = fitting or [where for where, blocks in parts.items() if blocks][:1]
-        if passed := [where for where, blocks in parts.items() if blocks and where not in kept]:
+        others = {where: blocks for where, blocks in parts.items() if where not in kept}
+        if passed := [where for where, blocks in others.items() if self._has_settings(blocks)]:
             self.notes.append(f"not read, for want of the columns: {listing(passed)}")
         blocks = [block for where in kept for block in parts[where]]
         if len(kept) == 1:

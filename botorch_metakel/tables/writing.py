@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -18,6 +18,16 @@ from botorch_metakel.tables.cells import status_column
 from botorch_metakel.tables.files import read_text
 from botorch_metakel.tables.frames import from_frame
 from botorch_metakel.tables.table import Table
+
+# By a row's number and a column's position from 0, what to write there.
+Edits: TypeAlias = dict[int, dict[int, Any]]
+
+
+class Quantity(NamedTuple):
+    """A number, and the unit that its column's cells are written with, such as " M"."""
+
+    number: float
+    unit: str
 
 
 def as_text(cell: Any) -> str:
@@ -38,10 +48,10 @@ def to_lines(rows: Iterable[Iterable[str]], delimiter: str = ",", ending: str = 
     return "".join(lines)
 
 
-def to_csv(rows: pd.DataFrame) -> str:
+def to_csv(rows: pd.DataFrame, delimiter: str = ",") -> str:
     """A table as CSV, without its index, in which users' texts stay texts."""
     cells = [list(rows.columns), *rows.astype(object).to_numpy().tolist()]
-    return to_lines(map(as_text, row) for row in cells)
+    return to_lines((map(as_text, row) for row in cells), delimiter)
 
 
 def with_integers(rows: pd.DataFrame, space: Space) -> pd.DataFrame:

@@ -1,0 +1,206 @@
+"""Whether a campaign is done: its best so far, what surprises, and what another plate may gain."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from botorch_metakel.errors import (
+    AssumptionWarning,
+    NothingLeftError,
+    check_positive,
+    held_warnings,
+)
+from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.failures import without
+from botorch_metakel.search.aims import Aims, Where, by_outcome
+from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.explaining import shown, standing
+from botorch_metakel.search.front import best_rows
+from botorch_metakel.search.reading import TaskReader
+from botorch_metakel.search.requests import Request
+from botorch_metakel.search.response import Response
+from botorch_metakel.search.suggesting import plan
+from botorch_metakel.search.surprises import remarks
+from botorch_metakel.space import Geometry
+from botorch_metakel.states import DONE
+from botorch_metakel.tables.rows import Rows
+from botorch_metakel.tables.sources import Source
+
+# A gain that is not stated is this share of the outcome's spread, rounded to one digit.
+_USUAL_GAIN = 0.2
+# Below this chance, another plate is called unlikely to gain.
+_UNLIKELY = 0.1
+# The best results so far are listed up to this many.
+_SHOWN_BEST = 10
+
+
+class Outlook(NamedTuple):
+    """The chance that the next plate beats an outcome's best result by more than a gain."""
+
+    gain: float
+    chance: float
+
+
+@dataclass(frozen=True, repr=False)
+class Status:
+    """The result of `status`. Print it.
+
+    Attributes:
+        counts: How many trials there are in each state.
+        best: The best results so far, as `front` gives them.
+        surprises: A sentence for each result that a person should check.
+        fits: For each outcome, a sentence on whether the history still fits.
+        q: The size of the next plate. It is smaller than asked if fewer settings are left.
+        outlooks: By the name of each outcome that can be predicted and has a result.
+    """
+
+    counts: dict[str, int]
+    best: pd.DataFrame
+    surprises: list[str]
+    fits: list[str]
+    q: int
+    outlooks: dict[str, Outlook]
+
+    @property
+    def chance(self) -> float:
+        """The largest of the outcomes' chances, or NaN while it is too early to say."""
+        return max((outlook.chance for outlook in self.outlooks.values()), default=math.nan)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {state}" for state, count in self.counts.items())
+        lines = [f"Results: {counts or 'none'}", *best_so_far(self.best, len(self.fits))]
+        return "\n".join([*lines, *self.surprises, *self.fits, "", *self._verdict()])
+
+    def _verdict(self) -> list[str]:
+        if not self.q:
+            return ["You are done: every setting has been tried, or is running."]
+        if not self.outlooks:
+            return ["Go on: it is too early to say what another plate would gain."]
+        lines = [
+            f"The chance that another {self.q} trial(s) beat the best {name} by more than "
+            f"{gain:.4g}: {_percent(chance)}."
+            for name, (gain, chance) in self.outlooks.items()
+        ]
+        advice = (
+            "Another plate is unlikely to gain that much." if self.chance < _UNLIKELY else "Go on."
+        )
+        caveat = (
+            "That chance is the model's, for the next plate alone. It was measured against\n"
+            "replays of real campaigns, and is not proved."
+        )
+        return [*lines, advice, caveat]
+
+
+def _percent(chance: float) -> str:
+    return "under 1%" if chance < 0.01 else f"{min(chance, 0.99):.0%}"
+
+
+def best_so_far(best: pd.DataFrame, outcomes: int) -> list[str]:
+    """Some of the best rows under a title, unless there are none."""
+    rows = best.head(_SHOWN_BEST).rename_axis("row").reset_index(allow_duplicates=True)
+    return (
+        [shown("Best trade-offs so far:" if outcomes > 1 else "Best so far:", rows)]
+        if len(best)
+        else []
+    )
+
+
+def best_under(campaign: Campaign, reader: TaskReader, results: Rows) -> pd.DataFrame:
+    """The best results. Today's rules on the parameters say what to run, and take none away."""
+    rules = Aims.of(reader.priors, space=reader.space).rules
+    return best_rows(reader, results, replace(campaign.aims, rules=rules, weights=None))
+
+
+@torch.inference_mode(False)
+def status(
+    prior: MetaPrior | Sequence[MetaPrior],
+    results: Source | Rows,
+    gain: float | Mapping[str, float] | None = None,
+    q: int = 4,
+    candidates: Source | Rows | None = None,
+    *,
+    where: Where = None,
+    seed: int = 0,
+) -> Status:
+    """Answer "am I done?" for any campaign. Unlike a `StoppingRule`, this proves nothing.
+
+    The chance is that some row of the plate that `suggest` would give now gives a result, meets
+    the limits, and beats the best result so far by more than the gain.
+
+    Args:
+        prior: One prior, or one for each outcome.
+        results: The new task so far, as for `suggest`.
+        gain: What would be worth another plate, in the outcome's units; or by outcome. The default
+            is about a fifth of the outcome's spread.
+        q: The next plate's size.
+        candidates: As for `suggest`.
+        where: As for `suggest`.
+        seed: As for `suggest`.
+    """
+    reader = TaskReader(prior)
+    stated = gain if gain is None or isinstance(gain, Mapping) else [gain] * len(reader.outcomes)
+    gains = by_outcome("gain", stated, reader.outcomes)
+    rows = reader.results(results)
+    listed = None if candidates is None else reader.rows(candidates, "the candidates")
+    trials = reader.trials(rows)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", AssumptionWarning)  # The status says the same.
+        campaign = Campaign(reader.priors, trials, Aims.of(reader.priors, where))
+        plate = _next_plate(reader, rows, listed, q, seed, where)
+        best = best_under(campaign, reader, rows)
+        done = rows.states == DONE
+        surprises = []
+        outlooks = {}
+        for j, (response, y) in enumerate(
+            zip(campaign.responses, rows.values[done].T, strict=True)
+        ):
+            surprises += remarks(response, rows.parameters.index[done][~np.isnan(y)])
+            name = response.prior.objective
+            if len(best) and response.can_predict:
+                own = gains.get(j, float(f"{_USUAL_GAIN * response.spread:.1g}"))
+                check_positive("gain", own, or_zero=True)
+                bar = response.sign * ((response.sign * best[name]).max() + own)
+                outlooks[name] = Outlook(own, _chance(campaign, response, plate, bar))
+        fits = list(map(standing, campaign.responses))
+    return Status(dict(Counter(rows.states)), best, surprises, fits, len(plate), outlooks)
+
+
+def _next_plate(
+    reader: TaskReader, results: Rows, candidates: Rows | None, q: int, seed: int, where: Where
+) -> torch.Tensor:
+    """The `n x d` untried points that `suggest` gives, or as many as are left."""
+    known = reader.priors[0].space
+    request = Request(q if candidates is None else min(q, len(candidates.parameters)))
+    try:
+        with held_warnings():  # Reading has given them.
+            planned = plan(reader, results, candidates, request, 1, seed, where=where)
+    except NothingLeftError as error:
+        if error.left is None:
+            raise
+        if error.left:
+            return _next_plate(reader, results, candidates, error.left, seed, where)
+        return known.bounds[:0]
+    tried = planned.campaign.trials.X
+    return without(planned.points, tried, Geometry(known, tried.device))
+
+
+def _chance(campaign: Campaign, response: Response, X: torch.Tensor, bar: float) -> float:
+    """The chance that some of `n x d` trials beats a bar, as if they were independent.
+
+    Their results are in fact correlated, so this errs on the side of going on.
+    """
+    if not len(X):
+        return 0.0
+    each = response.chances_beyond(X, bar) * campaign.chances(X)
+    if campaign.success is not None:
+        each = each * campaign.success.smooth(X).exp()
+    return float(1 - (1 - each).prod())

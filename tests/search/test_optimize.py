@@ -1,0 +1,90 @@
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from botorch_metakel import meta_learn, read_tasks, suggest
+from botorch_metakel.search.optimize import evaluate, search
+from tests.space.test_region import floats, region_of
+
+INGREDIENTS = "abcdefghijkl"
+MIXTURE = f"{' + '.join(INGREDIENTS)} == 100 and count({', '.join(INGREDIENTS)}) <= 3"
+
+
+def best_found(acquisition, region):
+    points = search(acquisition, region, 0, torch.zeros(0, dtype=torch.float64))
+    assert region.holds(points).all()
+    return points[evaluate(acquisition, points).argmax()]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_search_among_subsets_does_as_well_as_trying_each(seed):
+    generator = torch.Generator().manual_seed(seed)
+    alone, together = (
+        torch.randn(*shape, 12, generator=generator).double() for shape in ((), (12,))
+    )
+
+    def blend(X):
+        x = X[:, 0] / 100
+        return x @ alone + 3 * ((x @ together.triu(1)) * x).sum(-1) - x.square().sum(-1)
+
+    shares = torch.tensor([(i, j, 50 - i - j) for i in range(51) for j in range(51 - i)]).double()
+    best = -np.inf
+    for subset in combinations(range(12), 3):
+        X = torch.zeros(len(shares), 12).double()
+        X[:, subset] = 2 * shares
+        best = max(best, float(blend(X[:, None]).max()))
+    found = best_found(blend, region_of(floats(INGREDIENTS, 100), MIXTURE))
+    assert blend(found[None, None]) >= best - 1e-3
+
+
+def test_a_search_follows_a_curved_edge():
+    region = region_of(floats("ab", 100), "a * b <= 900")
+    found = best_found(lambda X: -(X[:, 0] - 50).square().sum(-1) + 0 * X[:, 0, 0], region)
+    a = torch.linspace(9, 100, 100_000).double()
+    least = ((a - 50) ** 2 + (900 / a - 50) ** 2).min()
+    assert (found - 50).square().sum() == pytest.approx(float(least), rel=1e-3)
+
+
+def test_absent_ingredients_are_exactly_zero():
+    space = floats(INGREDIENTS, 100)
+    rows = space.decode(region_of(space, MIXTURE).sample(90))
+    table = rows.assign(y=rows.a * rows.b / 100 + rows.c / 9, task=np.arange(90) % 3)
+    batch = suggest(meta_learn(read_tasks(table, space=space), notice=False), q=4, where=MIXTURE)
+    assert (batch != 0).sum(axis=1).max() <= 3
+    assert batch.sum(axis=1).tolist() == pytest.approx([100] * 4)
+
+
+def plates():
+    """The best single well is at 40 degrees, but only at 80 are all ligands good."""
+    rows = pd.MultiIndex.from_product([[40, 60, 80], list("ABCDEF")], names=["Temp", "Ligand"])
+    rows = rows.to_frame(index=False)
+    y = np.where(rows.Temp == 80, 80, 10) + 85 * ((rows.Temp == 40) & (rows.Ligand == "A"))
+    noise = np.random.default_rng(0).normal(size=(8, len(rows)))
+    tables = [rows.assign(y=y + own, task=s) for s, own in enumerate(noise)]
+    return rows, meta_learn(read_tasks(pd.concat(tables, ignore_index=True)))
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_shared_value_is_the_best_for_the_batch(listed):
+    rows, prior = plates()
+    options = {"candidates": rows if listed else None, "same": "temp", "explore": 0}
+    assert suggest(prior, q=1, **options).Temp.item() < 50
+    temperatures = suggest(prior, q=4, **options).Temp
+    assert temperatures.nunique() == 1
+    assert temperatures.iloc[0] > 70
+
+
+def test_a_shared_float_obeys_the_rules(adaptive):
+    batch = suggest(adaptive, q=5, same=["x1"], where="x0 * x1 <= 20")
+    assert batch.x1.nunique() == 1
+    assert batch.x0.nunique() == 5
+    assert (batch.x0 * batch.x1).max() <= 20 * (1 + 1e-6)
+
+
+def test_a_shared_value_must_fill_the_batch():
+    rows, prior = plates()
+    with pytest.raises(ValueError, match="at most 6 candidates have the same Temp"):
+        suggest(prior, q=7, candidates=rows, same=["Temp"])
