@@ -61,7 +61,7 @@ def load_tasks(family: str) -> Tasks:
 
     Args:
         family: `"glmnet"`, elastic-net logistic regression, or `"tree"`, a decision tree: the AUC
-            of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of 64 settings on 42, with
+            of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of 64 settings on 54, with
             their CPU `seconds` as the cost, and the descriptors `rows` and `columns`.
     """
     table = load_table(family)

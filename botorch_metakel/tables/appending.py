@@ -43,11 +43,13 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     _check_writable(Path(path))
+    lock = target.with_name(f".{target.name}.lock")
     try:
-        with SoftFileLock(target.with_name(f".{target.name}.lock"), timeout=_PATIENCE):
+        # A lock that is only a file works on shared drives too, and leaves nothing behind.
+        with SoftFileLock(lock, timeout=_PATIENCE):
             yield
     except Timeout:
-        raise OSError(f"Another command is adding to {path}. Let it end, and try again.") from None
+        raise OSError(f"Another command is adding to {path}. If none is, delete {lock}.") from None
 
 
 def _check_writable(path: Path) -> None:

@@ -297,7 +297,10 @@ def _informative(tasks: Tasks) -> list[int]:
 
 
 def _best_known(basis: Basis, tasks: Tasks) -> dict[str, Any] | None:
-    """Of the past tasks' best rows that are allowed, the one that the shared mean favours."""
+    """Of the past tasks' best rows that are allowed, the one that does best over all tasks.
+
+    A task that did not run it is taken to follow the shared mean.
+    """
     if not basis.mean_weights.any():
         return None
     region = Region.of(basis.space)
@@ -313,5 +316,10 @@ def _best_known(basis: Basis, tasks: Tasks) -> dict[str, Any] | None:
     X = torch.cat(tops)
     with torch.no_grad():
         mean = basis.features(X) @ basis.mean_weights
-    point = X[mean.argmax() if tasks.maximize else mean.argmin()]
+    total = torch.zeros_like(mean)
+    for own, Y in tasks.pairs[:SAMPLED_TASKS]:
+        same = (torch.cdist(X, own.double(), p=math.inf) == 0).double()
+        scores = ((Y - Y.mean()) / Y.std().nan_to_num().clamp_min(1e-30))[:, 0].double()
+        total += (same @ scores / same.sum(-1)).where(same.any(-1), mean)
+    point = X[total.argmax() if tasks.maximize else total.argmin()]
     return basis.space.settings_at(point)
