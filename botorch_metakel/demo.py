@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from botorch_metakel.datasets import load_tasks
+from botorch_metakel.progress import is_watched
 from botorch_metakel.search.backtesting import backtest
 
 # A verdict needs many held-out tasks, and short tables and searches leave the time for them.
@@ -18,7 +19,7 @@ def run_demo(family: str, held_out: int, plot: str, seed: int) -> None:
     whole = load_tasks(family)
     tasks = replace(whole, pairs=[(X[:_ROWS], Y[:_ROWS]) for X, Y in whole])
     print(f"The {family} family: {tasks}\n", flush=True)
-    result = backtest(tasks, budget=_TRIALS, max_tasks=held_out, seed=seed, progress=True)
+    result = backtest(tasks, budget=_TRIALS, max_tasks=held_out, seed=seed, progress=is_watched())
     print(f"{result.prior}\n\n{result}")
 
     count = len(result.regret)

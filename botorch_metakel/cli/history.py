@@ -13,6 +13,7 @@ from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.cli.sources import read_from_host
 from botorch_metakel.prior import MetaPrior, meta_learn, save_priors
 from botorch_metakel.prior.summary import summarize_all
+from botorch_metakel.progress import is_watched
 from botorch_metakel.search.backtesting import backtest
 from botorch_metakel.search.lessons import lessons
 from botorch_metakel.search.stopping import certify_stopping
@@ -115,7 +116,7 @@ def _learned_priors(args: Namespace, histories: list[Tasks]) -> list[MetaPrior]:
     if args.stop_within is None:
         return [meta_learn(tasks, **own) for tasks, own in zip(histories, options, strict=True)]
     rule = {"delta": args.delta, "q": args.n, "pool": args.pool, **args.stop_within}
-    return [certify_stopping(histories[0], progress=True, **rule, **options[0]).prior]
+    return [certify_stopping(histories[0], progress=is_watched(), **rule, **options[0]).prior]
 
 
 def run_learn(args: Namespace) -> None:
@@ -146,7 +147,7 @@ def run_backtest(args: Namespace) -> None:
             where=args.where,
             max_tasks=args.held_out,
             n_jobs=args.jobs,
-            progress=True,
+            progress=is_watched(),
             **own,
         )
         print(f"For {tasks.objective} alone: {result}" if len(histories) > 1 else result)

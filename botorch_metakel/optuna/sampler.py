@@ -118,6 +118,7 @@ class MetaSampler(BaseSampler):
         self._cost = cost
         self._budget = None if budget is None else check_positive("budget", budget)
         self._recorded: object = None
+        self._held: tuple[object, dict[str, Any]] = (None, {})
         self._seed = secrets.randbits(30) if seed is None else check_count("seed", seed, 0)
         self._constraints_func = constraints_func
         self._said: set[str] = set()
@@ -223,30 +224,33 @@ class MetaSampler(BaseSampler):
         self._record(study, priors)
         known = [prior for prior in priors if prior and (prior.space.rules or prior.has_history)]
         expected = known[0].space if known else None
-        held = held_values(others)
+        if self._held[0] != (key := (study.study_name, trial.number, trial.datetime_start)):
+            self._held = (key, held_values(others))
+        held = self._held[1]
         # A question for such a value shows that nothing else sets it any more.
         released = held.keys() & asked.keys()
         fixed = {name: value for name, value in held.items() if name not in released}
         fixed |= _plain({**internals.enqueued(own), **trial.params})
-        records = [spaces.record(other) for other in others if other.params]
-        # The values asked for now are unknown, but their parameters exist here.
-        values = {**trial.params, **dict.fromkeys(asked, _NONE)}
-        records.append(Record(values, {**trial.distributions, **asked}, 0, whole=False))
-        try:
-            space = study_space(expected, records)
-            within = [spaces.parameter_of(name, [found]) for name, found in asked.items()]
-        except ValueError as error:
-            warnings.warn(
-                f"The trials are sampled at random. {error}", MetaKeLWarning, stacklevel=2
-            )
-            return {}
-
         plan = internals.plan_of(own)
         if overruled := {name: plan[name] for name, v in fixed.items() if plan.get(name, v) != v}:
             overruled |= internals.plan_of(own, internals.OVERRULED)
             internals.save_plan(study, own, overruled, internals.OVERRULED)
-        elif not released and all(_serves(plan, p, expected, others) for p in within):
-            return plan
+        try:
+            within = [spaces.parameter_of(name, [found]) for name, found in asked.items()]
+            if not (overruled or released) and all(
+                _serves(plan, p, expected, others) for p in within
+            ):
+                return plan
+            records = [spaces.record(other) for other in others if other.params]
+            # The values asked for now are unknown, but their parameters exist here.
+            values = {**trial.params, **dict.fromkeys(asked, _NONE)}
+            records.append(Record(values, {**trial.distributions, **asked}, 0, whole=False))
+            space = study_space(expected, records)
+        except ValueError as error:
+            message = f"The trials are sampled at random. {error}"
+            warnings.warn(message, MetaKeLWarning, stacklevel=2)
+            return {}
+
         results = sum(state_of(other) == DONE for other in others)
         guided = any(prior and applies(prior, Space(within)) for prior in priors)
         warm = any(prior and applies(prior, space) for prior in priors)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,10 @@ def declared(name: str, distribution: Any) -> Parameter:
 
 def parameter_of(name: str, distributions: Sequence[Any]) -> Parameter:
     """The least parameter that has the values of all these distributions."""
-    parameter = covering([declared(name, distribution) for distribution in distributions])
+    # Most trials repeat the distribution of the one before.
+    parameter = covering(
+        [declared(name, distribution) for distribution, _ in groupby(distributions)]
+    )
     if not parameter.is_label or len(parameter.choices) < _ORDERED_CHOICES:
         return parameter
     if any(isinstance(distribution, CategoricalDistribution) for distribution in distributions):
@@ -102,8 +106,7 @@ def seen_parameters(records: Sequence[Record]) -> list[Parameter]:
     distributions: dict[str, list[BaseDistribution]] = defaultdict(list)
     for record in records:
         for name, distribution in record.distributions.items():
-            if distribution not in distributions[name][-1:]:
-                distributions[name].append(distribution)
+            distributions[name].append(distribution)
     return [parameter_of(name, found) for name, found in distributions.items()]
 
 

@@ -42,6 +42,8 @@ _DESIGN_CHANCE = 0.8
 # Each of a batch's first points has a search of its own. After that, each search doubles the batch.
 # Those need only be rough, since each pick moves the maxima for the next.
 _SEARCHED_SINGLY = 4
+# A batch is picked from this many of the best points of a pool. Each pick only lowers the others.
+_SHORTLIST = 20_000
 # What the outcomes usually are is predicted at this many points.
 _TYPICAL_POINTS = 1024
 
@@ -223,7 +225,8 @@ class Campaign:
         """For each pool, how many new points of a batch it holds, and their summed gain."""
         acquisition = self._acquisition(request, torch.cat(list(pools)))
         found = []
-        for pool in pools:
+        for whole in pools:
+            pool = whole[:: 1 + len(whole) // _SHORTLIST]
             choices = Choices(self._geometry, pool, self.trials, pool[:0], request, False, None)
             scored = scores(acquisition, pool, self._busy, request.q)
             gains: list[float] = []
@@ -274,7 +277,17 @@ class Campaign:
         if self.aims.limits:
             chance = self.chances(pool)
             wishes = [chance >= LIKELY] if request.explore else [chance >= LIKELY, chance >= SURE]
-        scored = scores(acquisition, pool, torch.cat([self._busy, batch]), count)
+        pending = torch.cat([self._busy, batch])
+        if count > 1 and len(pool) > _SHORTLIST:
+            values = scores(acquisition, pool, pending, 1).values() + (
+                0 if bonus is None else bonus
+            )
+            short = choices.ranked(values, wishes)[:_SHORTLIST]
+            bonus = None if bonus is None else bonus[short]
+            return short[
+                self._pick(acquisition, pool[short], batch, count, request, bonus)
+            ].tolist()
+        scored = scores(acquisition, pool, pending, count)
         picks: list[int] = []
         for _ in bar(choices.turns(count), "rows", request.progress, total=count):
             if picks:

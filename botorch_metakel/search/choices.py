@@ -72,6 +72,13 @@ class Choices:
                 return
             yield turn
 
+    def ranked(self, values: Tensor, wishes: Sequence[Tensor]) -> Tensor:
+        """The pool's positions, in the order in which `take_best` prefers them now."""
+        order = values.argsort(descending=True, stable=True)
+        for wish in reversed([self.open & (self.costs <= self.left), self.untried, *wishes]):
+            order = order[(~wish[order]).argsort(stable=True)]
+        return order
+
     def take_best(self, values: Tensor, wishes: Sequence[Tensor] = ()) -> int:
         """The best point that is untried, in each mask of `wishes`, and no near-copy, if any is."""
         allowed = self.open & (self.costs <= self.left)

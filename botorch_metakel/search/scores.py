@@ -9,9 +9,6 @@ from botorch_metakel.acquisition import MetaUCB, PoolValues
 from botorch_metakel.search.improvement import Improvement
 from botorch_metakel.search.optimize import evaluate
 
-# The features of a larger pool are not kept, which bounds the memory.
-_LARGEST_KEPT = 20_000
-
 
 class Rescored:
     """Evaluates the whole pool again after each pick."""
@@ -33,7 +30,7 @@ def scores(
     acquisition: MetaUCB | Improvement, pool: Tensor, pending: Tensor, picks: int
 ) -> Rescored | PoolValues:
     """The quickest way to make this many picks from `n x d` points, beside the pending ones."""
-    if isinstance(acquisition, MetaUCB) and picks > 1 and len(pool) <= _LARGEST_KEPT:
+    if isinstance(acquisition, MetaUCB) and picks > 1:
         acquisition.set_X_pending(pending)
         return PoolValues(acquisition, pool)
     return Rescored(acquisition, pool, pending)

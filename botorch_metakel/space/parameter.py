@@ -45,7 +45,7 @@ def label_key(label: object) -> str:
 
 def is_number(value: Any) -> bool:
     """Whether a value is a finite number, and not a truth value."""
-    is_real = isinstance(value, Real) and not isinstance(value, bool)
+    is_real = isinstance(value, float | int | Real) and not isinstance(value, bool)
     return is_real and bool(abs(value) < 1e308)
 
 
