@@ -65,7 +65,8 @@ def test_labels_that_no_task_tried_may_go_together_on_another_space(solvents):
     smiles = {"name": "smiles", "type": "categorical", "choices": ["O", "Cc1ccccc1"]}
     rows = suggest(prior.over(Space.from_dicts([names, smiles])), q=2)
     assert dict(rows.to_numpy().tolist()) == {"toluene": "Cc1ccccc1", "water": "O"}
-    assert "noticed rule is dropped" in prior.over(Space.from_dicts([names])).summary()
+    with pytest.warns(MetaKeLWarning, match="noticed rule .*smiles.* is dropped"):
+        assert not prior.over(Space.from_dicts([names])).noticed
 
 
 def test_a_number_that_a_label_determines(solvents):

@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from textwrap import shorten
 from typing import TYPE_CHECKING
 
 import torch
@@ -76,8 +77,9 @@ def carry(prior: MetaPrior, space: Space) -> MetaPrior:
 
     step = Matching(prior.space, space)
     noticed = [found.over(step) for found in prior.noticed]
-    if None in noticed:
-        report.append("a noticed rule is dropped with its parameters")
+    for old, new in zip(prior.noticed, noticed, strict=True):
+        if new is None:
+            report.append(_warn(f'the noticed rule "{shorten(old.text, 80)}" is dropped'))
     inference = prior.inference
     if isinstance(inference, Adaptive):
         inference = inference.over(step, explored)

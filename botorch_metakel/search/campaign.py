@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.failures import SuccessModel, without
 from botorch_metakel.prior.several import as_priors, costs_of
@@ -25,7 +25,7 @@ from botorch_metakel.search.optimize import evaluate, search
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.search.response import Response, Results
 from botorch_metakel.search.scores import scores
-from botorch_metakel.search.sharing import best_group, best_shared
+from botorch_metakel.search.sharing import best_group, best_shared, too_few
 from botorch_metakel.search.spending import Spending
 from botorch_metakel.space import Region
 from botorch_metakel.space.geometry import Geometry
@@ -182,7 +182,10 @@ class Campaign:
             held = copy(self)
             values = best_shared(self, request, seed)
             held.region = Region(self.space, [*self.region.rules, *fixing(self.space, values)])
-            return held.propose(replace(request, same=()), seed)
+            try:
+                return held.propose(replace(request, same=()), seed)
+            except NothingLeftError as error:
+                raise too_few(self, request, error.left or 0) from None
         batch = self.trials.X[:0]
         if self.is_blank:
             return self._design(request, seed)

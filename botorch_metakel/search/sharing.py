@@ -58,14 +58,17 @@ def best_group(campaign: Campaign, pool: Tensor, request: Request) -> Tensor:
     ranked = pd.DataFrame(campaign.promising(pool, request)[:, columns].cpu().numpy())
     sizes = ranked.groupby(list(ranked), sort=False).size()
     if sizes.max() < request.q:
-        names = ", ".join(campaign.space.names[j] for j in columns)
-        raise NothingLeftError(
-            f"Asked for {request.q}, but at most {sizes.max()} candidates have the same {names}. "
-            "Ask for fewer, or list more."
-        )
+        raise too_few(campaign, request, sizes.max())
     contenders = sizes.index[sizes >= request.q][:_CONTENDERS]
     masks = [(pool[:, columns] == pool.new_tensor(values)).all(-1) for values in contenders]
     return masks[_best(campaign, [pool[mask] for mask in masks], request)]
+
+
+def too_few(campaign: Campaign, request: Request, most: int) -> NothingLeftError:
+    names = ", ".join(campaign.space.names[j] for j in request.same)
+    return NothingLeftError(
+        f"Asked for {request.q}, but at most {most} new rows have the same {names}. Ask for fewer."
+    )
 
 
 def _best(campaign: Campaign, pools: list[Tensor], request: Request) -> int:

@@ -135,6 +135,9 @@ class Nonlinear:
 
     def miss(self, X: Tensor) -> Tensor:
         """By which share of its terms' size it is missed at `n x d` points, differentiably."""
+        X = X.clone()
+        if X.requires_grad:  # A ratio has no slope where its denominator is zero.
+            X.register_hook(lambda slopes: slopes.nan_to_num(0.0, 0.0, 0.0))
         parts = self.expression.parts(X).nan_to_num(0.0, 0.0, 0.0)
         share = parts.sum(-1) / (parts.abs().sum(-1) + 1e-300)
         return share.abs() if self.relation == "==" else share.clamp_min(0)

@@ -23,6 +23,8 @@ _CHANCE = 0.005
 _ROUNDING = 0.005
 # Numbers with up to this many decimals may have been rounded.
 _DECIMALS = 5
+# An ingredient can be left out if its least amount is at most this share of its greatest.
+_NEARLY_ABSENT = 0.1
 # An equality needs this many different rows beyond those that its columns could fit exactly.
 _SPARE_ROWS = 2
 # Candidates for a rule are sought in this many rows, and then checked in all.
@@ -53,8 +55,21 @@ class Noticed(NamedTuple):
         if isinstance(condition, AnyOf):
             condition = condition.parts[0]
         assert isinstance(condition, Linear | Among | Count)
-        if not set(condition.columns) <= set(matching.matches):
-            return None
+        if gone := set(condition.columns) - set(matching.matches):
+            # A mixture goes on without an ingredient that could be absent.
+            dropped = [matching.old.parameters[column] for column in gone]
+            absent = all(
+                p.bounds[0] <= _NEARLY_ABSENT * p.bounds[1] and not p.absent > 0 for p in dropped
+            )
+            kept = tuple(column for column in condition.columns if column not in gone)
+            if isinstance(condition, Among) or not absent or len(kept) < 2:
+                return None
+            if isinstance(condition, Count):
+                condition = replace(condition, columns=kept)
+            elif set(condition.weights) == {1.0}:
+                condition = condition.over(set(kept))
+            else:
+                return None
         matches = [matching.matches[column][1] for column in condition.columns]
         parameters = [match.new for match in matches]
         if isinstance(condition, Linear):

@@ -171,7 +171,7 @@ class Region:
         texts = " together with ".join(f'"{shorten(rule.text, 200)}"' for rule in culprits)
         columns = sorted(columns_of(AllOf(tuple(rule.condition for rule in culprits))))
         ranges = "; ".join(str(self.space.parameters[column]) for column in columns)
-        remedy = "Loosen a rule, or widen the space with prior.over."
+        remedy = "Loosen a rule, or widen the space with --space (prior.over)."
         if any(rule.noticed for rule in culprits):
             remedy += " To drop what was noticed in the history, learn with notice=False."
         return NothingLeftError(f"{opening} {texts}. The space has {ranges}. {remedy}")

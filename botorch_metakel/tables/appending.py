@@ -116,7 +116,7 @@ def append_rows(
         content = workbooks.edited_workbook(path, block, edits)
     else:
         mark = numbers.mark_of(block) or table.decimal or ("," if block.delimiter == ";" else ".")
-        content = edited_text(path, edits, block.delimiter, mark, encoding)
+        content = edited_text(path, edits, block, mark, encoding)
     _check_draft(path, content, rows[space.names], space, read)
     _check_writable(path)
     write_atomically(path, content)
@@ -150,8 +150,7 @@ def _edits(rows: pd.DataFrame, table: Table, block: Block, space: Space, width: 
     """The cells to write. A parameter or an own column that the file lacks gets a new one."""
     edits: Edits = {number: {} for number in _free_rows(block, len(rows))}
     headings: dict[int, Any] = {}
-    # If a list beside the table repeats a name, the table's own column comes first.
-    places = {layout.column_key(name): j for j, name in reversed(list(enumerate(block.header)))}
+    places = {layout.column_key(name): place for place, name in enumerate(block.header)}
     for name, values in rows.astype(object).items():
         filled = [(n, value) for n, value in zip(edits, values, strict=True) if not is_blank(value)]
         place = places.get(layout.column_key(str(name)))

@@ -11,7 +11,7 @@ from itertools import pairwise
 # The keys of columns that are never parameters, in any table.
 BOOKKEEPING = re.compile(
     r"unnamed: \d+|index level \d+|#|id|index|row|no\.?|number|name"
-    r"|(run|trial|exp|experiment|entry)( (id|no\.?|number|index|name|#))?"
+    r"|(run|trial|exp|experiment|entry|well|vial|plate)( (id|no\.?|number|index|name|#))?"
     r"|date|datetime.*|timestamp|created|updated|notes?|comments?|remarks?|user|operator|tags|sweep"
     r"|metadata/.*|metakel .*"
 )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import json
 import re
-import zipfile
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +12,6 @@ from typing import Any, NamedTuple
 import chardet
 import numpy as np
 import pandas as pd
-
-from botorch_metakel.errors import held_warnings
 
 MAX_BYTES = 2**31
 MAX_ROWS = 5_000_000
@@ -25,10 +22,8 @@ RECORDS = (".jsonl", ".ndjson")
 RAY_TRIAL = "result.json"
 # What stands for a formula that no spreadsheet has calculated.
 UNCALCULATED = "#UNCALCULATED"
-WORKBOOK_PART = "xl/workbook.xml"
-RECALCULATES = re.compile(rb'fullCalcOnLoad="(1|true)"')
-# What a formula shows for want of an input: an error, or zero percent.
-_VOID = re.compile(r"#[A-Z/0]+[!?]?|0\.0+e\+00%")
+# What stands for a formula that sums up its own column.
+AGGREGATE = "#AGGREGATE"
 SUFFIXES = (*TEXT, *RECORDS, ".xlsx", ".parquet")
 # What Excel and Windows write in the West. A table has too few letters to tell more apart.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -41,11 +36,14 @@ class Grid(NamedTuple):
         cells: `n x k` texts and numbers. A blank is an empty text.
         rows: The rows' numbers, as a spreadsheet shows them.
         delimiter: Of a text.
+        waiting: The row's number and the column of each formula that shows a number, but is read
+            as a blank, since some of its inputs are empty.
     """
 
     cells: np.ndarray
     rows: np.ndarray
     delimiter: str = ""
+    waiting: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def of(cls, rows: list[list[Any]], first: int = 1, delimiter: str = "") -> Grid:
@@ -143,111 +141,3 @@ def parquet(path: Path) -> pd.DataFrame:
     except (arrow.ArrowException, OSError, UnicodeError) as error:
         raise ValueError(f"{path} is damaged or is not a Parquet file: {error}") from None
     return frame.set_axis(range(1, len(frame) + 1))
-
-
-def workbook(path: Path) -> dict[str, Grid]:
-    """Each sheet's grid, by its name."""
-    openpyxl = optional("openpyxl", path)
-    sheets = {}
-    size = 0
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(item.file_size for item in archive.infolist())
-            calculates = size <= MAX_BYTES and has_formulas(archive)
-            recalculates = calculates and bool(RECALCULATES.search(archive.read(WORKBOOK_PART)))
-        if size <= MAX_BYTES:
-            # openpyxl warns of what it would lose in saving, which never happens here.
-            with path.open("rb") as stream, held_warnings():
-                book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-                sheets = {sheet.title: _sheet_rows(sheet) for sheet in book.worksheets}
-                if calculates:
-                    _settle_formulas(
-                        openpyxl.load_workbook(stream, read_only=True), sheets, recalculates
-                    )
-    # Damage can surface as any error of the unpacker, the XML parser or openpyxl.
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise ValueError(
-            f"{path} is damaged or is not an xlsx workbook ({cause}). Save it again."
-        ) from None
-    check_size(f"{path}, unpacked,", size=size)
-    for rows in sheets.values():
-        check_size(str(path), len(rows), max(map(len, rows), default=0))
-    return {name: Grid.of(rows) for name, rows in sheets.items()}
-
-
-def has_formulas(archive: zipfile.ZipFile) -> bool:
-    sheets = [name for name in archive.namelist() if name.startswith("xl/worksheets/sheet")]
-    return any(re.search(rb"<(\w+:)?f[ >]", archive.read(name)) for name in sheets)
-
-
-def inputs_of(formula: str, row: int) -> list[int] | None:
-    """The columns, from 0, that a formula names in its own row; or None if a table hides them."""
-    if "#this row" in formula.lower() or "[@" in formula:
-        return None
-    from openpyxl.utils import column_index_from_string
-
-    letters = re.findall(rf"(?<![\w!])\$?([A-Z]{{1,3}}){row}(?![\w(])", formula)
-    return [column_index_from_string(letter) - 1 for letter in letters]
-
-
-def _settle_formulas(book: Any, sheets: dict[str, list[list[Any]]], recalculates: bool) -> None:
-    """Tell a formula's real value from one that stands for nothing.
-
-    While a formula waits for an empty cell of its row, a zero or an error is a blank. And programs
-    that calculate nothing ask for a recalculation, and leave every value out or write 0.
-    """
-    valueless = []
-    is_calculated = not recalculates
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()
-        for cells, row in zip(sheet.iter_rows(), sheets[sheet.title], strict=False):
-            row += [""] * (len(cells) - len(row))
-            formulas = {j: str(cell.value) for j, cell in enumerate(cells) if cell.data_type == "f"}
-            void = [j for j in formulas if not row[j] or _VOID.fullmatch(str(row[j]))]
-            is_calculated |= len(void) < len(formulas)
-            empty = {j for j, value in enumerate(row) if value == "" and j not in formulas}
-            is_unused = len(empty) + len(void) == len(row)
-            for column in void:
-                inputs = inputs_of(formulas[column], cells[column].row)
-                named = set(range(len(row)) if inputs is None else inputs)
-                waits = named & empty or max(named, default=0) >= len(row)
-                # In a table any blank cell may be an input, so only a missing value shows it.
-                if is_unused or (waits and (inputs is not None or row[column] != 0)):
-                    row[column] = ""
-                    empty.add(column)
-                else:
-                    valueless.append((row, column))
-    for row, column in [] if is_calculated else valueless:
-        row[column] = UNCALCULATED
-
-
-def _sheet_rows(sheet: Any) -> list[list[Any]]:
-    """A sheet's rows, up to the first that is past a limit."""
-    sheet.reset_dimensions()  # some programs record wrong ones
-    rows: list[list[Any]] = []
-    for row in sheet.iter_rows():
-        cells = [_cell(cell) for cell in row]
-        while cells and cells[-1] == "":
-            cells.pop()
-        rows.append(cells)
-        if len(rows) > MAX_ROWS or len(cells) > MAX_COLUMNS:
-            break
-    while rows and not rows[-1]:
-        rows.pop()
-    return rows
-
-
-def is_percent(number_format: str | None) -> bool:
-    """Whether a format shows a hundred times a cell's number."""
-    return "%" in re.sub(r'"[^"]*"|\\.', "", number_format or "")
-
-
-def _cell(cell: Any) -> Any:
-    value = cell.value
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return "" if value is None else str(value).strip()
-    if is_percent(cell.number_format):
-        # This is what the sheet shows. The exponent says that its point is a decimal one.
-        return f"{100 * value:.14e}%"
-    return value

@@ -141,7 +141,8 @@ class History:
                 self._tell(
                     f"{name} is not recorded in the task(s) "
                     f"{listing([self.names[s] for s in np.flatnonzero(tasks)])}, so its value "
-                    "there is unknown. If you know it, give it as the parameter's default"
+                    "there is unknown. If you know it, give it as the parameter's default. "
+                    "If it is no setting, name those with --parameters (parameters=)"
                 )
         for state in log.skipped:
             self.table.leave_out((self.states == state) & ~log.bad, f"its trial is {state}")

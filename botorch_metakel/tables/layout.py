@@ -18,7 +18,7 @@ from botorch_metakel.space import Parameter
 from botorch_metakel.space.names import split_unit
 from botorch_metakel.states import state_named
 from botorch_metakel.tables import exports, totals
-from botorch_metakel.tables.files import Grid
+from botorch_metakel.tables.files import AGGREGATE, Grid
 from botorch_metakel.tables.table import Block
 from botorch_metakel.tasks import TASK, LeftOut
 
@@ -173,6 +173,8 @@ def _block(grid: Grid, header: list[str], known: Known, where: str, name: str) -
     last = max(i for i, cell in enumerate(header) if cell)
     used = [i for i, cell in enumerate(header) if cell or (cells[:, i] != "").any()]
     names = [cell or f"Unnamed: {i}" for i, cell in enumerate(header)]
+    for column in _beside(header, known) if not grid.delimiter else []:
+        names[column] = f"Unnamed: {column}"
     keys = [column_key(cell) for cell in names]
     reasons = dict.fromkeys(_lines(cells), RULE)
     first = next((row for row in range(len(cells)) if row not in reasons), None)
@@ -182,6 +184,11 @@ def _block(grid: Grid, header: list[str], known: Known, where: str, name: str) -
     for row, column in totals.rows(cells, keys, skip=reasons):
         if not known.allows(keys[column], cells[row, column]):
             reasons[row] = TOTALS
+    if not grid.delimiter:
+        wanted = [column for column, key in enumerate(keys) if key in known.wanted]
+        reasons |= dict.fromkeys(
+            np.flatnonzero((cells[:, wanted] == AGGREGATE).any(-1)).tolist(), TOTALS
+        )
     others = _without_settings(cells, keys, known)
     if others is None:
         others = dict.fromkeys(_remarks(cells, keys, known, len(used)), REMARK)
@@ -249,20 +256,39 @@ def _with_units(names: list[str], units: list[str]) -> list[str]:
     ]
 
 
+def _beside(header: list[str], known: Known) -> list[int]:
+    """The columns of a list beside the table, such as of stocks, that repeat a parameter's name."""
+    keys = list(map(column_key, header))
+    return [
+        column
+        for column, key in enumerate(keys)
+        if key in known.parameters and "" in header[keys.index(key) : column]
+    ]
+
+
 def _without_settings(cells: np.ndarray, keys: list[str], known: Known) -> dict[int, str] | None:
-    """The wells that are not used yet, and the remarks; or None if the space does not show them."""
+    """The unused wells, remarks and totals; or None if the space does not show them."""
     settings = [j for j, key in enumerate(keys) if key in known.parameters]
     needed = [p for j in settings if np.isnan((p := known.parameters[keys[j]]).blank)]
     if not (needed := [p for p in needed if not p.active_when]):
         return None
     own = [j for j, key in enumerate(keys) if key in known.wanted and key != TASK]
     found = {}
-    for row in np.flatnonzero((cells[:, own] != "").sum(-1) <= 1).tolist():
+    for row in np.flatnonzero((cells[:, settings] != "").sum(-1) <= 1).tolist():
         filled = [j for j in own if cells[row, j] != ""]
+        marks = [j for j, cell in enumerate(cells[row, : own[-1] + 1]) if totals.may_mark(cell)]
         words = [len(cell.split()) if is_word(cell) else 0 for cell in cells[row, : own[-1] + 1]]
-        if filled:
-            (j,) = filled
-            if words[j] > 1 and len(needed) > 1 and not known.allows(keys[j], cells[row, j]):
+        labelled = [j for j in marks if not known.allows(keys[j], cells[row, j])]
+        if labelled and set(filled) & set(settings) <= set(labelled) and len(needed) > 1:
+            found[row] = TOTALS
+        elif filled:
+            j, *others = filled
+            if (
+                words[j] > 1
+                and not others
+                and len(needed) > 1
+                and not known.allows(keys[j], cells[row, j])
+            ):
                 found[row] = REMARK
         elif not any(map(state_named, cells[row])):
             # A well's name may have two words, as in "Run 4".

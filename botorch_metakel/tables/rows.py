@@ -146,6 +146,6 @@ def _check_units(table: Table, units: Mapping[str, str]) -> None:
         own = column and (table.units.get(column) or table.unit(column))
         if own and unit and not same_unit(own, unit):
             raise ValueError(
-                f"In {table.where}, {name!r} is in {own!r}, but the history's is in {unit!r}. "
-                "Convert the column."
+                f"In {table.where}, {name!r} is in {own!r}, but the history's is in {unit!r}, "
+                "both in small letters. Convert the column."
             )

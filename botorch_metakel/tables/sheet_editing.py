@@ -23,14 +23,10 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from botorch_metakel.errors import held_warnings
 from botorch_metakel.space.parameter import is_number
-from botorch_metakel.tables.files import (
-    RECALCULATES,
-    WORKBOOK_PART,
-    has_formulas,
-    inputs_of,
-    is_percent,
-)
+from botorch_metakel.states import state_named
+from botorch_metakel.tables.formulas import works_by_row
 from botorch_metakel.tables.table import Block
+from botorch_metakel.tables.workbooks import RECALCULATES, WORKBOOK_PART, has_formulas, is_percent
 from botorch_metakel.tables.writing import Edits, Quantity
 
 
@@ -156,6 +152,7 @@ class _Sheet:
         self.where = block.where
         self.header_row = block.header_row
         self.last_row = int(block.rows[-1]) if len(block.rows) else None
+        self.experiments = block.rows.tolist()
         self.old = _formulas(path, block)
         self.document = minidom.parseString(xml)
         (self.data,) = _elements(self.document, "sheetData")
@@ -180,7 +177,7 @@ class _Sheet:
             self._set(row, column + 1, value)
         if row != self.header_row and self.last_row is not None:
             for column in sorted(set(range(self.width)) - set(values)):
-                self._fill_down(self.last_row, row, column + 1)
+                self._fill_down(row, column + 1)
 
     def _set(self, row: int, column: int, value: Any) -> None:
         old = self.old.cell(row, column)
@@ -201,14 +198,16 @@ class _Sheet:
         kind, tags = ("n", ["v"]) if is_number(value) else ("inlineStr", ["is", "t"])
         self._put(row, column, kind, tags, str(value))
 
-    def _fill_down(self, source: int, row: int, column: int) -> None:
-        """Copy a formula that works on its own row. One of plain numbers is somebody's result."""
-        above = self.old.cell(source, column)
+    def _fill_down(self, row: int, column: int) -> None:
+        """Copy a formula that works by row. One of plain numbers is somebody's result."""
         target = self.old.cell(row, column)
-        is_formula = above.data_type == "f" and isinstance(above.value, str)
         if target.value is not None or target.coordinate in self.old.merged_cells:
             return
-        if is_formula and inputs_of(above.value, source) != []:
+        cells = [self.old.cell(number, column) for number in reversed(self.experiments)]
+        # A word such as "failed" may have been typed over the formula.
+        above = next((cell for cell in cells if not state_named(cell.value)), cells[0])
+        is_formula = above.data_type == "f" and isinstance(above.value, str)
+        if is_formula and works_by_row(above.value, above.row):
             formula = Translator(above.value, above.coordinate).translate_formula(target.coordinate)
             self._put(row, column, "n", ["f"], formula.removeprefix("="))
         elif above.has_style:

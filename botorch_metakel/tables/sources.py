@@ -15,7 +15,7 @@ import pandas as pd
 from botorch_metakel.notes import Note
 from botorch_metakel.progress import bar
 from botorch_metakel.space.parameter import listing
-from botorch_metakel.tables import delimited, files, frames, layout
+from botorch_metakel.tables import delimited, files, frames, layout, workbooks
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.regular import regular_block
 from botorch_metakel.tables.table import Block, Table
@@ -160,9 +160,10 @@ class Opener:
             return {where: [self._frame(files.parquet(path), where, path.stem)]}
         if suffix == ".xlsx":
             sheets = {}
-            for name, grid in files.workbook(path).items():
+            for name, grid in workbooks.workbook(path).items():
                 place = f"sheet {name!r} of {path}"
                 sheets[place] = [replace(b, sheet=name) for b in self._grids([grid], place, name)]
+                self._note_waiting(grid, sheets[place])
             return sheets
         text, encoding = files.decode(path, self.encoding)
         if encoding == "cp1252" and not self.encoding:
@@ -178,6 +179,18 @@ class Opener:
             return {where: [block]}
         grids = delimited.grids(text, where, self.known.wanted, spaces=suffix == ".txt")
         return {where: self._grids(grids, where, path.stem)}
+
+    def _note_waiting(self, grid: files.Grid, blocks: list[Block]) -> None:
+        needed = set(map(layout.column_key, self.needed))
+        for block in blocks:
+            results = {
+                j for j, name in enumerate(block.header) if layout.column_key(name) in needed
+            }
+            if rows := [row for row, j in grid.waiting if j in results and row in block.rows]:
+                self.notes.append(
+                    f"row {listing(rows)} of {block.where} counts as pending, since an input of "
+                    "its formula is empty. If that input is zero, write 0"
+                )
 
     def _grids(self, grids: list[files.Grid], where: str, name: str) -> list[Block]:
         blocks: list[Block] = []

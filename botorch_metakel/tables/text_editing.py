@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from botorch_metakel.tables import files
+from botorch_metakel.tables.table import Block
 from botorch_metakel.tables.writing import Edits, Quantity, as_text, to_lines
 
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
-def edited_text(path: Path, edits: Edits, delimiter: str, mark: str, encoding: str | None) -> bytes:
+def edited_text(path: Path, edits: Edits, block: Block, mark: str, encoding: str | None) -> bytes:
     """The file's bytes with these cells, in its delimiter, decimal mark, line ends and encoding."""
+    delimiter = block.delimiter
     text, found = files.decode(path, encoding)
     first_ending = re.search(r"\r\n|\n|\r", text)
     ending = first_ending[0] if first_ending else "\n"
@@ -25,7 +27,11 @@ def edited_text(path: Path, edits: Edits, delimiter: str, mark: str, encoding: s
     lines = []
     for number, (line, cells) in enumerate(records, 1):
         if own := edits.get(number):
-            width = max(len(cells), *(column + 1 for row in edits.values() for column in row))
+            width = max(
+                len(cells),
+                len(block.header),
+                *(column + 1 for row in edits.values() for column in row),
+            )
             cells = [*cells, *[""] * (width - len(cells))]
             new = [_written(own[j], mark) if j in own else cell for j, cell in enumerate(cells)]
             line = to_lines([new], delimiter, ending)

@@ -86,5 +86,10 @@ def test_a_shared_float_obeys_the_rules(adaptive):
 
 def test_a_shared_value_must_fill_the_batch():
     rows, prior = plates()
-    with pytest.raises(ValueError, match="at most 6 candidates have the same Temp"):
+    with pytest.raises(ValueError, match="at most 6 new rows have the same Temp"):
         suggest(prior, q=7, candidates=rows, same=["Temp"])
+
+
+def test_a_search_may_reach_a_ratios_denominator_of_zero():
+    found = best_found(lambda X: X[:, 0, 0] - X[:, 0, 1], region_of(floats("ab", 10), "a / b >= 2"))
+    assert found.tolist() == pytest.approx([10, 0], abs=0.01)

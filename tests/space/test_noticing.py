@@ -105,3 +105,7 @@ def test_a_rule_that_the_new_space_restates_is_replaced(ruled):
 def test_the_summary_says_what_a_round_trip_lost():
     prior = learned(shares())
     assert "c was dropped on the way" in prior.over(floats("ab", 1)).over(prior.space).summary()
+
+
+def test_a_mixture_goes_on_without_a_dropped_ingredient():
+    assert texts(learned(shares("abcd")).over(floats("abc", 1))) == ["a + b + c == 1"]

@@ -245,3 +245,55 @@ def test_commands_at_once_lose_and_double_no_row(prior):
         list(pool.map(lambda _: suggest(prior, "lab.csv", 2, append=True), range(4)))
     assert len(pd.read_csv("lab.csv").drop_duplicates()) == 8
     assert os.listdir() == ["lab.csv"]
+
+
+def yields(formula, shown, *others):
+    """The results of three rows with these inputs: both, only the first, and neither."""
+    inputs = [[30, 10], [30, None], [None, None]]
+    lines = [["KOH", n / 10, *own, formula.format(n=n)] for n, own in enumerate(inputs, 2)]
+    book_of([["Base", "Conc", "mg", "side", "Yield"], *lines], *others).save("lab.xlsx")
+    with_values(Path("lab.xlsx"), shown)
+    found = read_rows("lab.xlsx", SPACE, "Yield")
+    return pd.Series(found.values).fillna(-1).tolist(), found.notes
+
+
+@pytest.mark.parametrize(
+    ("formula", "shown", "expected"),
+    [
+        ("=Runs[[#This Row],[mg]]*2", [60, 60, 0], [60, 60, -1]),
+        ("=[@mg]*2", [60, 60, 0], [60, 60, -1]),
+        ("=100-SUM(C{n}:D{n})", [60, 70, 100], [60, 70, -1]),
+        ('=IF(D{n}="",C{n},D{n})', [10, 30, 0], [10, 30, -1]),
+        ("=100-C{n}-D{n}", [60, 70, 100], [60, -1, -1]),
+        ("='Plate 2'!A{n}", [5, 0, 0], [5, 0, -1]),
+    ],
+)
+def test_a_formula_is_a_result_once_it_has_its_inputs(formula, shown, expected):
+    assert yields(formula, shown, [["area"], [5], [0]])[0] == expected
+
+
+def test_a_formula_with_only_some_of_its_inputs_gets_a_note():
+    (note,) = yields("=100-C{n}-D{n}", [60, 70, 100])[1]
+    assert "row 3 " in note
+
+
+@pytest.mark.parametrize("row", [["Average", None, 12.5], [None, None, "=AVERAGE(C2:C3)"]])
+@pytest.mark.filterwarnings("ignore:Left out row 5")
+def test_an_average_below_is_no_experiment_whatever_it_shows(prior, row):
+    rows, (sheet,) = appended(prior, book_of([HEADER, *RUNS, [], row]))
+    assert cells(sheet)[4:] == [row, *([*own, None] for own in rows)]
+
+
+def test_a_list_beside_may_repeat_a_parameters_name(prior):
+    stocks = [["Base", "Conc"], ["KOH", 5], ["DBU", 2], ["Et3N", 7]]
+    lines = zip([HEADER, *RUNS, [None] * 3], stocks, strict=True)
+    rows, (sheet,) = appended(prior, book_of([[*run, None, *stock] for run, stock in lines]), q=1)
+    assert cells(sheet)[3] == [*rows[0], None, None, "Et3N", 7]
+
+
+def test_a_formula_is_filled_down_past_a_failure(prior):
+    lines = [["KOH", 0.5, 400, "=C2/10"], ["DBU", 1.5, None, "failed"]]
+    book_of([["Base", "Conc", "Area", "Yield"], *lines]).save("lab.xlsx")
+    with_values(Path("lab.xlsx"), [40])
+    suggest(prior, "lab.xlsx", append=True)
+    assert openpyxl.load_workbook("lab.xlsx").active["D4"].value == "=C4/10"
