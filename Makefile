@@ -4,13 +4,18 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint reference tutorials
+.PHONY: demo test test-optuna4 lint reference tutorials
 
 demo: $(VENV)/.plot
 	$(BIN)/metakel demo
 
 test: $(VENV)/.dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 --dist worksteal
+
+# The oldest Optuna that setup.cfg allows. Its own suites for samplers came with Optuna 5.
+test-optuna4: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/optuna4 optuna==4.0.0
+	PYTHONPATH=$(abspath $(VENV))/optuna4 $(BIN)/pytest -n 2 tests/optuna tests/test_optuna.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -115,7 +115,7 @@ history, or cold GP, is BoTorch's default model with LogEI. Bands are one standa
 <pre>{escape(weights)}</pre>
 <h3>Each past task</h3>
 <p>Agreement is the rank correlation of a task's results with the mean that all tasks share. Regret
-is the mean over the trials, for the tasks that were held out.</p>
+is the mean over the search, for the tasks that were held out.</p>
 {_table(tasks)}
 <h3>The intervals</h3>
 {_paragraphs([prior.guarantee])}

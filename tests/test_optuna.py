@@ -261,6 +261,9 @@ for _ in range(3):
 
 @pytest.mark.parametrize("way", ["set_constraint", "constraints_func"])
 def test_a_constraint_is_learned_and_kept_to(tuned, way):
+    if not hasattr(optuna.Trial, way) and way == "set_constraint":
+        pytest.skip("Optuna 4 has only constraints_func")
+
     def excess(trial):
         return [math.log10(trial.params["lr"]) + 3]
 

@@ -49,7 +49,9 @@ class FittedOnDemand(GenerationNode):
     def _gen(  # type: ignore[override]
         self, experiment: Experiment, pending_observations: Any, n: int | None, **options: Any
     ) -> GeneratorRun:
-        waiting = [own.parameters for part in (pending_observations or {}).values() for own in part]
+        # Ax lists each pending point once for each metric.
+        listed = [own.parameters for part in (pending_observations or {}).values() for own in part]
+        waiting = [point for index, point in enumerate(listed) if point not in listed[:index]]
         fixed = getattr(options.get("fixed_features"), "parameters", {})
         arms = self.arms(experiment, waiting, dict(fixed), n or 1)
         if arms is None:

@@ -82,16 +82,16 @@ def plan(
     given = [*parse_rules(space.rules, space.parameters), *fixing(space, fixed)]
     stated = [*given, *kept_rules(list(priors.values()), space)]
     noticed = [rule for rule in Aims.of(reader.priors).rules if rule.noticed]
-    if budget is not None and trials.spent is not None:
-        budget -= float(trials.spent.amounts.sum())
-    request = Request(count, progress=False, budget=budget)
+    request = Request(count, progress=False, budget=budget, is_whole_budget=True)
     # What the history suggests gives way first.
     for rules in [[*stated, *noticed], stated] if noticed else [stated]:
         campaign = Campaign(reader.priors, trials, replace(aims, rules=rules))
         try:
             batch = campaign.propose(request, seed=len(experiment.trials))
         except (NothingLeftError, OverBudgetError) as error:
-            exhausted = SearchSpaceExhausted(str(error))
+            # Ax asks for one arm at a time, and an error makes it drop the earlier ones.
+            fewer = f"Only {len(waiting)} more trial(s) can be run, so ask for that many."
+            exhausted = SearchSpaceExhausted(fewer if waiting else str(error))
         else:
             return [_in_ax(space.settings_at(x), experiment.search_space) for x in batch]
     raise exhausted

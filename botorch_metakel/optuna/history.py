@@ -13,13 +13,14 @@ from optuna.study import Study
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import selection, spaces, storages
-from botorch_metakel.optuna.internals import constraints_of, cost_of, state_of
+from botorch_metakel.optuna.internals import constraints_of, cost_of, has_bad_cost, state_of
 from botorch_metakel.optuna.storages import PastStudy, Storage
 from botorch_metakel.space import Parameter, Space
 from botorch_metakel.space.covering import is_range
 from botorch_metakel.space.parameter import is_number, listing
 from botorch_metakel.states import DONE, PRUNED
 from botorch_metakel.tables import unfinished
+from botorch_metakel.tables.points import outside
 from botorch_metakel.tasks import UNRANKED_QUANTILE, Tasks
 from botorch_metakel.trial_log import Outcome, TrialLog
 
@@ -69,7 +70,7 @@ def read_studies(
     histories = histories_of(everything, space, unfinished.check_states(count_as_bad), cost)
     if cost and not histories[0].costs:
         raise ValueError(
-            f"No trial has a cost {cost!r}. Give 'duration', or the name of a user attribute."
+            f"No trial has a cost {cost!r} above zero. Name a user attribute, or 'duration'."
         )
     histories = [_directed(tasks, maximize) for tasks in histories]
     return histories if histories[1:] else histories[0]
@@ -105,6 +106,8 @@ def histories_of(
     if cost:
         costs = [cost_of(trial, cost) for study in past for trial in study.trials]
         log = replace(log, costs=np.array(costs))
+        if odd := [s.name for s in past if any(has_bad_cost(t, cost) for t in s.trials)]:
+            notes.append(f"some {cost} of {listing(odd)} is negative or no number, and is not used")
     for note in notes:
         warnings.warn(f"In this history, {note}.", MetaKeLWarning, stacklevel=3)
     # A storage nearly always has a study that has just begun, so that is no cause for a warning.
@@ -177,6 +180,11 @@ def _log(
     np.logical_or.at(fitting, owners, ~raw.isnan().numpy())
     asked = np.array([[name in trial.params for name in space.names] for trial in trials])
     states[(raw.isnan().numpy() & asked & fitting[owners]).any(-1)] = _UNFIT
+
+    if unfit := int((states == _UNFIT).sum()):
+        notes.append(f"{unfit} trial(s) are left out, {_UNFIT}, such as zero on a log scale")
+    if found := outside(space, X):
+        notes.append(f"a trial of {past[owners[found[0]]].name} {found[1]}, and is used as it is")
 
     outcomes = []
     for j, name in enumerate(_objective_names(past, space)):

@@ -49,16 +49,19 @@ def constraints_of(trial: FrozenTrial) -> dict[str, float]:
     return {str(j): value for j, value in enumerate(trial.system_attrs.get("constraints") or [])}
 
 
+def _is_cost(value: Any) -> bool:
+    return is_number(value) and value >= 0
+
+
+def has_bad_cost(trial: FrozenTrial, name: str) -> bool:
+    """Whether a trial's user attribute of this name is set to something that is no cost."""
+    return trial.user_attrs.get(name) is not None and not _is_cost(trial.user_attrs[name])
+
+
 def cost_of(trial: FrozenTrial, name: str) -> float:
     """What a trial spent: its user attribute of this name, or else its seconds, or else NaN."""
     if name in trial.user_attrs:
-        cost = trial.user_attrs[name]
-        if not (cost is None or (is_number(cost) and cost >= 0)):
-            raise ValueError(
-                f"Trial {trial.number} has the {name} {cost!r}, but a cost is a number of at least "
-                "zero. Correct that user attribute, or set it to None."
-            )
-        return math.nan if cost is None else float(cost)
+        return float(trial.user_attrs[name]) if _is_cost(trial.user_attrs[name]) else math.nan
     # A trial that was added afterwards took no time, and clocks can be set back.
     seconds = trial.duration.total_seconds() if trial.duration and is_duration(name) else 0.0
     return seconds if seconds > 0 else math.nan

@@ -188,12 +188,6 @@ class Planner:
         amounts = [internals.cost_of(trial, costs.name) for trial in ended]
         return Spent.of(X, amounts, np.array([state_of(t) != DONE for t in ended], dtype=bool))
 
-    def _left(self, others: Sequence[FrozenTrial]) -> float | None:
-        """What the ended trials leave of the budget."""
-        if self.budget is None or (costs := costs_of(self.priors)) is None:
-            return None
-        return self.budget - np.nansum([internals.cost_of(t, costs.name) for t in others])
-
     def _refused(self, others: Sequence[FrozenTrial], rules: list[Rule]) -> Tensor:
         """The planned points that their trials' ranges lacked, and that no rule accounts for."""
         plans = []
@@ -238,9 +232,13 @@ class Planner:
             only_limited=len(limited),
         )
 
+        budget = self.budget if costs_of(priors) else None
+
         def find(rules: list[Rule], repeats: bool) -> dict[str, Any]:
             campaign = Campaign(priors, trials, replace(aims, rules=[*given, *rules]))
-            request = Request(place + 1, repeats=repeats, progress=False, budget=self._left(others))
+            request = Request(
+                place + 1, repeats=repeats, progress=False, budget=budget, is_whole_budget=True
+            )
             try:
                 point = campaign.propose(request, seed)[-1]
             except NothingLeftError:

@@ -41,6 +41,7 @@ from botorch_metakel.optuna.planning import Planner, applies, held_values, study
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.optuna.storages import Storage
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.prior.costs import is_duration
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.space import Geometry, Parameter, Space
 from botorch_metakel.space.matching import Match, Matching
@@ -157,6 +158,16 @@ class MetaSampler(BaseSampler):
             if any(map(math.isnan, constraints)):
                 raise ValueError(f"constraints_func gave {constraints}. Give numbers, and no NaN.")
             internals.save_constraints(study, trial, constraints)
+        costs = costs_of(self._priors)
+        if (
+            costs
+            and not is_duration(costs.name)
+            and math.isnan(internals.cost_of(trial, costs.name))
+        ):
+            self._say(
+                f"A trial has no user attribute {costs.name!r} that is a cost, so its predicted "
+                "cost stands in. Report it with trial.set_user_attr."
+            )
         known = {name for prior in self._priors for name in prior.space.names}
         if (
             known

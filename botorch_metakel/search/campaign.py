@@ -112,15 +112,22 @@ class Campaign:
         return Spending(costs.name, costs.forecast(spent))
 
     def _budgeted(self, request: Request) -> Spending | None:
-        """`spending`, with what the running trials leave of the request's budget."""
+        """`spending`, with what is left of a budget. An unknown cost counts as predicted."""
         if request.budget is None:
             return None
         if self.spending is None:
             raise ValueError(
                 "A budget needs a prior that knows the costs. Learn with --cost (cost=)."
             )
-        running = float(self.spending.predicted(self.trials.pending).sum())
-        return replace(self.spending, left=request.budget - running)
+        trials = self.trials
+        unknown = trials.pending
+        left = request.budget
+        if request.is_whole_budget:
+            spent = trials.spent or Spent.nothing(trials.X)
+            ended = torch.cat([trials.X, trials.failed, trials.pruned])
+            unknown = torch.cat([unknown, without(ended, spent.points, self._geometry)])
+            left -= float(spent.amounts.sum())
+        return replace(self.spending, left=left - float(self.spending.predicted(unknown).sum()))
 
     def chances(self, X: Tensor) -> Tensor:
         """The `n` chances that a result at `n x d` points meets all limits."""

@@ -49,6 +49,7 @@ class Request:
         confidence: The band to be optimistic in, if not the prior's own.
         progress: Whether to show progress, or None for only in long work.
         budget: What the batch and the running trials may cost together.
+        is_whole_budget: Whether the trials that have ended count against it too.
         same: The columns that have one value in the whole batch.
     """
 
@@ -58,4 +59,5 @@ class Request:
     confidence: Confidence | None = None
     progress: bool | None = None
     budget: float | None = None
+    is_whole_budget: bool = False
     same: tuple[int, ...] = ()

@@ -39,3 +39,18 @@ def test_past_costs_come_from_a_metric_or_the_clock(priced):
         spent(points)
     )
     assert len(read_experiments(client, cost="duration").costs[0].amounts) == 2
+
+
+def test_a_pending_point_is_paid_for_once_however_many_metrics_there_are(priced):
+    batches = []
+    for tracked in ([], ["seconds", "memory"]):
+        client = client_for(priced, SQUARE, budget=8)
+        client.configure_tracking_metrics(tracked)
+        batches.append(client.get_next_trials(2))
+    assert batches[0] == batches[1]
+
+
+def test_a_batch_that_does_not_fit_names_the_size_that_does(priced):
+    client = client_for(priced, SQUARE, budget=3)
+    with pytest.raises(SearchSpaceExhausted, match="Only [12] more"):
+        client.get_next_trials(6)

@@ -5,6 +5,7 @@ import optuna
 import pytest
 
 from botorch_metakel.datasets import load_tasks
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, read_studies
 from tests.optuna.studies import run, studies_of, study_of
 
@@ -62,3 +63,28 @@ def test_a_study_of_ones_own_joins_the_shipped_history():
     assert (-Y[:, 0]).tolist() == X[:, shipped.space.names.index("num_leaves")].tolist()
     assert set(X[:, shipped.space.names.index("n_estimators")].tolist()) == {100}
     assert len(both.costs[-1].amounts) == len(Y)
+
+
+def test_a_cost_that_is_not_reported_counts_as_predicted(priced):
+    def silent(trial):
+        return trial.suggest_float("size", 0, 1) / 20 - (trial.suggest_float("x", 0, 1) - 0.6) ** 2
+
+    sampler = MetaSampler(replace(priced, costs=replace(priced.costs, name="usd")), 0, budget=20)
+    with pytest.warns(MetaKeLWarning, match="no user attribute 'usd'"):
+        study = run(sampler, silent, 30, direction="maximize")
+    assert 15 < sum(100 ** trial.params["size"] for trial in study.trials[:-1]) < 23
+
+
+def test_a_bad_cost_names_its_study_and_loses_no_other():
+    odd = study_of(
+        lambda trial: (objective(trial), trial.set_user_attr("seconds", "n/a"))[0], "odd"
+    )
+    with pytest.warns(MetaKeLWarning, match="seconds of odd"):
+        tasks = read_studies([odd, study_of(objective)], cost="seconds")
+    assert [len(own.amounts) for own in tasks.costs] == [0, 15]
+
+
+def test_a_value_outside_a_given_space_gets_a_warning():
+    own = study_of(lambda trial: trial.suggest_categorical("max_depth", [-1, 8]), "own")
+    with pytest.warns(MetaKeLWarning, match="own has -1, outside max_depth"):
+        read_studies(own, space=load_tasks("lightgbm").space)
