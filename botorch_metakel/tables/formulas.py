@@ -97,7 +97,7 @@ def settle(book: Any, sheets: Sheets, recalculates: bool) -> dict[str, tuple[tup
     Returns:
         By sheet, the places of those that wait although they have some inputs and show a number.
     """
-    waiting = defaultdict(list)
+    waiting: dict[str, list[tuple[int, int]]] = defaultdict(list)
     valueless = []
     is_calculated = not recalculates
     for sheet in book.worksheets:

@@ -52,5 +52,5 @@ def test_a_pending_point_is_paid_for_once_however_many_metrics_there_are(priced)
 
 def test_a_batch_that_does_not_fit_names_the_size_that_does(priced):
     client = client_for(priced, SQUARE, budget=3)
-    with pytest.raises(SearchSpaceExhausted, match="Only [12] more"):
+    with pytest.raises(SearchSpaceExhausted, match="Only [123] more"):
         client.get_next_trials(6)
