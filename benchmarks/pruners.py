@@ -11,6 +11,7 @@ from functools import cache
 
 import numpy as np
 import optuna
+import pandas as pd
 from optuna.pruners import MedianPruner, NopPruner, SuccessiveHalvingPruner
 
 from benchmarks.boosting import past_problems
@@ -40,7 +41,7 @@ def search(prior, rows, curve_of, pruner):
     study = optuna.create_study(pruner=pruner, sampler=optuna.samplers.RandomSampler())
     candidates = rows[prior.space.names]
     regret = regrets(-rows["loss"].to_numpy())
-    results = rows[:0].astype({"loss": object})
+    results = rows[:0]
     left = BUDGET * rows["seconds"].mean()
     best = 1.0
     stopped = []
@@ -49,14 +50,13 @@ def search(prior, rows, curve_of, pruner):
         curve = curve_of(row)
         trial = study.ask()
         share = rounds_run(trial, curve) / len(curve)
-        results.loc[row] = rows.loc[row]
-        results.loc[row, "seconds"] *= share
-        if (left := left - results.loc[row, "seconds"]) < 0:
+        result = rows.loc[[row]].assign(seconds=share * rows["seconds"][row])
+        results = pd.concat([results, result if share == 1 else result.assign(loss="pruned")])
+        if (left := left - result["seconds"][row]) < 0:
             break
         if regret[row] < best:
             stopped.append(share < 1)
         if share < 1:
-            results.loc[row, "loss"] = "pruned"
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
         else:
             best = min(best, regret[row])

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import show
-from benchmarks.situations import episodes
+from benchmarks.situations import SITUATIONS, episodes
 from benchmarks.transfer import load
 from botorch_metakel import meta_learn, status, suggest
 
@@ -23,12 +23,11 @@ BINS = [0, 0.1, 0.3, 0.6, 1.001]
 def replay(prior, rows, gains):
     """For each plate after the first and each gain, the chance given, and whether it came true."""
     candidates = rows.drop(columns=prior.objective)
-    sign = 1 if prior.maximize else -1
     tried = suggest(prior, None, PLATE, candidates).index
     for _ in range(min(PLATES, len(rows) // PLATE - 1)):
         left = candidates.drop(index=tried)
         plate = suggest(prior, rows.loc[tried], PLATE, left).index
-        old, new = ((sign * rows.loc[own, prior.objective]).max() for own in (tried, plate))
+        old, new = (rows.loc[own, prior.objective].max() for own in (tried, plate))
         for gain in gains:
             yield status(prior, rows.loc[tried], gain, PLATE, left).chance, new > old + gain
         tried = tried.append(plate)
@@ -46,7 +45,7 @@ def main():
     found = {}
     for family, tasks in map(load, options.tables):
         found[family] = []
-        for seed, history, X, y in episodes(tasks, "random", options.episodes):
+        for history, X, y, seed in episodes(tasks, options.episodes, SITUATIONS["random"]):
             prior = meta_learn(history, seed=seed, progress=False)
             rows = prior.space.decode(X).assign(**{prior.objective: y.numpy()})
             found[family] += replay(prior, rows.drop_duplicates(prior.space.names), gains)
