@@ -6,6 +6,7 @@ each plate `status` is asked about the next one, which is then run.
 
 import argparse
 import warnings
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -39,13 +40,15 @@ def main():
     add("tables", nargs="+", help="shipped families, or FILE:COLUMN:max|min")
     add("--gains", default="2,5,10", help="in the outcome's units")
     add("--episodes", type=int, default=12)
+    add("--first", type=int, default=12, help="the first episode; those before 12 are for tuning")
     options = parser.parse_args()
     gains = list(map(float, options.gains.split(",")))
     warnings.simplefilter("ignore")
     found = {}
     for family, tasks in map(load, options.tables):
         found[family] = []
-        for history, X, y, seed in episodes(tasks, options.episodes, SITUATIONS["random"]):
+        every = episodes(tasks, options.first + options.episodes, SITUATIONS["random"])
+        for history, X, y, seed in islice(every, options.first, None):
             prior = meta_learn(history, seed=seed, progress=False)
             rows = prior.space.decode(X).assign(**{prior.objective: y.numpy()})
             found[family] += replay(prior, rows.drop_duplicates(prior.space.names), gains)

@@ -194,13 +194,14 @@ def _next_plate(
 
 
 def _chance(campaign: Campaign, response: Response, X: torch.Tensor, bar: float) -> float:
-    """The chance that some of `n x d` trials beats a bar, as if they were independent.
+    """The chance that some of `n x d` trials beats a bar.
 
-    Their results are in fact correlated, so this errs on the side of going on.
+    A plate's results rise and fall together, so its n rows count as the square root of n that are
+    independent. With all n the chances were several times too high in `benchmarks.status`.
     """
     if not len(X):
         return 0.0
     each = response.chances_beyond(X, bar) * campaign.chances(X)
     if campaign.success is not None:
         each = each * campaign.success.smooth(X).exp()
-    return float(1 - (1 - each).prod())
+    return float(1 - (1 - each).prod() ** len(X) ** -0.5)
