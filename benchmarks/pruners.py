@@ -67,7 +67,7 @@ def search(prior, rows, curve_of, pruner):
 def main():
     warnings.simplefilter("ignore")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    tasks = load_tasks("lightgbm")
+    tasks = load_tasks("lightgbm", costs=False)
     table = load_table("lightgbm")
     problems = {problem.name: problem for problem in past_problems()}
     found = {name: [] for name in PRUNERS}

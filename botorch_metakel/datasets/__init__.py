@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from importlib.resources import files
-from typing import Any
 
 import pandas as pd
 
@@ -40,6 +40,9 @@ _SPACES = {
 FAMILIES = tuple(_SPACES)
 # These columns of the LightGBM table describe its data sets.
 _SIZES = ["rows", "columns"]
+# Its history is of the data sets with this many rows, and of their better runs. With all runs, the
+# worst overfitting decides the shared mean, and a search starts at trees of two leaves.
+_LEAST_ROWS = 1000
 
 
 def load_space(family: str) -> Space:
@@ -56,19 +59,29 @@ def load_table(family: str) -> pd.DataFrame:
         return pd.read_csv(stream)
 
 
-def load_tasks(family: str) -> Tasks:
+def load_tasks(family: str, *, costs: bool = True) -> Tasks:
     """A learner's cross-validated results at random settings, on each of some public data sets.
 
     Args:
         family: `"glmnet"`, elastic-net logistic regression, or `"tree"`, a decision tree: the AUC
-            of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of 64 settings on 54, with
-            their CPU `seconds` as the cost, and the descriptors `rows` and `columns`.
+            of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of the better 32 of 64
+            settings on 35, with the descriptors `rows` and `columns`.
+        costs: Whether LightGBM's history has the CPU `seconds` of all 64. Leave them out if you
+            count trials and not time, since a search with costs starts with cheap trials.
     """
     table = load_table(family)
-    options: dict[str, Any] = {"objective": "auc"}
-    if family == "lightgbm":
-        sizes = table.groupby(TASK)[_SIZES].first()
-        table = table.drop(columns=_SIZES)
-        options = {"objective": "loss", "maximize": False, "cost": "seconds"}
-        options["descriptors"] = {TASK: sizes}
-    return read_tasks(table, space=load_space(family), **options)
+    space = load_space(family)
+    if family != "lightgbm":
+        return read_tasks(table, objective="auc", space=space)
+    table = table[table["rows"] >= _LEAST_ROWS]
+    tasks = read_tasks(
+        table.drop(columns=_SIZES),
+        objective="loss",
+        maximize=False,
+        space=space,
+        cost="seconds" if costs else None,
+        descriptors={TASK: table.groupby(TASK)[_SIZES].first()},
+    )
+    better = [Y[:, 0].argsort(stable=True)[: len(Y) // 2].sort().values for _, Y in tasks]
+    pairs = [(X[rows], Y[rows]) for (X, Y), rows in zip(tasks, better, strict=True)]
+    return replace(tasks, pairs=pairs)
