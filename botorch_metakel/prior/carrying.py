@@ -79,7 +79,9 @@ def carry(prior: MetaPrior, space: Space) -> MetaPrior:
     noticed = [found.over(step) for found in prior.noticed]
     for old, new in zip(prior.noticed, noticed, strict=True):
         if new is None:
-            report.append(_warn(f'the noticed rule "{shorten(old.text, 80)}" is dropped'))
+            loss = f'the noticed rule "{shorten(old.text, 80)}" is dropped'
+            # A host may fix a parameter for a while, which is no cause for a warning.
+            report.append(_warn(loss) if len(step.matches) < len(prior.space) else loss)
     inference = prior.inference
     if isinstance(inference, Adaptive):
         inference = inference.over(step, explored)

@@ -84,7 +84,7 @@ class Choices:
         allowed = self.open & (self.costs <= self.left)
         if not allowed.any():
             raise NothingLeftError(
-                f"Asked for {self.request.q}, but only {self.count} points were found that are "
+                f"Asked for {self.request.q}, but only {self.count} points are left that are "
                 "neither tried, pending nor failed. To repeat a finished experiment, allow it with "
                 "--repeats (repeats=True).",
                 self.count,

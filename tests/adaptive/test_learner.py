@@ -137,7 +137,7 @@ def without_kernel():
 
 
 def test_the_summary_gives_no_weights_if_no_group_survives(without_kernel):
-    summary = without_kernel.summary()
+    summary = without_kernel.summary(details=True)
     assert "0 of 8 base kernels survive" in summary
     assert "(fine)" not in summary
 

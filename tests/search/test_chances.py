@@ -78,7 +78,7 @@ def test_nine_in_ten_best_bets_meet_a_limit_from_the_first_plate_on(priors):
         tried = []
         for _ in range(2):
             aims = {"where": "cost <= 6", "weights": {"gain": 1}}
-            rows, campaign, pool = plan(
+            rows, _, campaign, pool = plan(
                 TaskReader(priors), table.loc[tried], table[["x", "z"]], Request(3), 1, 0, **aims
             )
             roles = explain(campaign, torch.tensor(rows.to_numpy()), pool).role.to_numpy()
