@@ -26,7 +26,7 @@ from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.search.response import Response, Results
 from botorch_metakel.search.scores import scores
 from botorch_metakel.search.sharing import best_group, best_shared, too_few
-from botorch_metakel.search.spending import Spending
+from botorch_metakel.search.spending import PRICED_OPTIMISM, Spending
 from botorch_metakel.space import Region
 from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.tasks import Spent
@@ -140,9 +140,12 @@ class Campaign:
 
     def _acquisition(self, request: Request, pool: Tensor | None) -> MetaUCB | Improvement:
         """The gain for the cost. As a budget runs out, the cost counts less, and so does doubt."""
+        costs = costs_of([response.prior for response in self.responses])
+        costs_differ = costs is not None and costs.prior is not None
+        if costs_differ and self._is_plain and request.confidence is None:
+            request = replace(request, explore=PRICED_OPTIMISM * request.explore)
         if (spending := self._budgeted(request)) is None:
-            costs = costs_of([response.prior for response in self.responses])
-            return self._gain(request, pool, self.spending if costs and costs.prior else None)
+            return self._gain(request, pool, self.spending if costs_differ else None)
         typical = self._typical(pool)
         gains = evaluate(self._gain(request, pool, replace(spending, thrift=0.0)), typical)
         best_bet = float(spending.predicted(typical[gains.argmax(), None]))

@@ -12,6 +12,11 @@ from botorch_metakel.acquisition import FAILURE_POWER
 from botorch_metakel.errors import OverBudgetError
 from botorch_metakel.prior.costs import CostForecast
 
+# A gain is divided by this power of the cost, and keeps this share of the optimism. With 1 for
+# both, a continuous space has no end of cheap probes. Real LightGBM runs on shipped data sets chose
+# them, and on tables of costs they made no difference.
+_POWER = 0.6
+PRICED_OPTIMISM = 0.65
 # Cheapness counts fully while the budget holds this many more best bets than the batch needs, and
 # not at all once it holds only one more.
 _SPARE_RUNS = 3
@@ -31,7 +36,7 @@ class Spending:
         name: The cost's name.
         forecast: The log cost of a whole run.
         left: The budget that is left, if there is one.
-        thrift: The power of the cost in the price.
+        thrift: From 0 to 1, how much cheapness counts.
     """
 
     name: str
@@ -51,14 +56,14 @@ class Spending:
         return torch.cat([cost.mean + _NINE_IN_TEN * cost.std for cost in costs]).exp()
 
     def thrift_for(self, best_bet: float, q: int) -> float:
-        """The power for a batch of q, if the best trial to run costs this much."""
+        """The thrift for a batch of q, if the best trial to run costs this much."""
         spare = self.left / best_bet - q
         return min(max((spare - 1) / (_SPARE_RUNS - 1), 0.0), 1.0)
 
     def price(self, X: Tensor) -> Tensor:
         """Map `batch x d` points to `batch x 1` prices. A run that overdraws has failed."""
         cost = self.forecast(X.flatten(0, -2))
-        log_price = self.thrift * cost.mean
+        log_price = _POWER * self.thrift * cost.mean
         if self.left < math.inf:
             log_price = log_price - FAILURE_POWER * cost.log_chance_within(self.left)
         return log_price.clamp_max(_DEAREST).exp().reshape(*X.shape[:-1], 1)
