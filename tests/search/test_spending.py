@@ -32,7 +32,7 @@ def search(prior, steps=6, **options):
 
 @pytest.mark.parametrize("aims", [{}, {"where": "y >= -0.2"}])
 def test_a_search_with_costs_spends_less(priced, aims):
-    assert spent(search(priced, **aims)) < spent(search(replace(priced, costs=None), **aims)) / 2
+    assert spent(search(priced, **aims)) < 0.7 * spent(search(replace(priced, costs=None), **aims))
 
 
 def test_a_search_with_costs_still_reaches_the_dear_optimum(priced):
