@@ -6,8 +6,7 @@ import warnings
 
 import optuna
 
-from benchmarks.common import show
-from benchmarks.waiting import cpu
+from benchmarks.waiting import cpu, show_ratios
 from botorch_metakel import Space, meta_learn, read_tasks, suggest
 from botorch_metakel.optuna import MetaSampler
 
@@ -79,11 +78,7 @@ def main():
         "Four suggestions for six outcomes, over one outcome": (outcomes(6), one_outcome),
         "The same for twelve": (outcomes(12), one_outcome),
     }
-    table = {
-        work: {"seconds": f"{ours:.3g}", "ratio": f"{ours / other:.1f}"}
-        for work, (ours, other) in pairs.items()
-    }
-    show("CPU time", table)
+    show_ratios(pairs)
 
 
 if __name__ == "__main__":

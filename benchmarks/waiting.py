@@ -23,6 +23,15 @@ def cpu(function, repeats=3):
     return min(times)
 
 
+def show_ratios(pairs):
+    """Print each job's seconds, and their ratio to those of the job that it is paired with."""
+    rows = {
+        work: {"seconds": f"{ours:.3g}", "ratio": f"{ours / other:.1f}"}
+        for work, (ours, other) in pairs.items()
+    }
+    show("CPU time", rows)
+
+
 def log(rows, tasks, rng):
     """Seven columns: the task, a label, an integer, three floats and the result."""
     columns = {
@@ -69,11 +78,7 @@ def main():
         )
     for name, tasks in map(load, options.tables):
         pairs[f"a plate of 96 on {name}, over one suggestion"] = plate(tasks)
-    rows = {
-        work: {"seconds": f"{ours:.3g}", "ratio": f"{ours / other:.1f}"}
-        for work, (ours, other) in pairs.items()
-    }
-    show("CPU time", rows)
+    show_ratios(pairs)
 
 
 if __name__ == "__main__":

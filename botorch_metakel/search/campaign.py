@@ -75,6 +75,7 @@ class Campaign:
         self.space = priors[0].space
         self.region = Region(self.space, self.aims.rules)
         self._geometry = Geometry(self.space, trials.X.device)
+        self._costs = costs_of(priors)
         self.responses = []
         # A point that gave a result at another try is no poor one.
         pruned = without(trials.pruned, trials.X, self._geometry)
@@ -105,7 +106,7 @@ class Campaign:
     @cached_property
     def spending(self) -> Spending | None:
         """The trials' costs, if some prior knows them."""
-        costs = costs_of([response.prior for response in self.responses])
+        costs = self._costs
         if costs is None:
             return None
         spent = self.trials.spent or Spent.nothing(self.trials.X)
@@ -140,7 +141,7 @@ class Campaign:
 
     def _acquisition(self, request: Request, pool: Tensor | None) -> MetaUCB | Improvement:
         """The gain for the cost. As a budget runs out, the cost counts less, and so does doubt."""
-        costs = costs_of([response.prior for response in self.responses])
+        costs = self._costs
         costs_differ = costs is not None and costs.prior is not None
         if costs_differ and self._is_plain and request.confidence is None:
             request = replace(request, explore=PRICED_OPTIMISM * request.explore)
@@ -291,23 +292,19 @@ class Campaign:
             chance = self.chances(pool)
             wishes = [chance >= LIKELY] if request.explore else [chance >= LIKELY, chance >= SURE]
         pending = torch.cat([self._busy, batch])
+        extra = 0 if bonus is None else bonus
         if count > 1 and len(pool) > _SHORTLIST:
-            values = scores(acquisition, pool, pending, 1).values() + (
-                0 if bonus is None else bonus
-            )
-            short = choices.ranked(values, wishes)[:_SHORTLIST]
-            bonus = None if bonus is None else bonus[short]
-            return short[
-                self._pick(acquisition, pool[short], batch, count, request, bonus)
-            ].tolist()
+            values = scores(acquisition, pool, pending, 1).values()
+            short = choices.ranked(values + extra, wishes)[:_SHORTLIST]
+            short_bonus = None if bonus is None else bonus[short]
+            found = self._pick(acquisition, pool[short], batch, count, request, short_bonus)
+            return short[found].tolist()
         scored = scores(acquisition, pool, pending, count)
         picks: list[int] = []
         for _ in bar(choices.turns(count), "rows", request.progress, total=count):
             if picks:
                 scored.take(picks[-1])
-            picks.append(
-                choices.take_best(scored.values() + (0 if bonus is None else bonus), wishes)
-            )
+            picks.append(choices.take_best(scored.values() + extra, wishes))
         return picks
 
     def choose(self, pool: Tensor, request: Request, favoured: Tensor | None = None) -> list[int]:

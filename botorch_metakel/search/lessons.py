@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,6 +100,14 @@ def _effect(prior: MetaPrior, name: str) -> pd.Series:
     return effect.sort_values(ascending=not prior.maximize) if parameter.is_label else effect
 
 
+def _measured_at(points: Tensor, X: Tensor, y: Tensor) -> Tensor:
+    """The mean of a task's results at each of `n x d` points, or NaN where it has none."""
+    results = defaultdict(list)
+    for x, value in zip(X.double().tolist(), y.tolist(), strict=True):
+        results[tuple(x)].append(value)
+    return points.new_tensor([np.mean(results.get(tuple(x), np.nan)) for x in points.tolist()])
+
+
 def _general(prior: MetaPrior, past: MetaPrior, tasks: Tasks) -> pd.DataFrame:
     """Rank past points by their mean outcome, each task's on a scale from its worst to its best."""
     rng = np.random.default_rng(0)
@@ -109,16 +118,11 @@ def _general(prior: MetaPrior, past: MetaPrior, tasks: Tasks) -> pd.DataFrame:
     outcomes = []
     measured = []
     for X, Y in chosen:
-        own = pd.Series(Y[:, 0].tolist()).groupby(list(X.double().T.cpu().numpy())).mean()
-        lookup = dict(
-            zip(own.index.to_frame().itertuples(index=False, name=None), own, strict=True)
-        )
-        seen = points.new_tensor([lookup.get(tuple(x), np.nan) for x in points.tolist()])
+        seen = _measured_at(points, X, Y[:, 0])
         rows = rng.permutation(len(X))[:_MOST_ROWS]
+        predicted = _response(past, X[rows], Y[rows, 0]).median(points)
         measured.append(~seen.isnan())
-        outcomes.append(
-            seen.where(measured[-1], _response(past, X[rows], Y[rows, 0]).median(points))
-        )
+        outcomes.append(predicted.where(seen.isnan(), seen))
     gains = sign * torch.stack(outcomes)
     # The worst are capped, so that a run that diverged does not decide.
     best, poor = gains.amax(-1, keepdim=True), gains.quantile(_HARD, -1, keepdim=True)

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -28,10 +27,8 @@ from botorch_metakel.search.front import best_rows
 from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.requests import Request
 from botorch_metakel.search.response import Response
-from botorch_metakel.search.suggesting import plan
-from botorch_metakel.search.surprises import remarks
+from botorch_metakel.search.suggesting import plan, results_to_check
 from botorch_metakel.space import Geometry
-from botorch_metakel.states import DONE
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 
@@ -106,12 +103,11 @@ def _percent(chance: float) -> str:
 
 def best_so_far(best: pd.DataFrame, outcomes: int) -> list[str]:
     """Some of the best rows under a title, unless there are none."""
+    if not len(best):
+        return []
+    title = "Best trade-offs so far:" if outcomes > 1 else "Best so far:"
     rows = best.head(_SHOWN_BEST).rename_axis("row").reset_index(allow_duplicates=True)
-    return (
-        [shown("Best trade-offs so far:" if outcomes > 1 else "Best so far:", rows)]
-        if len(best)
-        else []
-    )
+    return [shown(title, rows)]
 
 
 def best_under(campaign: Campaign, reader: TaskReader, results: Rows) -> pd.DataFrame:
@@ -157,13 +153,9 @@ def status(
         campaign = Campaign(reader.priors, trials, Aims.of(reader.priors, where))
         plate = _next_plate(reader, rows, listed, q, seed, where)
         best = best_under(campaign, reader, rows)
-        done = rows.states == DONE
-        surprises = []
+        surprises = results_to_check(campaign, rows)
         outlooks = {}
-        for j, (response, y) in enumerate(
-            zip(campaign.responses, rows.values[done].T, strict=True)
-        ):
-            surprises += remarks(response, rows.parameters.index[done][~np.isnan(y)])
+        for j, response in enumerate(campaign.responses):
             name = response.prior.objective
             if len(best) and response.can_predict:
                 own = gains.get(j, float(f"{_USUAL_GAIN * response.spread:.1g}"))

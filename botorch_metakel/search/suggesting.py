@@ -154,12 +154,18 @@ def plan(
     return Plan(listed.source.iloc[picks], pool[picks], campaign, pool)
 
 
-def _point_out(campaign: Campaign, results: Rows) -> None:
-    """Warn of the results that a person should check."""
+def results_to_check(campaign: Campaign, results: Rows) -> list[str]:
+    """A sentence for each result that a person should check, in any outcome."""
     done = results.states == DONE
+    found = []
     for response, y in zip(campaign.responses, results.values[done].T, strict=True):
-        for remark in remarks(response, results.parameters.index[done][~np.isnan(y)]):
-            warnings.warn(remark, AssumptionWarning, stacklevel=4)
+        found += remarks(response, results.parameters.index[done][~np.isnan(y)])
+    return found
+
+
+def _point_out(campaign: Campaign, results: Rows) -> None:
+    for remark in results_to_check(campaign, results):
+        warnings.warn(remark, AssumptionWarning, stacklevel=4)
 
 
 def predict(

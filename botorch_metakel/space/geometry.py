@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,6 @@ class Geometry:
         self.top = self.low.new_tensor([len(p.choices) - 1 if p.is_label else 1 for p in space])
         self._largest_gap = torch.full_like(self.top, math.inf).masked_fill(self.labels, 1.0)
         single = torch.full_like(self.top, _NUMBER_LENGTHSCALE)
-        self._resolution = self.low.new_tensor([_resolution(p) for p in space])
         self.lengthscales = single.masked_fill(self.labels, _LABEL_LENGTHSCALE) * len(space) ** 0.5
 
     def to_unit(self, X: Tensor) -> Tensor:
@@ -127,8 +127,13 @@ class Geometry:
         parts = self._in_cells(X).split(_CHUNK)
         return torch.cat([torch.cdist(part, known, p=math.inf).amin(-1) < 1 for part in parts])
 
+    @cached_property
+    def _cell_sizes(self) -> Tensor:
+        """Every model builds a geometry, and few of them compare points."""
+        return self.low.new_tensor([_resolution(p) for p in self.space])
+
     def _in_cells(self, X: Tensor) -> Tensor:
-        return self.to_unit(X.double()) / self._resolution.to(X.device)
+        return self.to_unit(X.double()) / self._cell_sizes.to(X.device)
 
     def distinct(self, X: Tensor) -> np.ndarray:
         """Among `n x d` points, the position of the first of each set that is one experiment."""
