@@ -24,19 +24,26 @@ from botorch_metakel import MetaGP, MetaUCB, meta_learn
 
 TRIALS = (10, 40)
 RANDOM_STARTS = 5
+RANDOM_POINTS = 4096
+PAST_TASKS = 10
 # Each function, and the dimension of its box. Further coordinates do nothing.
 FUNCTIONS = [(Branin(), 2), (Hartmann(6), 6), (Levy(3), 12)]
 
 
 class Task:
-    def __init__(self, function, width):
+    """Its seed fixes the task, its random points and its searches, whatever ran before it."""
+
+    def __init__(self, function, width, seed):
         self.function = function
+        self.seed = seed
         self.bounds = torch.tensor([[0.0] * width, [1.0] * width], dtype=torch.float64)
-        self.shift = (torch.rand(function.dim, dtype=torch.float64) - 0.5) / 10
-        self.scale = float(torch.randn(()).exp())
+        rng = np.random.default_rng([seed, width])
+        self.shift = torch.tensor(rng.uniform(-0.05, 0.05, function.dim))
+        self.scale = rng.lognormal()
+        self.random_points = torch.tensor(rng.random((RANDOM_POINTS, width)))
 
     def sample(self, count):
-        return torch.rand(count, self.bounds.shape[1], dtype=torch.float64)
+        return self.random_points[:count]
 
     def loss(self, X):
         moved = (X[:, : self.function.dim] + self.shift).clamp(0, 1)
@@ -47,10 +54,11 @@ class Task:
 
     def regrets(self, X):
         gaps = torch.stack([self.loss(X[:t]).min() for t in TRIALS]) - self.function.optimal_value
-        return (gaps.clamp_min(0) / self.loss(self.sample(4096)).std() + 1e-3).numpy()
+        return (gaps.clamp_min(0) / self.loss(self.random_points).std() + 1e-3).numpy()
 
 
 def run(task, acquire, X):
+    torch.manual_seed(task.seed)
     while len(X) < TRIALS[-1]:
         acquisition = acquire(*task.observe(X))
         point, _ = optimize_acqf(acquisition, task.bounds, 1, 4, 256, options={"maxiter": 50})
@@ -79,13 +87,12 @@ def main():
     parser.add_argument("--tasks", type=int, default=3, help="for each function; two at least")
     count = parser.parse_args().tasks
     warnings.simplefilter("ignore")
-    torch.manual_seed(0)
     logs = defaultdict(list)
     for function, width in FUNCTIONS:
-        tasks = [Task(function, width) for _ in range(count)]
+        tasks = [Task(function, width, 100 * s) for s in range(count)]
         colds = [run(task, stock, task.sample(RANDOM_STARTS)) for task in tasks]
         for s, (task, cold) in enumerate(zip(tasks, colds, strict=True)):
-            past = [Task(function, width) for _ in range(10)]
+            past = [Task(function, width, task.seed + 1 + k) for k in range(PAST_TASKS)]
             histories = {
                 "ten past tasks": [other.observe(other.sample(50)) for other in past],
                 "one past run": [tasks[s - 1].observe(colds[s - 1])],

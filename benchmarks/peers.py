@@ -5,6 +5,8 @@ raw values, and follow the past tasks' mean until they have three results. They 
 batches, and no use for pruned trials, so compare them in other situations.
 """
 
+from itertools import islice
+
 import numpy as np
 import torch
 from botorch.acquisition import LogExpectedImprovement
@@ -12,6 +14,7 @@ from botorch.fit import fit_gpytorch_mll
 from botorch.models import MultiTaskGP, SingleTaskGP
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from scipy.stats import norm, rankdata
+from xgboost import XGBRegressor
 
 from botorch_metakel.search.baselines import cold_start, one_hot
 
@@ -54,6 +57,36 @@ def past_bests(history, X, seed):
         return picks
 
     return choose
+
+
+def portfolio(history, X, seed):
+    """The zero-shot portfolio of Wistuba et al. (2015), as Syne Tune has it. It reads no result.
+
+    Boosted trees rank the candidates for each past task. Each pick most lowers the mean, over
+    those tasks, of the best rank so far. When none can lower it, the rest are ranked afresh.
+    """
+    unit = one_hot(history.space, X).numpy()
+    predictions = []
+    for points, Y in history:
+        trees = XGBRegressor(n_jobs=1, random_state=seed)
+        trees.fit(one_hot(history.space, points).numpy(), Y[:, 0].numpy())
+        predictions.append(trees.predict(unit))
+    predictions = np.array(predictions)
+
+    def greedy_order():
+        left = np.arange(len(X))
+        while len(left):
+            ranks = rankdata(-predictions[:, left], axis=1)
+            while True:
+                best = ranks.mean(0).argmin()
+                yield int(left[best])
+                ranks = np.delete(np.minimum(ranks, ranks[:, [best]]), best, axis=1)
+                left = np.delete(left, best)
+                if (ranks == ranks[:, :1]).all():
+                    break
+
+    order = greedy_order()
+    return lambda tried, values, q: list(islice(order, q))
 
 
 def sources(history):

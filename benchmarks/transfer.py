@@ -43,6 +43,7 @@ METHODS = {
     **{name: partial(ours, learn=learn) for name, learn in PRIORS.items()},
     "cold": lambda history, X, seed: baselines.cold_start(history.space, X, seed),
     "past-bests": peers.past_bests,
+    "portfolio": peers.portfolio,
     "rgpe": peers.rgpe,
     "multitask": peers.multitask,
     "no-history": lambda history, X, seed: with_history(MetaPrior.from_space(history.space), X),
