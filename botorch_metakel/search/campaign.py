@@ -21,7 +21,7 @@ from botorch_metakel.search.aims import Aims, fixing
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
 from botorch_metakel.search.choices import Choices
 from botorch_metakel.search.improvement import Improvement
-from botorch_metakel.search.optimize import evaluate, search
+from botorch_metakel.search.optimize import Evaluated, evaluate, search
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.search.response import Response, Results
 from botorch_metakel.search.scores import scores
@@ -205,12 +205,16 @@ class Campaign:
             while len(batch) < request.q:
                 acquisition.set_X_pending(torch.cat([self._busy, batch]))
                 doubling = len(batch) >= _SEARCHED_SINGLY
-                pool = search(acquisition, self.region, seed + len(batch), batch, rough=doubling)
+                found = search(acquisition, self.region, seed + len(batch), batch, rough=doubling)
+                pool = found.points
                 if request.repeats:
                     pool = torch.cat([self._repeatable(), pool])
                 count = min(len(batch), request.q - len(batch)) if doubling else 1
                 pool = self._enough(pool, batch, count)
-                picks = self._pick(acquisition, pool, batch, count, request)
+                if count == 1 and pool is found.points:  # The search has scored them all.
+                    picks = self._pick_one(found, batch, request)
+                else:
+                    picks = self._pick(acquisition, pool, batch, count, request)
                 batch = torch.cat([batch, pool[picks]])
                 done.update(count)
                 if len(picks) < count:
@@ -257,7 +261,7 @@ class Campaign:
         acquisition = self._acquisition(request, pool)
         acquisition.set_X_pending(self._busy)
         if pool is None:
-            pool = search(acquisition, self.region, seed, self.trials.X)
+            pool = search(acquisition, self.region, seed, self.trials.X).points
         return pool[evaluate(acquisition, pool).argsort(descending=True, stable=True)]
 
     def _design(self, request: Request, seed: int) -> Tensor:
@@ -276,6 +280,19 @@ class Campaign:
         spending = self._budgeted(request)
         return Choices(self._geometry, pool, self.trials, batch, request, last_resort, spending)
 
+    def _wishes(self, pool: Tensor, request: Request) -> list[Tensor]:
+        """Masks of the `n x d` points that are likely enough to meet the limits."""
+        if not self.aims.limits:
+            return []
+        chance = self.chances(pool)
+        return [chance >= LIKELY] if request.explore else [chance >= LIKELY, chance >= SURE]
+
+    def _pick_one(self, found: Evaluated, batch: Tensor, request: Request) -> list[int]:
+        """The position of one more point, unless the budget holds none."""
+        choices = self._choices(found.points, batch, request, last_resort=False)
+        wishes = self._wishes(found.points, request)
+        return [choices.take_best(found.values, wishes) for _ in choices.turns(1)]
+
     def _pick(
         self,
         acquisition: MetaUCB | Improvement,
@@ -287,10 +304,7 @@ class Campaign:
     ) -> list[int]:
         """The positions of `count` more points of a pool. With a bonus, they are candidates."""
         choices = self._choices(pool, batch, request, last_resort=bonus is not None)
-        wishes = []
-        if self.aims.limits:
-            chance = self.chances(pool)
-            wishes = [chance >= LIKELY] if request.explore else [chance >= LIKELY, chance >= SURE]
+        wishes = self._wishes(pool, request)
         pending = torch.cat([self._busy, batch])
         extra = 0 if bonus is None else bonus
         if count > 1 and len(pool) > _SHORTLIST:

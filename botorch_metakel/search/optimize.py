@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from botorch.generation import gen_candidates_scipy
@@ -31,10 +31,18 @@ _CURVED_PENALTY = 1e3
 _ITERATIONS = 50
 # A rough search has only these.
 _ROUGH_ITERATIONS = 5
-# It stops at gains below this share of the acquisition's range.
-_TOLERANCE = 1e-7
+# It stops at gains below this share of the acquisition's range. A hundredth of it moves the best
+# point by less than a thousandth of the box, on the problem of `benchmarks.cliffs`.
+_TOLERANCE = 1e-5
 # Points are scored this many at a time, which bounds the memory.
 _BATCH = 2048
+
+
+class Evaluated(NamedTuple):
+    """`n x d` points, and an acquisition function's `n` values there."""
+
+    points: Tensor
+    values: Tensor
 
 
 def evaluate(acquisition: Acquisition, X: Tensor) -> Tensor:
@@ -45,8 +53,8 @@ def evaluate(acquisition: Acquisition, X: Tensor) -> Tensor:
 
 def search(
     acquisition: Acquisition, region: Region, seed: int, like: Tensor, rough: bool = False
-) -> Tensor:
-    """`n x d` points of the region, among them the local maxima; or all, if they are few.
+) -> Evaluated:
+    """Points of the region, among them the local maxima; or all, if they are few.
 
     BoTorch's constrained gradient steps on the numbers, on their own scales, alternate with sweeps
     over the labels, the neighbouring steps and the ingredients. Its mixed optimisers know neither
@@ -55,7 +63,7 @@ def search(
     space = region.space
     grid = region.listing(_RAW_SAMPLES)
     if grid is not None and len(grid):  # otherwise sampling says which rules conflict
-        return grid.to(like)
+        return Evaluated(grid.to(like), evaluate(acquisition, grid.to(like)))
     starts = region.sample(_RAW_SAMPLES, seed).to(like).unique(dim=0)
     discrete = [column for column, parameter in enumerate(space) if parameter.is_discrete]
     values = evaluate(acquisition, starts)
@@ -68,25 +76,29 @@ def search(
         return (acquisition(space.snap(X, whole=False)) - centre) / size
 
     iterations = _ROUGH_ITERATIONS if rough else _ITERATIONS
-    found = [starts]
+    found = [Evaluated(starts, values)]
+
+    def record(X: Tensor) -> Tensor:
+        found.append(Evaluated(X, evaluate(acquisition, X)))
+        return found[-1].values
+
     moves = [partial(region.neighbours, column=column) for column in discrete]
     moves += [partial(_swaps, region, count) for count in region.counts]
     for _ in range(_SUBSET_ROUNDS if region.counts else _MIXED_ROUNDS):
         if not all(parameter.is_label for parameter in space):
             best = region.settle(_climb_all(relaxed, region, best, iterations), best)
-            found.append(best)
+            record(best)
         climbed = best
         for move in moves:
             nearby = move(best)
-            found.append(nearby.flatten(0, 1))
-            choice = evaluate(acquisition, found[-1]).reshape(len(best), -1).argmax(-1)
+            choice = record(nearby.flatten(0, 1)).reshape(len(best), -1).argmax(-1)
             best = nearby[range(len(best)), choice]
         if torch.equal(best, climbed):
             break
         if region.counts:  # Each subset is climbed apart, so only the best few go on.
             best = best.unique(dim=0)
             best = best[evaluate(acquisition, best).argsort(descending=True)[: _RESTARTS // 2]]
-    return torch.cat(found)
+    return Evaluated(*map(torch.cat, zip(*found, strict=True)))
 
 
 def _swaps(region: Region, count: Count, X: Tensor) -> Tensor:

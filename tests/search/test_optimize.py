@@ -14,7 +14,7 @@ MIXTURE = f"{' + '.join(INGREDIENTS)} == 100 and count({', '.join(INGREDIENTS)})
 
 
 def best_found(acquisition, region):
-    points = search(acquisition, region, 0, torch.zeros(0, dtype=torch.float64))
+    points = search(acquisition, region, 0, torch.zeros(0, dtype=torch.float64)).points
     assert region.holds(points).all()
     return points[evaluate(acquisition, points).argmax()]
 
