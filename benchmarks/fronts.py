@@ -20,7 +20,7 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 
 from benchmarks.common import estimate, show
 from botorch_metakel import meta_learn, read_tasks, suggest
-from botorch_metakel.search.baselines import one_hot
+from botorch_metakel.search.table_searches import one_hot
 
 PAST_ROWS = 50
 TRIALS = 8

@@ -16,7 +16,7 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 from scipy.stats import norm, rankdata
 from xgboost import XGBRegressor
 
-from botorch_metakel.search.baselines import cold_start, one_hot
+from botorch_metakel.search.table_searches import cold_start, one_hot
 
 _ENQUEUED = 5
 _SOURCES = {}

@@ -22,7 +22,7 @@ from benchmarks.transfer import load
 from botorch_metakel import MetaPrior, meta_learn
 from botorch_metakel.link import IDENTITY
 from botorch_metakel.modes.adaptive.units import Linked
-from botorch_metakel.search import baselines
+from botorch_metakel.search import table_searches
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Trials
 
@@ -87,7 +87,7 @@ def main():
     for family, tasks in map(load, options.tables):
         runs = defaultdict(list)
         for history, X, y, seed in episodes(tasks, options.episodes, SITUATIONS[options.situation]):
-            order = baselines.play(peers.past_bests(history, X, seed), y, COUNTS[-1])
+            order = table_searches.play(peers.past_bests(history, X, seed), y, COUNTS[-1])
             prior = meta_learn(history, seed=seed, progress=False)
             for name, model in MODELS.items():
                 runs[name].append(list(scores(model(prior), X, y, order)))

@@ -18,7 +18,7 @@ from benchmarks.boosting import past_problems
 from benchmarks.common import estimate, show
 from botorch_metakel import meta_learn, suggest
 from botorch_metakel.datasets import load_table, load_tasks
-from botorch_metakel.search.baselines import regrets
+from botorch_metakel.search.table_searches import regrets
 
 BUDGET = 10
 FOLDS = 6

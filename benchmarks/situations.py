@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from botorch_metakel import Tasks
-from botorch_metakel.search.baselines import one_hot
+from botorch_metakel.search.table_searches import one_hot
 from botorch_metakel.tasks import Pruned
 
 CANDIDATES = 1000

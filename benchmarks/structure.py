@@ -15,10 +15,10 @@ import torch
 from benchmarks.ablations import PRIORS
 from benchmarks.common import estimate, show
 from botorch_metakel import MetaPrior, Space, Tasks
-from botorch_metakel.search import baselines
-from botorch_metakel.search.backtesting import with_history
+from botorch_metakel.search import table_searches
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Trials
+from botorch_metakel.search.table_searches import with_history
 
 NOISE = 0.1
 LENGTHSCALE = 0.3
@@ -63,7 +63,9 @@ def with_prior(prior, X, y):
     offset, scale = 5.0, 0.2
     y = offset + scale * y
     (response,) = Campaign(prior, Trials.finished(X[:RESULTS], y[:RESULTS])).responses
-    return (response.median(X) - offset) / scale, baselines.play(with_history(prior, X), y, TRIALS)
+    return (response.median(X) - offset) / scale, table_searches.play(
+        with_history(prior, X), y, TRIALS
+    )
 
 
 def episode(count, seed, methods):
@@ -79,7 +81,7 @@ def episode(count, seed, methods):
     found = {name: with_prior(METHODS[name](history, seed), X, y) for name in methods}
     for name, (mean, tried) in {"oracle": oracle(kernel(X, terms), y), **found}.items():
         error = (mean - f)[RESULTS:].square().mean().sqrt()
-        yield name, float(error), np.mean(baselines.regret_curve(f, tried, TRIALS, 1))
+        yield name, float(error), np.mean(table_searches.regret_curve(f, tried, TRIALS, 1))
 
 
 def main():

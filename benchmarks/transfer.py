@@ -21,10 +21,10 @@ from benchmarks.common import draw_curves, estimate, figure, legend_below, save,
 from benchmarks.situations import SITUATIONS, episodes
 from botorch_metakel import MetaGP, MetaPrior, meta_learn, read_tasks
 from botorch_metakel.datasets import FAMILIES, load_tasks
-from botorch_metakel.search import baselines
-from botorch_metakel.search.backtesting import with_history
+from botorch_metakel.search import table_searches
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Trials
+from botorch_metakel.search.table_searches import with_history
 
 # Coverage is measured after these numbers of results.
 COUNTS = (5, 10, 20)
@@ -41,7 +41,7 @@ def mean_only(history, X, seed):
 
 METHODS = {
     **{name: partial(ours, learn=learn) for name, learn in PRIORS.items()},
-    "cold": lambda history, X, seed: baselines.cold_start(history.space, X, seed),
+    "cold": lambda history, X, seed: table_searches.cold_start(history.space, X, seed),
     "past-bests": peers.past_bests,
     "portfolio": peers.portfolio,
     "rgpe": peers.rgpe,
@@ -64,10 +64,10 @@ def regret(families, name, options):
         for history, X, y, seed in episodes(tasks, options.episodes, situation):
             for method in options.methods.split(","):
                 start = time.process_time()
-                tried = baselines.play(METHODS[method](history, X, seed), y, budget, q)
+                tried = table_searches.play(METHODS[method](history, X, seed), y, budget, q)
                 seconds[method] += (time.process_time() - start) / options.episodes
-                curves[method].append(baselines.regret_curve(y, tried, budget, q))
-            curves["random"].append(baselines.random_search(y, budget, q))
+                curves[method].append(table_searches.regret_curve(y, tried, budget, q))
+            curves["random"].append(table_searches.random_search(y, budget, q))
         for method, runs in curves.items():
             rows[method][family] = f"{estimate(np.mean(runs, 1))} ({np.mean(runs, 0)[-1]:.3f})"
             rows[method][f"{family}, CPU s"] = f"{seconds[method]:.1f}"
@@ -80,7 +80,7 @@ def regret(families, name, options):
 
 def shares_inside(prior, X, y):
     """For each model, design and count, the share of untried rows in nominal 90% intervals."""
-    searched = baselines.play(with_history(prior, X), y, min(COUNTS[-1], len(y) - 1))
+    searched = table_searches.play(with_history(prior, X), y, min(COUNTS[-1], len(y) - 1))
     for design, order in {"searched": searched, "random": list(range(len(y) - 1))}.items():
         for t in COUNTS:
             tried = order[:t]

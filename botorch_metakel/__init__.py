@@ -27,16 +27,16 @@ if TYPE_CHECKING:
     from botorch_metakel.kernel import MetaLearnedAdditiveKernel
     from botorch_metakel.model import MetaGP
     from botorch_metakel.prior import MetaPrior, meta_learn
-    from botorch_metakel.search.backtesting import backtest
-    from botorch_metakel.search.front import front
-    from botorch_metakel.search.lessons import lessons
-    from botorch_metakel.search.status import status
-    from botorch_metakel.search.stopping import StoppingRule, certify_stopping
-    from botorch_metakel.search.suggesting import predict, suggest
+    from botorch_metakel.reporting.lessons import lessons
     from botorch_metakel.solver import group_lasso, group_lasso_path
     from botorch_metakel.space import Space
     from botorch_metakel.tables import read_tasks
     from botorch_metakel.tasks import Tasks
+    from botorch_metakel.workflows.backtesting import backtest
+    from botorch_metakel.workflows.front import front
+    from botorch_metakel.workflows.status import status
+    from botorch_metakel.workflows.stopping import StoppingRule, certify_stopping
+    from botorch_metakel.workflows.suggesting import predict, suggest
 
 _HOMES = {
     "acquisition": ["MetaUCB"],
@@ -53,12 +53,12 @@ _HOMES = {
     "kernel": ["MetaLearnedAdditiveKernel"],
     "model": ["MetaGP"],
     "prior": ["MetaPrior", "meta_learn"],
-    "search.backtesting": ["backtest"],
-    "search.front": ["front"],
-    "search.lessons": ["lessons"],
-    "search.status": ["status"],
-    "search.stopping": ["StoppingRule", "certify_stopping"],
-    "search.suggesting": ["predict", "suggest"],
+    "workflows.backtesting": ["backtest"],
+    "workflows.front": ["front"],
+    "reporting.lessons": ["lessons"],
+    "workflows.status": ["status"],
+    "workflows.stopping": ["StoppingRule", "certify_stopping"],
+    "workflows.suggesting": ["predict", "suggest"],
     "solver": ["group_lasso", "group_lasso_path"],
     "space": ["Space"],
     "tables": ["read_tasks"],

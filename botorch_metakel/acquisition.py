@@ -17,14 +17,14 @@ from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
 from botorch_metakel.confidence.observed import Observed, marginals
-from botorch_metakel.confidence.reading import observe, split_outputs
+from botorch_metakel.confidence.views import observe, split_outputs
 from botorch_metakel.errors import MetaKeLWarning, check_positive
 from botorch_metakel.numerics.process import ConditionedProcess, Process
 
 # Points of a batch repel each other up to this distance, as a fraction of the box.
 _SPACING = 0.1
-# How much worse a point gets for coinciding with another, in units of the outcomes' spread.
-_CROWDING = 5.0
+# How much worse a point gets for coinciding with another, in units of the outcomes' deviation.
+_LOCAL_PENALTY = 5.0
 # The same for each unit of certain violation. It must outweigh any gain in the objective.
 _VIOLATION = 2e3
 # Pending points get this share of the outcome's variance as noise, so that more of them can be
@@ -34,13 +34,14 @@ _PENDING_NOISE = 1e-8
 # the expectation's stops a search from probing a tempting region that has always failed.
 # `benchmarks.failures` chose it.
 FAILURE_POWER = 4.0
-# What a point promises is its excess over the best result, softened over this share of the spread.
+# What a point promises is its excess over the best result, softened over this share of the
+# deviation.
 _SOFTNESS = 0.02
 # Constraints are tried at every corner of the outcomes' intervals.
 MAX_CONSTRAINED_OUTCOMES = 12
 
 
-class _Waiting(NamedTuple):
+class _GivenPending(NamedTuple):
     """One outcome's posterior as if the pending points had been observed."""
 
     process: Process
@@ -137,7 +138,9 @@ class MetaUCB(AcquisitionFunction):
         )
         if len(self.confidences) != count:
             raise ValueError(f"Got {len(self.confidences)} confidences for {count} outcomes.")
-        self._spread = sum(abs(w) * o.spread for w, o in zip(weights, self._observed, strict=True))
+        self._objective_std = sum(
+            abs(w) * o.outcome_std for w, o in zip(weights, self._observed, strict=True)
+        )
         self.set_X_failed(X_failed)
         self._bind()
         self.set_X_pending(X_pending)
@@ -178,12 +181,13 @@ class MetaUCB(AcquisitionFunction):
         """Weigh what optimistic values promise by their chance and cost, on a logarithmic scale.
 
         Equal penalties keep the values' order, so failures at random and equal costs change no
-        pick. Before the first result there is no excess, and a factor of e is worth half a spread.
+        pick. Before the first result there is no excess, and a factor of e is worth half a
+        deviation.
         """
         if self._best is None:
-            return values - self._spread * penalty / 2
-        excess = (values - self._best) / (_SOFTNESS * self._spread)
-        return self._spread * (log_softplus(excess) - penalty)
+            return values - self._objective_std * penalty / 2
+        excess = (values - self._best) / (_SOFTNESS * self._objective_std)
+        return self._objective_std * (log_softplus(excess) - penalty)
 
     def _bind(self) -> None:
         pairs = zip(self.confidences, self.outputs, strict=True)
@@ -191,7 +195,7 @@ class MetaUCB(AcquisitionFunction):
 
     def __getstate__(self) -> dict[str, Any]:
         # A bound band may be any closure, so a copy or a pickle binds its own.
-        return {**super().__getstate__(), "_intervals": [], "_waiting": {}}
+        return {**super().__getstate__(), "_intervals": [], "_given_pending": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -205,12 +209,12 @@ class MetaUCB(AcquisitionFunction):
     @X_pending.setter
     def X_pending(self, points: Tensor | None) -> None:
         self._pending = points if points is not None and points.numel() else None
-        self._waiting: dict[int, _Waiting] = {}
+        self._given_pending: dict[int, _GivenPending] = {}
 
     @property
     def X_baseline(self) -> Tensor:
         """Stand-ins for the training points, where `sample_around_best` would find none."""
-        points = self._observed[0].stand_ins()
+        points = self._observed[0].baseline_points()
         if points is None:
             raise AttributeError("MetaUCB has no baseline but its model's training points.")
         return points
@@ -223,43 +227,45 @@ class MetaUCB(AcquisitionFunction):
     def forward(self, X: Tensor) -> Tensor:
         """Map `batch x q x d` points to `batch` values."""
         bands = [intervals(X) for intervals in self._intervals]
-        in_company = X.shape[-2] > 1 or self.X_pending is not None
+        is_batched = X.shape[-2] > 1 or self.X_pending is not None
         value = X.new_full((), self.offset)
         for index, (weight, (lower, upper)) in enumerate(zip(self.weights, bands, strict=True)):
             best = upper if weight > 0 else lower
             optimism: Tensor | float = self.explore
-            if in_company and weight:
+            if is_batched and weight:
                 optimism = optimism * self._shrinkage(index, X).to(best)
-            if in_company or self.explore != 1:
+            if is_batched or self.explore != 1:
                 best = torch.lerp((lower + upper) / 2, best, optimism)
             value = value + weight * best
         if self._is_weighed:
             value = self._weighed(value, self._penalty(X))
-        if in_company:
-            value = value - _CROWDING * self._spread * self._crowding(X)
+        if is_batched:
+            value = value - _LOCAL_PENALTY * self._objective_std * self._local_penalty(X)
         if self.constraints:
             violation = self._violation(bands)  # squared at first, since a kink stalls L-BFGS-B
-            value = value - _VIOLATION * self._spread * violation.square() / (1 + violation)
+            value = value - _VIOLATION * self._objective_std * violation.square() / (1 + violation)
         return value.sum(-1)
 
     @torch.no_grad()
-    def _wait(self, observed: Observed, point: Tensor) -> _Waiting:
+    def _condition_on_pending(self, observed: Observed, point: Tensor) -> _GivenPending:
         """Condition on the pending points, with the noise that the model has at `point`."""
         latent = marginals(observed.model, point).variance
         noisy = marginals(observed.model, point, observation_noise=True).variance
-        noise = (noisy - latent).clamp_min(0).double() + _PENDING_NOISE * observed.spread**2
+        noise = (noisy - latent).clamp_min(0).double() + _PENDING_NOISE * observed.outcome_std**2
         process = observed.process()
         if self.X_pending is not None:
             pending = self.X_pending.double()
             zeros = torch.zeros_like(pending[..., 0])
             process = ConditionedProcess(process, pending, zeros, noise + zeros)
-        return _Waiting(process, noise)
+        return _GivenPending(process, noise)
 
     def _shrinkage(self, index: int, X: Tensor) -> Tensor:
         """Each point's standard deviation given the pending and earlier points, over its own."""
-        if index not in self._waiting:
-            self._waiting[index] = self._wait(self._observed[index], X.flatten(0, -2)[:1])
-        process, noise = self._waiting[index]
+        if index not in self._given_pending:
+            self._given_pending[index] = self._condition_on_pending(
+                self._observed[index], X.flatten(0, -2)[:1]
+            )
+        process, noise = self._given_pending[index]
         _, state = process.embed(X.double())
         left = process.variance(state)
         own = left
@@ -270,23 +276,23 @@ class MetaUCB(AcquisitionFunction):
             left = left - torch.linalg.cholesky_ex(covariance)[0].tril(-1).square().sum(-1)
         return (left / (own + 1e-300)).clamp(1e-12, 1).sqrt()
 
-    def _crowding(self, X: Tensor) -> Tensor:
+    def _local_penalty(self, X: Tensor) -> Tensor:
         """How deep each point lies in the neighbourhoods of the pending and earlier points."""
-        own = others = self._observed[0].to_unit(X)
+        own = others = self._observed[0].coordinates(X)
         if self.X_pending is not None:
-            pending = self._observed[0].to_unit(self.X_pending.to(X))
+            pending = self._observed[0].coordinates(self.X_pending.to(X))
             others = torch.cat([pending.expand(*own.shape[:-2], -1, -1), own], dim=-2)
-        return _depths(own, others).tril(others.shape[-2] - own.shape[-2] - 1).sum(-1)
+        return _proximity(own, others).tril(others.shape[-2] - own.shape[-2] - 1).sum(-1)
 
     def _violation(self, bands: list[tuple[Tensor, Tensor]]) -> Tensor:
-        """The least total violation within the intervals, in units of the outcomes' spread."""
+        """The least total violation within the intervals, in units of the outcomes' deviation."""
         lower, upper = (
             torch.stack(torch.broadcast_tensors(*e), -1) for e in zip(*bands, strict=True)
         )
         count = len(bands)
         mixes = lower.new_tensor([*product([0.0, 1.0], repeat=count), [0.5] * count])
         outcomes = torch.lerp(lower, upper, mixes.reshape(-1, *[1] * (lower.ndim - 1), count))
-        steps = torch.diag(lower.new_tensor([observed.spread for observed in self._observed]))
+        steps = torch.diag(lower.new_tensor([observed.outcome_std for observed in self._observed]))
         total = torch.zeros_like(outcomes[..., 0])
         for constraint in self.constraints or []:
             unit = (constraint(steps[None]) - constraint(-steps[None])).abs().max() / 2
@@ -302,7 +308,7 @@ def log_success(
     return [*with_prior, *outcomes][0].log_success(failed)
 
 
-def _depths(own: Tensor, others: Tensor) -> Tensor:
+def _proximity(own: Tensor, others: Tensor) -> Tensor:
     """`batch x n x n'`, how deep each unit point lies in each other one's neighbourhood."""
     distance = ((own[..., None, :] - others[..., None, :, :]).square().sum(-1) + 1e-24).sqrt()
     # A soft rim keeps the optimisers quick, and a sharp peak pushes equal points apart.
@@ -324,24 +330,26 @@ class PoolValues:
         self._weighed = acquisition._weighed
         self._penalty = acquisition._penalty(pool) if acquisition._is_weighed else None
         self._optimism = acquisition.explore * abs(weight) * (upper - lower) / 2
-        self._crowding = _CROWDING * acquisition._spread
+        self._local_penalty = _LOCAL_PENALTY * acquisition._objective_std
         self._pool = pool.double()
-        self._unit = observed.to_unit(pool)
-        self._process, self._noise = acquisition._wait(observed, pool[:1])
+        self._unit = observed.coordinates(pool)
+        self._process, self._noise = acquisition._condition_on_pending(observed, pool[:1])
         self._state = self._process.embed(self._pool)[1]
         self._left = self._own = self._process.variance(self._state)
-        self._depth = torch.zeros_like(self._centre)
+        self._proximity_sum = torch.zeros_like(self._centre)
         self._factors = self._pool.new_zeros(len(pool), 0)
         if acquisition.X_pending is not None and isinstance(self._process, ConditionedProcess):
             self._own = self._process.base.variance(self._state.base)
-            self._depth = _depths(self._unit, observed.to_unit(acquisition.X_pending)).sum(-1)
+            self._proximity_sum = _proximity(
+                self._unit, observed.coordinates(acquisition.X_pending)
+            ).sum(-1)
 
     def values(self) -> Tensor:
         shrinkage = (self._left / (self._own + 1e-300)).clamp(1e-12, 1).sqrt().to(self._centre)
         values = self._centre + self._optimism * shrinkage
         if self._penalty is not None:
             values = self._weighed(values, self._penalty)
-        return values - self._crowding * self._depth
+        return values - self._local_penalty * self._proximity_sum
 
     @torch.no_grad()
     def take(self, index: int) -> None:
@@ -352,7 +360,9 @@ class PoolValues:
         factor = covariance / (self._left[index] + self._noise).sqrt()
         self._factors = torch.cat([self._factors, factor[:, None]], dim=-1)
         self._left = (self._left - factor.square()).clamp_min(0)
-        self._depth = self._depth + _depths(self._unit, self._unit[index, None])[:, 0]
+        self._proximity_sum = (
+            self._proximity_sum + _proximity(self._unit, self._unit[index, None])[:, 0]
+        )
 
 
 def _scalarization(transform: PosteriorTransform | None, count: int) -> tuple[list[float], float]:

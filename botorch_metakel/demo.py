@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from botorch_metakel.datasets import load_tasks
 from botorch_metakel.progress import is_watched
-from botorch_metakel.search.backtesting import backtest
+from botorch_metakel.workflows.backtesting import backtest
 
 # A verdict needs many held-out tasks, and short tables and searches leave the time for them.
 _ROWS = 60

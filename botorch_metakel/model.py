@@ -22,7 +22,7 @@ from linear_operator.operators import DiagLinearOperator
 from torch import Tensor
 
 from botorch_metakel.confidence.observed import Marginals, Observed, Regressors, marginals
-from botorch_metakel.confidence.reading import view
+from botorch_metakel.confidence.views import view
 from botorch_metakel.errors import AssumptionWarning, check_finite, check_results
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Basis
@@ -30,7 +30,6 @@ from botorch_metakel.modes.left_out import GivenNoise, left_out
 from botorch_metakel.numerics.posterior import ProcessPosterior
 from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.prior.failures import without
 from botorch_metakel.prior.migrations import upgrade_state
 from botorch_metakel.space import Geometry
 
@@ -38,7 +37,7 @@ from botorch_metakel.space import Geometry
 _FANTASIZING = ContextVar("fantasizing", default=False)
 _NATURAL_UNITS = "MetaGP takes natural units, so pass train_X and the bounds without normalising."
 # Before any result, BoTorch's `sample_around_best` takes the best of this many points.
-_STAND_INS = 64
+_BASELINE_POINTS = 64
 
 
 class _Data(NamedTuple):
@@ -345,7 +344,7 @@ class _MetaObserved(Observed):
         self.model = model
         self._task = task
         self.count = task.y.shape[-1]
-        self.spread = task.spread
+        self.outcome_std = task.outcome_std
         self.kernel = model.covar_module
         self.bands = model.covar_module.bands
         self.maximize = model.maximize
@@ -353,7 +352,7 @@ class _MetaObserved(Observed):
         self.ridge = task.ridge
         self.fitted = task.fitted
         self.misled = model.misled
-        self.lean = task.lean
+        self.selection_bias = task.selection_bias
         if task.variances is not None and task.variances.numel():
             self.noise = float(task.variances.where(~task.variances.isnan(), task.own_noise).max())
 
@@ -362,10 +361,10 @@ class _MetaObserved(Observed):
         return Geometry(self.model.prior.space, self._task.X.device)
 
     def visited(self) -> Tensor:
-        return self._geometry.to_unit(self._task.X.detach()).to(self.model._data.X)
+        return self._geometry.coordinates(self._task.X.detach()).to(self.model._data.X)
 
-    def stand_ins(self) -> Tensor | None:
-        return None if self.count else self.model._sample(_STAND_INS)
+    def baseline_points(self) -> Tensor | None:
+        return None if self.count else self.model._sample(_BASELINE_POINTS)
 
     def log_success(self, failed: Tensor | None) -> Callable[[Tensor], Tensor] | None:
         if failed is None and self.model.prior.failures is None:
@@ -373,7 +372,7 @@ class _MetaObserved(Observed):
         succeeded = self._task.X.detach().flatten(0, -2).unique(dim=0)
         failed = succeeded[:0] if failed is None else self.model._to_natural(failed)
         success = self.model.prior.success_model(
-            succeeded, without(failed, succeeded, self._geometry)
+            succeeded, self._geometry.without(failed, succeeded)
         )
         return success and partial(_composed, success, self.model._to_natural)
 
@@ -385,8 +384,8 @@ class _MetaObserved(Observed):
         mean, root = self._task.regressors(self._task.X)
         return root, self._task.y - mean
 
-    def to_unit(self, X: Tensor) -> Tensor:
-        return self._geometry.to_unit(self.model._to_natural(X)).to(X)
+    def coordinates(self, X: Tensor) -> Tensor:
+        return self._geometry.coordinates(self.model._to_natural(X)).to(X)
 
     def process(self) -> Process:
         return MappedProcess(self.model._process, self.model._to_natural)

@@ -13,14 +13,15 @@ import pandas as pd
 import torch
 
 from botorch_metakel.files import write_atomically
+from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.search.backtesting import Backtest
-from botorch_metakel.search.front import front
-from botorch_metakel.search.reading import TaskReader
-from botorch_metakel.search.suggesting import predict, suggest
-from botorch_metakel.space import Parameter, Space
+from botorch_metakel.reporting.verdict import Backtest
+from botorch_metakel.space import Space
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
+from botorch_metakel.workflows.front import front
+from botorch_metakel.workflows.reader import TaskReader
+from botorch_metakel.workflows.suggesting import predict, suggest
 
 try:
     from matplotlib.axes import Axes
@@ -103,7 +104,7 @@ def plot_path(prior: MetaPrior, ax: Axes | None = None, top: int = 6) -> Axes:
     order = np.argsort(-weights.max(0))
     ax.plot(path["penalties"], weights[:, order[top:]], color="0.8", linewidth=1)
     lines = ax.plot(path["penalties"], weights[:, order[:top]], marker="o", markersize=3)
-    chosen = ax.axvline(prior.settings["penalty"], color="black", linestyle=":")
+    chosen = ax.axvline(prior.provenance.penalty or 0.0, color="black", linestyle=":")
     ax.legend(
         [*lines, chosen],
         [*(_text(names[path["groups"][j]]) for j in order[:top]), "chosen"],

@@ -17,8 +17,8 @@ from botorch_metakel import plots
 from botorch_metakel.files import write_atomically
 from botorch_metakel.prior import MetaPrior, summary
 from botorch_metakel.prior.importance import Importance, importance
-from botorch_metakel.search.backtesting import COLD, OURS, RANDOM, Backtest
-from botorch_metakel.search.lessons import Lessons
+from botorch_metakel.reporting.lessons import Lessons
+from botorch_metakel.reporting.verdict import COLD, OURS, RANDOM, Backtest
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1e21; background: #fff;
@@ -151,7 +151,7 @@ def _effects(found: Lessons) -> str:
     text = f"""<h2>What changes {name}</h2>
 <p>A typical task's predicted {name}, averaged over the other settings. The parameter that matters
 most comes first. Where tasks disagree, it can matter much and still look flat.</p>"""
-    shares = importance(prior).shares
+    shares = importance(prior.learned).shares
     for key, effect in found.effects.items():
         parameter = prior.space[key]
         ranked = list(effect.sort_values(ascending=prior.maximize).items())
@@ -166,11 +166,11 @@ most comes first. Where tasks disagree, it can matter much and still look flat.<
 
 
 def _lessons_page(outcomes: Sequence[Lessons]) -> str:
-    settings = outcomes[0].prior.settings
+    provenance = outcomes[0].prior.provenance
     parts = [_general_settings(found) + _effects(found) for found in outcomes]
     trust = _paragraphs(dict.fromkeys(found.prior.guarantee for found in outcomes))
     body = f"""<h1>What the history teaches</h1>
-<p class="lead">From {settings.get("points")} results on {settings.get("tasks")} past task(s).</p>
+<p class="lead">From {provenance.points} results on {provenance.tasks} past task(s).</p>
 {"".join(parts)}
 <h2>How far to trust it</h2>
 {trust}"""
@@ -205,7 +205,7 @@ def write_report(
 def _backtest_page(result: Backtest) -> str:
     prior = result.prior
     headline, detail = result.verdict.split(". ", 1)
-    found = importance(prior)
+    found = importance(prior.learned)
     shares = found.shares
     matters = f"<p>{summary.STARTS_COLD}</p>" if prior.is_cold else ""
     if shares:

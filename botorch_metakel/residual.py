@@ -77,7 +77,7 @@ class ResidualKernel(Kernel):
 
     def _follow(self, device: torch.device) -> None:
         if self.geometry.low.device != device:
-            self.geometry = Geometry(self.geometry.space, device, self.geometry.terrain)
+            self.geometry = Geometry(self.geometry.space, device, self.geometry.learned_geometry)
 
     def random_root(self, count: int) -> Callable[[Tensor], Tensor]:
         """A map to `count` random Fourier features, whose products approximate the kernel."""
@@ -88,12 +88,14 @@ class ResidualKernel(Kernel):
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         self._follow(x1.device)
-        left, right = (self.geometry.to_unit(unnormalize(x, self.box)) for x in (x1, x2))
+        left, right = (self.geometry.coordinates(unnormalize(x, self.box)) for x in (x1, x2))
         precisions = self.lengthscale.to(x1).pow(-2)
         if diag:
-            gaps = self.geometry.square_gaps(left[..., None, :], right[..., None, :])[..., 0, 0, :]
+            gaps = self.geometry.squared_distances(left[..., None, :], right[..., None, :])[
+                ..., 0, 0, :
+            ]
         else:
-            gaps = self.geometry.square_gaps(left, right)
+            gaps = self.geometry.squared_distances(left, right)
             precisions = precisions[..., None, :]
         return (-(gaps * precisions).sum(-1) / 2).exp()
 

@@ -220,7 +220,7 @@ class SafeOptimizer:
 
     def _uncertainty(self, lower: Tensor, upper: Tensor) -> Tensor:
         """The widest of each point's bands, in units of its quantity's spread."""
-        scales = lower.new_tensor([model.task.spread for model in self.outcomes.models])
+        scales = lower.new_tensor([model.task.outcome_std for model in self.outcomes.models])
         return ((upper - lower) / scales).amax(-1)
 
     @torch.no_grad()

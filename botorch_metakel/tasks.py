@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import as_float, check_finite
+from botorch_metakel.region.noticing import few_levels
 from botorch_metakel.space import Space
-from botorch_metakel.space.noticing import few_levels
 
 # The key of the tasks' own descriptors.
 TASK = "task"

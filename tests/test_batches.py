@@ -15,7 +15,7 @@ CANDIDATES = mixed_rows(300, seed=4)
 
 
 def gaps(rows):
-    return torch.pdist(Geometry(MIXED).to_unit(MIXED.encode(rows)), p=np.inf)
+    return torch.pdist(Geometry(MIXED).coordinates(MIXED.encode(rows)), p=np.inf)
 
 
 def test_a_plate_has_a_best_bet_and_explores_as_far_as_it_is_told(mixed):

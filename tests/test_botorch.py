@@ -30,7 +30,7 @@ from gpytorch.mlls import ExactMarginalLogLikelihood, SumMarginalLogLikelihood, 
 from torch.testing import assert_close
 
 from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
-from botorch_metakel.confidence.reading import observe, split_outputs
+from botorch_metakel.confidence.views import observe, split_outputs
 from botorch_metakel.errors import AssumptionWarning
 from tests.families import sample, uniform
 

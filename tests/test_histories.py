@@ -24,8 +24,7 @@ from botorch_metakel import (
     suggest,
 )
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.search.backtesting import with_history
-from botorch_metakel.search.baselines import play
+from botorch_metakel.search.table_searches import play, with_history
 from botorch_metakel.tables import read_rows
 from tests.families import (
     MIXED,

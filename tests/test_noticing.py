@@ -8,7 +8,7 @@ import pytest
 
 from botorch_metakel import MetaPrior, Space, meta_learn, read_tasks, suggest
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.space.noticing import notice
+from botorch_metakel.region.noticing import notice
 
 SMILES = {"toluene": "Cc1ccccc1", "N,N'-DMA": "CC(=O)N(C)C", "methanol": "CO"}
 

@@ -64,7 +64,7 @@ def test_without_uncertainty_the_score_is_the_gain_in_hypervolume(priors):
     pool = TRADE.sample(128)
     acquisition = Improvement(responses, Aims(), X, pool, explore=0.0)
     merits = [
-        torch.stack([r.sign * r.median(points) / r.spread for r in responses], dim=-1)
+        torch.stack([r.sign * r.median(points) / r.outcome_std for r in responses], dim=-1)
         for points in (X, pool)
     ]
     expected = np.zeros(len(pool))

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from botorch_metakel import MetaPrior, Space, backtest, meta_learn, read_tasks, suggest
-from botorch_metakel.space import Region
-from botorch_metakel.space.parsing import parse_rules
-from botorch_metakel.space.rounding import to_dial
+from botorch_metakel.region import Region
+from botorch_metakel.region.rounding import round_rows
+from botorch_metakel.rules.parsing import parse_rules
 from tests.families import LAB, MIXED, lab_table, mixed_rows, mixed_table, read
 
 A, B, C, T = "resin (%)", "filler (%)", "oil (%)", "Temp (°C)"
@@ -108,7 +108,7 @@ def test_any_sequence_of_tokens_is_a_rule_or_an_error():
         except ValueError as error:
             assert str(error).startswith("In a rule, at character"), text
         else:
-            parsed += found.holds(found.mend(X)).shape == (4,)
+            parsed += found.holds(found.repair(X)).shape == (4,)
     assert parsed > 30
 
 
@@ -222,7 +222,7 @@ def test_rounding_for_a_dial_keeps_a_mixture_whole():
     space = Space.from_bounds([[0, 0, 0], [100, 100, 100]])
     found = region(space, ["x0 + x1 + x2 == 100", "x0 < 33.333333"])
     exact = space.decode(found.sample(50))
-    rows = to_dial(exact, found)
+    rows = round_rows(exact, found)
     assert np.abs(rows.sum(axis=1) - 100).max() < 1e-9 and (rows.x0 < 33.333333).all()
     assert rows.equals(rows.round(2)) and np.abs(rows - exact).max().max() < 0.03
 

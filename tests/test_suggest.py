@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 from botorch_metakel import Space, backtest, meta_learn, predict, suggest
 from botorch_metakel.datasets import load_table, load_tasks
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.search.baselines import random_search, regrets
+from botorch_metakel.search.table_searches import random_search, regrets
 from tests.families import MIXED, bowl, mixed_rows, mixed_table, read, score
 
 # These tasks are in other units than their history, on purpose.

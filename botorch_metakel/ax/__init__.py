@@ -11,7 +11,7 @@ if find_spec("ax") is None:
         "or `pip install 'ax-platform>=1.3,<1.4'`."
     )
 
-from botorch_metakel.ax.history import read_experiments
+from botorch_metakel.ax.experiments import read_experiments
 from botorch_metakel.ax.internals import refit, save_client
 from botorch_metakel.ax.model import register_function
 from botorch_metakel.ax.strategy import generation_strategy

@@ -14,7 +14,7 @@ from botorch.acquisition.penalized import PenalizedAcquisitionFunction
 from torch import Tensor, nn
 
 from botorch_metakel.acquisition import FAILURE_POWER, MetaUCB, log_success
-from botorch_metakel.confidence.reading import observe, split_outputs
+from botorch_metakel.confidence.views import observe, split_outputs
 from botorch_metakel.model import MetaGP
 
 # A point on a constraint's edge may exceed it by this share of its terms' size.

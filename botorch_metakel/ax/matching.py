@@ -17,9 +17,10 @@ from torch import Tensor
 
 from botorch_metakel.ax.internals import formula_of
 from botorch_metakel.ax.spaces import parameters_of, values_of
+from botorch_metakel.parameters.parameter import MAX_LABELS, Parameter
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.space import MAX_LABELS, Parameter, Space
-from botorch_metakel.space.covering import covering
+from botorch_metakel.space import Space
+from botorch_metakel.trials.covering import covering
 
 # A range that was inferred from the history falls short of the one that was searched. An experiment
 # may pass it by this share without counting as wider.
@@ -125,7 +126,7 @@ def prior_on(prior: MetaPrior, space: SearchSpace) -> MetaPrior:
                 f"Parameter {name!r} is a fidelity or a task, which this strategy cannot search. "
                 "Fix it to one value."
             )
-    slack = _INFERRED_SLACK if prior.settings.get("inferred") else 1e-6
+    slack = _INFERRED_SLACK if prior.provenance.inferred else 1e-6
     parameters = []
     for ours in prior.space:
         if ours.name in space.parameters:

@@ -18,14 +18,15 @@ from botorch_metakel.ax.trials import SEM, STATUS, side_of, table_of
 from botorch_metakel.errors import NothingLeftError, OverBudgetError, held_warnings
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
+from botorch_metakel.region import Region
+from botorch_metakel.rules.conditions import Linear, Rule
+from botorch_metakel.rules.parsing import parse_rules
 from botorch_metakel.search.aims import Aims, Limit, fixing, kept_rules
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.directions import directed
-from botorch_metakel.search.reading import TaskReader
 from botorch_metakel.search.requests import Request
-from botorch_metakel.space import Region, Space
-from botorch_metakel.space.conditions import Linear, Rule
-from botorch_metakel.space.parsing import parse_rules
+from botorch_metakel.space import Space
+from botorch_metakel.workflows.reader import TaskReader
 
 Settings = dict[str, Any]
 
@@ -109,8 +110,9 @@ def _prior(
         prior = MetaPrior.from_space(space, metric)
     if metric in weights:
         prior = directed(prior, weights[metric] > 0, "quantity").prior
-    settings: Settings = {**prior.settings, "sem": metric + SEM, "task": None, "units": {}}
-    return replace(prior.over(space), objective=metric, settings=settings)
+    prior = prior.over(space)
+    provenance = replace(prior.provenance, sem=metric + SEM, task=None, units=None)
+    return replace(prior, objective=metric, provenance=provenance)
 
 
 def _limit(
@@ -157,7 +159,7 @@ def obeying(
         return list(arms)
     region = Region(space, [*parse_rules(space.rules, space.parameters), *stated])
     X = space.encode(pd.DataFrame(arms).reindex(columns=space.names))
-    moved = region.mend(X)
+    moved = region.repair(X)
     allowed = region.sample(len(X))
     moved = moved.where(region.holds(moved)[:, None], allowed)
     return [

@@ -13,10 +13,10 @@ from ax.core.parameter import RangeParameter as Range
 from ax.core.search_space import SearchSpace
 
 from botorch_metakel.ax.internals import formula_of
-from botorch_metakel.space import Parameter
-from botorch_metakel.space.covering import covering
-from botorch_metakel.space.guessing import is_logarithmic
-from botorch_metakel.space.tokens import quote
+from botorch_metakel.parameters.parameter import Parameter
+from botorch_metakel.rules.tokens import quote
+from botorch_metakel.trials.covering import covering
+from botorch_metakel.trials.guessing import is_logarithmic
 
 # This many evenly spaced values are a range with a step, which Ax keeps as a list.
 _LEAST_STEPPED = 3

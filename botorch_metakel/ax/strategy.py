@@ -28,7 +28,7 @@ from botorch_metakel.ax.model import AxMetaGP, pack
 from botorch_metakel.ax.node import MetaKeLNode
 from botorch_metakel.ax.transforms import ANY_METRIC, MatchPrior, StartWithoutData
 from botorch_metakel.confidence import ScaledConfidence
-from botorch_metakel.confidence.reading import observe, split_outputs
+from botorch_metakel.confidence.views import observe, split_outputs
 from botorch_metakel.errors import check_positive
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
@@ -101,7 +101,7 @@ def generation_strategy(
     return GenerationStrategy(name="MetaKeL", nodes=[MetaKeLNode(node)])
 
 
-def _in_spreads(transform: Any, outputs: Sequence[Model]) -> PosteriorTransform | None:
+def _standardized(transform: Any, outputs: Sequence[Model]) -> PosteriorTransform | None:
     """The objective in units of its own variation.
 
     L-BFGS-B's tolerances are absolute. On tiny outcomes it would stop early, and on huge ones it
@@ -110,8 +110,8 @@ def _in_spreads(transform: Any, outputs: Sequence[Model]) -> PosteriorTransform 
     if not isinstance(transform, ScalarizedPosteriorTransform):
         return transform
     weights = cast(Tensor, transform.weights)
-    spreads = weights.new_tensor([observe(output).spread for output in outputs])
-    return ScalarizedPosteriorTransform(weights / (weights.abs() @ spreads))
+    outcome_stds = weights.new_tensor([observe(output).outcome_std for output in outputs])
+    return ScalarizedPosteriorTransform(weights / (weights.abs() @ outcome_stds))
 
 
 @acqf_input_constructor(MetaUCB)
@@ -131,7 +131,7 @@ def _inputs(
             else ScaledConfidence(_COLD_MULTIPLIER)
             for o in outputs
         ],
-        "posterior_transform": _in_spreads(posterior_transform, outputs),
+        "posterior_transform": _standardized(posterior_transform, outputs),
         "X_pending": X_pending,
         "constraints": constraints,
     }

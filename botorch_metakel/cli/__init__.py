@@ -14,13 +14,13 @@ from botorch_metakel.cli.console import say
 
 # For each command, the module that has a function of its name.
 _HOMES = {
-    "demo": "history",
-    "learn": "history",
-    "backtest": "history",
-    "suggest": "campaign",
-    "predict": "campaign",
-    "front": "campaign",
-    "status": "campaign",
+    "demo": "past_tasks",
+    "learn": "past_tasks",
+    "backtest": "past_tasks",
+    "suggest": "new_task",
+    "predict": "new_task",
+    "front": "new_task",
+    "status": "new_task",
 }
 
 

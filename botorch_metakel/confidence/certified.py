@@ -12,7 +12,7 @@ from torch import Tensor
 from botorch_metakel import widths
 from botorch_metakel.confidence.base import Confidence, Intervals
 from botorch_metakel.confidence.observed import Observed
-from botorch_metakel.confidence.reading import observe
+from botorch_metakel.confidence.views import observe
 from botorch_metakel.errors import AssumptionWarning, check_positive, check_probability
 from botorch_metakel.numerics.regression import Regression
 

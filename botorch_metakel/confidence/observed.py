@@ -42,7 +42,7 @@ class Observed(ABC):
     Attributes:
         model: The model of this one outcome.
         count: t, the number of observations.
-        spread: The size of the outcome's variation, in its units.
+        outcome_std: The size of the outcome's variation, in its units.
         kernel: The learned kernel, without any scale, if it is the model's whole kernel.
         bands: The bands of the prior that the model was built from, if any.
         maximize: The direction, if the model knows it. A stock model does not, since its
@@ -53,12 +53,13 @@ class Observed(ABC):
         noise: The largest noise variance that the caller declared, if any.
         fitted: What was fitted to the observations and cannot be undone, if anything.
         misled: Whether the model has concluded that its history misleads.
-        lean: `batch`, the shared mean's average at the observations, if the model has one.
+        selection_bias: `batch`, the shared mean's average at the observations, if the model has
+            one.
     """
 
     model: Model
     count: int
-    spread: float
+    outcome_std: float
     kernel: MetaLearnedAdditiveKernel | None = None
     bands: Bands | None = None
     maximize: bool | None = None
@@ -68,13 +69,13 @@ class Observed(ABC):
     noise: float | None = None
     fitted: str | None = None
     misled: bool = False
-    lean: Tensor | None = None
+    selection_bias: Tensor | None = None
 
     def ignore_unknown_mean(self) -> None:
         """Take an unknown mean to be zero from now on."""
         self.unknown_mean = False
 
-    def stand_ins(self) -> Tensor | None:
+    def baseline_points(self) -> Tensor | None:
         """`n x d` points across the space, if the model has no observations and knows its space."""
         return None
 
@@ -97,12 +98,12 @@ class Observed(ABC):
         """The observations' `batch x t x d_hat` root, and their values less the fixed mean."""
 
     @abstractmethod
-    def to_unit(self, X: Tensor) -> Tensor:
+    def coordinates(self, X: Tensor) -> Tensor:
         """Scale points so that the box has sides of about one."""
 
     @abstractmethod
     def visited(self) -> Tensor:
-        """`batch x t x d`, the observed points under `to_unit`."""
+        """`batch x t x d`, the observed points under `coordinates`."""
 
     @abstractmethod
     def process(self) -> Process:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from botorch_metakel.confidence.base import Confidence, Intervals
 from botorch_metakel.confidence.observed import Observed, marginals
-from botorch_metakel.confidence.reading import observe
+from botorch_metakel.confidence.views import observe
 from botorch_metakel.errors import check_positive
 
 

@@ -109,9 +109,9 @@ class StockObserved(Observed):
 
         self.bands = _bands(output)
         self.count = self._y.shape[-1]
-        self.spread = 1.0
+        self.outcome_std = 1.0
         if self._y.numel() > 1:
-            self.spread = float(self._y.detach().std()) or 1.0
+            self.outcome_std = float(self._y.detach().std()) or 1.0
         self._sides = _sides(gp, self._X)
 
     def _read_observations(self, gp: Any) -> None:
@@ -173,7 +173,7 @@ class StockObserved(Observed):
         mean, root = self._regressors(self._X)
         return root.expand(*self._y.shape, -1), self._y - mean
 
-    def to_unit(self, X: Tensor) -> Tensor:
+    def coordinates(self, X: Tensor) -> Tensor:
         return self._transformed(X) / self._sides
 
     def visited(self) -> Tensor:

@@ -7,7 +7,8 @@ from importlib.resources import files
 
 import pandas as pd
 
-from botorch_metakel.space import Parameter, Space
+from botorch_metakel.parameters.parameter import Parameter
+from botorch_metakel.space import Space
 from botorch_metakel.tables import read_tasks
 from botorch_metakel.tasks import TASK, Tasks
 

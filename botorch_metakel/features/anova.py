@@ -67,7 +67,7 @@ class AnovaFeatures(Features):
         super().__init__(group_sizes, group_names, bounds)
         assert self.bounds is not None
         weights = [torch.as_tensor(basis, dtype=torch.float64).contiguous() for basis in bases]
-        self._layout = {
+        self._arguments = {
             "log": list(log),
             "lengthscales": list(lengthscales),
             "bases": weights,
@@ -107,4 +107,4 @@ class AnovaFeatures(Features):
 
     def arguments(self) -> dict[str, Any]:
         groups = {"group_sizes": self.group_sizes, "group_names": self.group_names}
-        return {"bounds": self.bounds, **self._layout, "factors": self.factors, **groups}
+        return {"bounds": self.bounds, **self._arguments, "factors": self.factors, **groups}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from botorch_metakel.features.anova import matern, to_scale
 from botorch_metakel.features.base import Columns, Features
-from botorch_metakel.features.layouts import gap_table, label_gaps
+from botorch_metakel.features.embeddings import distance_table, label_distances
 
 NAME = "shape of the shared mean"
 
@@ -27,7 +27,7 @@ class SectionFeatures(Features):
         labels: For each column, whether its values are only equal or unequal.
         lengthscales: For each column, as a share of the box, or of the gap between two labels.
         anchors: `a x k` points in natural units.
-        layouts: For each column, the layout of its labels, or None. See `layouts.py`.
+        layouts: For each column, the embedding of its labels, or None. See `embeddings.py`.
     """
 
     log: Tensor
@@ -50,10 +50,10 @@ class SectionFeatures(Features):
         self.register_buffer("lengthscales", torch.as_tensor(lengthscales, dtype=torch.float64))
         self.register_buffer("anchors", torch.as_tensor(anchors, dtype=torch.float64))
         self._layouts = list(layouts)
-        self._laid_out = [column for column, layout in enumerate(layouts) if layout is not None]
-        for column in self._laid_out:
-            layout = torch.as_tensor(layouts[column], dtype=torch.float64)
-            self.register_buffer(f"gaps_{column}", gap_table(layout))
+        self._embedded = [column for column, own in enumerate(layouts) if own is not None]
+        for column in self._embedded:
+            embedding = torch.as_tensor(layouts[column], dtype=torch.float64)
+            self.register_buffer(f"gaps_{column}", distance_table(embedding))
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         # Weights on nearby anchors cancel, by more than float32 can bear.
@@ -69,10 +69,10 @@ class SectionFeatures(Features):
         squares = torch.addmm(right.square().sum(-1), left, right.T, alpha=-2)
         squares = squares + left.square().sum(-1, keepdim=True)
         plain = labels.clone()
-        for column in self._laid_out:
+        for column in self._embedded:
             plain[column] = False
             table = self.get_buffer(f"gaps_{column}").to(points)
-            gaps = label_gaps(table, points[:, column], anchors[:, column])
+            gaps = label_distances(table, points[:, column], anchors[:, column])
             squares = squares + gaps / lengthscales[column] ** 2
         if plain.any():
             squares = squares + _label_squares(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -14,8 +14,9 @@ from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.numerics.process import Process
 from botorch_metakel.residual import Variances
-from botorch_metakel.space import Geometry
-from botorch_metakel.space.geometry import FLAT, Terrain
+from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space.geometry import UNLEARNED, LearnedGeometry
+from botorch_metakel.space.matching import Matching
 from botorch_metakel.warp import Warp
 
 
@@ -30,16 +31,16 @@ class TaskModel(ABC):
         variances: `batch x t` noise variances, if the caller declared them, and NaN for any that
             the caller did not.
         fitted: What the model fits to the observations, in words, if anything.
-        lean: `batch`, the shared mean's average at the observations, if it is of use.
+        selection_bias: `batch`, the shared mean's average at the observations, if it is of use.
         follows_history: Whether the results go along with the history's mean.
-        foreign: Whether their level or scale is far from every past task's.
+        in_other_units: Whether their level or scale is far from every past task's.
         warning: Why the model has stopped relying on the history, if it has.
     """
 
     fitted: ClassVar[str | None] = None
-    lean: Tensor | None = None
+    selection_bias: Tensor | None = None
     follows_history: bool = True
-    foreign: bool = False
+    in_other_units: bool = False
     warning: str | None = None
 
     def __init__(self, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
@@ -54,7 +55,7 @@ class TaskModel(ABC):
 
     @property
     @abstractmethod
-    def spread(self) -> float:
+    def outcome_std(self) -> float:
         """The prior standard deviation of f, roughly."""
 
     @property
@@ -103,13 +104,16 @@ class Mode(nn.Module, ABC):
 
     Attributes:
         name: What `meta_learn` and saved priors call it.
-        takes_guesses: Whether a search may put a guess in place of a pruned trial's result.
-        terrain: What the history adds to the space's geometry.
+        allows_imputation: Whether a search may put a guess in place of a pruned trial's result.
+        is_proved: Whether its bands are proved, for f and on its own space alone. Otherwise they
+            are measured, for new results.
+        learned_geometry: What the history adds to the space's geometry.
     """
 
     name: ClassVar[str]
-    takes_guesses: ClassVar[bool]
-    terrain: Terrain = FLAT
+    allows_imputation: ClassVar[bool]
+    is_proved: ClassVar[bool]
+    learned_geometry: LearnedGeometry = UNLEARNED
 
     @abstractmethod
     def condition(self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None) -> TaskModel:
@@ -147,6 +151,32 @@ class Mode(nn.Module, ABC):
     def variances(self, basis: Basis) -> Variances:
         """What a stock model's fit should expect, for standardised outcomes."""
         return Variances()
+
+    def unexplained(self, basis: Basis) -> float:
+        """The variance that the kernel and the mean leave, in their units."""
+        return basis.noise_std**2
+
+    @property
+    def relative_noise(self) -> float:
+        """The past tasks' noise variance over their scale's square, if that is known."""
+        return 0.0
+
+    def over(self, matching: Matching, explored: Space) -> Mode:
+        """The mode on the new space of a matching, for a history that covers `explored`."""
+        return self
+
+    def given(self, basis: Basis, values: Mapping[str, Any], again: bool) -> Basis:
+        """The basis for a task with these descriptors, or the same one if they do not count.
+
+        Args:
+            basis: The prior's.
+            values: The descriptors, by name.
+            again: Whether the basis is already that of some task's descriptors.
+        """
+        raise ValueError(
+            "This prior's past tasks had no descriptors. Read them with "
+            'read_tasks(..., descriptors={"task": table}), and learn again.'
+        )
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ class Basis:
     mean_weights: Tensor
     amplitude: float
     noise_std: float
-    maximize: bool
+    maximize: bool = True
 
 
 class Terms(NamedTuple):

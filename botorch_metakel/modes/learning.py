@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from botorch_metakel.features import Features
 from botorch_metakel.modes.base import Mode
 from botorch_metakel.modes.basis import Basis
+from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.solver import Design, GroupLassoFit
 from botorch_metakel.space import Space
 from botorch_metakel.tasks import Tasks
@@ -24,14 +25,11 @@ _SHARE_ROWS = 64
 
 
 class Learned(NamedTuple):
-    """What a learner gives. `MetaPrior` describes the settings, shares, path and notes."""
+    """What a learner gives: the three parts of a prior."""
 
     basis: Basis
     mode: Mode
-    settings: dict[str, Any]
-    shares: dict[str, list[float]]
-    path: dict[str, list[Any]]
-    notes: Sequence[str] = ()
+    provenance: Provenance
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Kernels:
     fixed: Tensor
 
 
-class Slope(NamedTuple):
+class Derivatives(NamedTuple):
     """The negative log likelihood's `batch x h x p` gradient, and its information matrix."""
 
     gradient: Tensor
@@ -98,7 +98,7 @@ class Covariance:
         """The negative log likelihood of `batch x h x n` values, less a constant."""
         return ((self.inverse @ z[..., None])[..., 0] * z).sum(-1) / 2 + self.half_log_det
 
-    def slope(self, z: Tensor) -> Slope:
+    def derivatives(self, z: Tensor) -> Derivatives:
         """The slope of `loss` in the logarithms."""
         alpha = self.inverse @ z[..., None]
         excess = self.inverse - alpha * alpha.mT
@@ -115,14 +115,16 @@ class Covariance:
             image = (shared * alpha.mT).transpose(-3, -2) @ parts
             images.append(scalars[..., None, :] * image.transpose(-3, -2))
         moved = torch.cat(images, dim=-1)
-        return Slope(torch.cat(traces, dim=-1) / 2, moved.mT @ self.inverse @ moved / 2)
+        return Derivatives(torch.cat(traces, dim=-1) / 2, moved.mT @ self.inverse @ moved / 2)
 
 
-def newton_step(logs: Tensor, slope: Slope, centre: Tensor, std: Tensor, index: int) -> Tensor:
+def newton_step(
+    logs: Tensor, derivatives: Derivatives, centre: Tensor, std: Tensor, index: int
+) -> Tensor:
     """Step number `index` towards the mode, under independent normal priors on the logarithms."""
     precision = std.pow(-2)
-    gradient = slope.gradient + precision * (logs - centre)
-    move = torch.linalg.solve(slope.information + torch.diag_embed(precision), gradient)
+    gradient = derivatives.gradient + precision * (logs - centre)
+    move = torch.linalg.solve(derivatives.information + torch.diag_embed(precision), gradient)
     limit = _FIRST_LIMIT * _LIMIT_DECAY**index
     return logs - move.clamp(-limit, limit)
 

@@ -8,7 +8,7 @@ if find_spec("optuna") is None:
         "folder, or `pip install 'optuna>=4'`."
     )
 
-from botorch_metakel.optuna.history import read_studies
 from botorch_metakel.optuna.sampler import MetaSampler
+from botorch_metakel.optuna.studies import read_studies
 
 __all__ = ["MetaSampler", "read_studies"]

@@ -10,9 +10,9 @@ from typing import Any
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from botorch_metakel.parameters.parameter import is_number
 from botorch_metakel.prior.costs import is_duration
-from botorch_metakel.space.parameter import is_number
-from botorch_metakel.states import DONE, FAILED, PENDING, PRUNED
+from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
 
 PRIOR = "botorch_metakel:prior"
 # A trial's latest plan, and the one that it made before it knew any of its ranges but the first.

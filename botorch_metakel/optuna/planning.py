@@ -17,19 +17,20 @@ from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
 from botorch_metakel.optuna import internals, ranges, spaces
 from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.spaces import Record
+from botorch_metakel.parameters.parameter import Parameter, is_number
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
+from botorch_metakel.region import Region
+from botorch_metakel.rules.conditions import Among, Linear, Rule
 from botorch_metakel.search.aims import Aims, Limit, fixing, kept_rules
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.directions import directed
 from botorch_metakel.search.requests import Request, Trials
-from botorch_metakel.space import Parameter, Region, Space
-from botorch_metakel.space.conditions import Among, Linear, Rule
-from botorch_metakel.space.covering import covering, is_range
+from botorch_metakel.space import Space
 from botorch_metakel.space.matching import counterpart
-from botorch_metakel.space.parameter import is_number
-from botorch_metakel.states import DONE, FAILED, PENDING, PRUNED
 from botorch_metakel.tasks import Spent
+from botorch_metakel.trials.covering import covering, is_range
+from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
 
 # The outcomes are renamed, so that no parameter of a study can have the name of one.
 _OUTCOME = "\0outcome "

@@ -8,6 +8,7 @@ expects, and it plans again whenever a later question does not fit that plan.
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import math
 import os
@@ -36,18 +37,18 @@ from botorch_metakel.errors import (
 )
 from botorch_metakel.optuna import internals, spaces
 from botorch_metakel.optuna.internals import state_of
-from botorch_metakel.optuna.learning import StoredHistory
 from botorch_metakel.optuna.planning import Planner, applies, held_values, study_space
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.optuna.storages import Storage
+from botorch_metakel.optuna.stored_history import StoredHistory
+from botorch_metakel.parameters.names import match_name
+from botorch_metakel.parameters.parameter import Parameter, listing
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.costs import is_duration
 from botorch_metakel.prior.several import as_priors, costs_of
-from botorch_metakel.space import Geometry, Parameter, Space
+from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.matching import Match, Matching
-from botorch_metakel.space.names import match_name
-from botorch_metakel.space.parameter import listing
-from botorch_metakel.states import DONE
+from botorch_metakel.trials.states import DONE
 
 # Without a history, this many results are gathered at random before a model is used.
 _RANDOM_STARTS = 4
@@ -288,7 +289,7 @@ class MetaSampler(BaseSampler):
         """Note among the study's attributes which priors it uses."""
         if self._recorded != (study.study_name, priors):
             self._recorded = (study.study_name, priors)
-            internals.save_provenance(study, [prior.provenance for prior in priors if prior])
+            internals.save_provenance(study, [_identity(prior) for prior in priors if prior])
 
     def _plan_apart(
         self,
@@ -347,6 +348,21 @@ class MetaSampler(BaseSampler):
         if self._planner is None or self._planner[0] != key:
             self._planner = (key, Planner(priors, maximize, space, self._budget))
         return self._planner[1]
+
+
+def _identity(prior: MetaPrior) -> dict[str, Any]:
+    """What a prior saw, whether it starts cold, and its file's SHA-256 if it can be saved."""
+    digest = None
+    with suppress(ValueError):
+        digest = hashlib.sha256(prior.to_json().encode()).hexdigest()
+    provenance = prior.provenance
+    return {
+        "objective": prior.objective,
+        "tasks": provenance.tasks,
+        "trials": provenance.trials or provenance.points,
+        "cold": provenance.cold,
+        "sha256": digest,
+    }
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

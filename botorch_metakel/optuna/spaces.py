@@ -15,10 +15,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.trial import FrozenTrial, TrialState
 from torch import Tensor
 
-from botorch_metakel.space import Parameter, Space
-from botorch_metakel.space.covering import covering
-from botorch_metakel.space.guessing import condition_of, is_logarithmic
-from botorch_metakel.space.parameter import is_number
+from botorch_metakel.parameters.parameter import Parameter, is_number
+from botorch_metakel.space import Space
+from botorch_metakel.trials.covering import covering
+from botorch_metakel.trials.guessing import condition_of, is_logarithmic
 
 # This many numbers among the choices, and nothing else, are taken to have an order.
 _ORDERED_CHOICES = 3

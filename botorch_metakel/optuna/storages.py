@@ -22,7 +22,7 @@ from optuna.trial import FrozenTrial
 from sqlalchemy import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
-from botorch_metakel.space.parameter import listing
+from botorch_metakel.parameters.parameter import listing
 
 Storage: TypeAlias = BaseStorage | str | os.PathLike[str]
 

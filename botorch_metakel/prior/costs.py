@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from botorch_metakel.errors import held_warnings
+from botorch_metakel.modes.adaptive.learner import learn_adaptive
+from botorch_metakel.modes.learning import Learned, Options
+from botorch_metakel.parameters.names import same_unit, split_unit
 from botorch_metakel.space import Space
-from botorch_metakel.space.names import same_unit, split_unit
 from botorch_metakel.tasks import Spent, Tasks
-
-if TYPE_CHECKING:
-    from botorch_metakel.prior.prior import MetaPrior
 
 # Runs cost the same if their log costs have a smaller deviation than this.
 _SAME_COST = 0.05
@@ -59,24 +58,24 @@ class PastCosts:
         name: The cost's name.
         level: The past tasks' average log cost.
         level_std: How much that differs between them.
-        scatter: The deviation of the log costs within a task.
-        prior: The prior of the log cost; or None if the settings make no difference to it.
+        within_std: The deviation of the log costs within a task.
+        model: The prior of the log cost; or None if the settings make no difference to it.
     """
 
     name: str
     level: float
     level_std: float
-    scatter: float
-    prior: MetaPrior | None = None
+    within_std: float
+    model: Learned | None = None
 
     def __post_init__(self) -> None:
-        numbers = math.exp(self.level) > 0 and self.level_std >= 0 and self.scatter > 0
+        numbers = math.exp(self.level) > 0 and self.level_std >= 0 and self.within_std > 0
         if not (numbers and isinstance(self.name, str)):
             raise ValueError("its cost has no name, or a negative deviation")
 
-    def changed(self, change: Callable[[MetaPrior], MetaPrior]) -> PastCosts:
-        """These costs with their prior changed, such as by carrying it to another space."""
-        return self if self.prior is None else replace(self, prior=change(self.prior))
+    def changed(self, change: Callable[[Learned], Learned]) -> PastCosts:
+        """These costs with their model changed, such as by carrying it to another space."""
+        return self if self.model is None else replace(self, model=change(self.model))
 
     def forecast(self, spent: Spent) -> CostForecast:
         """A map from `n x d` points to their costs, for a task whose trials cost this much."""
@@ -97,14 +96,13 @@ class PastCosts:
         return points[kept], expected.mean_above(logs).where(stopped, logs)[kept]
 
     def _given(self, points: Tensor, logs: Tensor) -> CostForecast:
-        if self.prior is None:
+        if self.model is None:
             level = float(logs.mean()) if len(logs) else self.level
-            std = self.scatter if len(logs) else math.hypot(self.scatter, self.level_std)
+            std = self.within_std if len(logs) else math.hypot(self.within_std, self.level_std)
             return lambda X: LogCost(level + 0 * X[..., 0], torch.full_like(X[..., 0], std))
-        device = self.prior.eta.device
-        task = self.prior.inference.condition(
-            self.prior.basis, points.to(device), logs.to(device), None
-        )
+        basis, mode, _ = self.model
+        device = basis.eta.device
+        task = mode.condition(basis, points.to(device), logs.to(device), None)
         noise = task.noise(None) + _LEAST_STD**2
 
         def forecast(X: Tensor) -> LogCost:
@@ -115,36 +113,34 @@ class PastCosts:
         return forecast
 
 
-def learn_costs(
-    tasks: Tasks, space: Space, learn: Callable[[Tasks], MetaPrior]
-) -> PastCosts | None:
+def learn_costs(tasks: Tasks, space: Space, seed: int) -> PastCosts | None:
     """Learn from the finished runs, and again if stopped ones have shown that to be too low."""
     paid = [s for s, spent in enumerate(tasks.costs) if not spent.stopped.all()]
     if not paid:
         return None
     tasks = tasks.select(paid)
     runs = [(own.points[~own.stopped], own.amounts[~own.stopped].log()) for own in tasks.costs]
-    costs = _fit(tasks, runs, space, learn)
+    costs = _fit(tasks, runs, space, seed)
     more = [costs.whole_runs(spent) for spent in tasks.costs]
     added = sum(len(logs) for _, logs in more) / sum(len(logs) for _, logs in runs) - 1
-    return _fit(tasks, more, space, learn) if added > _FEW_BOUNDS else costs
+    return _fit(tasks, more, space, seed) if added > _FEW_BOUNDS else costs
 
 
 def _fit(
     tasks: Tasks,
     runs: list[tuple[Tensor, Tensor]],
     space: Space,
-    learn: Callable[[Tasks], MetaPrior],
+    seed: int,
 ) -> PastCosts:
     levels = torch.stack([logs.mean() for _, logs in runs])
-    scatter = float(torch.cat([logs - logs.mean() for _, logs in runs]).square().mean().sqrt())
+    within_std = float(torch.cat([logs - logs.mean() for _, logs in runs]).square().mean().sqrt())
     flat = PastCosts(
         name=tasks.cost,
         level=float(levels.mean()),
         level_std=float(levels.std(correction=0)),
-        scatter=max(scatter, _LEAST_STD),
+        within_std=max(within_std, _LEAST_STD),
     )
-    if scatter < _SAME_COST:
+    if within_std < _SAME_COST:
         return flat
     history = Tasks(
         runs,
@@ -155,6 +151,8 @@ def _fit(
         unknown=tasks.unknown,
         descriptors=tasks.descriptors,
     )
+    # The logarithm is the costs' transform, and cheap runs matter as much as dear ones.
+    options = Options(seed=seed, linear=True)
     with held_warnings():  # The outcome's prior has given those that concern the user.
-        prior = learn(history)
-    return flat if prior.is_cold else replace(flat, prior=prior)
+        model = learn_adaptive(history, space, None, options, lambda stage: None)
+    return flat if model.provenance.cold else replace(flat, model=model)

@@ -54,7 +54,7 @@ _BY_CHANCE = 0.1
 # points and with this ridge. It stays within this limit, so that a new task can overrule it.
 _PROBES = 512
 _RIDGE = 1e-3
-_SUREST = 3.0
+_MAX_SCORE = 3.0
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class PastFailures:
 
     def score(self, features: Features, X: Tensor) -> Tensor:
         """Its `n` values at `n x d` points."""
-        return (self.level + features(X) @ self.weights.to(X)).clamp(-_SUREST, _SUREST)
+        return (self.level + features(X) @ self.weights.to(X)).clamp(-_MAX_SCORE, _MAX_SCORE)
 
 
 def _constant(score: float, X: Tensor) -> Tensor:
@@ -109,14 +109,14 @@ class SuccessModel:
     ) -> None:
         self.geometry = geometry
         self.score = score
-        self.failed = geometry.to_unit(failed[-_MOST_TRIALS:])
+        self.failed = geometry.coordinates(failed[-_MOST_TRIALS:])
         X = torch.cat([failed[-_MOST_TRIALS:], succeeded[-_MOST_TRIALS:]])
-        self.points = geometry.to_unit(X)
+        self.points = geometry.coordinates(X)
         labels = torch.ones_like(X[:, 0])
         labels[: len(self.failed)] = -1
 
         self.precisions, self.variances, chances = _causes(geometry)
-        kernels = self._covariance(geometry.square_gaps(self.points, self.points))
+        kernels = self._covariance(geometry.squared_distances(self.points, self.points))
         classifier = classify(self._mean(X), kernels, labels)
         posterior = (chances.log() + classifier.log_evidence).softmax(-1)
         self.at_random = float(posterior[0])
@@ -137,14 +137,18 @@ class SuccessModel:
 
     def smooth(self, X: Tensor) -> Tensor:
         """The `m` log chances at `m x d` points, without regard to the very points that failed."""
-        cross = self._covariance(self.geometry.square_gaps(self.points, self.geometry.to_unit(X)))
+        cross = self._covariance(
+            self.geometry.squared_distances(self.points, self.geometry.coordinates(X))
+        )
         variance = _LEVEL_VARIANCE + self.variances[:, None]
         each = self.classifier.log_chance(self._mean(X), variance, cross)
         return (self.log_weights[:, None] + each).logsumexp(0)
 
     def __call__(self, X: Tensor) -> Tensor:
         points = X.flatten(0, -2).double()
-        gaps = self.geometry.square_gaps(self.geometry.to_unit(points), self.failed).sum(-1)
+        gaps = self.geometry.squared_distances(self.geometry.coordinates(points), self.failed).sum(
+            -1
+        )
         elsewhere = (1e-9 - (-gaps / _AGAIN**2).expm1()).log().sum(-1)
         return (self.smooth(points) + elsewhere).reshape(X.shape[:-1]).to(X)
 
@@ -163,11 +167,6 @@ def _causes(geometry: Geometry) -> tuple[Tensor, Tensor, Tensor]:
         pad(cold.new_tensor(_VARIANCES).repeat_interleave(len(shapes)), (1, 0)),
         pad(chances.repeat(count) / count, (1, 0), value=chance),
     )
-
-
-def without(X: Tensor, others: Tensor, geometry: Geometry) -> Tensor:
-    """Those of `n x d` points that are not among some others."""
-    return X[~geometry.is_among(X, others)]
 
 
 @torch.no_grad()
@@ -194,7 +193,7 @@ def learn_failures(
     # The two groups were sampled at different rates, which shifts the odds by their ratio.
     shift = np.log(len(groups[0]) / len(good) * len(bad) / len(groups[1]))
     chance = (model.smooth(probes).exp().logit(1e-9) + shift).sigmoid()
-    scores = torch.special.ndtri(chance).clamp(-_SUREST, _SUREST)
+    scores = torch.special.ndtri(chance).clamp(-_MAX_SCORE, _MAX_SCORE)
     design = features(probes)
     centred = design - design.mean(0)
     gram = centred @ centred.T

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from botorch_metakel.modes.basis import TermsOf
-
-if TYPE_CHECKING:
-    from botorch_metakel.prior.prior import MetaPrior
+from botorch_metakel.modes.learning import Learned
 
 # Effects are measured between this many pairs of points.
 _PAIRS = 256
@@ -36,17 +33,19 @@ class Importance(NamedTuple):
 
 
 @torch.no_grad()
-def importance(prior: MetaPrior) -> Importance:
+def importance(learned: Learned) -> Importance:
     """Each parameter's total effect, E (f(x) - f(x'))^2 / 2, where x' has it drawn again.
 
     f is a task from the prior, so the mean and the kernel both count. An interaction counts for
     each of its parameters. A prior that cannot be told from noise has no effects.
     """
-    if prior.is_cold or prior.settings.get("evidence", math.inf) < _LEAST_EVIDENCE:
+    basis, mode, provenance = learned
+    is_weak = provenance.evidence is not None and provenance.evidence < _LEAST_EVIDENCE
+    if provenance.cold or is_weak:
         return Importance({}, has_mean=False)
-    space = prior.space
-    terms = TermsOf(prior.basis)
-    X, others = (space.sample(_PAIRS, seed).to(prior.eta.device) for seed in (0, 1))
+    space = basis.space
+    terms = TermsOf(basis)
+    X, others = (space.sample(_PAIRS, seed).to(basis.eta.device) for seed in (0, 1))
     others = others[torch.randperm(_PAIRS, generator=torch.Generator().manual_seed(0))]
     base = terms(X)
     effects = {}
@@ -54,14 +53,11 @@ def importance(prior: MetaPrior) -> Importance:
         moved = X.clone()
         moved[:, column] = others[:, column]
         changed = terms(space.snap(moved))
-        kernel = prior.amplitude * (changed.root - base.root).square().sum(-1)
+        kernel = basis.amplitude * (changed.root - base.root).square().sum(-1)
         effects[name] = float(((changed.mean - base.mean).square() + kernel).mean()) / 2
 
     explained = sum(effects.values())
-    unexplained = prior.noise_std**2
-    if prior.adaptation is not None:
-        unexplained = float(prior.adaptation.residual + prior.adaptation.noise)
-    total = explained + unexplained
+    total = explained + mode.unexplained(basis)
     ranked = sorted(effects.items(), key=lambda pair: -pair[1])
     shares = {name: own / explained for name, own in ranked if own > _LEAST_SHARE * total}
     return Importance(shares, has_mean=float(base.mean.var()) > _LEAST_COMMON * total)

@@ -22,7 +22,8 @@ from botorch_metakel.prior.failures import learn_failures
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.prior import MetaPrior
 from botorch_metakel.progress import bar
-from botorch_metakel.space import Space, noticing
+from botorch_metakel.region import noticing
+from botorch_metakel.space import Space
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.tasks import Tasks
 
@@ -151,57 +152,35 @@ def meta_learn(  # type: ignore[misc]
     with _stages(progress) as step:
         learned = MODES[mode].learn(history, space, features, options, step)
         step("costs")
-        costs = learn_costs(history, space, partial(_log_cost_prior, space=space, seed=seed))
+        costs = learn_costs(history, space, seed)
 
     unbounded = history.space is None and bounds is None and features is None
-    settings = {
-        **numbers,
-        "seed": seed,
-        "inferred": history.inferred or unbounded,
-        "tasks": len(history),
-        "points": sum(len(Y) for _, Y in history),
-        "trials": sum(map(len, history.trials())),
-        "task": history.task,
-        "sem": history.sem,
-        "units": dict(history.units),
-        **learned.settings,
-    }
+    provenance = replace(
+        learned.provenance,
+        notes=[*learned.provenance.notes, *limit_notes, *history.hints()],
+        noise_std=options.noise_std,
+        norm_bound=options.norm_bound,
+        seed=seed,
+        tasks=len(history),
+        points=sum(len(Y) for _, Y in history),
+        trials=sum(map(len, history.trials())),
+        inferred=history.inferred or unbounded,
+        task=history.task,
+        sem=history.sem,
+        units=dict(history.units),
+    )
     basis = learned.basis
+    basis = replace(basis, eta=basis.eta.to(like), mean_weights=basis.mean_weights.to(like))
     unknown = {name for names in history.unknown for name in names}
-    prior = MetaPrior(
-        features=basis.features,
-        eta=basis.eta.to(like),
-        mean_weights=basis.mean_weights.to(like),
-        amplitude=basis.amplitude,
-        noise_std=basis.noise_std,
-        space=space,
+    prior = MetaPrior.of(
+        Learned(basis, learned.mode, provenance),
         objective=history.objective,
-        maximize=history.maximize,
-        settings=settings,
-        shares=learned.shares,
-        path=learned.path,
         limits=outcome_limits,
         noticed=noticing.notice(space, history.trials(), unknown) if notice else [],
-        notes=[*learned.notes, *limit_notes, *history.hints()],
         failures=learn_failures(history, space, basis.features, seed),
         costs=costs,
-        inference=learned.mode,
     )
     return prior.over(history.wanted or space)
-
-
-def _log_cost_prior(tasks: Tasks, space: Space, seed: int) -> MetaPrior:
-    """The logarithm is the costs' transform, and cheap runs matter as much as dear ones."""
-    options = Options(seed=seed, linear=True)
-    learned = MODES["adaptive"].learn(tasks, space, None, options, lambda stage: None)
-    size = {"tasks": len(tasks), "points": sum(len(Y) for _, Y in tasks)}
-    return MetaPrior(
-        **vars(learned.basis),
-        objective=tasks.objective,
-        settings={**size, **learned.settings},
-        shares=learned.shares,
-        inference=learned.mode,
-    )
 
 
 def _check_limits(tasks: Tasks, limits: Limits) -> list[str]:
@@ -226,9 +205,9 @@ def _earlier(prior: MetaPrior | None, space: Space) -> Learned | None:
     """A warm start, on the history's space as it is now. Only an adaptive one can be carried."""
     if prior is None or not Matching(prior.space, space).matches:
         return None
-    if prior.adaptation is not None and prior.space.names != space.names:
+    if not prior.inference.is_proved and prior.space.names != space.names:
         prior = replace(prior, stopping=None).over(space)
-    return Learned(prior.basis, prior.inference, prior.settings, prior.shares, prior.path)
+    return prior.learned
 
 
 @contextmanager

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,87 +13,40 @@ import torch
 from gpytorch.kernels import AdditiveKernel
 from torch import Tensor
 
-from botorch_metakel.confidence import CertifiedConfidence, Confidence, DualMixtureConfidence
-from botorch_metakel.errors import AssumptionWarning, check_positive
+from botorch_metakel.errors import check_positive
 from botorch_metakel.features import Features
 from botorch_metakel.files import write_atomically
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
-from botorch_metakel.modes.adaptive.adaptation import Adaptation
-from botorch_metakel.modes.adaptive.assembly import with_departure
-from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.cold import start_cold
-from botorch_metakel.modes.adaptive.mode import Adaptive
-from botorch_metakel.modes.base import Mode
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.certified.certificate import Certificate
 from botorch_metakel.modes.certified.mode import Certified
-from botorch_metakel.notes import Note, about, replaced
-from botorch_metakel.prior import storage
-from botorch_metakel.prior.carrying import carry
-from botorch_metakel.prior.costs import PastCosts
-from botorch_metakel.prior.failures import PastFailures, SuccessModel
-from botorch_metakel.prior.limits import UNLIMITED, Limits
+from botorch_metakel.modes.learning import Learned
+from botorch_metakel.modes.provenance import Provenance
+from botorch_metakel.prior import carrying, storage
+from botorch_metakel.prior.failures import SuccessModel
+from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import upgrade_dictionary
+from botorch_metakel.prior.parts import PriorParts
 from botorch_metakel.prior.summary import summarize_all
-from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.residual import with_residual
 from botorch_metakel.space import Geometry, Space
-from botorch_metakel.space.noticing import Noticed
 from botorch_metakel.warp import Warp
 
-_GIVEN = Note("The mean is that of one task with given descriptors", "given")
+
+def _check_space(space: Space, objective: str) -> None:
+    if not isinstance(space, Space):
+        raise TypeError(f"space is a {type(space).__name__}. Make one with Space.from_dicts.")
+    if objective in space.names:
+        raise ValueError(f"{objective!r} is the objective, so it cannot be a parameter.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class MetaPrior:
+class MetaPrior(PriorParts):
     """The result of `meta_learn`: a kernel, a mean, and how far they can be trusted.
 
-    Attributes:
-        features: The dictionary of p base kernels.
-        eta: `p` weights, exactly zero where dropped. They are scaled so that the largest
-            k(x, x) over the fitting points and the box's two extreme corners is 1.
-        mean_weights: `d` weights of the shared mean.
-        amplitude: The variance by which `MetaGP` multiplies the kernel. It and the mean are in
-            the units of Y if certified, and in standardised units if adaptive.
-        noise_std: The noise's standard deviation in the units of Y, given or estimated.
-        space: The parameters.
-        objective: The outcome's name.
-        maximize: Whether `suggest` seeks large outcomes. Models are always of Y itself.
-        settings: `meta_learn`'s options, the penalty that it chose, and the history's size.
-        shares: For each group, its share of the variance in which tasks differ (`"kernel"`), and
-            of that of the shared mean (`"mean"`), over the history's points.
-        path: The penalties tried, the groups that ever entered, and their raw weights at each.
-        limits: The least and the greatest value that the outcome can take, or None for either.
-        stopping: When a search under this prior may stop, if `certify_stopping` made it.
-        noticed: The rules that every past row obeys, and that suggestions keep to.
-        notes: What else the summary says, such as which descriptors count.
-        failures: Where past trials failed or broke a constraint, if that was no chance.
-        costs: What trials cost, if the history said so.
-        inference: The mode, as an object: how the prior models a new task and bounds it.
+    It is frozen. Print it for a summary.
     """
-
-    features: Features
-    eta: Tensor
-    mean_weights: Tensor
-    amplitude: float
-    noise_std: float
-    space: Space
-    objective: str = "y"
-    maximize: bool = True
-    settings: dict[str, Any] = field(default_factory=dict)
-    shares: dict[str, list[float]] = field(default_factory=dict)
-    path: dict[str, list[Any]] = field(default_factory=dict)
-    limits: Limits = field(default=UNLIMITED, kw_only=True)
-    stopping: StoppingThreshold | None = field(default=None, kw_only=True)
-    noticed: Sequence[Noticed] = field(default=(), kw_only=True)
-    notes: Sequence[str] = field(default=(), kw_only=True)
-    failures: PastFailures | None = field(default=None, kw_only=True)
-    costs: PastCosts | None = field(default=None, kw_only=True)
-    inference: Mode = field(kw_only=True)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> MetaPrior:
-        return self  # it is frozen, and GPyTorch copies the models that refer to it all the time
 
     @classmethod
     def from_weights(
@@ -119,18 +69,20 @@ class MetaPrior:
         if features.bounds is None:
             raise ValueError("The dictionary has no bounds, and a prior needs a box. Give it some.")
         weights = MetaLearnedAdditiveKernel(features, eta).eta.data
-        spread = features.spread(weights)
-        return cls(
-            features,
-            weights,
-            torch.zeros_like(spread),
-            check_positive("norm_bound", norm_bound) ** 2 / int(spread.count_nonzero()),
-            check_positive("noise_std", noise_std),
-            Space.from_bounds(features.bounds),
-            settings={"noise_std": noise_std, "norm_bound": norm_bound, "tasks": 0, "points": 0},
-            shares={"kernel": (weights / weights.sum()).tolist(), "mean": [0.0] * len(weights)},
-            inference=Certified(Certificate([], [], 0.0, 0, None), norm_bound),
+        by_feature = features.spread(weights)
+        basis = Basis(
+            space=Space.from_bounds(features.bounds),
+            features=features,
+            eta=weights,
+            mean_weights=torch.zeros_like(by_feature),
+            amplitude=check_positive("norm_bound", norm_bound) ** 2
+            / int(by_feature.count_nonzero()),
+            noise_std=check_positive("noise_std", noise_std),
         )
+        shares = {"kernel": (weights / weights.sum()).tolist(), "mean": [0.0] * len(weights)}
+        provenance = Provenance(shares=shares, noise_std=noise_std, norm_bound=norm_bound)
+        mode = Certified(Certificate([], [], 0.0, 0, None), norm_bound)
+        return cls.of(Learned(basis, mode, provenance))
 
     @classmethod
     def from_space(
@@ -152,19 +104,9 @@ class MetaPrior:
             >>> MetaPrior.from_space(Space.from_bounds([[0], [1]])).settings["tasks"]
             0
         """
-        if not isinstance(space, Space):
-            raise TypeError(f"space is a {type(space).__name__}. Make one with Space.from_dicts.")
-        if objective in space.names:
-            raise ValueError(f"{objective!r} is the objective, so it cannot be a parameter.")
+        _check_space(space, objective)
         cold = start_cold(space, bool(maximize))
-        return cls(
-            **vars(cold.basis),
-            objective=objective,
-            settings=cold.settings,
-            shares=cold.shares,
-            limits=Limits.parse(limits),
-            inference=cold.mode,
-        )
+        return cls.of(cold, objective=objective, limits=Limits.parse(limits))
 
     def over(self, space: Space) -> MetaPrior:
         """An ordinary prior on another space. Its summary says what carried over.
@@ -181,7 +123,8 @@ class MetaPrior:
             >>> prior.over(Space.from_bounds([[0, 0], [2, 1]])).space.names
             ['x0', 'x1']
         """
-        return carry(self, space)
+        _check_space(space, self.objective)
+        return carrying.to_space(self, space)
 
     def given(self, values: Mapping[str, Any] | pd.Series) -> MetaPrior:
         """An ordinary prior for a task with these descriptors, by name. Others are ignored.
@@ -189,107 +132,11 @@ class MetaPrior:
         The past tasks must have had descriptors. If those did not predict held-out tasks, the
         prior is unchanged, and its summary says so.
         """
-        regression = self.inference.regression if isinstance(self.inference, Adaptive) else None
-        if regression is None:
-            raise ValueError(
-                "This prior's past tasks had no descriptors. Read them with "
-                'read_tasks(..., descriptors={"task": table}), and learn again.'
-            )
         if isinstance(values, pd.DataFrame) and len(values) == 1:
             values = values.iloc[0]
         if not isinstance(values, Mapping | pd.Series):
             raise TypeError("values must be a dict or a Series, by the descriptors' names.")
-        costs = self.costs and self.costs.changed(lambda prior: prior.given(values))
-        if not regression.names:
-            return self if costs is None else replace(self, costs=costs)
-        explained = 0.0 if about(self.notes, "given") else regression.explained
-        basis = with_departure(self.basis, regression.loadings(dict(values)), explained)
-        if self.stopping is not None:
-            message = "The stopping rule was certified without descriptors, so this prior has none."
-            warnings.warn(message, AssumptionWarning, stacklevel=2)
-        return replace(
-            self,
-            eta=basis.eta,
-            mean_weights=basis.mean_weights,
-            settings={**self.settings, "best": None},
-            notes=replaced(self.notes, _GIVEN),
-            stopping=None,
-            costs=costs,
-        )
-
-    @property
-    def mode(self) -> str:
-        """`"certified"` or `"adaptive"`."""
-        return self.inference.name
-
-    @property
-    def basis(self) -> Basis:
-        """The fields that the mode works on."""
-        return Basis(
-            space=self.space,
-            features=self.features,
-            eta=self.eta,
-            mean_weights=self.mean_weights,
-            amplitude=self.amplitude,
-            noise_std=self.noise_std,
-            maximize=self.maximize,
-        )
-
-    @property
-    def certificate(self) -> Certificate | None:
-        """A certified prior's evidence."""
-        return self.inference.certificate if isinstance(self.inference, Certified) else None
-
-    @property
-    def adaptation(self) -> Adaptation | None:
-        """An adaptive prior's model of new tasks."""
-        return self.inference.adaptation if isinstance(self.inference, Adaptive) else None
-
-    @property
-    def calibration(self) -> Calibration | None:
-        """An adaptive prior's measured widths."""
-        return self.inference.calibration if isinstance(self.inference, Adaptive) else None
-
-    @property
-    def is_cold(self) -> bool:
-        """Whether a search starts cold: there is no history, or it cannot be told from noise."""
-        return bool(self.settings.get("cold"))
-
-    @property
-    def has_history(self) -> bool:
-        """Whether it was made from more than a space."""
-        return not self.is_cold or bool(self.settings.get("tasks"))
-
-    @property
-    def provenance(self) -> dict[str, Any]:
-        """What it saw, whether a search starts cold, and its file's SHA-256 if it can be saved."""
-        settings = self.settings
-        try:
-            digest = hashlib.sha256(self.to_json().encode()).hexdigest()
-        except ValueError:
-            digest = None
-        return {
-            "objective": self.objective,
-            "tasks": settings.get("tasks"),
-            "trials": settings.get("trials", settings.get("points")),
-            "cold": self.is_cold,
-            "sha256": digest,
-        }
-
-    @property
-    def bounds(self) -> Tensor:
-        """`2 x d`, in natural units."""
-        return self.space.bounds.to(self.eta)
-
-    @property
-    def groups(self) -> pd.DataFrame:
-        """The groups in use by name, the most important first, with their `eta` and `shares`."""
-        table = pd.DataFrame(
-            {"eta": self.eta.tolist(), **self.shares}, index=self.features.group_names
-        )
-        used = table[((table["eta"] > 0) | (table["mean"] > 0)).to_numpy()]
-        importance = (used["kernel"] + used["mean"]).to_numpy()
-        return used.iloc[(-importance).argsort(kind="stable")]
+        return carrying.to_task(self, dict(values))
 
     def kernel(self, normalized: bool = False, **options: Any) -> MetaLearnedAdditiveKernel:
         """A fresh copy of the learned kernel alone, which has nothing to fit.
@@ -324,7 +171,7 @@ class MetaPrior:
         return with_residual(
             learned=self.kernel(normalized, **options),
             mean=self.mean(normalized),
-            geometry=Geometry(self.space, self.eta.device, self.inference.terrain),
+            geometry=Geometry(self.space, self.eta.device, self.inference.learned_geometry),
             lengthscales=self.inference.lengthscales(self.basis),
             variances=self.inference.variances(self.basis),
             active_dims=options.get("active_dims"),
@@ -347,59 +194,13 @@ class MetaPrior:
 
     def success_model(self, succeeded: Tensor, failed: Tensor) -> SuccessModel | None:
         """The chance of a result after trials at two sets of points, unless none ever failed."""
-        geometry = Geometry(self.space, succeeded.device, self.inference.terrain)
+        geometry = Geometry(self.space, succeeded.device, self.inference.learned_geometry)
         if self.failures is None:
             return SuccessModel(geometry, succeeded, failed) if len(failed) else None
         features = self.features
         if self.eta.device != succeeded.device:
             features = deepcopy(features).to(succeeded.device)
         return SuccessModel(geometry, succeeded, failed, partial(self.failures.score, features))
-
-    def confidence(
-        self,
-        delta: float = 0.1,
-        *,
-        norm_bound: float | None = None,
-        bound: type[CertifiedConfidence] = DualMixtureConfidence,
-        warped: bool = False,
-    ) -> Confidence:
-        """The tightest band that the prior supports. Its `guarantee` says what it promises.
-
-        Args:
-            delta: If certified, the total probability of ever missing f, anywhere. If adaptive,
-                the share of new results that should fall outside their intervals.
-            norm_bound: Certified only: B under `kernel()`, in place of the learned one.
-            bound: Certified only: the class of the band.
-            warped: Adaptive only: whether the model's outcomes went through `warp`.
-        """
-        return self.inference.bands(self.basis).for_intervals(delta, norm_bound, bound, warped)
-
-    def norm_bound_for(self, coefficient_norm: float) -> float:
-        """The B under `kernel()` that covers every function with coefficients of this length.
-
-        The coefficients are those of f - mean on the kept features, and their length is Euclidean.
-        Pass the result as `confidence(norm_bound=...)`.
-
-        Example:
-            >>> from botorch_metakel import LegendreFeatures
-            >>> features = LegendreFeatures([[0], [1]], 2)
-            >>> MetaPrior.from_weights(features, [0.75, 0.25], 0.1, 1).norm_bound_for(3)
-            6.0
-        """
-        least = float(self.eta[self.eta > 0].min())
-        return check_positive("coefficient_norm", coefficient_norm) / least**0.5
-
-    def search_confidence(self, outcomes: int = 1) -> Confidence:
-        """The band that `MetaUCB` uses by default, in a model with this many outcomes."""
-        return self.inference.bands(self.basis).for_search(outcomes)
-
-    @property
-    def guarantee(self) -> str:
-        """What `confidence()` promises, or why it cannot be had."""
-        try:
-            return self.confidence().guarantee
-        except ValueError as error:
-            return f"No guarantee yet. {error}"
 
     def summary(self, details: bool = False) -> str:
         """What matters, the best known settings, and what the prior promises.

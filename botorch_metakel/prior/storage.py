@@ -11,7 +11,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,21 +19,24 @@ from torch import Tensor
 from botorch_metakel import features as dictionaries
 from botorch_metakel.errors import check_positive
 from botorch_metakel.features import CallableFeatures, Features
+from botorch_metakel.kernel import MetaLearnedAdditiveKernel
+from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.basis import Basis
+from botorch_metakel.modes.learning import Learned
+from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.notes import Note, Topic, topic_of
 from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.failures import PastFailures
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
+from botorch_metakel.prior.parts import Prior, PriorParts
+from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.prior.threshold import StoppingThreshold
+from botorch_metakel.region.noticing import Noticed
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import CarriedFeatures
-from botorch_metakel.space.noticing import Noticed
 from botorch_metakel.version import __version__
-
-if TYPE_CHECKING:
-    from botorch_metakel.prior.prior import MetaPrior
 
 FORMAT = "botorch_metakel.prior"
 MAX_BYTES = 2**28
@@ -56,8 +59,6 @@ _KINDS: dict[str, type[Features]] = {
 }
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
-# The settings that steer how a new task is read.
-_SETTING_TYPES: dict[str, type] = {"units": dict, "task": str, "sem": str}
 # What a wrong or missing entry can raise on its way into a prior.
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, ArithmeticError)
 _REMEDY = "Restore it from a copy, or learn the prior again."
@@ -67,7 +68,7 @@ class _MissingFunctionError(Exception):
     pass
 
 
-def dumps(priors: Sequence[MetaPrior]) -> str:
+def dumps(priors: Sequence[PriorParts]) -> str:
     """The priors of one or more outcomes as JSON, in the newest version."""
     entries = [_entry(prior) for prior in priors]
     body = entries[0] if len(entries) == 1 else {"priors": entries}
@@ -75,27 +76,34 @@ def dumps(priors: Sequence[MetaPrior]) -> str:
     return json.dumps(document, default=_encode, allow_nan=False, separators=(",", ":"))
 
 
-def _entry(prior: MetaPrior) -> Document:
+def _entry(prior: PriorParts) -> Document:
     return {
-        "dtype": "float32" if prior.eta.dtype == torch.float32 else "float64",
-        "features": prior.features,
-        "eta": prior.eta,
-        "mean_weights": prior.mean_weights,
-        "amplitude": prior.amplitude,
-        "noise_std": prior.noise_std,
-        "space": prior.space.to_dicts(),
+        **_learned_entry(prior.learned),
         "objective": prior.objective,
-        "maximize": prior.maximize,
         "limits": list(prior.limits),
-        "settings": prior.settings,
-        "shares": prior.shares,
-        "path": prior.path,
         "stopping": None if prior.stopping is None else prior.stopping.to_dict(),
         "noticed": [{"rule": found.text, "slack": found.slack} for found in prior.noticed],
-        "notes": [{"text": note, "topic": topic_of(note)} for note in prior.notes],
         "failures": None if prior.failures is None else prior.failures.to_dict(),
         "costs": None if prior.costs is None else _costs_entry(prior.costs),
-        "mode": {"name": prior.inference.name, **prior.inference.to_dict()},
+    }
+
+
+def _learned_entry(learned: Learned) -> Document:
+    basis, mode, provenance = learned
+    return {
+        "dtype": "float32" if basis.eta.dtype == torch.float32 else "float64",
+        "features": basis.features,
+        "eta": basis.eta,
+        "mean_weights": basis.mean_weights,
+        "amplitude": basis.amplitude,
+        "noise_std": basis.noise_std,
+        "space": basis.space.to_dicts(),
+        "maximize": basis.maximize,
+        "settings": provenance.settings,
+        "shares": provenance.shares,
+        "path": provenance.path,
+        "notes": [{"text": note, "topic": topic_of(note)} for note in provenance.notes],
+        "mode": {"name": mode.name, **mode.to_dict()},
     }
 
 
@@ -104,8 +112,8 @@ def _costs_entry(costs: PastCosts) -> Document:
         "name": costs.name,
         "level": costs.level,
         "level_std": costs.level_std,
-        "scatter": costs.scatter,
-        "prior": None if costs.prior is None else _entry(costs.prior),
+        "scatter": costs.within_std,
+        "prior": None if costs.model is None else _learned_entry(costs.model),
     }
 
 
@@ -125,9 +133,7 @@ def _encode(value: object) -> object:
     return {"kind": _KIND_NAMES[type(value)], **value.arguments()}
 
 
-def loads(
-    text: str | bytes, functions: Functions, where: str, cls: type[MetaPrior]
-) -> list[MetaPrior]:
+def loads(text: str | bytes, functions: Functions, where: str, cls: type[Prior]) -> list[Prior]:
     """Parse, upgrade and check the saved priors of one or more outcomes.
 
     Args:
@@ -183,12 +189,32 @@ def _parse(text: str | bytes, where: str) -> Document:
     return document
 
 
-def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> MetaPrior:
-    if not isinstance(document["maximize"], bool) or not isinstance(document["objective"], str):
-        raise ValueError("maximize or objective has the wrong type")
-    for key, kind in _SETTING_TYPES.items():
-        if not isinstance(document["settings"].get(key), kind | None):
-            raise ValueError(f"its setting {key} has the wrong type")
+def _decode(document: Document, functions: Functions, cls: type[Prior]) -> Prior:
+    if not isinstance(document["objective"], str):
+        raise ValueError("objective has the wrong type")
+    learned = _learned(document, functions)
+    basis = learned.basis
+    stopping = document["stopping"]
+    failures = document["failures"]
+    prior = cls.of(
+        learned,
+        objective=document["objective"],
+        limits=Limits.parse(document["limits"]),
+        stopping=None if stopping is None else StoppingThreshold.from_dict(stopping),
+        noticed=[Noticed(found["rule"], float(found["slack"])) for found in document["noticed"]],
+        failures=None if failures is None else PastFailures.from_dict(failures, basis.features),
+        costs=_costs(document["costs"], basis.space),
+    )
+    # Using the prior once shows whether its parts fit together.
+    summarize_all([prior], weights=True)
+    for found in prior.noticed:
+        found.rule(prior.space.parameters)
+    return prior
+
+
+def _learned(document: Document, functions: Functions) -> Learned:
+    if not isinstance(document["maximize"], bool):
+        raise ValueError("maximize has the wrong type")
     dtype = _DTYPES[document["dtype"]]
     basis = Basis(
         space=Space.from_dicts(document["space"]),
@@ -199,40 +225,25 @@ def _decode(document: Document, functions: Functions, cls: type[MetaPrior]) -> M
         noise_std=check_positive("noise_std", document["noise_std"]),
         maximize=document["maximize"],
     )
-    entry = document["mode"]
-    stopping = document["stopping"]
-    failures = document["failures"]
-    prior = cls(
-        **vars(basis),
-        objective=document["objective"],
-        settings=document["settings"],
-        shares=document["shares"],
-        path=document["path"],
-        limits=Limits.parse(document["limits"]),
-        stopping=None if stopping is None else StoppingThreshold.from_dict(stopping),
-        noticed=[Noticed(found["rule"], float(found["slack"])) for found in document["noticed"]],
-        notes=[_note(**entry) for entry in document["notes"]],
-        failures=None if failures is None else PastFailures.from_dict(failures, basis.features),
-        costs=_costs(document["costs"], basis.space, cls),
-        inference=MODES[entry["name"]].kind.from_dict(entry, basis),
-    )
-    # Using the prior once shows whether its parts fit together.
-    centre = prior.space.snap(prior.space.bounds.mean(0, keepdim=True))
-    if not (prior.kernel().root(centre).isfinite().all() and prior.mean()(centre).isfinite().all()):
+    centre = basis.space.snap(basis.space.bounds.mean(0, keepdim=True))
+    root = MetaLearnedAdditiveKernel(basis.features, basis.eta).root(centre)
+    mean = MetaLearnedMean(basis.features, basis.mean_weights)(centre)
+    if not (root.isfinite().all() and mean.isfinite().all()):
         raise ValueError("its kernel or its mean is not finite")
-    prior.summary(details=True)
-    for found in prior.noticed:
-        found.rule(prior.space.parameters)
-    return prior
+    notes = [_note(**entry) for entry in document["notes"]]
+    provenance = Provenance(document["shares"], document["path"], notes)
+    entry = document["mode"]
+    mode = MODES[entry["name"]].kind.from_dict(entry, basis)
+    return Learned(basis, mode, provenance.with_settings(document["settings"]))
 
 
-def _costs(entry: Document | None, space: Space, cls: type[MetaPrior]) -> PastCosts | None:
+def _costs(entry: Document | None, space: Space) -> PastCosts | None:
     if entry is None:
         return None
-    prior = None if entry["prior"] is None else _decode(entry["prior"], {}, cls)
-    if prior is not None and prior.space != space:
+    model = None if entry["prior"] is None else _learned(entry["prior"], {})
+    if model is not None and model.basis.space != space:
         raise ValueError("its cost is on another space")
-    return PastCosts(entry["name"], entry["level"], entry["level_std"], entry["scatter"], prior)
+    return PastCosts(entry["name"], entry["level"], entry["level_std"], entry["scatter"], model)
 
 
 def _note(text: str, topic: Topic | None) -> str:

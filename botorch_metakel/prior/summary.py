@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from botorch_metakel.modes.provenance import HeadStart
 from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.importance import Importance, importance
 from botorch_metakel.prior.limits import UNLIMITED
-
-if TYPE_CHECKING:
-    from botorch_metakel.prior.prior import MetaPrior
+from botorch_metakel.prior.parts import PriorParts
 
 # The summary lists this many groups, which fills about half a screen.
 _SHOWN_GROUPS = 12
@@ -28,7 +26,7 @@ _TRANSFORMS: dict[object, list[str]] = {
 }
 
 
-def summarize_all(priors: Sequence[MetaPrior], weights: bool, told: Sequence[str] = ()) -> str:
+def summarize_all(priors: Sequence[PriorParts], weights: bool, told: Sequence[str] = ()) -> str:
     """Each prior's summary. A remark is made once, and not at all if it has been `told`."""
     seen = set(told)
     parts = []
@@ -45,7 +43,7 @@ def summarize_all(priors: Sequence[MetaPrior], weights: bool, told: Sequence[str
     return "\n\n".join(parts)
 
 
-def _remarks(prior: MetaPrior) -> list[str]:
+def _remarks(prior: PriorParts) -> list[str]:
     remarks = ["Only a backtest says whether the history saves trials."] if _start(prior) else []
     remarks += [f"Rule: {rule}" for rule in prior.space.rules]
     if prior.noticed:
@@ -61,7 +59,7 @@ def _remarks(prior: MetaPrior) -> list[str]:
     return remarks
 
 
-def _counted(count: object, noun: str) -> str:
+def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
@@ -69,24 +67,24 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, _LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
-def _history(prior: MetaPrior) -> str:
-    settings = prior.settings
-    history = f"{_counted(settings.get('tasks'), 'task')} and {settings.get('points')} points"
-    if settings.get("bad_trials"):
-        history += f", with {settings['bad_trials']} pruned or failed trials"
+def _history(prior: PriorParts) -> str:
+    provenance = prior.provenance
+    history = f"{_counted(provenance.tasks, 'task')} and {provenance.points} points"
+    if provenance.bad_trials:
+        history += f", with {provenance.bad_trials} pruned or failed trials"
     return f"{prior.mode.capitalize()} prior for {prior.objective}, from {history}"
 
 
-def best_settings(prior: MetaPrior, found: Importance) -> dict[str, str]:
+def best_settings(prior: PriorParts, found: Importance) -> dict[str, str]:
     """The best known settings as text, by name. It is empty if past tasks have none in common."""
-    best = (prior.settings.get("best") if found.has_mean else None) or {}
+    best = (prior.provenance.best if found.has_mean else None) or {}
     return {name: f"{v:.5g}" if isinstance(v, float) else str(v) for name, v in best.items()}
 
 
-def findings(prior: MetaPrior) -> list[str]:
+def findings(prior: PriorParts) -> list[str]:
     """What matters, the best known settings and the head start, as far as the prior has them."""
     lines = [STARTS_COLD] if prior.is_cold else []
-    found = importance(prior)
+    found = importance(prior.learned)
     if found.shares:
         shares = ", ".join(f"{name} ({share:.0%})" for name, share in found.shares.items())
         lines.append(f"What matters: {shares}")
@@ -97,51 +95,51 @@ def findings(prior: MetaPrior) -> list[str]:
         lines.append("Some settings failed or broke a constraint, so a search starts elsewhere.")
     if prior.costs is not None:
         lines.append(_costs(prior.costs))
-    if (start := _start(prior)) and not start.get("doubtful", True):
+    if (start := _start(prior)) and not start.doubtful:
         lines.append(_head_start(start))
     return lines
 
 
 def _costs(costs: PastCosts) -> str:
     typical = f"Cost: a typical trial's {costs.name} was {math.exp(costs.level):.3g}"
-    if costs.prior is None:
+    if costs.model is None:
         return f"{typical}, whatever the settings."
-    shares = importance(costs.prior).shares
+    shares = importance(costs.model).shares
     drivers = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items())
     return f"{typical}. It depends on {drivers or 'the settings'}."
 
 
-def _start(prior: MetaPrior) -> dict[str, float] | None:
-    return None if prior.is_cold else prior.settings.get("head_start")
+def _start(prior: PriorParts) -> HeadStart | None:
+    return None if prior.is_cold else prior.provenance.head_start
 
 
-def _head_start(start: dict[str, float]) -> str:
+def _head_start(start: HeadStart) -> str:
     """What was measured, and no count of trials, since a search goes on to learn from its results.
 
     A head start that is not seen says nothing: a tuner's rows are all good, and a kernel helps only
     once there are results.
     """
-    picks = int(start["picks"])
-    beaten = start["worth"] / (1 + start["worth"])
+    picks = start.picks
+    beaten = start.worth / (1 + start.worth)
     return (
         f"Head start: the best of the {picks} settings that the other tasks favoured beat "
         f"{beaten:.0%} of a past task's rows, against {picks / (picks + 1):.0%} for random ones."
     )
 
 
-def details(prior: MetaPrior) -> list[str]:
+def details(prior: PriorParts) -> list[str]:
     """The noise, the penalty, and the groups' weights."""
     groups = prior.groups
     if not groups["kernel"].any():  # its weights only keep the kernel from being zero
         groups = groups.assign(eta=0.0)[groups["mean"] > 0]
     shown = groups.head(_SHOWN_GROUPS)
     width = max(len(name) for name in [*shown.index, "group"])
-    source = "estimated" if prior.settings.get("noise_std") is None else "given"
+    source = "estimated" if prior.provenance.noise_std is None else "given"
     lines = [
         "Details",
-        f"Noise {prior.noise_std:.3g} ({source}), penalty {prior.settings.get('penalty') or 0:.3g}",
+        f"Noise {prior.noise_std:.3g} ({source}), penalty {prior.provenance.penalty or 0:.3g}",
         f"{np.count_nonzero(groups['eta'])} of {len(prior.eta)} base kernels survive",
-        *_TRANSFORMS.get(prior.settings.get("transform"), []),
+        *_TRANSFORMS.get(prior.provenance.transform, []),
         "The kernel is how tasks differ, and the mean is what they share.",
         f"  {'group':<{width}}     weight  share of kernel  share of mean",
     ]

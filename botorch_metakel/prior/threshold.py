@@ -1,4 +1,4 @@
-"""What a prior keeps of a stopping rule. `search/stopping.py` makes and applies it."""
+"""What a prior keeps of a stopping rule. `workflows/stopping.py` makes and applies it."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Pools:
+class PoolProfile:
     """What the replayed tables were like, so that another kind of pool can be refused.
 
     Attributes:
@@ -78,7 +78,7 @@ class StoppingThreshold:
         level: A search stops once its reason to go on is below this. None is infinity.
         tasks: How many tasks were replayed.
         fixed_budget: The fixed number of trials that has the same guarantee, if one was found.
-        pools: What their tables were like.
+        profile: What their tables were like.
         policy: The version of the search that was replayed.
     """
 
@@ -88,7 +88,7 @@ class StoppingThreshold:
     level: float | None
     tasks: int
     fixed_budget: int | None
-    pools: Pools
+    profile: PoolProfile
     policy: int
 
     def to_dict(self) -> dict[str, Any]:
@@ -100,10 +100,10 @@ class StoppingThreshold:
             "level": self.level,
             "tasks": self.tasks,
             "fixed_budget": self.fixed_budget,
-            "least_rows": self.pools.least,
-            "usual_rows": self.pools.usual,
-            "means": self.pools.means,
-            "stds": self.pools.stds,
+            "least_rows": self.profile.least,
+            "usual_rows": self.profile.usual,
+            "means": self.profile.means,
+            "stds": self.profile.stds,
             "policy": self.policy,
         }
 
@@ -117,7 +117,9 @@ class StoppingThreshold:
             level=None if level is None else check_positive("level", level, or_zero=True),
             tasks=entry["tasks"],
             fixed_budget=entry["fixed_budget"],
-            pools=Pools(entry["least_rows"], entry["usual_rows"], entry["means"], entry["stds"]),
+            profile=PoolProfile(
+                entry["least_rows"], entry["usual_rows"], entry["means"], entry["stds"]
+            ),
             policy=entry["policy"],
         )
 
@@ -127,7 +129,7 @@ class StoppingThreshold:
             f"With probability at least {1 - self.delta:.4g}, the rule does not stop a search "
             f"before its best result is {self.goal}. This holds if the new task and its candidates "
             f"are exchangeable with the {self.tasks} past tasks that were replayed, whose tables "
-            f"had about {self.pools.usual} rows, and if every trial is the one that this prior "
+            f"had about {self.profile.usual} rows, and if every trial is the one that this prior "
             f"suggests among those candidates, {pace} and with the default options. The "
             "probability is over the past tasks and the new one together, so it is no statement "
             "about one given stop."

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from botorch_metakel.parameters.names import match_name
+from botorch_metakel.parameters.parameter import is_number
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.carrying import rules_that_fit
-from botorch_metakel.space import Region, Space
-from botorch_metakel.space.conditions import Among, Linear, Points, Rule, columns_of, conjuncts
-from botorch_metakel.space.names import match_name
-from botorch_metakel.space.parameter import is_number
-from botorch_metakel.space.parsing import parse_rules
+from botorch_metakel.region import Region
+from botorch_metakel.rules.conditions import Among, Linear, Points, Rule, columns_of, conjuncts
+from botorch_metakel.rules.parsing import parse_rules
+from botorch_metakel.space import Space
 
 Where = str | Sequence[str] | None
 ByOutcome = Mapping[str, float] | Sequence[float] | None
@@ -38,7 +39,8 @@ class Aims:
         weights: `m`, if the outcomes are to be added up and not traded off.
         targets: By outcome, a value to hit in place of its direction.
         only_limited: How many of the outcomes, from the last, count for their limits alone.
-        in_own_units: Whether the weights are for the outcomes as they are, not for their spreads.
+        in_own_units: Whether the weights are for the outcomes as they are, not for their
+            deviations.
     """
 
     rules: list[Rule] = field(default_factory=list)
@@ -77,7 +79,10 @@ class Aims:
                 else:
                     limits.append(Limit(limit, rule.text))
         return cls(
-            Region(space, rules).yielding().rules, limits, _weights(weights, outcomes), wanted
+            Region(space, rules).without_overruled().rules,
+            limits,
+            _weights(weights, outcomes),
+            wanted,
         )
 
     def within_limits(self, Y: Tensor) -> Tensor:
@@ -88,17 +93,19 @@ class Aims:
             met = met & limit.linear.holds(points)
         return met
 
-    def merits(self, Y: Tensor, signs: Sequence[int], spreads: Tensor | float = 1.0) -> Tensor:
-        """`batch x m` outcomes as what is sought, in units of their spreads: more is better."""
+    def objectives(
+        self, Y: Tensor, signs: Sequence[int], outcome_stds: Tensor | float = 1.0
+    ) -> Tensor:
+        """`batch x m` outcomes as what is sought, in units of their deviations: more is better."""
         columns = [
             -(y - self.targets[j]).abs() if j in self.targets else sign * y
             for j, (y, sign) in enumerate(zip(Y.unbind(-1), signs, strict=True))
         ]
-        merits = torch.stack(columns, dim=-1) / spreads
+        objectives = torch.stack(columns, dim=-1) / outcome_stds
         if self.weights is None:
-            return merits[..., : len(columns) - self.only_limited]
-        weights = Y.new_tensor(self.weights) * (spreads if self.in_own_units else 1.0)
-        return merits @ weights[:, None] / weights.sum()
+            return objectives[..., : len(columns) - self.only_limited]
+        weights = Y.new_tensor(self.weights) * (outcome_stds if self.in_own_units else 1.0)
+        return objectives @ weights[:, None] / weights.sum()
 
 
 def kept_rules(priors: Sequence[MetaPrior], space: Space) -> list[Rule]:

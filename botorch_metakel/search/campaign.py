@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,12 +11,13 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
-from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.prior.failures import SuccessModel, without
+from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.progress import bar
-from botorch_metakel.search.aims import Aims, fixing
+from botorch_metakel.region import Region
+from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
 from botorch_metakel.search.choices import Choices
 from botorch_metakel.search.improvement import Improvement
@@ -25,15 +25,13 @@ from botorch_metakel.search.optimize import Evaluated, evaluate, search
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.search.response import Response, Results
 from botorch_metakel.search.scores import scores
-from botorch_metakel.search.sharing import best_group, best_shared, too_few
 from botorch_metakel.search.spending import PRICED_OPTIMISM, Spending
-from botorch_metakel.space import Region
 from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.tasks import Spent
 
 # At the end of a budget, a search keeps this share of its optimism.
 _LAST_EXPLORATION = 0.5
-# Acquisition values this close, in units of the outcome's spread, are a tie.
+# Acquisition values this close, in units of the outcome's deviation, are a tie.
 _TIE = 1e-6
 # A first plate without a history is taken from this many Sobol points.
 _DESIGN_POINTS = 4096
@@ -43,7 +41,7 @@ _DESIGN_CHANCE = 0.8
 # Those need only be rough, since each pick moves the maxima for the next.
 _SEARCHED_SINGLY = 4
 # A batch is picked from this many of the best points of a pool. Each pick only lowers the others.
-_SHORTLIST = 20_000
+SHORTLIST = 20_000
 # What the outcomes usually are is predicted at this many points.
 _TYPICAL_POINTS = 1024
 
@@ -57,6 +55,7 @@ class Campaign:
     Attributes:
         responses: The model of each outcome.
         region: Where suggestions may lie.
+        geometry: The space's distances.
 
     Example:
         >>> from botorch_metakel import meta_learn
@@ -74,11 +73,11 @@ class Campaign:
         self.aims = aims or Aims.of(priors)
         self.space = priors[0].space
         self.region = Region(self.space, self.aims.rules)
-        self._geometry = Geometry(self.space, trials.X.device)
+        self.geometry = Geometry(self.space, trials.X.device)
         self._costs = costs_of(priors)
         self.responses = []
         # A point that gave a result at another try is no poor one.
-        pruned = without(trials.pruned, trials.X, self._geometry)
+        pruned = self.geometry.without(trials.pruned, trials.X)
         for j, (own, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
             sems = None if trials.sems is None else trials.sems[:, j]
             results = Results(trials.X, y, sems, pruned).rows(~y.isnan())
@@ -89,7 +88,7 @@ class Campaign:
         """The points that gave no result, and have not since. Until one does, pruned ones count."""
         trials = self.trials
         failed = trials.failed if len(trials.X) else torch.cat([trials.failed, trials.pruned])
-        return without(failed, trials.X, self._geometry)
+        return self.geometry.without(failed, trials.X)
 
     @cached_property
     def success(self) -> SuccessModel | None:
@@ -113,22 +112,14 @@ class Campaign:
         return Spending(costs.name, costs.forecast(spent))
 
     def _budgeted(self, request: Request) -> Spending | None:
-        """`spending`, with what is left of a budget. An unknown cost counts as predicted."""
+        """`spending`, with what is left of the request's budget, if it has one."""
         if request.budget is None:
             return None
         if self.spending is None:
             raise ValueError(
                 "A budget needs a prior that knows the costs. Learn with --cost (cost=)."
             )
-        trials = self.trials
-        unknown = trials.pending
-        left = request.budget
-        if request.is_whole_budget:
-            spent = trials.spent or Spent.nothing(trials.X)
-            ended = torch.cat([trials.X, trials.failed, trials.pruned])
-            unknown = torch.cat([unknown, without(ended, spent.points, self._geometry)])
-            left -= float(spent.amounts.sum())
-        return replace(self.spending, left=left - float(self.spending.predicted(unknown).sum()))
+        return self.spending.within(request, self.trials, self.geometry)
 
     def chances(self, X: Tensor) -> Tensor:
         """The `n` chances that a result at `n x d` points meets all limits."""
@@ -139,20 +130,20 @@ class Campaign:
         """Whether there is one outcome, of which more or less is simply better."""
         return len(self.responses) == 1 and not (self.aims.limits or self.aims.targets)
 
-    def _acquisition(self, request: Request, pool: Tensor | None) -> MetaUCB | Improvement:
+    def acquisition(self, request: Request, pool: Tensor | None) -> MetaUCB | Improvement:
         """The gain for the cost. As a budget runs out, the cost counts less, and so does doubt."""
         costs = self._costs
-        costs_differ = costs is not None and costs.prior is not None
+        costs_differ = costs is not None and costs.model is not None
         if costs_differ and self._is_plain and request.confidence is None:
             request = replace(request, explore=PRICED_OPTIMISM * request.explore)
         if (spending := self._budgeted(request)) is None:
             return self._gain(request, pool, self.spending if costs_differ else None)
         typical = self._typical(pool)
-        gains = evaluate(self._gain(request, pool, replace(spending, thrift=0.0)), typical)
+        gains = evaluate(self._gain(request, pool, replace(spending, cost_weight=0.0)), typical)
         best_bet = float(spending.predicted(typical[gains.argmax(), None]))
-        thrift = spending.thrift_for(best_bet, request.q)
-        request = replace(request, explore=request.explore * max(thrift, _LAST_EXPLORATION))
-        return self._gain(request, pool, replace(spending, thrift=thrift))
+        cost_weight = spending.cost_weight_for(best_bet, request.q)
+        request = replace(request, explore=request.explore * max(cost_weight, _LAST_EXPLORATION))
+        return self._gain(request, pool, replace(spending, cost_weight=cost_weight))
 
     def _gain(
         self, request: Request, pool: Tensor | None, spending: Spending | None
@@ -180,8 +171,8 @@ class Campaign:
         return pool[:: max(1, len(pool) // _TYPICAL_POINTS)]
 
     @property
-    def _busy(self) -> Tensor:
-        """The points that a batch keeps its distance from."""
+    def pending(self) -> Tensor:
+        """The points that a batch keeps its distance from: running ones, and pruned ones."""
         return torch.cat([self.trials.pending, self.trials.pruned])
 
     def propose(self, request: Request, seed: int = 0) -> Tensor:
@@ -189,21 +180,13 @@ class Campaign:
 
         The seed is for the search of the region.
         """
-        if request.same:
-            held = copy(self)
-            values = best_shared(self, request, seed)
-            held.region = Region(self.space, [*self.region.rules, *fixing(self.space, values)])
-            try:
-                return held.propose(replace(request, same=()), seed)
-            except NothingLeftError as error:
-                raise too_few(self, request, error.left or 0) from None
         batch = self.trials.X[:0]
         if self.is_blank:
             return self._design(request, seed)
-        acquisition = self._acquisition(request, None)
+        acquisition = self.acquisition(request, None)
         with bar(None, "suggestions", request.progress, total=request.q) as done:
             while len(batch) < request.q:
-                acquisition.set_X_pending(torch.cat([self._busy, batch]))
+                acquisition.set_X_pending(torch.cat([self.pending, batch]))
                 doubling = len(batch) >= _SEARCHED_SINGLY
                 found = search(acquisition, self.region, seed + len(batch), batch, rough=doubling)
                 pool = found.points
@@ -226,7 +209,7 @@ class Campaign:
         """A pool with `count` points that are new, if the region has so many."""
         trials = self.trials
         taken = torch.cat([trials.X, trials.pending, trials.failed, trials.pruned, batch])
-        if len(self._geometry.distinct(without(pool, taken, self._geometry))) >= count:
+        if len(self.geometry.distinct(self.geometry.without(pool, taken))) >= count:
             return pool
         wanted = len(taken) + max(count, _TYPICAL_POINTS)
         listed = self.region.listing()
@@ -239,48 +222,23 @@ class Campaign:
         """Whether nothing at all is known of the outcomes."""
         return all(response.is_blank for response in self.responses)
 
-    def worth(self, pools: Sequence[Tensor], request: Request) -> list[tuple[int, float]]:
-        """For each pool, how many new points of a batch it holds, and their summed gain."""
-        acquisition = self._acquisition(request, torch.cat(list(pools)))
-        found = []
-        for whole in pools:
-            pool = whole[:: 1 + len(whole) // _SHORTLIST]
-            choices = Choices(self._geometry, pool, self.trials, pool[:0], request, False, None)
-            scored = scores(acquisition, pool, self._busy, request.q)
-            gains: list[float] = []
-            while len(gains) < request.q and choices.open.any():
-                values = scored.values()
-                pick = choices.take_best(values)
-                gains.append(float(values[pick]))
-                scored.take(pick)
-            found.append((len(gains), sum(gains)))
-        return found
-
-    def promising(self, pool: Tensor | None, request: Request, seed: int = 0) -> Tensor:
-        """A pool, or else the points that a search of the region finds, with the best first."""
-        acquisition = self._acquisition(request, pool)
-        acquisition.set_X_pending(self._busy)
-        if pool is None:
-            pool = search(acquisition, self.region, seed, self.trials.X).points
-        return pool[evaluate(acquisition, pool).argsort(descending=True, stable=True)]
-
     def _design(self, request: Request, seed: int) -> Tensor:
         """An even spread. With nothing known, optimism would fill a plate with corners."""
         batch = self.trials.X[:0]
         pool = self._enough(self.region.sample(_DESIGN_POINTS, seed).to(batch), batch, request.q)
         choices = self._choices(pool, batch, request, last_resort=False)
         order = -torch.arange(len(pool)).to(batch)
-        wishes = []
+        preferences = []
         if self.success is not None:
             chance = self.success.smooth(pool).exp()
-            wishes.append(chance >= _DESIGN_CHANCE * chance.max())
-        return pool[[choices.take_best(order, wishes) for _ in choices.turns(request.q)]]
+            preferences.append(chance >= _DESIGN_CHANCE * chance.max())
+        return pool[[choices.take_best(order, preferences) for _ in choices.turns(request.q)]]
 
     def _choices(self, pool: Tensor, batch: Tensor, request: Request, last_resort: bool) -> Choices:
         spending = self._budgeted(request)
-        return Choices(self._geometry, pool, self.trials, batch, request, last_resort, spending)
+        return Choices(self.geometry, pool, self.trials, batch, request, last_resort, spending)
 
-    def _wishes(self, pool: Tensor, request: Request) -> list[Tensor]:
+    def _preferences(self, pool: Tensor, request: Request) -> list[Tensor]:
         """Masks of the `n x d` points that are likely enough to meet the limits."""
         if not self.aims.limits:
             return []
@@ -290,8 +248,8 @@ class Campaign:
     def _pick_one(self, found: Evaluated, batch: Tensor, request: Request) -> list[int]:
         """The position of one more point, unless the budget holds none."""
         choices = self._choices(found.points, batch, request, last_resort=False)
-        wishes = self._wishes(found.points, request)
-        return [choices.take_best(found.values, wishes) for _ in choices.turns(1)]
+        preferences = self._preferences(found.points, request)
+        return [choices.take_best(found.values, preferences) for _ in choices.turns(1)]
 
     def _pick(
         self,
@@ -304,12 +262,12 @@ class Campaign:
     ) -> list[int]:
         """The positions of `count` more points of a pool. With a bonus, they are candidates."""
         choices = self._choices(pool, batch, request, last_resort=bonus is not None)
-        wishes = self._wishes(pool, request)
-        pending = torch.cat([self._busy, batch])
+        preferences = self._preferences(pool, request)
+        pending = torch.cat([self.pending, batch])
         extra = 0 if bonus is None else bonus
-        if count > 1 and len(pool) > _SHORTLIST:
+        if count > 1 and len(pool) > SHORTLIST:
             values = scores(acquisition, pool, pending, 1).values()
-            short = choices.ranked(values + extra, wishes)[:_SHORTLIST]
+            short = choices.ranked(values + extra, preferences)[:SHORTLIST]
             short_bonus = None if bonus is None else bonus[short]
             found = self._pick(acquisition, pool[short], batch, count, request, short_bonus)
             return short[found].tolist()
@@ -318,7 +276,7 @@ class Campaign:
         for _ in bar(choices.turns(count), "rows", request.progress, total=count):
             if picks:
                 scored.take(picks[-1])
-            picks.append(choices.take_best(scored.values() + extra, wishes))
+            picks.append(choices.take_best(scored.values() + extra, preferences))
         return picks
 
     def choose(self, pool: Tensor, request: Request, favoured: Tensor | None = None) -> list[int]:
@@ -328,13 +286,11 @@ class Campaign:
         Ties, up to rounding, go to the candidates in the mask `favoured`.
         """
         eligible = self.eligible(pool, request.q)
-        if request.same:
-            eligible = eligible[best_group(self, pool[eligible], request)]
         pool = pool[eligible]
         bonus = torch.zeros_like(pool[:, 0])
         if favoured is not None:
-            bonus = _TIE * self.responses[0].model.task.spread * favoured[eligible].to(pool)
-        acquisition = self._acquisition(request, pool)
+            bonus = _TIE * self.responses[0].model.task.outcome_std * favoured[eligible].to(pool)
+        acquisition = self.acquisition(request, pool)
         warn_of_unlikely(self.aims.limits, self.responses, pool)
         return eligible[self._pick(acquisition, pool, pool[:0], request.q, request, bonus)].tolist()
 

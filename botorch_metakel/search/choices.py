@@ -37,8 +37,8 @@ class Choices:
         trials: Trials,
         batch: Tensor,
         request: Request,
-        last_resort: bool,
-        spending: Spending | None,
+        last_resort: bool = False,
+        spending: Spending | None = None,
     ) -> None:
         self.geometry = geometry
         self.pool = pool
@@ -72,15 +72,17 @@ class Choices:
                 return
             yield turn
 
-    def ranked(self, values: Tensor, wishes: Sequence[Tensor]) -> Tensor:
+    def ranked(self, values: Tensor, preferences: Sequence[Tensor]) -> Tensor:
         """The pool's positions, in the order in which `take_best` prefers them now."""
         order = values.argsort(descending=True, stable=True)
-        for wish in reversed([self.open & (self.costs <= self.left), self.untried, *wishes]):
-            order = order[(~wish[order]).argsort(stable=True)]
+        for preference in reversed(
+            [self.open & (self.costs <= self.left), self.untried, *preferences]
+        ):
+            order = order[(~preference[order]).argsort(stable=True)]
         return order
 
-    def take_best(self, values: Tensor, wishes: Sequence[Tensor] = ()) -> int:
-        """The best point that is untried, in each mask of `wishes`, and no near-copy, if any is."""
+    def take_best(self, values: Tensor, preferences: Sequence[Tensor] = ()) -> int:
+        """The best point that is untried, in each preferred mask, and no near-copy, if any is."""
         allowed = self.open & (self.costs <= self.left)
         if not allowed.any():
             raise NothingLeftError(
@@ -91,9 +93,9 @@ class Choices:
             )
         # The values allow for a point overdrawing the budget alone, but not after earlier ones.
         sure = (self.at_most <= self.left) | (self.count == 0)
-        for wish in (self.untried, sure, *wishes, self.distance >= _NEAR):
-            if (allowed & wish).any():
-                allowed &= wish
+        for preference in (self.untried, sure, *preferences, self.distance >= _NEAR):
+            if (allowed & preference).any():
+                allowed &= preference
         pick = int(values.masked_fill(~allowed, -torch.inf).argmax())
         taken = self.pool[pick, None]
         self.distance = self.distance.minimum(self.geometry.distance(self.pool, taken))

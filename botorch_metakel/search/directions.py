@@ -43,5 +43,5 @@ def directed(prior: MetaPrior, maximize: bool, kept: Kept) -> Directed:
             stacklevel=2,
         )
     if kept == "quantity":
-        return Directed(replace(prior, maximize=maximize), 1)
+        return Directed(replace(prior, basis=replace(prior.basis, maximize=maximize)), 1)
     return Directed(replace(prior, limits=UNLIMITED), -1)

@@ -1,15 +1,15 @@
 """The expected gain in hypervolume, for campaigns with several outcomes, limits or targets.
 
 Terms:
-    merit: An outcome turned so that more is better. With weights there is one, their sum.
-    reference: The merits below which a point adds nothing. Two are used. The *typical* one is the
-        median prediction, so it favours points that are better than usual in every merit. The
-        *wide* one lies below the whole front, so that its ends are explored too.
-    reach: How far a point's merits u extend from the reference along a direction w, which is
+    objective: An outcome turned so that more is better. With weights there is one, their sum.
+    reference point: The objectives below which a point adds nothing. Two are used. The *typical*
+        one is the median prediction, so it favours points that are better than usual in every
+        objective. The *wide* one lies below the whole front, so that its ends are explored too.
+    radius: How far a point's objectives u extend from the reference along a direction w, which is
         min_j u_j / w_j.
 
-The hypervolume of a set in k merits is proportional to the average, over directions, of its
-largest reach to the power k (Golovin and Zhang, 2020). That needs no decomposition into boxes, so
+The hypervolume of a set in k objectives is proportional to the average, over directions, of its
+largest radius to the power k (Golovin and Zhang, 2020). That needs no decomposition into boxes, so
 it costs the same for any k, and for k = 1 it gives the expected improvement.
 
 As in BoTorch's qLogNEHVI, the tried and pending points are drawn jointly with each candidate. That
@@ -28,18 +28,18 @@ from botorch.utils.sampling import draw_sobol_normal_samples
 from torch import Tensor
 
 from botorch_metakel.acquisition import FAILURE_POWER
-from botorch_metakel.confidence.reading import observe
+from botorch_metakel.confidence.views import observe
 from botorch_metakel.numerics.process import ConditionedProcess
 from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.chances import LIKELY, SURE, chance_within
 from botorch_metakel.search.response import Response
 
-_DRAWS = 96
+_NUM_SAMPLES = 96
 # Each draw is measured along this many directions of its own. Some start at the wide reference.
-_DIRECTIONS = 6
+_NUM_DIRECTIONS = 6
 _WIDE_DIRECTIONS = 2
-# A merit's extent above a reference counts as at least this share of its spread.
+# An objective's extent above a reference counts as at least this share of its deviation.
 _LEAST_EXTENT = 0.3
 # A model with flat priors on the units is widened for its intervals. Draws take this share of that.
 _FLAT_WIDTH = 0.75
@@ -51,7 +51,7 @@ _MOST_TRIED = 96
 _MARGIN = 0.1
 # Drawn points get this share of the outcome's variance as noise, so that they may coincide.
 _JITTER = 1e-6
-# A limit turns from met to missed over this share of the outcome's spread.
+# A limit turns from met to missed over this share of the outcome's deviation.
 _SOFTNESS = 0.02
 # Where no draw improves, points are ranked by their nearest miss, with this weight.
 _NEAR_MISS = 1e-6
@@ -62,11 +62,11 @@ _UNSURE_SHARE = 0.1
 _SURE_SOFTNESS = 0.01
 
 
-class _Drawn(NamedTuple):
+class _JointSamples(NamedTuple):
     """One outcome's s joint draws at the known points."""
 
     process: ConditionedProcess
-    shocks: Tensor  # `n x s` standard normal values behind the draws
+    base_samples: Tensor  # `n x s` standard normal values behind the draws
     own: Tensor  # `s`, those of a candidate
 
 
@@ -106,36 +106,38 @@ class Improvement:
             for limit in aims.limits
             if not any(responses[j].prior.is_cold for j in limit.linear.columns)
         ]
-        self.spreads = typical.new_tensor([response.spread for response in responses])
+        self.outcome_stds = typical.new_tensor([response.outcome_std for response in responses])
         self.processes = [observe(response.forecast).process() for response in responses]
         if success is not None and (likely := success.smooth(typical).exp() >= LIKELY).any():
             typical = typical[likely]
         points = torch.cat([typical, tried])
         predicted = torch.stack([response.median_draw(points) for response in responses], dim=-1)
-        self.reference, self.extent = self._frame(predicted)
+        self.ref_points, self.extent = self._reference_points(predicted)
         self.anchors = typical[:: max(1, len(typical) // _ANCHORS)][:_ANCHORS]
         self.tried = tried[self._most_relevant(predicted[len(typical) :])]
-        count = len(self.reference)
-        normal = _normal(count, _DRAWS * _DIRECTIONS, typical).abs() + 1e-9
+        count = len(self.ref_points)
+        normal = _sobol_normal(count, _NUM_SAMPLES * _NUM_DIRECTIONS, typical).abs() + 1e-9
         directions = normal / normal.norm(dim=0)
-        self.slowness = directions.reciprocal().reshape(count, _DIRECTIONS, _DRAWS) / self.extent
+        self.directions = directions.reshape(count, _NUM_DIRECTIONS, _NUM_SAMPLES) * self.extent
         self.set_X_pending(tried[:0])
 
-    def _merits(self, Y: Tensor) -> Tensor:
-        return self.aims.merits(Y, [response.sign for response in self.responses], self.spreads)
+    def _objectives(self, Y: Tensor) -> Tensor:
+        return self.aims.objectives(
+            Y, [response.sign for response in self.responses], self.outcome_stds
+        )
 
-    def _frame(self, Y: Tensor) -> tuple[Tensor, Tensor]:
+    def _reference_points(self, Y: Tensor) -> tuple[Tensor, Tensor]:
         """The `k x directions x 1` references and extents above them, from `n x m` predictions."""
-        merits = self._merits(Y)
+        objectives = self._objectives(Y)
         within = self.aims.within_limits(Y)
         if within.any():
-            merits = merits[within]
-        front = merits[is_non_dominated(merits)]
+            objectives = objectives[within]
+        front = objectives[is_non_dominated(objectives)]
         best = front.amax(0)
         worst = front.amin(0)
-        typical = merits.median(0).values
+        typical = objectives.median(0).values
         wide = (worst - _MARGIN * (best - worst)).minimum(typical)
-        references = [wide] * _WIDE_DIRECTIONS + [typical] * (_DIRECTIONS - _WIDE_DIRECTIONS)
+        references = [wide] * _WIDE_DIRECTIONS + [typical] * (_NUM_DIRECTIONS - _WIDE_DIRECTIONS)
         above = front[:, None] - torch.stack(references)
         extents = (above * (above >= 0).all(-1, keepdim=True)).amax(0).clamp_min(_LEAST_EXTENT)
         return torch.stack(references).T[..., None], extents.T[..., None]
@@ -144,9 +146,11 @@ class Improvement:
         """The positions of the tried points that the fewest others are expected to beat."""
         if len(Y) <= _MOST_TRIED:
             return torch.arange(len(Y), device=Y.device)
-        merits = self._merits(Y).masked_fill(~self.aims.within_limits(Y)[:, None], -torch.inf)
+        objectives = self._objectives(Y).masked_fill(
+            ~self.aims.within_limits(Y)[:, None], -torch.inf
+        )
         beaten = torch.cat(
-            [(merits >= part[:, None]).all(-1).sum(-1) for part in merits.split(256)]
+            [(objectives >= part[:, None]).all(-1).sum(-1) for part in objectives.split(256)]
         )
         return beaten.argsort(stable=True)[:_MOST_TRIED]
 
@@ -154,24 +158,24 @@ class Improvement:
     def set_X_pending(self, X_pending: Tensor) -> None:
         """Draw the outcomes at the anchors, the tried points and these `n x d` ones."""
         known = torch.cat([self.anchors, self.tried, X_pending])
-        shocks = _normal(len(self.responses) * (len(known) + 1), _DRAWS, known)
-        shocks = shocks.unflatten(0, (len(known) + 1, -1)) * self.widths[:, None]
+        base_samples = _sobol_normal(len(self.responses) * (len(known) + 1), _NUM_SAMPLES, known)
+        base_samples = base_samples.unflatten(0, (len(known) + 1, -1)) * self.widths[:, None]
         self.drawn = []
         for j, (process, response) in enumerate(zip(self.processes, self.responses, strict=True)):
             mean, _ = process.embed(known)
-            noise = torch.full_like(mean, _JITTER * response.forecast.task.spread**2)
+            noise = torch.full_like(mean, _JITTER * response.forecast.task.outcome_std**2)
             conditioned = ConditionedProcess(process, known, mean, noise)
-            self.drawn.append(_Drawn(conditioned, shocks[1:, j], shocks[0, j]))
+            self.drawn.append(_JointSamples(conditioned, base_samples[1:, j], base_samples[0, j]))
         # A shift of a whole outcome changes no ranking. Before any result it is most of the
         # uncertainty, so each draw's shift is taken out, unless it decides whether a limit is met.
         limited = {j for limit in self.aims.limits for j in limit.linear.columns}
         free = [not len(own.y) and j not in limited for j, own in enumerate(self.responses)]
         self.levels = self._warped(self.anchors)[1].mean(0) * known.new_tensor(free)
-        self.best = known.new_zeros(_DIRECTIONS, _DRAWS)
+        self.best = known.new_zeros(_NUM_DIRECTIONS, _NUM_SAMPLES)
         if len(known) > len(self.anchors):
             Y = self._draw(known[len(self.anchors) :])
             met = self._feasibility(Y)[:, None] > 0.5
-            self.best = (self._volume(Y) * met).amax(0).clamp_min(0)
+            self.best = (self._hypervolume_scalarization(Y) * met).amax(0).clamp_min(0)
 
     def _warped(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """At `n x d` points, the models' `n x 1 x m` means and `n x s x m` drawn deviations."""
@@ -181,7 +185,7 @@ class Improvement:
             mean, state = drawn.process.embed(X)
             rest = (drawn.process.variance(state) + 1e-300).sqrt()
             means.append(mean[:, None])
-            deviations.append(state.known @ drawn.shocks + rest[:, None] * drawn.own)
+            deviations.append(state.known @ drawn.base_samples + rest[:, None] * drawn.own)
         return torch.stack(means, dim=-1), torch.stack(deviations, dim=-1)
 
     def _draw(self, X: Tensor) -> Tensor:
@@ -191,18 +195,25 @@ class Improvement:
         columns = [r.warp.inverse(y) for r, y in zip(self.responses, warped, strict=True)]
         return torch.stack(columns, dim=-1)
 
-    def _volume(self, Y: Tensor) -> Tensor:
-        """`n x directions x s` reaches to the power k, or negative below the reference."""
-        above = self._merits(Y).mT[:, :, None] - self.reference
-        reach = (above * self.slowness).amin(1)
-        return reach.clamp_min(0) ** len(self.reference) + reach.clamp_max(0)
+    def _hypervolume_scalarization(self, Y: Tensor) -> Tensor:
+        """Scalarise the objectives along the random directions.
+
+        Args:
+            Y: `n x s x m` posterior samples of the outcomes.
+
+        Returns:
+            `n x directions x s` radii to the power k, and negative below the reference point.
+        """
+        gains = self._objectives(Y).mT[:, :, None] - self.ref_points
+        radius = (gains / self.directions).amin(dim=1)
+        return radius.clamp_min(0) ** len(self.ref_points) + radius.clamp_max(0)
 
     def _feasibility(self, Y: Tensor) -> Tensor:
         """`n x s`, near one where every limit is met and near zero elsewhere."""
         chance = torch.ones_like(Y[..., 0])
         for limit, _ in self.aims.limits:
             weights = Y.new_tensor(limit.weights)
-            unit = weights.abs() @ self.spreads[list(limit.columns)]
+            unit = weights.abs() @ self.outcome_stds[list(limit.columns)]
             room = (limit.bound - Y[..., limit.columns] @ weights) / (_SOFTNESS * unit)
             # A tail that falls slowly still leads a search towards the limit.
             chance = chance * (0.5 + torch.atan(room * room.abs()) / torch.pi)
@@ -210,7 +221,7 @@ class Improvement:
 
     def __call__(self, X: Tensor) -> Tensor:
         Y = self._draw(X[:, 0].double())
-        gains = self._volume(Y) - self.best
+        gains = self._hypervolume_scalarization(Y) - self.best
         feasibility = self._feasibility(Y)
         expected = (gains.clamp_min(0) * feasibility[:, None]).mean((-2, -1))
         value = expected + _NEAR_MISS * gains.amax((-2, -1)).sigmoid() * feasibility.mean(-1)
@@ -226,6 +237,6 @@ class Improvement:
         return value
 
 
-def _normal(dimensions: int, count: int, like: Tensor) -> Tensor:
+def _sobol_normal(dimensions: int, count: int, like: Tensor) -> Tensor:
     """`dimensions x count` evenly spread standard normal values, always the same."""
     return draw_sobol_normal_samples(dimensions, count, dtype=torch.float64, seed=0).T.to(like)

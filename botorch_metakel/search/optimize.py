@@ -13,8 +13,9 @@ from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
 from botorch_metakel.errors import held_warnings
-from botorch_metakel.space import Region, Space
-from botorch_metakel.space.conditions import Comparison, Count, Linear, Nonlinear, Points
+from botorch_metakel.region import Region
+from botorch_metakel.rules.conditions import Comparison, Count, Linear, Nonlinear, Points
+from botorch_metakel.space import Space
 
 Acquisition = Callable[[Tensor], Tensor]
 
@@ -25,7 +26,7 @@ _RESTARTS = 8
 _MIXED_ROUNDS = 2
 # Each round may exchange one ingredient for another.
 _SUBSET_ROUNDS = 3
-# While climbing, a curved rule costs this many acquisition ranges times its squared miss.
+# In the gradient steps, a curved rule costs this many acquisition ranges times its squared miss.
 _CURVED_PENALTY = 1e3
 # The optimiser's iterations in a round. More rarely move a suggestion.
 _ITERATIONS = 50
@@ -86,16 +87,16 @@ def search(
     moves += [partial(_swaps, region, count) for count in region.counts]
     for _ in range(_SUBSET_ROUNDS if region.counts else _MIXED_ROUNDS):
         if not all(parameter.is_label for parameter in space):
-            best = region.settle(_climb_all(relaxed, region, best, iterations), best)
+            best = region.repair_or_keep(_ascend_all(relaxed, region, best, iterations), best)
             record(best)
-        climbed = best
+        ascended = best
         for move in moves:
             nearby = move(best)
             choice = record(nearby.flatten(0, 1)).reshape(len(best), -1).argmax(-1)
             best = nearby[range(len(best)), choice]
-        if torch.equal(best, climbed):
+        if torch.equal(best, ascended):
             break
-        if region.counts:  # Each subset is climbed apart, so only the best few go on.
+        if region.counts:  # Each subset has its own gradient steps, so only the best few go on.
             best = best.unique(dim=0)
             best = best[evaluate(acquisition, best).argsort(descending=True)[: _RESTARTS // 2]]
     return Evaluated(*map(torch.cat, zip(*found, strict=True)))
@@ -112,18 +113,18 @@ def _swaps(region: Region, count: Count, X: Tensor) -> Tensor:
     new = columns.repeat(present.numel())[:, None]
     before = X.repeat_interleave(shape[1], dim=0)
     swapped = before.scatter(1, old, before.gather(1, new)).scatter(1, new, before.gather(1, old))
-    return region.settle(swapped, before).unflatten(0, shape)
+    return region.repair_or_keep(swapped, before).unflatten(0, shape)
 
 
-def _climb_all(relaxed: Acquisition, region: Region, X: Tensor, iterations: int) -> Tensor:
+def _ascend_all(relaxed: Acquisition, region: Region, X: Tensor, iterations: int) -> Tensor:
     """Improve `n x d` points, each under the smooth rules of its own labels and branches."""
     points = Points(X, region.space.active(X))
-    demands = [(_smooth(rule, region.space), rows) for rule, rows in region.demands(X)]
+    constraints = [(_smooth(rule, region.space), rows) for rule, rows in region.constraints(X)]
     groups: dict[tuple[Linear | Nonlinear, ...], list[int]] = defaultdict(list)
     for row, active in enumerate(points.active.tolist()):
         rules = [
             rule.over({j for j in rule.columns if active[j]}) if isinstance(rule, Linear) else rule
-            for rule, rows in demands
+            for rule, rows in constraints
             if rule is not None and rows[row] and rule.applies(points)[row]
         ]
         groups[tuple(rules)].append(row)
@@ -132,19 +133,19 @@ def _climb_all(relaxed: Acquisition, region: Region, X: Tensor, iterations: int)
         linear = tuple(rule for rule in shared if isinstance(rule, Linear))
         curved = [rule for rule in shared if isinstance(rule, Nonlinear)]
         penalized = partial(_penalized, relaxed, curved)
-        improved[members] = _climb(penalized, region.space, X[members], linear, iterations)
+        improved[members] = _ascend(penalized, region.space, X[members], linear, iterations)
     return improved
 
 
-def _smooth(demand: Comparison, space: Space) -> Linear | Nonlinear | None:
-    """A demand in a form that gradient steps can keep to, if it has one."""
-    if isinstance(demand, Nonlinear):
-        return demand if demand.expression.is_smooth else None
-    if isinstance(demand, Linear):
-        return demand
-    is_one_number = len(demand.rows) == len(demand.columns) == 1
-    if demand.inside and is_one_number and not space.parameters[demand.columns[0]].is_label:
-        return Linear(demand.columns, (1.0,), "==", demand.rows[0][0])
+def _smooth(constraint: Comparison, space: Space) -> Linear | Nonlinear | None:
+    """A constraint in a form that gradient steps can keep to, if it has one."""
+    if isinstance(constraint, Nonlinear):
+        return constraint if constraint.expression.is_smooth else None
+    if isinstance(constraint, Linear):
+        return constraint
+    is_one_number = len(constraint.rows) == len(constraint.columns) == 1
+    if constraint.inside and is_one_number and not space.parameters[constraint.columns[0]].is_label:
+        return Linear(constraint.columns, (1.0,), "==", constraint.rows[0][0])
     return None
 
 
@@ -152,7 +153,7 @@ def _penalized(relaxed: Acquisition, rules: list[Nonlinear], X: Tensor) -> Tenso
     return relaxed(X) - _CURVED_PENALTY * sum(rule.miss(X[:, 0]).square() for rule in rules)
 
 
-def _climb(
+def _ascend(
     relaxed: Acquisition, space: Space, X: Tensor, rules: tuple[Linear, ...], iterations: int
 ) -> Tensor:
     """Take gradient steps in a unit cube, where the rules are bounds or linear constraints."""
@@ -172,7 +173,7 @@ def _climb(
             low,
             high.maximum(low),
             options=options,
-            **_constraints(space, coupled, X),
+            **_linear_constraints(space, coupled, X),
         )
     return cube.from_unit(unit.detach()[:, 0])
 
@@ -191,7 +192,7 @@ def _narrowed(space: Space, rules: tuple[Linear, ...]) -> Tensor:
     return bounds
 
 
-def _constraints(space: Space, rules: list[Linear], like: Tensor) -> dict[str, Any]:
+def _linear_constraints(space: Space, rules: list[Linear], like: Tensor) -> dict[str, Any]:
     """Linear rules in the unit cube, as BoTorch takes them: a sum is at least, or equal to, b."""
     low, high = space.bounds.to(like)
     equalities = []

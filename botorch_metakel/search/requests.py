@@ -50,7 +50,6 @@ class Request:
         progress: Whether to show progress, or None for only in long work.
         budget: What the batch and the running trials may cost together.
         is_whole_budget: Whether the trials that have ended count against it too.
-        same: The columns that have one value in the whole batch.
     """
 
     q: int = 1
@@ -60,4 +59,3 @@ class Request:
     progress: bool | None = None
     budget: float | None = None
     is_whole_budget: bool = False
-    same: tuple[int, ...] = ()

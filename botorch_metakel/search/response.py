@@ -30,7 +30,7 @@ _CHUNK = 4096
 _CHANCE_LEVEL = 0.8
 # A value that the outcome cannot pass is this many standard deviations away.
 _UNREACHABLE = 1e3
-# The outcome's spread is measured around its average at this many points.
+# The outcome's deviation is measured around its average at this many points.
 _PROBES = 64
 
 
@@ -111,7 +111,7 @@ class Response:
         X, y, sems, pruned = self.results
         variances = None if sems is None else warp.error(y, sems).square()[:, None]
         model = MetaGP(X, warp(y)[:, None], replace(self.prior, inference=mode), variances)
-        if not (self.directed and mode.takes_guesses and len(y) and len(pruned)):
+        if not (self.directed and mode.allows_imputation and len(y) and len(pruned)):
             return model
         # A pruned trial is taken to be no better than the worst result. That is a guess, so like a
         # fantasy it has no say in the scale, or in whether the history misleads.
@@ -135,9 +135,9 @@ class Response:
         return self.prior.limits.within(self.warp.link.range_given(self.y))
 
     @cached_property
-    def spread(self) -> float:
+    def outcome_std(self) -> float:
         """The outcome's standard deviation over the space, roughly."""
-        scale = self.forecast.task.spread
+        scale = self.forecast.task.outcome_std
         level = self._means(self.prior.space.sample(_PROBES).to(self.results.X)).mean()
         low, high = self.warp.link.inverse(level + scale * level.new_tensor([-1, 1]))
         return float(high - low) / 2 or scale
@@ -167,7 +167,7 @@ class Response:
     def normal(self, X: Tensor, level: float = _CHANCE_LEVEL) -> tuple[Tensor, Tensor]:
         """A new warped result's `n` means and deviations, as wide as the intervals of a level."""
         mean, variance = self.forecast.marginals(X, observation_noise=True)
-        if self.prior.calibration is None:
+        if self.prior.inference.is_proved:
             return mean, variance.sqrt()
         band = self.prior.confidence(1 - level, warped=self.directed)
         nu = cast(ScaledConfidence, band).multiplier(self.forecast)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,6 +11,9 @@ from torch import Tensor
 from botorch_metakel.acquisition import FAILURE_POWER
 from botorch_metakel.errors import OverBudgetError
 from botorch_metakel.prior.costs import CostForecast
+from botorch_metakel.search.requests import Request, Trials
+from botorch_metakel.space import Geometry
+from botorch_metakel.tasks import Spent
 
 # A gain is divided by this power of the cost, and keeps this share of the optimism. With 1 for
 # both, a continuous space has no end of cheap probes. Real LightGBM runs on shipped data sets chose
@@ -21,9 +24,9 @@ PRICED_OPTIMISM = 0.65
 # not at all once it holds only one more.
 _SPARE_RUNS = 3
 # The normal distribution's quantile at 0.9.
-_NINE_IN_TEN = 1.2816
+_Z_90 = 1.2816
 # No price is above e to this power, which keeps it finite.
-_DEAREST = 600.0
+_MAX_LOG_PRICE = 600.0
 # Long lists of points are handled this many at a time, which bounds the memory.
 _CHUNK = 4096
 
@@ -36,13 +39,13 @@ class Spending:
         name: The cost's name.
         forecast: The log cost of a whole run.
         left: The budget that is left, if there is one.
-        thrift: From 0 to 1, how much cheapness counts.
+        cost_weight: From 0 to 1, how much cheapness counts.
     """
 
     name: str
     forecast: CostForecast
     left: float = math.inf
-    thrift: float = 1.0
+    cost_weight: float = 1.0
 
     @torch.no_grad()
     def predicted(self, X: Tensor) -> Tensor:
@@ -53,20 +56,31 @@ class Spending:
     def at_most(self, X: Tensor) -> Tensor:
         """The `n` costs at `n x d` points that nine runs in ten stay below."""
         costs = map(self.forecast, X.split(_CHUNK))
-        return torch.cat([cost.mean + _NINE_IN_TEN * cost.std for cost in costs]).exp()
+        return torch.cat([cost.mean + _Z_90 * cost.std for cost in costs]).exp()
 
-    def thrift_for(self, best_bet: float, q: int) -> float:
-        """The thrift for a batch of q, if the best trial to run costs this much."""
+    def within(self, request: Request, trials: Trials, geometry: Geometry) -> Spending:
+        """With what is left of the request's budget. An unknown cost counts as predicted."""
+        unknown = trials.pending
+        left = math.inf if request.budget is None else request.budget
+        if request.is_whole_budget:
+            spent = trials.spent or Spent.nothing(trials.X)
+            ended = torch.cat([trials.X, trials.failed, trials.pruned])
+            unknown = torch.cat([unknown, geometry.without(ended, spent.points)])
+            left -= float(spent.amounts.sum())
+        return replace(self, left=left - float(self.predicted(unknown).sum()))
+
+    def cost_weight_for(self, best_bet: float, q: int) -> float:
+        """The cost's weight for a batch of q, if the best trial to run costs this much."""
         spare = self.left / best_bet - q
         return min(max((spare - 1) / (_SPARE_RUNS - 1), 0.0), 1.0)
 
     def price(self, X: Tensor) -> Tensor:
         """Map `batch x d` points to `batch x 1` prices. A run that overdraws has failed."""
         cost = self.forecast(X.flatten(0, -2))
-        log_price = _POWER * self.thrift * cost.mean
+        log_price = _POWER * self.cost_weight * cost.mean
         if self.left < math.inf:
             log_price = log_price - FAILURE_POWER * cost.log_chance_within(self.left)
-        return log_price.clamp_max(_DEAREST).exp().reshape(*X.shape[:-1], 1)
+        return log_price.clamp_max(_MAX_LOG_PRICE).exp().reshape(*X.shape[:-1], 1)
 
     def too_little(self, cheapest: float) -> OverBudgetError:
         return OverBudgetError(

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.features.anova import to_scale
-from botorch_metakel.features.layouts import gap_table, label_gaps
+from botorch_metakel.features.embeddings import distance_table, label_distances
+from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.space.matching import NEW_BEYOND, Matching
-from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.space.space import Space
 
 # Points this close, as a fraction of the box, are the same experiment.
@@ -29,35 +29,35 @@ _LABEL_LENGTHSCALE = 1.0
 
 
 @dataclass(frozen=True)
-class Terrain:
+class LearnedGeometry:
     """What a history adds to the geometry of a space.
 
     Attributes:
-        layouts: By parameter, where its labels lie. `features/layouts.py` has the form.
+        embeddings: By parameter, where its labels lie. `features/embeddings.py` has the form.
         explored: The space that the history covers, if it is another.
     """
 
-    layouts: dict[str, Tensor] = field(default_factory=dict)
+    embeddings: dict[str, Tensor] = field(default_factory=dict)
     explored: Space | None = None
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Terrain:
+    def __deepcopy__(self, memo: dict[int, Any]) -> LearnedGeometry:
         return self  # it is frozen, and every new model would copy it
 
     def to_dict(self) -> dict[str, Any]:
         explored = None if self.explored is None else self.explored.to_dicts()
-        return {"layouts": self.layouts, "explored": explored}
+        return {"layouts": self.embeddings, "explored": explored}
 
     @classmethod
-    def from_dict(cls, entry: dict[str, Any], space: Space) -> Terrain:
-        layouts = {
+    def from_dict(cls, entry: dict[str, Any], space: Space) -> LearnedGeometry:
+        embeddings = {
             name: torch.tensor(rows, dtype=torch.float64).reshape(len(space[name].choices), -1)
             for name, rows in entry["layouts"].items()
         }
         explored = entry["explored"]
-        return cls(layouts, None if explored is None else Space.from_dicts(explored))
+        return cls(embeddings, None if explored is None else Space.from_dicts(explored))
 
 
-FLAT = Terrain()
+UNLEARNED = LearnedGeometry()
 
 
 def _resolution(parameter: Parameter) -> float:
@@ -76,20 +76,31 @@ class Geometry:
     """Distances in a space: numbers on their scale, in a unit box, and labels equal or not.
 
     Attributes:
-        layouts: By column, the layouts of the labels that the terrain places.
+        embeddings: By column, the embeddings of the labels that the history places.
         labels: `d`, which parameters are labels.
         top: `d`, each unit coordinate's largest value in the space.
         lengthscales: `d`, what a cold start assumes. Like BoTorch's, they grow with d.
     """
 
     def __init__(
-        self, space: Space, device: torch.device | None = None, terrain: Terrain = FLAT
+        self,
+        space: Space,
+        device: torch.device | None = None,
+        learned_geometry: LearnedGeometry = UNLEARNED,
     ) -> None:
         self.space = space
-        self.terrain = terrain
-        self.layouts = {space.names.index(k): v.to(device) for k, v in terrain.layouts.items()}
-        self._gap_tables = {column: gap_table(layout) for column, layout in self.layouts.items()}
-        self._explored = None if terrain.explored is None else Matching(terrain.explored, space)
+        self.learned_geometry = learned_geometry
+        self.embeddings = {
+            space.names.index(k): v.to(device) for k, v in learned_geometry.embeddings.items()
+        }
+        self._distance_tables = {
+            column: distance_table(embedding) for column, embedding in self.embeddings.items()
+        }
+        self._explored = (
+            None
+            if learned_geometry.explored is None
+            else Matching(learned_geometry.explored, space)
+        )
         self.log = torch.tensor([p.log for p in space], device=device)
         self.labels = torch.tensor([p.is_label for p in space], device=device)
         self.low, high = to_scale(space.bounds.to(device), self.log)
@@ -99,24 +110,27 @@ class Geometry:
         single = torch.full_like(self.top, _NUMBER_LENGTHSCALE)
         self.lengthscales = single.masked_fill(self.labels, _LABEL_LENGTHSCALE) * len(space) ** 0.5
 
-    def to_unit(self, X: Tensor) -> Tensor:
-        """Map `batch x d` points to the unit box. Labels stay whole numbers."""
+    def coordinates(self, X: Tensor) -> Tensor:
+        """The metric's coordinates of `batch x d` points: numbers in [0, 1], and whole labels.
+
+        `Space.to_unit` scales labels too, as an optimiser needs.
+        """
         return (to_scale(X, self.log) - self.low.to(X)) / self.width.to(X)
 
-    def square_gaps(self, left: Tensor, right: Tensor) -> Tensor:
+    def squared_distances(self, left: Tensor, right: Tensor) -> Tensor:
         """`batch x n x n' x d` squared distances between unit points, parameter by parameter."""
         gaps = left[..., :, None, :] - right[..., None, :, :]
         squares = gaps.square().clamp_max(self._largest_gap.to(gaps))
-        for column, table in self._gap_tables.items():
-            squares[..., column] = label_gaps(table, left[..., column], right[..., column])
+        for column, table in self._distance_tables.items():
+            squares[..., column] = label_distances(table, left[..., column], right[..., column])
         return squares
 
     def distance(self, X: Tensor, others: Tensor) -> Tensor:
         """Each of n points' distance from the nearest other, in the parameter that differs most."""
         if not len(others):
             return torch.full_like(X[:, 0], math.inf)
-        known = self.to_unit(others)
-        parts = self.to_unit(X).split(_CHUNK)
+        known = self.coordinates(others)
+        parts = self.coordinates(X).split(_CHUNK)
         return torch.cat([torch.cdist(part, known, p=math.inf).amin(-1) for part in parts])
 
     def is_among(self, X: Tensor, others: Tensor) -> Tensor:
@@ -127,13 +141,17 @@ class Geometry:
         parts = self._in_cells(X).split(_CHUNK)
         return torch.cat([torch.cdist(part, known, p=math.inf).amin(-1) < 1 for part in parts])
 
+    def without(self, X: Tensor, others: Tensor) -> Tensor:
+        """Those of `n x d` points that are not among `n' x d` others."""
+        return X[~self.is_among(X, others)]
+
     @cached_property
     def _cell_sizes(self) -> Tensor:
         """Every model builds a geometry, and few of them compare points."""
         return self.low.new_tensor([_resolution(p) for p in self.space])
 
     def _in_cells(self, X: Tensor) -> Tensor:
-        return self.to_unit(X.double()) / self._cell_sizes.to(X.device)
+        return self.coordinates(X.double()) / self._cell_sizes.to(X.device)
 
     def distinct(self, X: Tensor) -> np.ndarray:
         """Among `n x d` points, the position of the first of each set that is one experiment."""
@@ -142,7 +160,7 @@ class Geometry:
 
     def novelty(self, X: Tensor) -> Tensor:
         """For `batch x d` points: 0 where the history lies, 1 at a new label or well beyond it."""
-        unit = self.to_unit(X)
+        unit = self.coordinates(X)
         beyond = torch.maximum(-unit, unit - self.top).amax(-1)
         novelty = (beyond / NEW_BEYOND).clamp(0, 1)
         return novelty if self._explored is None else novelty.maximum(self._explored.novelty(X))

@@ -12,14 +12,14 @@ from torch import Tensor
 from botorch_metakel.features import Features
 from botorch_metakel.features.anova import to_scale
 from botorch_metakel.features.base import Columns
-from botorch_metakel.space.names import match_name
-from botorch_metakel.space.parameter import Parameter, is_number, listing
+from botorch_metakel.parameters.names import match_name
+from botorch_metakel.parameters.parameter import Parameter, is_number, listing
 from botorch_metakel.space.space import Space
 
 # A number this far outside a range, as a share of that range, is wholly new.
 NEW_BEYOND = 0.25
 # An unknown value is averaged over this many. Two, three, four or six labels get equal shares.
-_GUESSES = 12
+_QUADRATURE_POINTS = 12
 # Points are averaged over this many at a time, which keeps their features in the cache.
 _CHUNK = 64
 # A range counts as wider only beyond this share of it, which is above any rounding.
@@ -189,11 +189,11 @@ def _span(parameter: Parameter) -> object:
     return parameter.bounds, parameter.step, parameter.values
 
 
-def guesses(space: Space) -> Tensor:
+def quadrature_points(space: Space) -> Tensor:
     """`k x d` points, in which each column on its own is spread evenly over its parameter."""
     rng = np.random.default_rng(0)
-    ranks = np.stack([rng.permutation(_GUESSES) for _ in space], axis=-1)
-    return space.from_uniform(torch.from_numpy((ranks + 0.5) / _GUESSES))
+    ranks = np.stack([rng.permutation(_QUADRATURE_POINTS) for _ in space], axis=-1)
+    return space.from_uniform(torch.from_numpy((ranks + 0.5) / _QUADRATURE_POINTS))
 
 
 class CarriedFeatures(Features):
@@ -215,7 +215,7 @@ class CarriedFeatures(Features):
         super().__init__(features.group_sizes, features.group_names, matching.new.bounds)
         self.features = features
         self.matching = matching
-        self._guesses = guesses(matching.old)
+        self._quadrature = quadrature_points(matching.old)
 
     def _at(self, X: Tensor, columns: Columns) -> Tensor:
         old = self.matching.old
@@ -234,12 +234,12 @@ class CarriedFeatures(Features):
         return values.unflatten(0, X.shape[:-1])
 
     def _averaged(self, points: Tensor, unknown: Tensor, columns: Columns) -> Tensor:
-        """The features of `n x d` points, whose entries are moved this far towards each guess."""
+        """The features of `n x d` points, whose entries are moved this far towards each node."""
         old = self.matching.old
         labels = torch.tensor([p.is_label for p in old], device=points.device)
-        guessed = self._guesses.to(points)[:, None]
-        numbers = old.from_unit(old.to_unit(points).lerp(old.to_unit(guessed), unknown))
-        moved = points.where(unknown == 0, guessed.where(labels, numbers))
+        nodes = self._quadrature.to(points)[:, None]
+        numbers = old.from_unit(old.to_unit(points).lerp(old.to_unit(nodes), unknown))
+        moved = points.where(unknown == 0, nodes.where(labels, numbers))
         return torch.cat([self._at(part, columns).mean(0) for part in moved.split(_CHUNK, dim=1)])
 
     def arguments(self) -> dict[str, Any]:

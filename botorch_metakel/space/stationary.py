@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.features.anova import matern
-from botorch_metakel.features.layouts import with_unseen_label
+from botorch_metakel.features.embeddings import with_unseen_label
 from botorch_metakel.space.geometry import Geometry
 
 
@@ -42,13 +42,13 @@ class MaternProcess:
         self.outside = outside.sqrt()[..., None]
 
     def embed(self, X: Tensor) -> tuple[Tensor, _State]:
-        unit = self.geometry.to_unit(X)
+        unit = self.geometry.coordinates(X)
         novelty = self.geometry.novelty(X.detach())
         extra = self.outside * novelty if (novelty > 1e-9).any() else None
         return X.new_zeros(()), _State(unit, extra)
 
     def covariance(self, left: _State, right: _State) -> Tensor:
-        gaps = self.geometry.square_gaps(left.unit, right.unit)
+        gaps = self.geometry.squared_distances(left.unit, right.unit)
         size = self.size[..., None]
         if left.extra is not None and right.extra is not None:
             size = size + left.extra[..., :, None] * right.extra[..., None, :]
@@ -88,16 +88,16 @@ def fourier_features(
         column: radii * torch.randn(int(geometry.top[column]) + 2, count, **like) / math.sqrt(2)
         for column in geometry.labels.nonzero()[:, 0].tolist()
     }
-    for column, layout in geometry.layouts.items():
-        layout = with_unseen_label(layout).to(radii)
-        shared = layout[:, :-1] @ torch.randn(layout.shape[1] - 1, count, **like)
-        own = angles_of_labels[column] * (2 * layout[:, -1:]).sqrt()
+    for column, embedding in geometry.embeddings.items():
+        embedding = with_unseen_label(embedding).to(radii)
+        shared = embedding[:, :-1] @ torch.randn(embedding.shape[1] - 1, count, **like)
+        own = angles_of_labels[column] * (2 * embedding[:, -1:]).sqrt()
         angles_of_labels[column] = radii * shared + own
     phases = 2 * math.pi * torch.rand(count, **like)
     lengthscales = lengthscales[..., None, :]
 
     def features(X: Tensor) -> Tensor:
-        unit = geometry.to_unit(X)
+        unit = geometry.coordinates(X)
         angles = (unit / lengthscales) @ slopes + phases
         for column, table in angles_of_labels.items():
             label = unit[..., column].round().long().clamp(0, len(table) - 1)

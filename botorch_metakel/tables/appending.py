@@ -18,8 +18,8 @@ import pandas as pd
 from filelock import SoftFileLock, Timeout
 
 from botorch_metakel.files import write_atomically
+from botorch_metakel.parameters.parameter import is_number
 from botorch_metakel.space import Space
-from botorch_metakel.space.parameter import is_number
 from botorch_metakel.tables import files, layout, numbers
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.table import Block, Table, is_blank

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.states import DONE, PRUNED
 from botorch_metakel.tables import numbers
 from botorch_metakel.tables.points import task_codes
 from botorch_metakel.tables.table import Table
+from botorch_metakel.trials.states import DONE, PRUNED
 
 # Stands for the column of budgets that an exporter implies.
 AUTO = "auto"

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.parameters.names import name_key
 from botorch_metakel.prior.limits import UNLIMITED, Limits
-from botorch_metakel.space.names import name_key
-from botorch_metakel.states import DONE, FAILED, LOST, PENDING, PRUNED, STATES, state_named
 from botorch_metakel.tables import measurements
 from botorch_metakel.tables.numbers import settle
 from botorch_metakel.tables.table import Table
+from botorch_metakel.trials.states import DONE, FAILED, LOST, PENDING, PRUNED, STATES, state_named
 
 _STATUS_KEYS = ("state", "status", "trial status")
 # The states as small numbers, which are quicker to compare in a long table.

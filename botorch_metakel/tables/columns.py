@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.space.names import name_key
-from botorch_metakel.space.parameter import listing
+from botorch_metakel.parameters.names import name_key
+from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.exports import BOOKKEEPING
 from botorch_metakel.tables.points import task_codes

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.space import MAX_LABELS, Space, label_key
-from botorch_metakel.space.names import match_name, name_key
-from botorch_metakel.space.parameter import listing
+from botorch_metakel.parameters.names import match_name, name_key
+from botorch_metakel.parameters.parameter import MAX_LABELS, label_key, listing
+from botorch_metakel.space import Space
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.exports import BOOKKEEPING
 from botorch_metakel.tables.layout import Known

@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.space import MAX_LABELS, Parameter, Space, label_key
-from botorch_metakel.space.guessing import FEW_VALUES, condition_of, is_logarithmic, likely_meant
-from botorch_metakel.space.noticing import constant_sums
+from botorch_metakel.parameters.parameter import MAX_LABELS, Parameter, label_key
+from botorch_metakel.region.noticing import constant_sums
+from botorch_metakel.space import Space
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.table import Table
+from botorch_metakel.trials.guessing import FEW_VALUES, condition_of, is_logarithmic, likely_meant
 
 # An integer can explain blank cells if its values are used this often on average.
 _USES_OF_A_PARENT = 2

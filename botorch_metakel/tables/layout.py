@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from botorch_metakel.space import Parameter
-from botorch_metakel.space.names import split_unit
-from botorch_metakel.states import state_named
+from botorch_metakel.parameters.names import split_unit
+from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.tables import exports, totals
 from botorch_metakel.tables.files import AGGREGATE, Grid
 from botorch_metakel.tables.table import Block
 from botorch_metakel.tasks import TASK, LeftOut
+from botorch_metakel.trials.states import state_named
 
 # The header is among this many first rows.
 HEADER_ROWS = 50

@@ -7,10 +7,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from botorch_metakel.space import Parameter, Space, text_key
-from botorch_metakel.space.guessing import likely_meant
+from botorch_metakel.parameters.parameter import Parameter, text_key
+from botorch_metakel.space import Space
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.table import Table
+from botorch_metakel.trials.guessing import likely_meant
 
 
 def task_codes(table: Table, task: str | None) -> tuple[np.ndarray, list[str], int]:

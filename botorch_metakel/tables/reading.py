@@ -9,24 +9,17 @@ from typing import Any, overload
 import numpy as np
 
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.parameters.names import split_unit
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
-from botorch_metakel.space.names import split_unit
-from botorch_metakel.tables import (
-    budgets,
-    cells,
-    columns,
-    exports,
-    layout,
-    measurements,
-    unfinished,
-)
+from botorch_metakel.tables import budgets, cells, columns, exports, layout, measurements
 from botorch_metakel.tables import descriptors as describing
-from botorch_metakel.tables.history import History
+from botorch_metakel.tables.past_trials import History
 from botorch_metakel.tables.sources import Opener, Source, Sources
 from botorch_metakel.tables.table import Table
 from botorch_metakel.tasks import TASK, Tasks, account
-from botorch_metakel.trial_log import Outcome, TrialLog
+from botorch_metakel.trials import unfinished
+from botorch_metakel.trials.log import Outcome, TrialLog
 
 # The objective of a table that is no export, if the user names none.
 _DEFAULT_OBJECTIVES = ["y", "value", "mean_test_score"]

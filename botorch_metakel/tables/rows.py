@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.parameters.names import same_unit, split_unit
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
-from botorch_metakel.space.names import same_unit, split_unit
 from botorch_metakel.tables import budgets, cells, measurements, points
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.sources import Opener, Source

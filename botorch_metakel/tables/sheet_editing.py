@@ -22,12 +22,12 @@ from openpyxl.utils import column_index_from_string, get_column_letter
 from openpyxl.worksheet.cell_range import CellRange
 
 from botorch_metakel.errors import held_warnings
-from botorch_metakel.space.parameter import is_number
-from botorch_metakel.states import state_named
+from botorch_metakel.parameters.parameter import is_number
 from botorch_metakel.tables.formulas import works_by_row
 from botorch_metakel.tables.table import Block
 from botorch_metakel.tables.workbooks import RECALCULATES, WORKBOOK_PART, has_formulas, is_percent
 from botorch_metakel.tables.writing import Edits, Quantity
+from botorch_metakel.trials.states import state_named
 
 
 def new_workbook(path: Path, rows: pd.DataFrame) -> bytes:

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.notes import Note
+from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.progress import bar
-from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import delimited, files, frames, layout, workbooks
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.regular import regular_block

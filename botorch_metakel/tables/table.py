@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.notes import about
-from botorch_metakel.space.names import match_name, split_unit
+from botorch_metakel.parameters.names import match_name, split_unit
 from botorch_metakel.tables import exports
 from botorch_metakel.tables.files import UNCALCULATED
 from botorch_metakel.tasks import LeftOut

@@ -17,7 +17,7 @@ def exact():
 
 def test_the_scale_is_recovered(exact):
     X = torch.rand(12, 1).double()
-    one, many = (float(MetaGP(X, 7 + s * wave(X), exact).task.spread) for s in (1, 50))
+    one, many = (float(MetaGP(X, 7 + s * wave(X), exact).task.outcome_std) for s in (1, 50))
     assert one == pytest.approx(0.5**0.5, rel=0.15)
     assert many == pytest.approx(50 * one, rel=0.01)
 

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.situations import SITUATIONS, episodes
 from botorch_metakel import backtest
 from botorch_metakel.datasets import load_tasks
-from botorch_metakel.search.backtesting import COLD, OURS
+from botorch_metakel.reporting.verdict import COLD, OURS
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ from botorch_metakel import MetaCostModel, MetaGP, MetaUCB, backtest, meta_learn
 from botorch_metakel.cli import main
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.report import write_report
-from botorch_metakel.search.backtesting import Unit
-from botorch_metakel.search.baselines import Course
+from botorch_metakel.reporting.verdict import Unit
+from botorch_metakel.search.table_searches import TableSearch
 from tests.priced import SPACE, history, rows_of, run, table
 
 CANDIDATES = rows_of(200, seed=70)
@@ -105,7 +105,7 @@ def test_ucb_with_a_cost_model_picks_a_cheaper_point(priced):
 
 def test_a_course_counts_a_result_once_it_is_paid_for():
     values = torch.tensor([0.0, 1.0, 2.0, 3.0, 4.0])
-    course = Course(values, budget=3, q=1, costs=torch.tensor([1.0, 1.0, 1.0, 3.0, 4.0]))
+    course = TableSearch(values, budget=3, q=1, costs=torch.tensor([1.0, 1.0, 1.0, 3.0, 4.0]))
     assert course.curve([3, 4]).tolist() == [1, 0.5, 0.5]
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from botorch_metakel import Space, meta_learn, read_tasks, suggest
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.space import Region
-from botorch_metakel.space.rounding import to_dial
+from botorch_metakel.region import Region
+from botorch_metakel.region.rounding import round_rows
 from tests.space.test_region import floats, region_of
 
 
@@ -77,7 +77,7 @@ def test_a_stated_limit_on_the_same_columns_leaves_a_noticed_sum():
 def test_rounding_for_a_dial_leaves_zeros():
     region = region_of(floats("abcd", 100), "a + b + c + d == 100")
     rows = pd.DataFrame({"a": [100 / 3], "b": [100 / 3], "c": [100 / 3], "d": [0.0]})
-    rounded = to_dial(rows, region)
+    rounded = round_rows(rows, region)
     assert rounded.d.item() == 0
     assert sorted(rounded.iloc[0]) == [0, 33.33, 33.33, 33.34]
 

@@ -10,8 +10,8 @@ import torch
 
 from botorch_metakel import MetaPrior, Space, suggest
 from botorch_metakel.errors import NothingLeftError
-from botorch_metakel.space import Region
-from botorch_metakel.space.parsing import parse_rules
+from botorch_metakel.region import Region
+from botorch_metakel.rules.parsing import parse_rules
 
 NAMES = "abcd"
 SHAPES = [

@@ -16,9 +16,9 @@ from torch.nn.functional import pad
 
 from botorch_metakel.features import AugmentedFeatures, Features, JoinedFeatures
 from botorch_metakel.modes.adaptive.dictionary import FINE, LEVEL
+from botorch_metakel.modes.adaptive.gls import NormalEquations, centred_design, mean_squares
 from botorch_metakel.modes.adaptive.groups import Parts
 from botorch_metakel.modes.adaptive.mean import NystromFeatures, SharedMean
-from botorch_metakel.modes.adaptive.pooling import NormalEquations, centred_design, mean_squares
 from botorch_metakel.modes.basis import Basis, Terms
 from botorch_metakel.tasks import Tasks
 
@@ -120,7 +120,8 @@ class Fitted:
         values = shared.features(X)
         weights = shared.held_out_weights[folds]
         mean = (values @ weights[..., None])[..., 0]
-        # A mean's level is free, and the offset and the lean refer to that of the whole history's.
+        # A mean's level is free, and the offset and the selection bias refer to that of the whole
+        # history's.
         mean += ((shared.weights - weights) @ values[real].mean(0))[:, None]
 
         variances = self.dictionary.spread(self.variances)

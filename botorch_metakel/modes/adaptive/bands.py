@@ -29,10 +29,10 @@ class CalibratedConfidence(ScaledConfidence):
 
     def _multiplier(self, observed: Observed) -> Tensor | float:
         nu = super()._multiplier(observed)
-        if observed.lean is None:
+        if observed.selection_bias is None:
             return nu
-        lean = self.sign * observed.lean[..., None]
-        return nu * self.calibration.widening(observed.count, lean, self.warped)
+        selection_bias = self.sign * observed.selection_bias[..., None]
+        return nu * self.calibration.widening(observed.count, selection_bias, self.warped)
 
 
 class SearchConfidence(ScaledConfidence):
@@ -57,7 +57,7 @@ class SearchConfidence(ScaledConfidence):
         radius = self.tried_radius / max(observed.count, 1) ** 0.5
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
-            gaps = (observed.to_unit(X)[..., None, :] - visited).square().sum(-1) / radius**2
+            gaps = (observed.coordinates(X)[..., None, :] - visited).square().sum(-1) / radius**2
             # Each tried point scales the width by sqrt(1 - exp(-gap)).
             openness = ((1e-9 - (-gaps).expm1()).log().sum(-1) / 2).exp().clamp_max(1)
             lower, upper = band(X)

@@ -2,8 +2,8 @@
 
 Terms:
     ratio: A quantile of the errors, in posterior standard deviations, over a Gaussian's.
-    lean: The shared mean's average over a task's results, signed so that more is better. It is
-        larger for an optimiser's rows than for random ones.
+    selection bias: The shared mean's average over a task's results, signed so that more is better.
+        It is larger for an optimiser's rows than for random ones.
     inflation: A factor by which `MetaGP` widens its own standard deviations. It makes up for flat
         priors on a task's offset and scale, so only a prior that has those has one.
 """
@@ -25,8 +25,8 @@ COUNTS = [0, 1, 2, 3, 5, 10, 20]
 LEVELS = [0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99]
 # The ratio that is assumed where nothing was measured.
 UNMEASURED_RATIO = 1.2
-# A lean counts as at most this far below and above the replays'.
-_LEAN_LIMITS = (-1.0, 1.5)
+# A selection bias counts as at most this far below and above the replays'.
+_BIAS_LIMITS = (-1.0, 1.5)
 
 
 def gaussian_multiplier(level: float | np.ndarray) -> np.ndarray:
@@ -42,8 +42,9 @@ class Calibration:
         counts: The numbers of results t at which errors were measured.
         raw: For each t and each of `LEVELS`, the ratio for a model of raw outcomes.
         warped: The same for a model of outcomes that went through a `Warp`.
-        leans: For each t, the replays' average lean.
-        slopes: For each t, how fast the log of the errors grows with the lean, raw and warped.
+        selection_biases: For each t, the replays' average selection bias.
+        slopes: For each t, how fast the log of the errors grows with the selection bias, raw and
+            warped.
         tasks: How many tasks set these.
         coverage: The share of other tasks' rows inside the resulting nominal 90% intervals, or
             None if there were too few to tell.
@@ -54,7 +55,7 @@ class Calibration:
     counts: list[int]
     raw: list[list[float]]
     warped: list[list[float]]
-    leans: list[float]
+    selection_biases: list[float]
     slopes: list[list[float]]
     tasks: int
     coverage: float | None = None
@@ -72,7 +73,7 @@ class Calibration:
             [0],
             ratios,
             ratios,
-            leans=[0.0],
+            selection_biases=[0.0],
             slopes=[[0.0, 0.0]],
             tasks=0,
             inflations=(UNMEASURED_RATIO,),
@@ -84,7 +85,7 @@ class Calibration:
             "raw": self.raw,
             "warped": self.warped,
             "inflations": self.inflations,
-            "leans": self.leans,
+            "leans": self.selection_biases,
             "slopes": self.slopes,
             "tasks": self.tasks,
             "coverage": self.coverage,
@@ -98,14 +99,18 @@ class Calibration:
             raw=entry["raw"],
             warped=entry["warped"],
             inflations=entry["inflations"],
-            leans=entry["leans"],
+            selection_biases=entry["leans"],
             slopes=entry["slopes"],
             tasks=entry["tasks"],
             coverage=entry["coverage"],
             checked=entry["checked"],
         )
         rows = len(found.counts)
-        sizes = (np.shape([found.raw, found.warped]), len(found.leans), np.shape(found.slopes))
+        sizes = (
+            np.shape([found.raw, found.warped]),
+            len(found.selection_biases),
+            np.shape(found.slopes),
+        )
         if sizes != ((2, rows, len(LEVELS)), rows, (rows, 2)):
             raise ValueError("the sizes of its parts disagree")
         if min(found.inflations) <= 0:
@@ -127,11 +132,11 @@ class Calibration:
         values = gaussian_multiplier(level) * self._ratios(level, warped) / inflations
         return dict(zip(self.counts, values.tolist(), strict=True))
 
-    def widening(self, count: int, lean: Tensor, warped: bool) -> Tensor:
+    def widening(self, count: int, selection_bias: Tensor, warped: bool) -> Tensor:
         """A factor on the multipliers. Results that are all good hide how bad the rest can be."""
-        usual = float(np.interp(count, self.counts, self.leans))
+        usual = float(np.interp(count, self.counts, self.selection_biases))
         slope = float(np.interp(count, self.counts, [row[warped] for row in self.slopes]))
-        return (slope * (lean - usual).clamp(*_LEAN_LIMITS)).exp()
+        return (slope * (selection_bias - usual).clamp(*_BIAS_LIMITS)).exp()
 
     def __str__(self) -> str:
         if not self.tasks:

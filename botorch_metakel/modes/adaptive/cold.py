@@ -1,16 +1,20 @@
-"""An adaptive prior without a history."""
+"""Adaptive priors that no learner made: without a history, or from another mode's kernel."""
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 import torch
 
-from botorch_metakel.modes.adaptive.adaptation import Adaptation, Tuning
+from botorch_metakel.modes.adaptive.adaptation import TRUST, Adaptation, Tuning
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from botorch_metakel.modes.adaptive.mode import Adaptive
 from botorch_metakel.modes.adaptive.units import Units
-from botorch_metakel.modes.basis import Basis
+from botorch_metakel.modes.basis import Basis, TermsOf
 from botorch_metakel.modes.learning import Learned, shares_of
+from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.tasks import Tasks
 
@@ -18,7 +22,10 @@ from botorch_metakel.tasks import Tasks
 _PROBES = 64
 # Constant tasks give a new one a scale of at least this share of their level.
 _LEAST_SIZE = 0.01
-_NO_HISTORY = {"cold": True, "tasks": 0, "points": 0}
+# A kernel from another mode gets this residual variance, and its scale is measured at this many
+# points.
+_ADOPTED_RESIDUAL = 0.3
+_ADOPTED_PROBES = 256
 
 
 def start_cold(space: Space, maximize: bool, tasks: Tasks | None = None) -> Learned:
@@ -55,12 +62,35 @@ def start_cold(space: Space, maximize: bool, tasks: Tasks | None = None) -> Lear
         warp_margin=0.0,
         tuned=tuning.to_vector(),
     )
-    return Learned(
-        basis=basis,
-        mode=Adaptive(adaptation, Calibration.unmeasured(), noise_given=False),
-        settings={"cold": True, "bad_trials": sum(map(len, tasks.bad))}
-        if tasks
-        else {**_NO_HISTORY},
+    provenance = Provenance(
         shares=shares_of(basis, Tasks([(points, points[:, 0])])),
-        path={},
+        bad_trials=sum(map(len, tasks.bad)) if tasks else 0,
+        cold=True,
     )
+    mode = Adaptive(adaptation, Calibration.unmeasured(), noise_given=False)
+    return Learned(basis, mode, provenance)
+
+
+@torch.no_grad()
+def adopt(learned: Learned) -> Learned:
+    """An adaptive prior, in standardised units, with a kernel and a mean in the units of Y."""
+    basis = learned.basis
+    terms = TermsOf(basis)(basis.space.sample(_ADOPTED_PROBES).to(basis.eta.device))
+    variance = basis.amplitude * terms.root.square().sum(-1).mean()
+    scale = math.sqrt(variance + terms.mean.var())
+    adaptation = Adaptation(
+        lengthscales=Geometry(basis.space).lengthscales,
+        uncertainty=torch.zeros(basis.features.num_features, 0),
+        residual=_ADOPTED_RESIDUAL,
+        noise=(basis.noise_std / scale) ** 2,
+        trust=TRUST,
+        **Units(offset=0.0, offset_std=scale, scale=scale)._asdict(),
+        warp_margin=0.0,
+        tuned=Tuning().to_vector(),
+    )
+    noise_given = learned.provenance.noise_std is not None
+    mode = Adaptive(adaptation, Calibration.unmeasured(), noise_given).to(basis.eta.device)
+    standardized = replace(
+        basis, mean_weights=basis.mean_weights / scale, amplitude=basis.amplitude / scale**2
+    )
+    return Learned(standardized, mode, learned.provenance)

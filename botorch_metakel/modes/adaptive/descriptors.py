@@ -14,20 +14,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from botorch_metakel.features.layouts import PLAIN
+from botorch_metakel.features.embeddings import PLAIN
 from botorch_metakel.modes.adaptive import relevance
 from botorch_metakel.modes.adaptive.relevance import Relevance
-from botorch_metakel.space import Space, label_key
-from botorch_metakel.space.names import match_name
+from botorch_metakel.parameters.names import match_name
+from botorch_metakel.parameters.parameter import label_key
+from botorch_metakel.space import Space
 from botorch_metakel.tasks import TASK, Tasks
 
 # Labels are judged by this many principal components of their effects in the tasks.
 _EFFECTS = 4
-# Held-out errors must fall by this many standard errors. Labels need more, since a wrong layout
+# Held-out errors must fall by this many standard errors. Labels need more, since a wrong embedding
 # blurs what is known of the tried ones, whereas a wrong shift of the mean is soon unlearned.
 _LABEL_GAIN = 2.0
 _TASK_GAIN = 1.0
-# A layout keeps this many coordinates. The rest of a label's distance is its own.
+# An embedding keeps this many coordinates. The rest of a label's distance is its own.
 _COORDINATES = 16
 # The summary names this many descriptors.
 _NAMED = 4
@@ -58,16 +59,16 @@ def _account(subject: str, items: str, count: int, names: list[str], found: Rele
     )
 
 
-class Layouts(NamedTuple):
-    """The layouts of the labels whose descriptors count, by parameter, and a line for each."""
+class LabelEmbeddings(NamedTuple):
+    """The embeddings of the labels whose descriptors count, by parameter, and a line for each."""
 
-    layouts: dict[str, Tensor]
+    embeddings: dict[str, Tensor]
     notes: list[str]
 
 
-def lay_out_labels(scores: Tasks, space: Space) -> Layouts:
+def embed_labels(scores: Tasks, space: Space) -> LabelEmbeddings:
     """Place each described parameter's labels by the descriptors that predict their effects."""
-    found = Layouts({}, [])
+    found = LabelEmbeddings({}, [])
     for column, parameter in enumerate(space):
         if parameter.name not in scores.descriptors:
             continue
@@ -80,7 +81,7 @@ def lay_out_labels(scores: Tasks, space: Space) -> Layouts:
         )
         found.notes.append(_account(parameter.name, "labels", len(effects), list(rows), chosen))
         if chosen.share:
-            found.layouts[parameter.name] = _layout(Z, Z.new_tensor(described) > 0, chosen)
+            found.embeddings[parameter.name] = _embedding(Z, Z.new_tensor(described) > 0, chosen)
     return found
 
 
@@ -103,7 +104,7 @@ def _leading(effects: Tensor) -> Tensor:
     return centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:_EFFECTS].T
 
 
-def _layout(Z: Tensor, described: Tensor, chosen: Relevance) -> Tensor:
+def _embedding(Z: Tensor, described: Tensor, chosen: Relevance) -> Tensor:
     """Labels whose square distance is share * D^2 + 1 - share."""
     points = Z * (chosen.share * chosen.weights / 2).sqrt()
     count = min(_COORDINATES, int(chosen.weights.count_nonzero()))

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from botorch_metakel.features import AnovaFeatures
 from botorch_metakel.features.anova import LABEL_LENGTHSCALE, matern
-from botorch_metakel.features.layouts import gap_table
-from botorch_metakel.space import Parameter, Space
-from botorch_metakel.space.geometry import FLAT, Terrain
+from botorch_metakel.features.embeddings import distance_table
+from botorch_metakel.parameters.parameter import Parameter
+from botorch_metakel.space import Space
+from botorch_metakel.space.geometry import UNLEARNED, LearnedGeometry
 
 # About this many features are kept, which bounds the cost of the lasso and of a prediction.
 BUDGET = 300
@@ -57,13 +58,13 @@ class _Spectrum(NamedTuple):
     blocks: list[tuple[float, range]]  # each block's variance, and its functions
 
 
-def _spectrum(parameter: Parameter, lengthscale: float, layout: Tensor | None) -> _Spectrum:
+def _spectrum(parameter: Parameter, lengthscale: float, embedding: Tensor | None) -> _Spectrum:
     count = len(parameter.choices) if parameter.is_label else _KNOTS
     knots = torch.arange(count, dtype=torch.float64)
     spacing = LABEL_LENGTHSCALE if parameter.is_label else lengthscale * (count - 1)
     gaps = (knots[:, None] - knots).square()
-    if layout is not None:
-        gaps = gap_table(layout.cpu())[:-1, :-1].fill_diagonal_(0.0)
+    if embedding is not None:
+        gaps = distance_table(embedding.cpu())[:-1, :-1].fill_diagonal_(0.0)
     elif parameter.is_label:
         gaps = gaps.clamp_max(1)
     kernel = matern(gaps / (lengthscale if parameter.is_label else spacing) ** 2)
@@ -94,7 +95,10 @@ def _within_budget(terms: list[_Term]) -> list[_Term]:
 
 
 def default_dictionary(
-    space: Space, lengthscales: Tensor, terrain: Terrain = FLAT, whole: bool = True
+    space: Space,
+    lengthscales: Tensor,
+    learned_geometry: LearnedGeometry = UNLEARNED,
+    whole: bool = True,
 ) -> AnovaFeatures:
     """The leading eigenfeatures of a product of Matern kernels, in named groups.
 
@@ -103,8 +107,8 @@ def default_dictionary(
     has numbers' main effects and the leading pairs at a second, shorter lengthscale too, and ends
     with a constant for the mean's level.
     """
-    layouts = map(terrain.layouts.get, space.names)
-    spectra = list(map(_spectrum, space, lengthscales.tolist(), layouts))
+    embeddings = map(learned_geometry.embeddings.get, space.names)
+    spectra = list(map(_spectrum, space, lengthscales.tolist(), embeddings))
     terms = [_Term(1.0, 1, ())]
     for column, spectrum in enumerate(spectra):
         terms += [

@@ -18,9 +18,9 @@ from torch.nn.functional import pad
 
 from botorch_metakel.features import Features
 from botorch_metakel.features.anova import matern
+from botorch_metakel.modes.adaptive.gls import centre, mean_squares, real_rows
 from botorch_metakel.modes.adaptive.mean import NystromFeatures, SharedMean, equal_groups
 from botorch_metakel.modes.adaptive.pilot import Pilot
-from botorch_metakel.modes.adaptive.pooling import centre, mean_squares, real_rows
 from botorch_metakel.modes.adaptive.weights import Groups
 from botorch_metakel.solver import Design
 from botorch_metakel.space import Geometry
@@ -118,8 +118,8 @@ def _roots(
     X: Tensor, values: Tensor, folds: list[int], mean: SharedMean, pilot: Pilot, geometry: Geometry
 ) -> list[Tensor]:
     """The features of each of `Parts`, at b tasks' points X, where the mean's are `values`."""
-    unit = geometry.to_unit(X)
-    correlation = matern(geometry.square_gaps(unit, unit) @ pilot.lengthscales.pow(-2))
+    unit = geometry.coordinates(X)
+    correlation = matern(geometry.squared_distances(unit, unit) @ pilot.lengthscales.pow(-2))
     identity = torch.eye(X.shape[-2], dtype=X.dtype, device=X.device).expand_as(correlation)
 
     error = mean.unseen * (correlation - values @ values.mT)

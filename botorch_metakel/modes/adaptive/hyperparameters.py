@@ -101,7 +101,7 @@ class Hyperparameters:
         noise: The noise variance.
         warm_chance: The probability that the task follows the history.
         reversed_chance: The probability that it runs against it, if it does one or the other.
-        foreign: Whether it is in other units than the history.
+        in_other_units: Whether it is in other units than the history.
     """
 
     offset: Tensor
@@ -114,7 +114,7 @@ class Hyperparameters:
     noise: Tensor
     warm_chance: Tensor
     reversed_chance: Tensor
-    foreign: Tensor
+    in_other_units: Tensor
 
 
 class _Fit(NamedTuple):
@@ -123,7 +123,7 @@ class _Fit(NamedTuple):
     logs: Tensor  # the unknowns, in one more dimension
     scale: Tensor
     widening: Tensor
-    foreign: Tensor
+    in_other_units: Tensor
     evidence: Tensor
 
 
@@ -164,7 +164,7 @@ def fit_hyperparameters(
         logs=centre.expand(*zeros.shape, -1),
         scale=zeros + units.scale,
         widening=zeros + 1,
-        foreign=zeros.bool(),
+        in_other_units=zeros.bool(),
         evidence=zeros,
     )
     if count:
@@ -202,17 +202,17 @@ def fit_hyperparameters(
         noise=noise,
         warm_chance=warm.exp(),
         reversed_chance=reversed_chance,
-        foreign=fit.foreign.gather(-1, best)[..., 0],
+        in_other_units=fit.in_other_units.gather(-1, best)[..., 0],
     )
 
 
 def _kernels(geometry: Geometry, X: Tensor, root: Tensor, offset_variance: float) -> Kernels:
-    unit = geometry.to_unit(X)
+    unit = geometry.coordinates(X)
     departure = root @ root.mT
     identity = torch.eye(X.shape[-2], dtype=X.dtype, device=X.device).expand_as(departure)
     ones = torch.ones_like(departure)
     return Kernels(
-        gaps=geometry.square_gaps(unit, unit),
+        gaps=geometry.squared_distances(unit, unit),
         masks=ones[..., None],
         plain=torch.stack([departure, identity], dim=-1),
         fixed=offset_variance * ones,
@@ -288,10 +288,10 @@ class _Problem:
             u = units.inverse_scale
             z = u[..., None] * self.y - self.means
             if is_fitted and index < steps:
-                slope = covariance.slope(z)
-                logs = newton_step(logs, slope, centre, std, index)
+                derivatives = covariance.derivatives(z)
+                logs = newton_step(logs, derivatives, centre, std, index)
                 if index == steps - 1:
-                    complexity = occam_penalty(logs, slope.information, centre, std)
+                    complexity = occam_penalty(logs, derivatives.information, centre, std)
 
         freedom = self.y.shape[-1] - 1
         volume = (freedom + contrasts.yy * u.square() + self._prior_curvature).log()
@@ -300,7 +300,7 @@ class _Problem:
             logs=logs.where(self.varies[..., None], centre),
             scale=self.size / u,
             widening=units.widening,
-            foreign=units.foreign,
+            in_other_units=units.in_other_units,
             evidence=evidence.where(self.varies, 0.0) + units.log_prior,
         )
 

@@ -31,7 +31,7 @@ from botorch_metakel.modes.adaptive.adaptation import (
 from botorch_metakel.modes.adaptive.assembly import Fitted
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.cold import start_cold
-from botorch_metakel.modes.adaptive.descriptors import lay_out_labels, regress_tasks
+from botorch_metakel.modes.adaptive.descriptors import embed_labels, regress_tasks
 from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from botorch_metakel.modes.adaptive.groups import Parts, arrange_groups
 from botorch_metakel.modes.adaptive.mean import SAMPLED_TASKS, fit_mean, nystrom_features
@@ -57,8 +57,10 @@ from botorch_metakel.modes.learning import (
     normalize,
     shares_of,
 )
-from botorch_metakel.space import Geometry, Region, Space
-from botorch_metakel.space.geometry import Terrain
+from botorch_metakel.modes.provenance import Provenance
+from botorch_metakel.region import Region
+from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space.geometry import LearnedGeometry
 from botorch_metakel.tasks import TASK, Tasks
 from botorch_metakel.warp import span_of
 
@@ -87,8 +89,8 @@ def learn_adaptive(
     raw = _without_divergence(tasks.select(rng.permutation(informative).tolist()))
     sampled = raw.select(range(min(len(raw), SAMPLED_TASKS)))
     candidates = {robust: scored(sampled, robust) for robust in (False, True)}
-    layouts, notes = lay_out_labels(candidates[True], space)
-    geometry = Geometry(space, tasks[0][0].device, Terrain(layouts))
+    embeddings, notes = embed_labels(candidates[True], space)
+    geometry = Geometry(space, tasks[0][0].device, LearnedGeometry(embeddings))
 
     step("transform and lengthscales")
     robust, pilot = _choose_transform(candidates, geometry, options)
@@ -98,7 +100,9 @@ def learn_adaptive(
 
     step("shared mean")
     if features is None:
-        dictionary: Features = default_dictionary(space, pilot.lengthscales.cpu(), geometry.terrain)
+        dictionary: Features = default_dictionary(
+            space, pilot.lengthscales.cpu(), geometry.learned_geometry
+        )
         dictionary = dictionary.to(geometry.low.device)
         mean_features: Features = nystrom_features(sample, geometry, pilot.lengthscales, rng)
     else:
@@ -154,7 +158,7 @@ def learn_adaptive(
         adaptation.replaced(**units_of(replays, IDENTITY, adaptation, geometry)._asdict()),
         Calibration.unmeasured(),
         noise_given,
-        geometry.terrain,
+        geometry.learned_geometry,
         regression,
         Linked(link, units_of(replays, link, adaptation, geometry)),
     )
@@ -171,23 +175,20 @@ def learn_adaptive(
     shares = shares_of(fitted.with_mean_in_groups(basis, probes), tasks)
     if not fitted.has_kernel:
         shares["kernel"] = [0.0] * len(eta)
-    return Learned(
-        basis=basis,
-        mode=mode,
-        settings={
-            "cold": bool(adaptation.trust < COLD_BELOW),
-            "evidence": evidence,
-            "transform": "robust" if robust else "linear",
-            "shared_mean": options.shared_mean is not False,
-            "penalty": weights.penalty,
-            "best": _best_known(basis, raw),
-            "head_start": head_start(replays, tasks.maximize) if len(raw) > 1 else None,
-            "bad_trials": sum(map(len, tasks.bad)),
-        },
+    provenance = Provenance(
         shares=shares,
         path=_path_among(weights.path, assembled.positions),
         notes=[*notes, *precision_notes],
+        shared_mean=options.shared_mean is not False,
+        penalty=weights.penalty,
+        bad_trials=sum(map(len, tasks.bad)),
+        cold=bool(adaptation.trust < COLD_BELOW),
+        evidence=evidence,
+        transform="robust" if robust else "linear",
+        best=_best_known(basis, raw),
+        head_start=head_start(replays, tasks.maximize) if len(raw) > 1 else None,
     )
+    return Learned(basis, mode, provenance)
 
 
 def _choose_transform(

@@ -1,4 +1,4 @@
-"""The mean that a scored history shares, with its error. `pooling.py` defines the terms."""
+"""The mean that a scored history shares, with its error. `gls.py` defines the terms."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from torch import Tensor
 
 from botorch_metakel.features import Features, SectionFeatures
 from botorch_metakel.features.base import Columns
-from botorch_metakel.modes.adaptive import pooling
+from botorch_metakel.modes.adaptive import gls
+from botorch_metakel.modes.adaptive.gls import NormalEquations, Patterns, WeightPosterior
 from botorch_metakel.modes.adaptive.pilot import Pilot
-from botorch_metakel.modes.adaptive.pooling import NormalEquations, Patterns, WeightPosterior
 from botorch_metakel.modes.learning import Step
 from botorch_metakel.solver import Design
 from botorch_metakel.space import Geometry, Space
@@ -23,7 +23,7 @@ SAMPLED_TASKS = 256
 # The mean has this many of the history's points as anchors, which bounds the cost of a prediction.
 _PAST_ANCHORS = 224
 # These are spread over the space, so that the mean's error can be large where the history is not.
-_SPREAD_ANCHORS = 32
+_SOBOL_ANCHORS = 32
 # Anchors may nearly coincide, and this keeps the weights on them moderate.
 _JITTER = 1e-6
 # The mean's error is kept in the directions that hold the most variance over this many points.
@@ -65,14 +65,14 @@ def nystrom_features(
     firsts = np.sort(np.unique(X[order], axis=0, return_index=True)[1])
     past = X[order[firsts[:_PAST_ANCHORS]]]
     space = geometry.space
-    anchors = np.unique(np.concatenate([past, space.sample(_SPREAD_ANCHORS).numpy()]), axis=0)
+    anchors = np.unique(np.concatenate([past, space.sample(_SOBOL_ANCHORS).numpy()]), axis=0)
     sections = SectionFeatures(
         bounds=space.bounds,
         log=[parameter.log for parameter in space],
         labels=[parameter.is_label for parameter in space],
         lengthscales=lengthscales,
         anchors=torch.from_numpy(anchors),
-        layouts=[geometry.terrain.layouts.get(name) for name in space.names],
+        layouts=[geometry.learned_geometry.embeddings.get(name) for name in space.names],
     )
     return NystromFeatures(sections.to(lengthscales.device))
 
@@ -113,7 +113,7 @@ class SharedMean:
 
 def equal_groups(features: Features, design: Design) -> Tensor:
     """`d` variances that give each group an equal part of a total variance of one."""
-    sizes = features.sum_groups(pooling.mean_squares(design)[: features.num_features])
+    sizes = features.sum_groups(gls.mean_squares(design)[: features.num_features])
     varies = sizes > 1e-20 * sizes.max()
     if not varies.any():
         raise ValueError("No feature varies within a task, so there is nothing to learn.")
@@ -133,26 +133,26 @@ def fit_mean(
         pilot: The sizes of the mean, the departures and the noise.
         step: Reports progress.
     """
-    design = pooling.centred_design(tasks.select(range(min(len(tasks), SAMPLED_TASKS))), features)
+    design = gls.centred_design(tasks.select(range(min(len(tasks), SAMPLED_TASKS))), features)
     anchored = isinstance(features, NystromFeatures)
     unit = pilot.lengthscales.new_ones(features.num_features)
     if not anchored:
         unit = pilot.contrast * equal_groups(features, design)
     # Whatever part of the pilot's kernel the features miss acts as noise.
-    missed = max(pilot.contrast - float(unit @ pooling.mean_squares(design)), 0.0)
+    missed = max(pilot.contrast - float(unit @ gls.mean_squares(design)), 0.0)
     noise = pilot.noise + missed * (pilot.shared + pilot.own)
     own = pilot.own * unit
 
-    def whiten(design: Design) -> list[pooling.Whitened]:
-        return [pooling.whiten(b, pooling.cholesky(b, own, noise)) for b in design.blocks]
+    def whiten(design: Design) -> list[gls.Whitened]:
+        return [gls.whiten(b, gls.cholesky(b, own, noise)) for b in design.blocks]
 
     whitened = whiten(design)
-    folds = pooling.fold_equations(design, whitened)
+    folds = gls.fold_equations(design, whitened)
     total = sum(folds[1:], start=folds[0])
     for first in range(SAMPLED_TASKS, len(tasks), SAMPLED_TASKS):
         step(f"mean, task {first} of {len(tasks)}")
         chunk = tasks.select(range(first, min(first + SAMPLED_TASKS, len(tasks))))
-        for white in whiten(pooling.centred_design(chunk, features)):
+        for white in whiten(gls.centred_design(chunk, features)):
             total += NormalEquations.of(*white)
 
     variances = total.fit_variances(pilot.shared * unit, features)
@@ -172,7 +172,7 @@ def fit_mean(
         leftover=leftover + unseen * unexpressed,
         unseen=unseen,
         held_out=held_out,
-        patterns=pooling.find_patterns(design, whitened, own, means, wanted=anchored),
+        patterns=gls.find_patterns(design, whitened, own, means, wanted=anchored),
     )
 
 
@@ -180,5 +180,5 @@ def _truncate(root: Tensor, probes: Tensor) -> tuple[Tensor, float]:
     """The leading directions of a `d x d` root at `n x d` features, and the variance left over."""
     errors = (probes - probes.mean(0)) @ root
     variances, directions = torch.linalg.eigh(errors.T @ errors / len(errors))
-    leftover = variances[: -pooling.RANK].sum().clamp_min(0)
-    return root @ directions[:, -pooling.RANK :], float(leftover)
+    leftover = variances[: -gls.RANK].sum().clamp_min(0)
+    return root @ directions[:, -gls.RANK :], float(leftover)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,25 +10,26 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.features.base import resize_to_saved
-from botorch_metakel.features.layouts import with_unseen_label
+from botorch_metakel.features.embeddings import with_unseen_label
 from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, WIDE_MARGIN, Adaptation
+from botorch_metakel.modes.adaptive.assembly import with_departure
 from botorch_metakel.modes.adaptive.bands import AdaptiveBands
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.descriptors import TaskRegression
-from botorch_metakel.modes.adaptive.task import AdaptiveTask, Setting
+from botorch_metakel.modes.adaptive.task import AdaptiveTask, TaskPrior
 from botorch_metakel.modes.adaptive.units import Linked
 from botorch_metakel.modes.base import Mode
 from botorch_metakel.modes.basis import Basis, TermsOf
 from botorch_metakel.residual import Variances
 from botorch_metakel.space import Geometry, Space
-from botorch_metakel.space.geometry import FLAT, Terrain
+from botorch_metakel.space.geometry import UNLEARNED, LearnedGeometry
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.warp import Warp
 
 # After a link, results are bent only if one lies this many deviations beyond the knee. A bend for
 # less made predictions worse in `benchmarks.predictions`.
 _DIVERGED = 25.0
-_SHARED_ARGUMENTS = ("adaptation", "calibration", "terrain", "regression", "linked")
+_SHARED_ARGUMENTS = ("adaptation", "calibration", "learned_geometry", "regression", "linked")
 
 
 class Adaptive(Mode):
@@ -37,13 +39,14 @@ class Adaptive(Mode):
         adaptation: How the prior meets a new task.
         calibration: How large its errors were on past tasks.
         noise_given: Whether the basis's `noise_std` is the user's, and so holds for a new task.
-        terrain: Which labels are alike, and which part of the space the history covers.
+        learned_geometry: Which labels are alike, and which part of the space the history covers.
         regression: How a task's descriptors bear on its departure, if past tasks had any.
         linked: The history's link, and a task's units under it, if they were learned.
     """
 
     name = "adaptive"
-    takes_guesses = True
+    allows_imputation = True
+    is_proved = False
     inflations: Tensor
     noise_given: Tensor
 
@@ -52,13 +55,13 @@ class Adaptive(Mode):
         adaptation: Adaptation,
         calibration: Calibration,
         noise_given: bool,
-        terrain: Terrain = FLAT,
+        learned_geometry: LearnedGeometry = UNLEARNED,
         regression: TaskRegression | None = None,
         linked: Linked | None = None,
     ) -> None:
         super().__init__()
         self.linked = linked
-        self.terrain = terrain
+        self.learned_geometry = learned_geometry
         self.regression = regression
         self.adaptation = adaptation
         self.calibration = calibration
@@ -70,15 +73,15 @@ class Adaptive(Mode):
     def condition(
         self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None
     ) -> AdaptiveTask:
-        setting = Setting(
+        prior = TaskPrior(
             terms=TermsOf(basis, self.adaptation.uncertainty),
             amplitude=basis.amplitude,
-            geometry=Geometry(basis.space, X.device, self.terrain),
+            geometry=Geometry(basis.space, X.device, self.learned_geometry),
             adaptation=self.adaptation,
             inflation=float(self.inflations[min(y.shape[-1], len(self.inflations) - 1)]),
             noise_std=basis.noise_std if self.noise_given else None,
         )
-        return AdaptiveTask(setting, X, y, variances)
+        return AdaptiveTask(prior, X, y, variances)
 
     def bands(self, basis: Basis) -> AdaptiveBands:
         return AdaptiveBands(self.calibration, self.adaptation.tuning, basis.maximize)
@@ -117,16 +120,33 @@ class Adaptive(Mode):
             return super().variances(basis)
         return Variances(basis.amplitude, float(self.adaptation.residual))
 
+    def unexplained(self, basis: Basis) -> float:
+        return float(self.adaptation.residual + self.adaptation.noise)
+
+    @property
+    def relative_noise(self) -> float:
+        return float(self.adaptation.noise)
+
+    def given(self, basis: Basis, values: Mapping[str, Any], again: bool) -> Basis:
+        if self.regression is None:
+            return super().given(basis, values, again)
+        if not self.regression.names:
+            return basis
+        explained = 0.0 if again else self.regression.explained
+        return with_departure(basis, self.regression.loadings(values), explained)
+
     def over(self, matching: Matching, explored: Space) -> Adaptive:
-        """The mode on the new space of a matching, for a history that covers `explored`."""
-        layouts = {}
+        embeddings = {}
         for column, match in matching.matches.values():
-            if match.new.is_label and match.old.name in self.terrain.layouts:
+            if match.new.is_label and match.old.name in self.learned_geometry.embeddings:
                 rows = [match.old.position(label) for label in match.new.choices]
-                layout = with_unseen_label(self.terrain.layouts[match.old.name])[rows]
-                layouts[matching.new.names[column]] = layout
+                embedding = with_unseen_label(self.learned_geometry.embeddings[match.old.name])[
+                    rows
+                ]
+                embeddings[matching.new.names[column]] = embedding
         return self.replaced(
-            adaptation=self.adaptation.over(matching), terrain=Terrain(layouts, explored)
+            adaptation=self.adaptation.over(matching),
+            learned_geometry=LearnedGeometry(embeddings, explored),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -134,7 +154,7 @@ class Adaptive(Mode):
             "noise_given": bool(self.noise_given),
             "adaptation": self.adaptation.to_dict(),
             "calibration": self.calibration.to_dict(),
-            "terrain": self.terrain.to_dict(),
+            "terrain": self.learned_geometry.to_dict(),
             "regression": None if self.regression is None else self.regression.to_dict(),
             "linked": None if self.linked is None else self.linked.to_dict(),
         }
@@ -143,7 +163,14 @@ class Adaptive(Mode):
     def from_dict(cls, entry: dict[str, Any], basis: Basis) -> Adaptive:
         adaptation = Adaptation.from_dict(entry["adaptation"], basis)
         calibration = Calibration.from_dict(entry["calibration"])
-        terrain = Terrain.from_dict(entry["terrain"], basis.space)
+        learned_geometry = LearnedGeometry.from_dict(entry["terrain"], basis.space)
         regression = None if entry["regression"] is None else TaskRegression(**entry["regression"])
         linked = None if entry["linked"] is None else Linked.from_dict(entry["linked"])
-        return cls(adaptation, calibration, bool(entry["noise_given"]), terrain, regression, linked)
+        return cls(
+            adaptation,
+            calibration,
+            bool(entry["noise_given"]),
+            learned_geometry,
+            regression,
+            linked,
+        )

@@ -17,8 +17,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from botorch_metakel.numerics.likelihood import (
     Covariance,
+    Derivatives,
     Kernels,
-    Slope,
     newton_step,
     occam_penalty,
 )
@@ -36,8 +36,8 @@ _STEPS = 7
 _GUESSES = {"shared": 0.8, "own": 0.35, "noise": 0.1}
 # Labels that descriptors place get a lengthscale near this, if the usual guess is shorter. The
 # likeliest one follows the tried labels so closely that it says too little about the untried ones.
-_LEAST_LAID_OUT = 1.4
-_LAID_OUT_STD = 0.1
+_EMBEDDED_LENGTHSCALE = 1.4
+_EMBEDDED_STD = 0.1
 # Less noise than this would make later regressions ill-conditioned.
 MIN_NOISE = 1e-4
 
@@ -91,7 +91,7 @@ def _arrange(tasks: Tasks, geometry: Geometry, rng: np.random.Generator) -> tupl
     values = []
     owners = []
     for group in _groups(tasks, rng):
-        points.append(geometry.to_unit(torch.cat([X for X, _ in group])))
+        points.append(geometry.coordinates(torch.cat([X for X, _ in group])))
         values.append(torch.cat([y for _, y in group]))
         owners.append(torch.cat([torch.full_like(y, s + 1) for s, (_, y) in enumerate(group)]))
     unit, z, owner = (pad_sequence(part, batch_first=True) for part in (points, values, owners))
@@ -99,7 +99,7 @@ def _arrange(tasks: Tasks, geometry: Geometry, rng: np.random.Generator) -> tupl
     both_real = real[:, :, None] * real[:, None, :]
     same_task = (owner[:, :, None] == owner[:, None, :]) * both_real
     kernels = Kernels(
-        gaps=geometry.square_gaps(unit, unit),
+        gaps=geometry.squared_distances(unit, unit),
         masks=torch.stack([both_real, same_task], dim=-1),
         plain=torch.diag_embed(real)[..., None],
         fixed=same_task + torch.diag_embed(1 - real + MIN_NOISE * real),
@@ -116,15 +116,15 @@ def fit_pilot(
     guesses = z.new_tensor(list(_GUESSES.values()))
     centre = torch.cat([geometry.lengthscales, guesses]).log()
     std = torch.ones_like(centre)
-    for column in geometry.layouts:
-        centre[column].clamp_(min=math.log(_LEAST_LAID_OUT))
-        std[column] = _LAID_OUT_STD
+    for column in geometry.embeddings:
+        centre[column].clamp_(min=math.log(_EMBEDDED_LENGTHSCALE))
+        std[column] = _EMBEDDED_STD
     logs = centre.clone()
     if start is not None:
         logs[:d] = start.log()
     for index in range(_STEPS):
-        slope = Covariance(kernels, logs[None]).slope(z)
-        total = Slope(slope.gradient.sum((0, 1)), slope.information.sum((0, 1)))
+        derivatives = Covariance(kernels, logs[None]).derivatives(z)
+        total = Derivatives(derivatives.gradient.sum((0, 1)), derivatives.information.sum((0, 1)))
         logs = newton_step(logs, total, centre, std, index)
 
     fitted = Covariance(kernels, logs[None])

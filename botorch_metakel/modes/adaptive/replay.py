@@ -28,9 +28,10 @@ from botorch_metakel.modes.adaptive.calibration import (
     gaussian_multiplier,
 )
 from botorch_metakel.modes.adaptive.mode import Adaptive
-from botorch_metakel.modes.adaptive.task import AdaptiveTask, Setting
+from botorch_metakel.modes.adaptive.task import AdaptiveTask, TaskPrior
 from botorch_metakel.modes.adaptive.units import Units, learn_units
 from botorch_metakel.modes.basis import Terms
+from botorch_metakel.modes.provenance import HeadStart
 from botorch_metakel.space import Geometry
 from botorch_metakel.space.stationary import MaternProcess
 from botorch_metakel.tasks import Tasks
@@ -53,8 +54,9 @@ _FAVOURED = 3
 _BEYOND_LUCK = 1.645
 # Few tasks are weak evidence, so this many pseudo-tasks have the ratio that is assumed.
 _PSEUDO_COUNT = 2
-# The slope of the widths against the lean after some numbers of results, warped, and the factor on
-# it for raw ones. `benchmarks.transfer --coverage` chose them. Replays lean too little to tell.
+# The slope of the widths against the selection bias after some numbers of results, warped, and the
+# factor on it for raw ones. `benchmarks.transfer --coverage` chose them. Replays lean too little to
+# tell.
 _SLOPES = {1: 0.0, 5: 0.5, 20: 0.9}
 _RAW_SLOPE = 1.4
 # A covariance can be inverted with this much noise.
@@ -82,16 +84,18 @@ class _Errors:
     Attributes:
         raw: `b x n` errors at the untried rows in standard deviations, and NaN at other rows.
         warped: The same for a model of warped results.
-        lean: `b`.
+        selection_bias: `b`.
     """
 
     count: int
     raw: np.ndarray
     warped: np.ndarray
-    lean: np.ndarray
+    selection_bias: np.ndarray
 
     def of(self, chosen: np.ndarray) -> _Errors:
-        return _Errors(self.count, self.raw[chosen], self.warped[chosen], self.lean[chosen])
+        return _Errors(
+            self.count, self.raw[chosen], self.warped[chosen], self.selection_bias[chosen]
+        )
 
 
 def units_of(replays: Replays, link: Link, adaptation: Adaptation, geometry: Geometry) -> Units:
@@ -122,7 +126,7 @@ def calibrate(replays: Replays, mode: Adaptive, geometry: Geometry, maximize: bo
                 warped=_errors(
                     replays._replace(y=warped), mode.for_forecast().adaptation, geometry, t
                 ),
-                lean=sign * replays.terms.mean[:, :t].sum(-1).cpu().numpy() / max(t, 1),
+                selection_bias=sign * replays.terms.mean[:, :t].sum(-1).cpu().numpy() / max(t, 1),
             )
         )
     owners = replays.owners
@@ -131,7 +135,7 @@ def calibrate(replays: Replays, mode: Adaptive, geometry: Geometry, maximize: bo
     return _check(calibration, [step.of(checked) for step in errors], owners[checked])
 
 
-def head_start(replays: Replays, maximize: bool) -> dict[str, float] | None:
+def head_start(replays: Replays, maximize: bool) -> HeadStart | None:
     """How many random rows of a task are worth the few that the other tasks' mean favours.
 
     The quantile of the best of k random rows has the law Beta(k, 1), whose mean is k / (k + 1).
@@ -153,7 +157,7 @@ def head_start(replays: Replays, maximize: bool) -> dict[str, float] | None:
     usual = float(np.mean(quantiles))
     random = beta(_FAVOURED, 1)
     luck = random.mean() + _BEYOND_LUCK * random.std() / len(tasks) ** 0.5
-    return {"picks": _FAVOURED, "worth": usual / (1 - usual), "doubtful": bool(usual < luck)}
+    return HeadStart(_FAVOURED, worth=usual / (1 - usual), doubtful=bool(usual < luck))
 
 
 def arrange(tasks: Tasks, fitted: Fitted, rng: np.random.Generator) -> Replays:
@@ -192,8 +196,8 @@ def arrange(tasks: Tasks, fitted: Fitted, rng: np.random.Generator) -> Replays:
 
 def _errors(replays: Replays, adaptation: Adaptation, geometry: Geometry, t: int) -> np.ndarray:
     """`b x n` errors of the model of each task's first t rows, as in `_Errors`."""
-    setting = Setting(replays.first_terms, 1.0, geometry, adaptation)
-    task = AdaptiveTask(setting, replays.X[:, :t], replays.y[:, :t], None)
+    prior = TaskPrior(replays.first_terms, 1.0, geometry, adaptation)
+    task = AdaptiveTask(prior, replays.X[:, :t], replays.y[:, :t], None)
     mean, state = task.process.embed(replays.X)
     errors = (replays.y - mean).abs() / (task.process.variance(state) + task.noise()).sqrt()
 
@@ -209,7 +213,7 @@ def _calibrate(errors: list[_Errors], owners: np.ndarray) -> Calibration:
         counts=[step.count for step in errors],
         raw=[_ratios(step.raw, owners) for step in errors],
         warped=[_ratios(step.warped, owners) for step in errors],
-        leans=[float(step.lean.mean()) for step in errors],
+        selection_biases=[float(step.selection_bias.mean()) for step in errors],
         slopes=np.outer(slopes, [_RAW_SLOPE, 1]).tolist(),
         tasks=len(set(owners)),
     )
@@ -233,7 +237,9 @@ def _check(calibration: Calibration, errors: list[_Errors], owners: np.ndarray) 
     for step in errors:
         if step.count >= _CHECKED_FROM:
             ratio = calibration.ratio(_CHECKED_LEVEL, step.count, warped=True)
-            widening = calibration.widening(step.count, torch.from_numpy(step.lean), warped=True)
+            widening = calibration.widening(
+                step.count, torch.from_numpy(step.selection_bias), warped=True
+            )
             limit = gaussian_multiplier(_CHECKED_LEVEL) * ratio * widening.numpy()[:, None]
             known = np.isfinite(step.warped)
             hits += (step.warped <= limit)[known].tolist()

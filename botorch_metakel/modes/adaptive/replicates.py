@@ -14,7 +14,7 @@ _BEYOND_CHANCE = 3.0
 _ROUNDS = 30
 
 
-def scatter(X: Tensor, y: Tensor, variances: Tensor | None) -> Tensor:
+def pure_error(X: Tensor, y: Tensor, variances: Tensor | None) -> Tensor:
     """The variance between results at the same point, beyond any that was declared.
 
     Args:

@@ -13,7 +13,7 @@ from torch import Tensor
 from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Adaptation
 from botorch_metakel.modes.adaptive.hyperparameters import Observations, fit_hyperparameters
-from botorch_metakel.modes.adaptive.replicates import scatter
+from botorch_metakel.modes.adaptive.replicates import pure_error
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Terms
 from botorch_metakel.numerics.process import (
@@ -46,7 +46,7 @@ _AGREEING = 0.2
 
 
 @dataclass(frozen=True)
-class Setting:
+class TaskPrior:
     """All that the model of a task takes from the history.
 
     Attributes:
@@ -75,43 +75,46 @@ class AdaptiveTask(TaskModel):
     """
 
     fitted = "an offset and a scale"
-    lean: Tensor
+    selection_bias: Tensor
 
-    def __init__(self, setting: Setting, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
+    def __init__(self, prior: TaskPrior, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
         super().__init__(X, y, variances)
-        self.setting = setting
+        self.prior = prior
         stride = max(1, math.ceil(y.shape[-1] / _MAX_JUDGED))
         points = X[..., ::stride, :].detach()
         results = y[..., ::stride].detach()
         mean, root = self._standard(points)
-        self.lean = mean.sum(-1) / max(mean.shape[-1], 1)
+        self.selection_bias = mean.sum(-1) / max(mean.shape[-1], 1)
         self._agreement = torch.cosine_similarity(
-            results - results.mean(-1, keepdim=True), mean - self.lean[..., None], -1, eps=1e-150
+            results - results.mean(-1, keepdim=True),
+            mean - self.selection_bias[..., None],
+            -1,
+            eps=1e-150,
         )
-        self._scatter = scatter(X.detach(), y.detach(), variances)
+        self._pure_error = pure_error(X.detach(), y.detach(), variances)
         known = self._known_noise()
         data = Observations(
             points, results, None if known is None else known[..., ::stride].detach(), mean, root
         )
-        self.hyperparameters = fit_hyperparameters(setting.adaptation, setting.geometry, data)
-        self.foreign = bool(self.hyperparameters.foreign.any())
+        self.hyperparameters = fit_hyperparameters(prior.adaptation, prior.geometry, data)
+        self.in_other_units = bool(self.hyperparameters.in_other_units.any())
         warm = self.hyperparameters.mean > 0
         self.follows_history = bool((warm | (self._agreement > _AGREEING)).all())
         self.warning = self._objection()
-        self.std = self.hyperparameters.scale * setting.inflation
+        self.std = self.hyperparameters.scale * prior.inflation
 
     def _known_noise(self) -> Tensor | None:
         """`batch x t` variances that were declared, or that replicates show; or None."""
         if self.variances is not None:
-            return self.variances.nan_to_num(0.0) + self._scatter
-        return self._scatter.expand_as(self.y) if self._scatter.any() else None
+            return self.variances.nan_to_num(0.0) + self._pure_error
+        return self._pure_error.expand_as(self.y) if self._pure_error.any() else None
 
     def noise(self, declared: Tensor | None = None) -> Tensor:
         noise = super().noise(declared)
-        return noise if self.variances is None else noise + self._scatter
+        return noise if self.variances is None else noise + self._pure_error
 
     def _objection(self) -> str | None:
-        if self.setting.adaptation.trust < COLD_BELOW:  # nothing was expected of this history
+        if self.prior.adaptation.trust < COLD_BELOW:  # nothing was expected of this history
             return None
         doubtful = self._agreement < _AGREEING
         if (doubtful & (self.hyperparameters.reversed_chance > _REVERSED_ABOVE)).any():
@@ -128,15 +131,15 @@ class AdaptiveTask(TaskModel):
         return None
 
     @property
-    def spread(self) -> float:
+    def outcome_std(self) -> float:
         return float(self.hyperparameters.scale.max())
 
     @property
     def own_noise(self) -> Tensor:
         expected = (self.std.square() * self.hyperparameters.noise)[..., None]
-        if self.setting.noise_std is not None:
-            expected = self.y.new_full((1,), self.setting.noise_std**2)
-        return expected.maximum(self._scatter) if self.variances is None else expected
+        if self.prior.noise_std is not None:
+            expected = self.y.new_full((1,), self.prior.noise_std**2)
+        return expected.maximum(self._pure_error) if self.variances is None else expected
 
     @property
     def least_noise(self) -> Tensor:
@@ -144,8 +147,8 @@ class AdaptiveTask(TaskModel):
 
     def _standard(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """The shared mean and the root of g's covariance, in standardised units."""
-        terms = self.setting.terms(X)
-        root = terms.root * math.sqrt(self.setting.amplitude)
+        terms = self.prior.terms(X)
+        root = terms.root * math.sqrt(self.prior.amplitude)
         return terms.mean, torch.cat([root, terms.mean_root], -1)
 
     def _rescale(self, mean: Tensor) -> Tensor:
@@ -156,7 +159,7 @@ class AdaptiveTask(TaskModel):
         )
 
     def regressors(self, X: Tensor) -> Regressors:
-        terms = self.setting.terms(X)
+        terms = self.prior.terms(X)
         return Regressors(self._rescale(terms.mean), terms.root)
 
     def _finite_prior(self, X: Tensor) -> tuple[Tensor, Tensor]:
@@ -178,7 +181,7 @@ class AdaptiveTask(TaskModel):
         fitted = self.hyperparameters
         variance = self.std.square()
         return MaternProcess(
-            self.setting.geometry, fitted.lengthscales, variance * fitted.residual, variance
+            self.prior.geometry, fitted.lengthscales, variance * fitted.residual, variance
         )
 
     @property
@@ -207,10 +210,10 @@ class AdaptiveTask(TaskModel):
 
     @cached_property
     def process(self) -> Process:
-        prior = SumProcess(self._finite, self.matern)
+        unconditioned = SumProcess(self._finite, self.matern)
         if not self.y.shape[-1]:
-            return prior
-        return ConditionedProcess(prior, *self._newest())
+            return unconditioned
+        return ConditionedProcess(unconditioned, *self._newest())
 
     def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
         """Posterior functions, by Matheron's rule. Only the Matern term's prior is approximate."""

@@ -36,7 +36,7 @@ _GRID = 65
 _ZOOMS = 3
 # A task is in other units if it is this many of the priors' deviations away. Its offset must also
 # be as many scales away, or its scale off by that factor.
-_FOREIGN = 5.0
+_OTHER_UNITS_BEYOND = 5.0
 
 
 class Units(NamedTuple):
@@ -140,27 +140,29 @@ def learn_units(y: Tensor, mean: Tensor, covariance: Tensor, real: Tensor) -> Un
     scale = float(logs.quantile(0.5).exp())
     scale_std = (_variance(logs - math.log(scale), _PSEUDO_LOG_SCALE) * (1 + 1 / len(logs))) ** 0.5
     errors = (covariance * both).sum((-2, -1)) / counts.square()
-    own = _pool(offsets, errors * scales.square(), scale)
+    own = _random_effects(offsets, errors * scales.square(), scale)
     if varies.all():
-        ratio = _pool(offsets / scales, errors, 1.0)
+        ratio = _random_effects(offsets / scales, errors, 1.0)
         gain = len(y) * math.log(own.observed / ratio.observed) / 2 - float(logs.sum())
         if gain > _PROPORTIONAL_GAIN:
             return Units(0.0, 0.0, scale, scale_std, ratio.mean, ratio.std)
     return Units(own.mean, own.std, scale, scale_std)
 
 
-class _Pooled(NamedTuple):
+class _RandomEffects(NamedTuple):
     mean: float
     std: float  # of a new task's true value around that mean
     observed: float  # the variance of the past tasks' estimates
 
 
-def _pool(estimates: Tensor, errors: Tensor, guess: float) -> _Pooled:
+def _random_effects(estimates: Tensor, errors: Tensor, guess: float) -> _RandomEffects:
     """Pool `b` estimates, whose errors have these variances, with a guess at their deviation."""
     variance = _variance(estimates - estimates.mean(), guess)
     true = max(variance - float(errors.mean()), _LEAST_SHARE * variance)
     # The mean is an estimate too.
-    return _Pooled(float(estimates.mean()), (true + variance / len(estimates)) ** 0.5, variance)
+    return _RandomEffects(
+        float(estimates.mean()), (true + variance / len(estimates)) ** 0.5, variance
+    )
 
 
 def _variance(deviations: Tensor, guess: float) -> float:
@@ -175,13 +177,13 @@ class FittedUnits(NamedTuple):
         inverse_scale: The mode of u.
         log_prior: The log density there, with the offset integrated out, less a constant.
         widening: The factor on the offset's variance that makes a normal prior act as its own does.
-        foreign: Whether the task is in other units than the history.
+        in_other_units: Whether the task is in other units than the history.
     """
 
     inverse_scale: Tensor
     log_prior: Tensor
     widening: Tensor
-    foreign: Tensor
+    in_other_units: Tensor
 
 
 def _student(square: Tensor) -> Tensor:
@@ -233,13 +235,17 @@ def fit_units(results: Contrasts, scale: Tensor, units: Units) -> FittedUnits:
         radius = radius * 2 / (_GRID - 1)
 
     scale_square, offset_square, variance = distances(best)
-    rescaled = (scale_square > _FOREIGN**2) & ((best - centre).abs() > math.log(_FOREIGN))
-    shifted = offset_square * variance > _FOREIGN**2 * variance.maximum(scale[..., None].square())
+    rescaled = (scale_square > _OTHER_UNITS_BEYOND**2) & (
+        (best - centre).abs() > math.log(_OTHER_UNITS_BEYOND)
+    )
+    shifted = offset_square * variance > _OTHER_UNITS_BEYOND**2 * variance.maximum(
+        scale[..., None].square()
+    )
     usual, other = log_priors(best)
     widening = 1 + offset_square / _FREEDOM
     return FittedUnits(
         inverse_scale=best.exp()[..., 0],
         log_prior=torch.logaddexp(usual, other)[..., 0],
         widening=widening.masked_fill(other > usual, math.inf)[..., 0],
-        foreign=(rescaled | shifted)[..., 0],
+        in_other_units=(rescaled | shifted)[..., 0],
     )

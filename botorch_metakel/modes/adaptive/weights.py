@@ -25,8 +25,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from botorch_metakel.modes.adaptive.gls import cholesky, whiten
 from botorch_metakel.modes.adaptive.pilot import MIN_NOISE
-from botorch_metakel.modes.adaptive.pooling import cholesky, whiten
 from botorch_metakel.modes.learning import summarize_path, survivors
 from botorch_metakel.numerics.likelihood import best_inverse_scale
 from botorch_metakel.solver import Design, GroupLasso

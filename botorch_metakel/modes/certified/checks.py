@@ -20,6 +20,7 @@ from torch import Tensor
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.certified.certificate import UNTESTED_DICTIONARY, Certificate
 from botorch_metakel.modes.certified.dropped import Dropped, probe
+from botorch_metakel.modes.certified.extrapolation import unvisited
 from botorch_metakel.modes.certified.least_squares import (
     RANK_TOLERANCE,
     TEST_LEVEL,
@@ -29,7 +30,6 @@ from botorch_metakel.modes.certified.least_squares import (
     sample_of,
     subtract,
 )
-from botorch_metakel.modes.certified.reach import unvisited
 from botorch_metakel.modes.certified.residuals import (
     PureError,
     neighbour_score,
@@ -205,8 +205,8 @@ class Examination:
                 "Lower the penalty, or add past tasks."
             )
         largest = max(float(values.abs().max()) for values in self.fits.leftovers.values())
-        reach = math.sqrt(2 * math.log(2 * self.design.num_points / _DOUBT_LEVEL))
-        if largest > reach * self.basis.noise_std:
+        multiplier = math.sqrt(2 * math.log(2 * self.design.num_points / _DOUBT_LEVEL))
+        if largest > multiplier * self.basis.noise_std:
             yield (
                 f"one residual is {largest:.3g}, too large for sub-Gaussian noise of "
                 f"{self.basis.noise_std:.3g}. Correct any outliers, or give a larger noise_std."

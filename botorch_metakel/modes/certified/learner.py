@@ -18,6 +18,7 @@ from botorch_metakel.modes.certified.least_squares import LeastSquares, subtract
 from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.modes.certified.selection import select_groups, trace_path
 from botorch_metakel.modes.learning import Learned, Options, Step, design_of, normalize, shares_of
+from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.solver import Design
 from botorch_metakel.space import Space
 from botorch_metakel.tasks import Tasks
@@ -86,14 +87,15 @@ def learn_certified(
         warnings.warn(
             f"The bounds are not guaranteed: {objection}", AssumptionWarning, stacklevel=3
         )
-    settings = {
-        "shared_mean": bool(options.shared_mean),
-        "penalty": fit.penalty,
-        "held_out": count,
-        "raw_eta": fit.eta.tolist(),
-    }
-    mode = Certified(certificate, options.norm_bound)
-    return Learned(basis, mode, settings, shares_of(basis, tasks), path)
+    provenance = Provenance(
+        shares=shares_of(basis, tasks),
+        path=path,
+        shared_mean=bool(options.shared_mean),
+        penalty=fit.penalty,
+        held_out=count,
+        raw_eta=fit.eta.tolist(),
+    )
+    return Learned(basis, Certified(certificate, options.norm_bound), provenance)
 
 
 def _rounding(tasks: Tasks) -> float:

@@ -66,7 +66,8 @@ class Certified(Mode):
     """
 
     name = "certified"
-    takes_guesses = False  # a proof holds for real observations only
+    allows_imputation = False  # a proof holds for real observations only
+    is_proved = True
 
     def __init__(self, certificate: Certificate, norm_bound: float | None) -> None:
         super().__init__()

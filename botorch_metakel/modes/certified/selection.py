@@ -84,7 +84,7 @@ def trace_path(design: Design, features: Features, penalty: float) -> dict[str, 
 def _earlier_weights(options: Options, features: Features) -> Tensor | None:
     if options.warm_start is None:
         return None
-    weights = options.warm_start.settings.get("raw_eta", [])
+    weights = options.warm_start.provenance.raw_eta or []
     return torch.tensor(weights) if len(weights) == features.num_groups else None
 
 

@@ -35,10 +35,10 @@ class CertifiedTask(TaskModel):
 
     def _prior(self, X: Tensor) -> tuple[Tensor, Tensor]:
         terms = self.terms(X)
-        return terms.mean, terms.root * self.spread
+        return terms.mean, terms.root * self.outcome_std
 
     @property
-    def spread(self) -> float:
+    def outcome_std(self) -> float:
         return math.sqrt(self.amplitude)
 
     @property

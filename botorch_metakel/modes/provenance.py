@@ -1,0 +1,116 @@
+"""How a prior came about: the options, the history, and what learning found on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, NamedTuple
+
+
+class HeadStart(NamedTuple):
+    """How the rows that the other tasks favoured did on a past task.
+
+    Attributes:
+        picks: How many such rows were taken.
+        worth: How many random rows would have found as good a one.
+        doubtful: Whether that may be luck.
+    """
+
+    picks: int
+    worth: float
+    doubtful: bool = True
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a prior records beside its model. The first four fields are no settings.
+
+    Attributes:
+        shares: For each group, its share of the variance in which tasks differ (`"kernel"`), and
+            of that of the shared mean (`"mean"`), over the history's points.
+        path: The penalties tried, the groups that ever entered, and their raw weights at each.
+        notes: What else the summary says, such as which descriptors count.
+        saved: The settings as a file had them, so that they come back with the same keys.
+        noise_std: As given to `meta_learn`, like `norm_bound` and `seed`.
+        shared_mean: Whether a mean was learned.
+        penalty: The group lasso's lambda, given or chosen.
+        tasks: How many past tasks there were.
+        points: How many results they had.
+        trials: How many trials, with a result or not.
+        bad_trials: How many of those were pruned or failed.
+        inferred: Whether the space is only the range of the history.
+        task: The history's column of tasks. A new task's table may have it too.
+        sem: The same for its column of standard errors.
+        units: By column, the unit that the history's cells were written with.
+        cold: Whether a search starts cold.
+        evidence: Adaptive only: the history's log Bayes factor against noise.
+        transform: Adaptive only: how past results became scores.
+        best: Adaptive only: the past settings that did best over all tasks.
+        head_start: Adaptive only: what the shared mean gained on held-out tasks.
+        held_out: Certified only: how many tasks were kept back for the certificate.
+        raw_eta: Certified only: the lasso's own weights, for a warm start.
+    """
+
+    shares: dict[str, list[float]] = field(default_factory=dict)
+    path: dict[str, list[Any]] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    saved: Mapping[str, Any] | None = None
+
+    noise_std: float | None = None
+    norm_bound: float | None = None
+    seed: int = 0
+    shared_mean: bool = False
+    penalty: float | None = None
+
+    tasks: int = 0
+    points: int = 0
+    trials: int | None = None
+    bad_trials: int = 0
+    inferred: bool = False
+    task: str | None = None
+    sem: str | None = None
+    units: dict[str, str] | None = None
+
+    cold: bool = False
+    evidence: float | None = None
+    transform: Literal["linear", "robust"] | None = None
+    best: dict[str, Any] | None = None
+    head_start: HeadStart | None = None
+    held_out: int = 0
+    raw_eta: list[float] | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in [("task", str), ("sem", str), ("units", dict)]:
+            if not isinstance(getattr(self, name), kind | None):
+                raise ValueError(f"its setting {name} has the wrong type")
+
+    @property
+    def has_history(self) -> bool:
+        """Whether the prior was made from more than a space."""
+        return not self.cold or bool(self.tasks)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings as a saved prior holds them. Their keys are part of the file format."""
+        values = {name: getattr(self, name) for name in _DEFAULTS}
+        if self.head_start is not None:
+            values["head_start"] = self.head_start._asdict()
+        if self.saved is None:
+            return values
+        read = self.with_settings(self.saved)
+        changed = [name for name in values if getattr(self, name) != getattr(read, name)]
+        return {**self.saved, **{name: values[name] for name in changed}}
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Provenance:
+        """The inverse of `settings`."""
+        values = {name: settings.get(name, default) for name, default in _DEFAULTS.items()}
+        if values["head_start"] is not None:
+            values["head_start"] = HeadStart(**values["head_start"])
+        return replace(self, saved=dict(settings), **values)
+
+
+_DEFAULTS: dict[str, Any] = {
+    own.name: own.default
+    for own in fields(Provenance)
+    if own.name not in ("shares", "path", "notes", "saved")
+}

@@ -1,0 +1,1 @@
+"""Single parameters, and how names and labels are compared."""

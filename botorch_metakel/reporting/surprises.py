@@ -1,0 +1,99 @@
+"""Results that a person should check: those far from their prediction, or in other units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from botorch_metakel.errors import held_warnings
+from botorch_metakel.numerics.process import ConditionedProcess
+from botorch_metakel.search.response import Prediction, Response, Results
+
+# A result surprises if it lies this many deviations from what the others predict. The deviations
+# are those of the intervals at this level, which allow for heavy tails.
+_SURPRISING = 4.0
+_LEVEL = 0.95
+# It must also be this share of the outcome's scale away, or a nearly exact model would cry wolf.
+_MATERIAL = 0.75
+# With fewer results than this, it cannot be told which of them is the odd one.
+_LEAST_RESULTS = 4
+# At most this many are pointed out.
+_MOST_SURPRISES = 3
+# A result is looked at more closely if it is this far off while it still has its say in the fit.
+_SUSPECT = 1.5
+
+
+class Surprise(NamedTuple):
+    """A result's position among a response's, and what the other results predict for it."""
+
+    position: int
+    prediction: Prediction
+
+
+def _suspect(response: Response) -> int | None:
+    """The result that the others predict worst while the hyperparameters stay, if it is far off."""
+    process = response.forecast.task.process
+    if not isinstance(process, ConditionedProcess):
+        return None
+    errors = (process.whiten @ process.residual)[:, 0].abs() / process.whiten.norm(dim=-1)
+    if errors.max() < _SUSPECT:
+        return None
+    return len(response.y) - len(errors) + int(errors.argmax())
+
+
+@torch.no_grad()
+def surprises(response: Response) -> list[Surprise]:
+    """The results that lie far from what the others predict, the furthest first."""
+    found: list[Surprise] = []
+    kept = torch.arange(len(response.y), device=response.y.device)
+    with held_warnings():  # the caller's own model gives them
+        while len(kept) >= _LEAST_RESULTS and len(found) < _MOST_SURPRISES:
+            if (index := _suspect(response)) is None:
+                break
+            own = response.results.rows(kept == kept[index])
+            others = kept != kept[index]
+            response = Response(response.prior, response.results.rows(others), response.directed)
+            if not (response.can_predict and _is_far(response, own)):
+                break
+            found.append(Surprise(int(kept[index]), response.predict(own.X)))
+            kept = kept[others]
+    return found
+
+
+def _is_far(response: Response, own: Results) -> bool:
+    """Whether a further result lies far from a response's prediction."""
+    mean, std = response.normal(own.X, _LEVEL)
+    # A search's good results can agree by chance, so the noise is at least the history's.
+    std = std.clamp_min(
+        response.forecast.task.outcome_std * response.prior.inference.relative_noise**0.5
+    )
+    if own.sems is not None:
+        std = std.hypot(response.warp.error(own.y, own.sems))
+    gap = float((response.warp(own.y) - mean).abs())
+    return gap > max(_SURPRISING * float(std), _MATERIAL * response.forecast.task.outcome_std)
+
+
+def remarks(response: Response, rows: Sequence[object]) -> list[str]:
+    """What to tell a person of one outcome's results, which lie in these rows of their table."""
+    name = response.prior.objective
+    found = surprises(response)
+    lines = []
+    for position, prediction in found:
+        median, lower, upper = (float(part) for part in prediction)
+        lines.append(
+            f"The {name} of {float(response.y[position]):.5g} in row {rows[position]} is far from "
+            f"what the other results predict, {median:.4g} ({lower:.4g} to {upper:.4g}). It is "
+            "used as it stands. If it is a slip, correct it, or write 'lost'."
+        )
+    if not found and len(response.y) and response.prior.inference.knows_units:
+        with held_warnings():
+            in_other_units = response.forecast.task.in_other_units
+        if in_other_units:
+            lines.append(
+                f"The results for {name} have another level or scale than any past task's, as if "
+                "they were in other units. Predictions follow the results, and need a few more of "
+                "them than usual. If the units should be the same, check them."
+            )
+    return lines

@@ -1,0 +1,166 @@
+"""A table of past trials, once its columns have their roles, on its way into a `TrialLog`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.parameters.parameter import listing
+from botorch_metakel.space import Space
+from botorch_metakel.tables import cells, points
+from botorch_metakel.tables.inference import infer_space
+from botorch_metakel.tables.table import Table
+from botorch_metakel.tasks import LeftOut
+from botorch_metakel.trials.log import Outcome, TrialLog
+from botorch_metakel.trials.states import DONE, PRUNED
+
+
+class History:
+    """The rows of a table, by their task and by what became of them.
+
+    Args:
+        table: All the trials.
+        task: The name of the tasks' column.
+        states: The trials' states.
+        bad_states: Those that mark bad settings.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        task: str | None,
+        states: np.ndarray,
+        bad_states: list[str],
+    ) -> None:
+        self.table = table
+        self.task = task
+        self.done = states == DONE
+        self.states = states
+        self.stopped = ~self.done
+        self.stopped[self.stopped] = [state in bad_states for state in states[self.stopped]]
+        self.finished = table.select(self.done)
+        self.bad_states = bad_states
+        self.owners, self.names, spellings = points.task_codes(table, task)
+        if task is not None:
+            column = table.require(task, "task")
+            blank = self.done & (self.owners < 0)
+            table.complain(blank, column, "every row needs its task. Fill it down.")
+            for index, block in enumerate(table.blocks):
+                if index not in table.spellings[column]:
+                    table.notes.append(f"{block.where} has no column {column!r}, so it is one task")
+            if not self.names:
+                table.check()
+        if spellings > len(self.names):
+            table.notes.append(
+                f"{spellings} spellings of task names were read as {len(self.names)} tasks"
+            )
+        if task is None and len(self.names) == 1:
+            table.notes.append(
+                "all rows are one task; for several, give a source for each, or name a column of "
+                "tasks with --task (task=)"
+            )
+
+    def infer(self, names: list[str], keep_constants: bool) -> Space:
+        """The space of the finished and the pruned trials, since survivors show only a part of it.
+
+        If a pruned trial stopped before it had all its parameters, only finished ones count.
+        """
+        wider = self.done | (self.stopped & (self.states == PRUNED))
+        if wider.sum() > self.done.sum():
+            table = replace(self.table.select(wider), notes=[], problems={})
+            owners = self.owners[wider]
+            with suppress(ValueError):
+                space = infer_space(table, names, owners, keep_constants)
+                frame = points.parameter_cells(table, space)
+                unknown = points.lacking(table, frame, space, owners)[owners]
+                points.encode(table, points.with_placeholders(frame, space, unknown), space)
+                self.table.notes.extend(table.notes)
+                return space
+        return infer_space(self.finished, names, self.owners[self.done], keep_constants)
+
+    def with_further_labels(self, space: Space, inferred: bool) -> Space:
+        """The space with the labels that only stopped trials had, or that a given one lacks."""
+        if inferred:
+            # A label that always failed is a choice too, and a bad one.
+            words = [p.name for p in space if any(isinstance(c, str) for c in p.choices)]
+            if not (words and self.stopped.any()):
+                return space
+            stopped = self.table.select(self.stopped)
+            return space.widened(points.parameter_cells(stopped, space, strict=False)[words])
+        wider = points.with_retired_labels(space, points.parameter_cells(self.finished, space))
+        for old, new in zip(space, wider, strict=True):
+            if further := listing(new.choices[len(old.choices) :]):
+                self._tell(
+                    f"past tasks also have the {new.name} {further}, which will not be suggested"
+                )
+        return wider
+
+    def _tell(self, note: str) -> None:
+        """Note something that may be a mistake, and warn of it."""
+        self.table.notes.append(note)
+        warnings.warn(f"In this history, {note}.", MetaKeLWarning, stacklevel=4)
+
+    def to_log(
+        self, space: Space, outcomes: Sequence[Outcome], costs: np.ndarray | None
+    ) -> TrialLog:
+        """Find the points of the finished and the stopped trials, and account for all others."""
+        table = self.finished
+        frame = points.parameter_cells(table, space)
+        gaps = points.lacking(table, frame, space, self.owners[self.done])
+        gaps = np.pad(gaps, [(0, len(self.names) + 1 - len(gaps)), (0, 0)])
+        unknown = gaps[self.owners[self.done]]
+        X = points.encode(table, points.with_placeholders(frame, space, unknown), space)
+        if found := points.outside(space, X):
+            row, what = found
+            place = f"{table.blocks[table.origin[row]].where}, row {table.rows[row]}"
+            warnings.warn(f"In {place} {what}. The row is kept.", MetaKeLWarning, stacklevel=3)
+        if not self.done.all():
+            X = self._with_unfinished(X, space, gaps)
+        if gaps.any():
+            X = X.masked_fill(torch.from_numpy(gaps[self.owners]) & space.active(X), torch.nan)
+        log = TrialLog(
+            space=space,
+            X=X,
+            task_names=self.names,
+            owners=self.owners,
+            states=self.states,
+            outcomes=outcomes,
+            bad_states=self.bad_states,
+            feasible=cells.feasible(self.table),
+            costs=costs,
+        )
+        for name, tasks in zip(space.names, log.unknown.T, strict=True):
+            if tasks.any():
+                self._tell(
+                    f"{name} is not recorded in the task(s) "
+                    f"{listing([self.names[s] for s in np.flatnonzero(tasks)])}, so its value "
+                    "there is unknown. If you know it, give it as the parameter's default. "
+                    "If it is no setting, name those with --parameters (parameters=)"
+                )
+        for state in log.skipped:
+            self.table.leave_out((self.states == state) & ~log.bad, f"its trial is {state}")
+        return log
+
+    def _with_unfinished(self, finished: Tensor, space: Space, gaps: np.ndarray) -> Tensor:
+        """All `n x d` points. A cell of a stopped trial that cannot be read is no error."""
+        X = finished.new_full((len(self.table), len(space)), torch.nan)
+        X[self.done] = finished
+        if self.stopped.any():
+            frame = points.parameter_cells(self.table.select(self.stopped), space, strict=False)
+            unknown = gaps[self.owners[self.stopped]]
+            stopped, invalid = space.read(points.with_placeholders(frame, space, unknown))
+            X[self.stopped] = stopped.masked_fill(invalid, torch.nan)
+        return X
+
+    def left_out(self, outcome: Outcome) -> list[LeftOut]:
+        """The rows that play no part in one outcome's history."""
+        account = replace(self.table, left_out=list(self.table.left_out))
+        account.leave_out(self.done & np.isnan(outcome.values), f"it has no {outcome.name}")
+        return account.left_out

@@ -1,0 +1,82 @@
+"""What some trials show of a parameter: its scale, its condition, and slips among its labels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from botorch_metakel.parameters.parameter import MAX_LABELS, Parameter, label_key
+
+# A number with at most this many values may have been chosen from a list.
+FEW_VALUES = 12
+# A scale can be logarithmic if its ends differ by the first factor, or for a list by the second.
+_WIDE_RANGE = 20
+_WIDE_LIST = 8
+# A scale is judged by about this many values.
+_JUDGED_VALUES = 10_000
+# A label this alike to another may be a misspelling of it.
+_ALIKE = 0.85
+
+
+def is_logarithmic(values: Sequence[float] | np.ndarray) -> bool:
+    """Whether some values span a wide range, and lie more evenly on a logarithmic scale."""
+    distinct = np.unique(np.asarray(values, dtype=float))
+    low, high = distinct[[0, -1]]
+    if low <= 0 or high / low < (_WIDE_LIST if len(distinct) <= FEW_VALUES else _WIDE_RANGE):
+        return False
+    judged = distinct[:: max(1, len(distinct) // _JUDGED_VALUES)]
+    even = np.linspace(0, 1, len(judged))
+    linear = (judged - low) / (high - low)
+    logarithmic = np.log(judged / low) / np.log(high / low)
+    return bool(np.abs(logarithmic - even).mean() < np.abs(linear - even).mean())
+
+
+def likely_meant(label: object, choices: Iterable[object]) -> object | None:
+    """The choice that a label may be a slip for. Other digits, as in L11 and L12, are no slip."""
+    key = label_key(label)
+    digits = re.findall(r"\d", key)
+    rivals = {label_key(choice): choice for choice in choices}
+    alike = [own for own in rivals if re.findall(r"\d", own) == digits]
+    return next((rivals[own] for own in get_close_matches(key, alike, 1, _ALIKE)), None)
+
+
+def condition_of(
+    present: np.ndarray, parents: Iterable[tuple[Parameter, np.ndarray]]
+) -> dict[str, list[Any]]:
+    """The `active_when` that explains in which of n trials a parameter is present, if one does.
+
+    Args:
+        present: `n` flags.
+        parents: The parameters that may decide, each with its `n` values as for `_activating`.
+    """
+    discrete = [(parent, x) for parent, x in parents if parent.type != "float"]
+    # Labels are the likelier parents, and then the integers with the fewest values.
+    discrete.sort(key=lambda pair: 0 if pair[0].is_label else len(np.unique(pair[1])))
+    for parent, x in discrete:
+        if values := _activating(parent, x, present):
+            return {parent.name: values}
+    return {}
+
+
+def _activating(parent: Parameter, x: np.ndarray, present: np.ndarray) -> list[Any]:
+    """The values of a label or an integer under which a child is present, if they decide it.
+
+    Args:
+        parent: The parameter that may decide.
+        x: Its `n` values as in tensors, or NaN where it has none.
+        present: Which of those rows have the child.
+    """
+    allowed = np.unique(x[present])
+    if np.isfinite(x).sum() <= present.sum() or not np.array_equal(np.isin(x, allowed), present):
+        return []
+    if parent.is_label:
+        return [parent.choices[int(position)] for position in allowed]
+    # A count such as the number of layers switches a child on for every larger value too.
+    from_there_up = (x[~present & np.isfinite(x)] < allowed[0]).all()
+    if from_there_up and parent.bounds[1] - allowed[0] < MAX_LABELS:
+        allowed = np.arange(allowed[0], parent.bounds[1] + 1)
+    return [int(value) for value in allowed]

@@ -1,0 +1,1 @@
+"""What users call: a search, from their tables to their tables."""

@@ -1,0 +1,123 @@
+"""Whether a campaign is done: its best so far, what surprises, and what another plate may gain."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import pandas as pd
+import torch
+
+from botorch_metakel.errors import (
+    AssumptionWarning,
+    NothingLeftError,
+    check_positive,
+    held_warnings,
+)
+from botorch_metakel.prior import MetaPrior
+from botorch_metakel.reporting.explanations import standing
+from botorch_metakel.reporting.standing import Outlook, Status
+from botorch_metakel.search.aims import Aims, Where, by_outcome
+from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.requests import Request
+from botorch_metakel.search.response import Response
+from botorch_metakel.space import Geometry
+from botorch_metakel.tables.rows import Rows
+from botorch_metakel.tables.sources import Source
+from botorch_metakel.workflows.front import best_rows
+from botorch_metakel.workflows.reader import TaskReader
+from botorch_metakel.workflows.suggesting import plan, results_to_check
+
+# A gain that is not stated is this share of the outcome's deviation, rounded to one digit.
+_USUAL_GAIN = 0.2
+
+
+def best_under(campaign: Campaign, reader: TaskReader, results: Rows) -> pd.DataFrame:
+    """The best results. Today's rules on the parameters say what to run, and take none away."""
+    rules = Aims.of(reader.priors, space=reader.space).rules
+    return best_rows(reader, results, replace(campaign.aims, rules=rules, weights=None))
+
+
+@torch.inference_mode(False)
+def status(
+    prior: MetaPrior | Sequence[MetaPrior],
+    results: Source | Rows,
+    gain: float | Mapping[str, float] | None = None,
+    q: int = 4,
+    candidates: Source | Rows | None = None,
+    *,
+    where: Where = None,
+    seed: int = 0,
+) -> Status:
+    """Answer "am I done?" for any campaign. Unlike a `StoppingRule`, this proves nothing.
+
+    The chance is that some row of the plate that `suggest` would give now gives a result, meets
+    the limits, and beats the best result so far by more than the gain.
+
+    Args:
+        prior: One prior, or one for each outcome.
+        results: The new task so far, as for `suggest`.
+        gain: What would be worth another plate, in the outcome's units; or by outcome. The default
+            is about a fifth of the outcome's deviation.
+        q: The next plate's size.
+        candidates: As for `suggest`.
+        where: As for `suggest`.
+        seed: As for `suggest`.
+    """
+    reader = TaskReader(prior)
+    stated = gain if gain is None or isinstance(gain, Mapping) else [gain] * len(reader.outcomes)
+    gains = by_outcome("gain", stated, reader.outcomes)
+    rows = reader.results(results)
+    listed = None if candidates is None else reader.rows(candidates, "the candidates")
+    trials = reader.trials(rows)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", AssumptionWarning)  # The status says the same.
+        campaign = Campaign(reader.priors, trials, Aims.of(reader.priors, where))
+        plate = _next_plate(reader, rows, listed, q, seed, where)
+        best = best_under(campaign, reader, rows)
+        surprises = results_to_check(campaign, rows)
+        outlooks = {}
+        for j, response in enumerate(campaign.responses):
+            name = response.prior.objective
+            if len(best) and response.can_predict:
+                own = gains.get(j, float(f"{_USUAL_GAIN * response.outcome_std:.1g}"))
+                check_positive("gain", own, or_zero=True)
+                bar = response.sign * ((response.sign * best[name]).max() + own)
+                outlooks[name] = Outlook(own, _chance(campaign, response, plate, bar))
+        fits = list(map(standing, campaign.responses))
+    return Status(dict(Counter(rows.states)), best, surprises, fits, len(plate), outlooks)
+
+
+def _next_plate(
+    reader: TaskReader, results: Rows, candidates: Rows | None, q: int, seed: int, where: Where
+) -> torch.Tensor:
+    """The `n x d` untried points that `suggest` gives, or as many as are left."""
+    known = reader.priors[0].space
+    request = Request(q if candidates is None else min(q, len(candidates.parameters)))
+    try:
+        with held_warnings():  # Reading has given them.
+            planned = plan(reader, results, candidates, request, 1, seed, where=where)
+    except NothingLeftError as error:
+        if error.left is None:
+            raise
+        if error.left:
+            return _next_plate(reader, results, candidates, error.left, seed, where)
+        return known.bounds[:0]
+    tried = planned.campaign.trials.X
+    return Geometry(known, tried.device).without(planned.points, tried)
+
+
+def _chance(campaign: Campaign, response: Response, X: torch.Tensor, bar: float) -> float:
+    """The chance that some of `n x d` trials beats a bar.
+
+    A plate's results rise and fall together, so its n rows count as the square root of n that are
+    independent. With all n the chances were several times too high in `benchmarks.status`.
+    """
+    if not len(X):
+        return 0.0
+    each = response.chances_beyond(X, bar) * campaign.chances(X)
+    if campaign.success is not None:
+        each = each * campaign.success.smooth(X).exp()
+    return float(1 - (1 - each).prod() ** len(X) ** -0.5)

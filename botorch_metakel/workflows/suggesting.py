@@ -1,0 +1,204 @@
+"""The next experiments, and predictions, in the user's own tables."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from botorch_metakel.confidence import Confidence
+from botorch_metakel.errors import AssumptionWarning, check_count, check_positive
+from botorch_metakel.prior import MetaPrior
+from botorch_metakel.reporting.explanations import predictions
+from botorch_metakel.reporting.surprises import remarks
+from botorch_metakel.search import sharing
+from botorch_metakel.search.aims import Aims, ByOutcome, Where
+from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.requests import Request
+from botorch_metakel.tables.appending import locked
+from botorch_metakel.tables.rows import Rows
+from botorch_metakel.tables.sources import Source
+from botorch_metakel.trials.states import DONE
+from botorch_metakel.workflows.reader import TaskReader
+from botorch_metakel.workflows.worksheets import Plan, Worksheet
+
+MAX_BATCH = 1000
+
+
+@torch.inference_mode(False)  # The search needs gradients, whatever the caller has switched off.
+def suggest(
+    prior: MetaPrior | Sequence[MetaPrior],
+    results: Source | Rows | None = None,
+    q: int = 1,
+    candidates: Source | Rows | None = None,
+    seed: int = 0,
+    *,
+    where: Where = None,
+    weights: ByOutcome = None,
+    targets: ByOutcome = None,
+    confidence: Confidence | None = None,
+    explore: float = 1.0,
+    replicates: int = 1,
+    repeats: bool = False,
+    budget: float | None = None,
+    same: str | Sequence[str] = (),
+    append: bool = False,
+    annotate: bool = False,
+) -> pd.DataFrame:
+    """The next q experiments for a new task: valid, distinct, and not tried before.
+
+    Args:
+        prior: From `meta_learn`. With a list, one for each outcome, the suggestions seek the front
+            of the best trade-offs.
+        results: The new task so far, as a DataFrame or a file, with the parameters' columns and
+            the objective's. A row without a result is pending. One whose result is "failed" or
+            infinite, or whose `status` says so, lowers the chance of a result near it. One that is
+            "lost" or "cancelled" is ignored. With several outcomes, a row may lack some of them.
+            Standard errors go in the column that the history's were in, and so do costs. With a
+            prior that knows the costs, the suggestions promise the most gain for theirs.
+        q: How many.
+        candidates: Rows to choose from, in place of the whole space. They keep their index. One
+            that has a result already is chosen only when no other is left.
+        seed: For the search of the space.
+        where: A rule or a list of rules that every suggestion obeys, such as "a + b <= 100",
+            "solvent != 'THF' or temperature <= 66" or "pressure == 2". One on an outcome, such as
+            "cost <= 5", holds by probability; `predict` gives each row's chance.
+        weights: By outcome, how much a typical change in it counts. Their sum is then sought, and
+            not the front. An outcome that is left out counts only for its limits.
+        targets: By outcome, a value to hit, in place of the most or the least.
+        confidence: The band to be optimistic in, if not the prior's own.
+        explore: How far to explore. 0 gives the best bets only, 1 mixes them with rows that teach
+            something, and 2 or more gives mostly the latter.
+        replicates: How many times to list each of the q experiments.
+        repeats: Whether an experiment that has a result may be suggested again.
+        budget: What is left to spend, running trials included, if the prior knows the costs. Only
+            rows that are likely to fit are suggested, so there may be fewer than q, with a warning.
+            If none fits, that is a `ValueError`.
+        same: Parameters that have one value in all q rows, such as a plate's temperature.
+        append: Whether to add the rows to the file of results, which is made if need be. Their
+            floats are then rounded, as on the command line.
+        annotate: Whether to add each row's plate, prediction, interval and role there too.
+
+    Returns:
+        `q * replicates` rows with the parameters' columns, or as many rows of `candidates`.
+
+    Example:
+        >>> import torch
+        >>> from botorch_metakel import meta_learn
+        >>> X = torch.linspace(0, 1, 20).double()[:, None]
+        >>> prior = meta_learn([(X, -s * (X - 0.3) ** 2) for s in (1, 2, 3)])
+        >>> suggest(prior, candidates=pd.DataFrame({"x0": [0.0, 0.3, 0.9]}))
+            x0
+        1  0.3
+    """
+    tables = TaskReader(prior)
+    request = Request(q, explore, repeats, confidence, budget=budget)
+    aims: dict[str, Any] = {"where": where, "weights": weights, "targets": targets}
+    if not (append or annotate):
+        return plan(tables, results, candidates, request, replicates, seed, same, **aims).rows
+    if not (append and isinstance(results, str | os.PathLike)):
+        raise ValueError("To write rows into a file, give its path as results, and append=True.")
+    path = Path(results)
+    with locked(path):
+        so_far = path if path.exists() else None
+        planned = plan(tables, so_far, candidates, request, replicates, seed, same, **aims)
+        sheet = Worksheet.of(planned, tables, explore)
+        sheet.append(path, tables, annotate)
+    return sheet.rows.filter(planned.rows.columns)
+
+
+def plan(
+    tables: TaskReader,
+    results: Source | Rows | None,
+    candidates: Source | Rows | None,
+    request: Request,
+    replicates: int,
+    seed: int,
+    same: str | Sequence[str] = (),
+    **aims: Any,
+) -> Plan:
+    """What `suggest` does, with what it takes to explain the rows. `aims` are for `Aims.of`."""
+    size = check_count("q", request.q) * check_count("replicates", replicates)
+    if size > MAX_BATCH:
+        raise ValueError(
+            f"{size} rows are above the limit of {MAX_BATCH}. Ask for fewer at a time."
+        )
+    request = replace(request, explore=check_positive("explore", request.explore, or_zero=True))
+    if request.budget is not None:
+        budget = check_positive("budget", request.budget, or_zero=True)
+        request = replace(request, budget=budget / replicates)
+    seed = check_count("seed", seed, 0)
+    shared = tables.columns(same)
+    read = tables.results(results)
+    trials = tables.trials(read)
+    if candidates is None:
+        campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims))
+        _point_out(campaign, read)
+        batch = sharing.propose(campaign, request, shared, seed).repeat_interleave(replicates, 0)
+        return Plan(campaign.space.decode(batch), batch, campaign, None)
+
+    listed = tables.rows(candidates, "the candidates")
+    if len(listed.parameters) < request.q:
+        raise ValueError(
+            f"Asked for {request.q} suggestions, but {listed.where} has "
+            f"{len(listed.parameters)} rows."
+        )
+    pool = tables.points(listed, strict=not tables.priors[0].provenance.inferred)
+    campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims, space=tables.space))
+    _point_out(campaign, read)
+    picks = np.repeat(sharing.choose(campaign, pool, request, shared), replicates)
+    return Plan(listed.source.iloc[picks], pool[picks], campaign, pool)
+
+
+def results_to_check(campaign: Campaign, results: Rows) -> list[str]:
+    """A sentence for each result that a person should check, in any outcome."""
+    done = results.states == DONE
+    found = []
+    for response, y in zip(campaign.responses, results.values[done].T, strict=True):
+        found += remarks(response, results.parameters.index[done][~np.isnan(y)])
+    return found
+
+
+def _point_out(campaign: Campaign, results: Rows) -> None:
+    for remark in results_to_check(campaign, results):
+        warnings.warn(remark, AssumptionWarning, stacklevel=4)
+
+
+def predict(
+    prior: MetaPrior | Sequence[MetaPrior],
+    results: Source | Rows | None,
+    rows: Source | Rows,
+    delta: float = 0.1,
+    *,
+    where: Where = None,
+) -> pd.DataFrame:
+    """Predict a new task at some rows, in the objective's own units.
+
+    Args:
+        prior: From `meta_learn`, or a list with one for each outcome.
+        results: The new task so far, as for `suggest`.
+        rows: Where to predict.
+        delta: As for `prior.confidence`, whose `guarantee` says what the intervals mean.
+        where: Limits on outcomes, as for `suggest`. Rules on parameters play no part.
+
+    Returns:
+        The columns `prediction` (a median), `lower` and `upper`, with the index of `rows`. For a
+        list of priors there are three for each, such as `yield prediction`. With limits, `chance`
+        is the probability that a new result meets them all. With costs there is their median, such
+        as `predicted seconds`.
+    """
+    tables = TaskReader(prior)
+    read = tables.results(results)
+    aims = Aims(limits=Aims.of(tables.priors, where).limits)
+    campaign = Campaign(tables.priors, tables.trials(read), aims)
+    _point_out(campaign, read)
+    listed = tables.rows(rows, "the rows")
+    columns = predictions(campaign, tables.points(listed), delta, not isinstance(prior, MetaPrior))
+    return pd.DataFrame(columns, index=listed.source.index)

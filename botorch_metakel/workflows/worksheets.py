@@ -1,0 +1,91 @@
+"""A plan as rows for a lab: rounded, explained, and added to its results file."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from torch import Tensor
+
+from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.region.rounding import round_rows
+from botorch_metakel.reporting.explanations import explain
+from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.tables import appending
+from botorch_metakel.tables.rows import open_rows, read_rows
+from botorch_metakel.tables.table import is_blank
+from botorch_metakel.tables.writing import worksheet
+from botorch_metakel.tasks import TASK
+from botorch_metakel.workflows.reader import TaskReader
+
+
+class Plan(NamedTuple):
+    """Suggested rows, their points, the campaign that chose them, and the candidates, if any."""
+
+    rows: pd.DataFrame
+    points: Tensor
+    campaign: Campaign
+    pool: Tensor | None
+
+
+class Worksheet(NamedTuple):
+    """Rows to run, with room for their results; and for each, its predictions and its role."""
+
+    rows: pd.DataFrame
+    reasons: pd.DataFrame
+
+    @classmethod
+    def of(cls, plan: Plan, reader: TaskReader, explore: float) -> Worksheet:
+        rows, X, campaign, pool = plan
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", MetaKeLWarning)  # Planning has given them all.
+            if pool is None:
+                rows = round_rows(rows, campaign.region)
+                X = reader.space.encode(rows).to(campaign.trials.X)
+            reasons = explain(campaign, X, pool, explore)
+        if "chance" in reasons:
+            # Rounding down never promises more than there is.
+            reasons["chance"] = [f"{math.floor(100 * chance)}%" for chance in reasons["chance"]]
+        further = [*(prior.provenance.sem for prior in reader.priors), reader.cost]
+        return cls(
+            worksheet(rows, campaign.space, [*reader.outcomes, *filter(None, further)]), reasons
+        )
+
+    def append(
+        self,
+        path: Path,
+        reader: TaskReader,
+        annotate: bool,
+        encoding: str | None = None,
+        decimal: str | None = None,
+    ) -> None:
+        """Add the rows to a results file, or start one. The caller holds its lock."""
+        if not path.exists():
+            appending.start_file(path, self._annotated(1) if annotate else self.rows)
+            return
+        space = reader.priors[0].space
+        table = open_rows(path, space, reader.outcomes, str(path), encoding, decimal)
+        rows = self._annotated(appending.next_plate(table)) if annotate else self.rows
+        task = reader.priors[0].provenance.task or TASK
+        if task not in space.names and (column := table.find(task)):
+            names = [cell for cell in table.cells[column] if not is_blank(cell)]
+            rows = rows.assign(**{column: names[-1] if names else ""})
+        limits = [prior.limits for prior in reader.priors]
+        read = partial(
+            read_rows,
+            space=space,
+            objective=reader.outcomes,
+            encoding=encoding,
+            decimal=decimal,
+            limits=limits,
+        )
+        appending.append_rows(path, table, rows, space, read, encoding)
+
+    def _annotated(self, plate: int) -> pd.DataFrame:
+        reasons = self.reasons.map(lambda c: float(f"{c:.4g}") if isinstance(c, float) else c)
+        own = {appending.OWN + name: values.to_numpy() for name, values in reasons.items()}
+        return self.rows.assign(**{appending.PLATE: plate}, **own)
