@@ -183,6 +183,10 @@ class MetaUCB(AcquisitionFunction):
         Equal penalties keep the values' order, so failures at random and equal costs change no
         pick. Before the first result there is no excess, and a factor of e is worth half a
         deviation.
+
+        Args:
+            values: `batch` optimistic values of the objective.
+            penalty: `batch`, from `_penalty`.
         """
         if self._best is None:
             return values - self._objective_std * penalty / 2
@@ -309,7 +313,12 @@ def log_success(
 
 
 def _proximity(own: Tensor, others: Tensor) -> Tensor:
-    """`batch x n x n'`, how deep each unit point lies in each other one's neighbourhood."""
+    """`batch x n x n'`, how deep each unit point lies in each other one's neighbourhood.
+
+    Args:
+        own: `batch x n x d` coordinates.
+        others: `batch x n' x d` coordinates.
+    """
     distance = ((own[..., None, :] - others[..., None, :, :]).square().sum(-1) + 1e-24).sqrt()
     # A soft rim keeps the optimisers quick, and a sharp peak pushes equal points apart.
     return (1 - distance / _SPACING).clamp_min(0) ** 4

@@ -16,6 +16,14 @@ from botorch_metakel.prior import MetaPrior, meta_learn
 def _regression_data(
     states: Tensor, actions: Tensor, successors: Tensor, where: str
 ) -> tuple[Tensor, Tensor]:
+    """The `n x (s + a)` inputs, and the `n x s` changes of state.
+
+    Args:
+        states: `n x s`.
+        actions: `n x a`.
+        successors: `n x s` next states.
+        where: What errors call them.
+    """
     if states.shape != successors.shape or states.shape[:-1] != actions.shape[:-1]:
         shapes = [tuple(part.shape) for part in (states, actions, successors)]
         raise ValueError(
@@ -72,11 +80,22 @@ class DynamicsModel:
         )
 
     def observe(self, states: Tensor, actions: Tensor, successors: Tensor) -> None:
-        """Add one transition, or `n` of them."""
+        """Add one transition, or `n` of them.
+
+        Args:
+            states: `s` or `n x s`.
+            actions: `a` or `n x a`.
+            successors: The next states, shaped like `states`.
+        """
         self.outcomes.observe(*_regression_data(states, actions, successors, "Transitions"))
 
     def interval(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Lower and upper `batch x s` corners, for `batch x s` states and `batch x a` actions."""
+        """The lower and upper `batch x s` corners of the next states.
+
+        Args:
+            states: `batch x s`.
+            actions: `batch x a`.
+        """
         X = torch.cat([states, actions], dim=-1)
         lower, upper = self.outcomes.interval(X.reshape(-1, X.shape[-1]))
         return states + lower.reshape(states.shape), states + upper.reshape(states.shape)

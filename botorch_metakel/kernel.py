@@ -36,7 +36,12 @@ _UNDER_NORMALIZE = (
 
 
 def unnormalize(X: Tensor, box: Tensor | None) -> Tensor:
-    """Map points from the unit cube to `box`, if there is one."""
+    """Map points from the unit cube to a box, if there is one.
+
+    Args:
+        X: `batch x d` points.
+        box: `2 x d` bounds.
+    """
     return X if box is None else torch.lerp(box[0].to(X), box[1].to(X), X)
 
 
@@ -137,6 +142,14 @@ class MetaLearnedAdditiveKernel(Kernel):
     def forward(
         self, x1: Tensor, x2: Tensor, diag: bool = False, last_dim_is_batch: bool = False, **_: Any
     ) -> Tensor | LinearOperator:
+        """The `batch x n x n'` covariance, or its diagonal.
+
+        Args:
+            x1: `batch x n x k` points.
+            x2: `batch x n' x k` points.
+            diag: Whether only the diagonal is wanted.
+            last_dim_is_batch: Not supported.
+        """
         if last_dim_is_batch:
             raise ValueError("last_dim_is_batch is not supported; use ColumnFeatures instead.")
         left = self.root(x1)

@@ -129,7 +129,12 @@ def _extent(rising: Tensor) -> Tensor:
 
 
 def _with_outer_pieces(knots: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    """Add a piece at each end that is no flatter than the whole, so that the inverse stays tame."""
+    """Add a piece at each end that is no flatter than the whole, so that the inverse stays tame.
+
+    Args:
+        knots: `k` rising arguments.
+        values: `k` rising values.
+    """
     width = _extent(knots)
     slopes = (values.diff() / knots.diff())[[0, -1]].clamp_min(_extent(values) / width)
     return (

@@ -123,6 +123,13 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         return self.prior.space.sample(count).to(self._data.X)
 
     def _set_data(self, X: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
+        """Check and keep the observations.
+
+        Args:
+            X: `batch x n x d` points.
+            Y: `batch x n x 1` results.
+            Yvar: `batch x n x 1` noise variances, if any.
+        """
         if X.ndim < 2 or Y.shape != (*X.shape[:-1], 1):
             raise ValueError(
                 "train_X must be batch x n x d and train_Y batch x n x 1, got "
@@ -280,6 +287,11 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
 
         Fantasies are the exception: they are differentiable, they leave the offset, scale and
         hypothesis as they are, and confidence bounds do not count them.
+
+        Args:
+            X: `batch x n x d` further points.
+            Y: `batch x n x 1` results.
+            noise: `batch x n x 1` noise variances, in place of the model's.
         """
         if _FANTASIZING.get() or self._fantasies or X.requires_grad or Y.requires_grad:
             return self.with_fantasies(X, Y, noise)
@@ -303,7 +315,13 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             _FANTASIZING.reset(outside)
 
     def with_fantasies(self, X: Tensor, Y: Tensor, noise: Tensor | None = None) -> MetaGP:
-        """`condition_on_observations` for results that are only supposed."""
+        """`condition_on_observations` for results that are only supposed.
+
+        Args:
+            X: `batch x n x d` points.
+            Y: `batch x n x 1` supposed results.
+            noise: `batch x n x 1` noise variances, in place of the model's.
+        """
         model = copy(self)
         model._task = self.task
         model._conditioned = None
@@ -320,7 +338,13 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     def get_fantasy_model(
         self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None
     ) -> MetaGP:
-        """GPyTorch's form of `condition_on_observations`, which `ModelListGP` calls."""
+        """GPyTorch's form of `condition_on_observations`, which `ModelListGP` calls.
+
+        Args:
+            inputs: `batch x n x d` points.
+            targets: `batch x n` results.
+            noise: `batch x n` noise variances, in place of the model's.
+        """
         column = None if noise is None else noise[..., None]
         return self.condition_on_observations(inputs, targets[..., None], column)
 

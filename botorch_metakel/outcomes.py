@@ -40,7 +40,12 @@ class Outcomes:
         self._intervals = [confidence.bind(model) for confidence, model in pairs]
 
     def observe(self, X: Tensor, Y: Tensor) -> None:
-        """Add `n x d` points with their `n x m` results."""
+        """Add observations.
+
+        Args:
+            X: `n x d` points.
+            Y: `n x m` results.
+        """
         X, Y = (torch.atleast_2d(as_float(values).to(self.X)) for values in (X, Y))
         if X.shape[1:] != self.X.shape[1:] or Y.shape != (len(X), len(self.models)):
             raise ValueError(

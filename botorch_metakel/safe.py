@@ -155,7 +155,12 @@ class SafeOptimizer:
         self._refuted = ""
 
     def observe(self, X: Tensor, Y: Tensor) -> None:
-        """Add `n x d` points with `n x (1 + c)` results: the objective, then each constraint."""
+        """Add observations.
+
+        Args:
+            X: `n x d` points.
+            Y: `n x (1 + c)` results: the objective, then each constraint.
+        """
         self.outcomes.observe(X, Y)
         wrong = torch.tensor(self.outcomes.contradicted, device=self._floors.device)
         if len(self._vouched):
@@ -174,6 +179,12 @@ class SafeOptimizer:
         return self._safe(X, lower) & (not self._refuted)
 
     def _safe(self, X: Tensor, lower: Tensor) -> Tensor:
+        """Which points are known to be safe.
+
+        Args:
+            X: `n x d` points.
+            lower: `n x (1 + c)` lower ends of their bands.
+        """
         given = (X[:, None] == self.safe_X).all(-1).any(-1)
         return given | (lower[:, 1:] >= self._floors).all(-1)
 
@@ -219,13 +230,24 @@ class SafeOptimizer:
         return torch.cat([self.space.snap(points), known])
 
     def _uncertainty(self, lower: Tensor, upper: Tensor) -> Tensor:
-        """The widest of each point's bands, in units of its quantity's spread."""
+        """The widest of each point's bands, in units of its quantity's deviation.
+
+        Args:
+            lower: `n x (1 + c)` lower ends.
+            upper: `n x (1 + c)` upper ends.
+        """
         scales = lower.new_tensor([model.task.outcome_std for model in self.outcomes.models])
         return ((upper - lower) / scales).amax(-1)
 
     @torch.no_grad()
     def _expands(self, survey: _Survey, rows: Tensor, targets: Tensor) -> Tensor:
-        """For each row, whether its best possible result would certify one of the targets."""
+        """For each row, whether its best possible result would certify one of the targets.
+
+        Args:
+            survey: The points and their bands.
+            rows: `r` positions of safe points.
+            targets: `k` positions of points that may be safe.
+        """
         surprises = (survey.upper[rows] - survey.lower[rows]) / 2
         centres = (survey.lower[targets] + survey.upper[targets]) / 2
         radii = (survey.upper[targets] - survey.lower[targets]) / 2
@@ -244,7 +266,13 @@ class SafeOptimizer:
         return cleared.any(-1)
 
     def _expander(self, survey: _Survey, widths: Tensor, least: Tensor) -> int | None:
-        """The most uncertain safe point above the least width that may certify more, if any."""
+        """The most uncertain safe point above the least width that may certify more, if any.
+
+        Args:
+            survey: n points and their bands.
+            widths: `n`, from `_uncertainty`.
+            least: The width to beat.
+        """
         may_be_safe = (survey.upper[:, 1:] >= self._floors).all(-1)
         (targets,) = (may_be_safe & ~survey.safe).nonzero(as_tuple=True)
         (wider,) = (survey.safe & (widths > least)).nonzero(as_tuple=True)

@@ -121,7 +121,12 @@ class Warp:
         return self.link.slope(y) / (1 + self._loss(self.link(y)).clamp_max(self.reach))
 
     def error(self, y: Tensor, sems: Tensor) -> Tensor:
-        """The standard errors of warped results. A large one reaches where the slope is another."""
+        """The standard errors of warped results. A large one reaches where the slope is another.
+
+        Args:
+            y: `n` results.
+            sems: `n` standard errors, NaN where there is none.
+        """
         unlimited = replace(self, span=_UNLIMITED)
         y = y.clamp(*self.span)
         known = sems.nan_to_num(0.0)

@@ -32,7 +32,17 @@ def metakel_multiplier(
     noise_std: float,
     delta: float,
 ) -> Tensor:
-    """The poster's nu_t for any ridge, as `MetaKeLConfidence` states it."""
+    """The poster's nu_t for any ridge, as `MetaKeLConfidence` states it.
+
+    Args:
+        count: t.
+        dim: d_hat.
+        ridge: `g` values of alpha.
+        kappa2: `batch x 1` bounds on k(x, x).
+        norm_bound: B.
+        noise_std: sigma.
+        delta: The chance of a miss.
+    """
     information = dim * torch.log1p(kappa2 * count / ridge)
     radius = (information + 2 + 2 * math.log(1 / delta)) / ridge.clamp_max(1)
     return norm_bound + noise_std * radius.sqrt()
@@ -45,12 +55,25 @@ def mixture_radius(regression: Regression, ridge: Tensor, noise_std: float, delt
 
 
 def radicands(regression: Regression, ridges: Tensor, radius: Tensor, norm_bound: float) -> Tensor:
-    """nu^2 = (R^2 + alpha B^2 - Q) / alpha for each ridge. If negative, no function fits."""
+    """nu^2 = (R^2 + alpha B^2 - Q) / alpha for each ridge. If negative, no function fits.
+
+    Args:
+        regression: The observations.
+        ridges: `g` values of alpha.
+        radius: `batch x 1`, R^2.
+        norm_bound: B.
+    """
     return (radius - regression.loss(ridges)) / ridges + norm_bound**2
 
 
 def tightest_band(regression: Regression, ridges: Tensor, multipliers: Tensor) -> Band:
-    """The intersection over ridges of mu(x) +- nu s(x)."""
+    """The intersection over ridges of mu(x) +- nu s(x).
+
+    Args:
+        regression: The observations.
+        ridges: `g` values of alpha.
+        multipliers: `batch x g` values of nu.
+    """
     predictor = regression.predictor(ridges)
 
     def band(features: Tensor) -> tuple[Tensor, Tensor]:

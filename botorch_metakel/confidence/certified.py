@@ -85,6 +85,13 @@ class CertifiedConfidence(Confidence):
         return regression.singular.new_tensor([ridge])
 
     def _radicands(self, regression: Regression, ridge: Tensor, ridges: Tensor) -> Tensor:
+        """The `batch x g` squared multipliers of the mixture bound.
+
+        Args:
+            regression: The observations.
+            ridge: `1`, the mixture's own.
+            ridges: `g`, at which the bound is taken.
+        """
         radius = widths.mixture_radius(regression, ridge, self.noise_std, self.delta)
         return widths.radicands(regression, ridges, radius, self._norm)
 
@@ -128,6 +135,11 @@ class CertifiedConfidence(Confidence):
 
     def check(self, eta: Tensor, mean_weights: Tensor | None, reason: str | None = None) -> bool:
         """Warn of `reason`, of another kernel or mean than B is for, or else of any doubts.
+
+        Args:
+            eta: `p`, the model's kernel weights.
+            mean_weights: `d`, those of its mean, if that is a learned one.
+            reason: An assumption that is already known to fail.
 
         Returns:
             False if an assumption is known to fail, and True if at most it is in doubt.
@@ -177,6 +189,12 @@ class CertifiedConfidence(Confidence):
 
 
 def _same(expected: Tensor, found: Tensor | None) -> bool:
+    """Whether a model has the weights that a band was learned for.
+
+    Args:
+        expected: `k` weights.
+        found: `batch x k` weights, or None for zeros.
+    """
     if found is None:
         return not expected.any()
     return found.shape[-1] == len(expected) and torch.allclose(found, expected.to(found), atol=0)

@@ -23,7 +23,12 @@ def matern(square_distance: Tensor) -> Tensor:
 
 
 def to_scale(X: Tensor, log: Tensor) -> Tensor:
-    """Take the logarithm of the columns marked in `log`."""
+    """Take the logarithm of some columns.
+
+    Args:
+        X: `batch x d` points.
+        log: `d` flags.
+    """
     return X.where(~log, X.where(log, 1.0).log()) if log.any() else X
 
 

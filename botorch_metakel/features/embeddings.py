@@ -30,7 +30,13 @@ def distance_table(embedding: Tensor) -> Tensor:
 
 
 def label_distances(table: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """`batch x n x n'` square distances between `batch x n` and `batch x n'` labels."""
+    """The `batch x n x n'` squared distances between labels.
+
+    Args:
+        table: `(L + 1) x (L + 1)`, from `distance_table`.
+        left: `batch x n` labels.
+        right: `batch x n'` labels.
+    """
     first = left.detach().round().long()[..., :, None]
     second = right.detach().round().long()[..., None, :]
     last = len(table) - 1

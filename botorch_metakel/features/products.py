@@ -21,7 +21,12 @@ MAX_DEGREE = 1000
 
 
 def multiply_columns(table: Tensor, factors: Tensor) -> Tensor:
-    """Products of a `batch x t` table's columns; each row of `order x d` `factors` picks one."""
+    """The `batch x d` products of some columns of a table.
+
+    Args:
+        table: `batch x t`.
+        factors: `order x d` positions of columns. Each row picks one factor of each product.
+    """
     picked = [table.gather(-1, row.expand(*table.shape[:-1], -1)) for row in factors]
     return math.prod(picked[1:], start=picked[0])
 
@@ -90,6 +95,13 @@ class _Legendre(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, orders: Tensor) -> Tensor:
+        """The polynomials' `batch x k` values.
+
+        Args:
+            ctx: Autograd's context.
+            x: `batch` values in [-1, 1].
+            orders: `k` degrees, from zero.
+        """
         values = torch.special.legendre_polynomial_p(x[..., None], orders)
         ctx.save_for_backward(values)
         return values

@@ -96,6 +96,11 @@ def _label_squares(points: Tensor, anchors: Tensor, precisions: Tensor) -> Tenso
 
     It is one product of tables that say how much of each label a point has. A value between two
     labels has some of both, so that optimisers which relax labels see a continuous function.
+
+    Args:
+        points: `n x k` labels.
+        anchors: `a x k` labels.
+        precisions: `k` inverse squared lengthscales.
     """
     counts = anchors.amax(0).round().long() + 1
     column = torch.repeat_interleave(counts)

@@ -25,11 +25,13 @@ class TaskModel(ABC):
 
     It works in float64, on points in natural units and results in the units of Y.
 
-    Attributes:
+    Args:
         X: `batch x t x d` points.
         y: `batch x t` results.
         variances: `batch x t` noise variances, if the caller declared them, and NaN for any that
             the caller did not.
+
+    Attributes:
         fitted: What the model fits to the observations, in words, if anything.
         selection_bias: `batch`, the shared mean's average at the observations, if it is of use.
         follows_history: Whether the results go along with the history's mean.
@@ -117,7 +119,14 @@ class Mode(nn.Module, ABC):
 
     @abstractmethod
     def condition(self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None) -> TaskModel:
-        """The model of a task with these observations, shaped as in `TaskModel`."""
+        """The model of a task with these observations.
+
+        Args:
+            basis: The prior's.
+            X: `batch x t x d` points.
+            y: `batch x t` results.
+            variances: `batch x t`, as for `TaskModel`.
+        """
 
     @abstractmethod
     def bands(self, basis: Basis) -> Bands:

@@ -56,7 +56,12 @@ class Derivatives(NamedTuple):
 
 
 def _combine(weights: Tensor, parts: Tensor) -> Tensor:
-    """Sum `batch x n x n x k` parts with `batch x h x k` weights, giving `batch x h x n x n`."""
+    """The `batch x h x n x n` weighted sums of some parts.
+
+    Args:
+        weights: `batch x h x k`.
+        parts: `batch x n x n x k`.
+    """
     return (weights @ parts.flatten(-3, -2).mT).unflatten(-1, parts.shape[-3:-1])
 
 
@@ -121,7 +126,15 @@ class Covariance:
 def newton_step(
     logs: Tensor, derivatives: Derivatives, centre: Tensor, std: Tensor, index: int
 ) -> Tensor:
-    """Step number `index` towards the mode, under independent normal priors on the logarithms."""
+    """One step towards the mode, under independent normal priors on the logarithms.
+
+    Args:
+        logs: `batch x p`, the logarithms so far.
+        derivatives: The likelihood's there.
+        centre: `batch x p` means of the priors.
+        std: `batch x p`, their standard deviations.
+        index: The step's number, which sets its limit.
+    """
     precision = std.pow(-2)
     gradient = derivatives.gradient + precision * (logs - centre)
     move = torch.linalg.solve(derivatives.information + torch.diag_embed(precision), gradient)
@@ -130,7 +143,13 @@ def newton_step(
 
 
 def best_inverse_scale(yy: Tensor, ym: Tensor, freedom: Tensor | int) -> Tensor:
-    """The u that maximises freedom log u - (u y - m)' P (u y - m) / 2, from y' P y and y' P m."""
+    """The u that maximises freedom log u - (u y - m)' P (u y - m) / 2.
+
+    Args:
+        yy: `batch` values of y' P y.
+        ym: `batch` values of y' P m.
+        freedom: The degrees of freedom, which broadcast.
+    """
     return (ym + (ym.square() + 4 * freedom * yy).sqrt()) / (2 * yy)
 
 

@@ -52,7 +52,13 @@ class FeatureProcess:
         self.weights = solver(self._rows(X, y, noise)) if y.shape[-1] else None
 
     def _rows(self, X: Tensor, y: Tensor, noise: Tensor) -> Iterator[Tensor]:
-        """Chunks of [phi, y - m], over the noise's standard deviation."""
+        """Chunks of [phi, y - m], over the noise's standard deviation.
+
+        Args:
+            X: `batch x t x k` points.
+            y: `batch x t` values.
+            noise: `batch x t` variances.
+        """
         for start in range(0, y.shape[-1], _CHUNK):
             span = slice(start, start + _CHUNK)
             mean, features = self.prior(X[..., span, :])
@@ -119,6 +125,12 @@ class ConditionedProcess:
     """Any process given a few more observations, in point space and differentiably.
 
     The batch shapes of `X`, `y` and `noise` need only broadcast, so fantasies share one factor.
+
+    Args:
+        base: The process before them.
+        X: `batch x t x d` points.
+        y: `batch x t` values.
+        noise: `batch x t` variances.
     """
 
     def __init__(self, base: Process, X: Tensor, y: Tensor, noise: Tensor) -> None:

@@ -57,7 +57,12 @@ class Regression:
         self.unexplained = (y - left @ rotated).square().sum((-2, -1))
 
     def update(self, features: Tensor, targets: Tensor) -> Regression:
-        """Return the regression with more observations, in time independent of t."""
+        """Return the regression with more observations, in time independent of t.
+
+        Args:
+            features: `batch x n x d`.
+            targets: `batch x n`.
+        """
         new = Regression(
             torch.cat([self._rows[..., :-1], features], dim=-2),
             torch.cat([self._rows[..., -1], targets], dim=-1),
@@ -85,7 +90,13 @@ class Regression:
 
 
 class Predictor:
-    """The posterior of a `Regression` at fixed ridges, under a unit prior on the weights."""
+    """The posterior of a `Regression` at fixed ridges, under a unit prior on the weights.
+
+    Args:
+        basis: `batch x d x r`, the design's right singular vectors.
+        gain: `batch x r x g`, the weights' means in that basis, at g ridges.
+        shrinkage: `batch x r x g`, their variances.
+    """
 
     def __init__(self, basis: Tensor, gain: Tensor, shrinkage: Tensor) -> None:
         self.basis = basis

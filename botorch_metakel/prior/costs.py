@@ -96,6 +96,12 @@ class PastCosts:
         return points[kept], expected.mean_above(logs).where(stopped, logs)[kept]
 
     def _given(self, points: Tensor, logs: Tensor) -> CostForecast:
+        """The forecast for a task with these whole runs.
+
+        Args:
+            points: `n x d`.
+            logs: `n` log costs.
+        """
         if self.model is None:
             level = float(logs.mean()) if len(logs) else self.level
             std = self.within_std if len(logs) else math.hypot(self.within_std, self.level_std)

@@ -193,7 +193,12 @@ class MetaPrior(PriorParts):
         return self.inference.warp(Y, self.maximize)
 
     def success_model(self, succeeded: Tensor, failed: Tensor) -> SuccessModel | None:
-        """The chance of a result after trials at two sets of points, unless none ever failed."""
+        """The chance of a result after a new task's trials, unless none has ever failed.
+
+        Args:
+            succeeded: `n x d` points that gave one.
+            failed: `n' x d` points that did not.
+        """
         geometry = Geometry(self.space, succeeded.device, self.inference.learned_geometry)
         if self.failures is None:
             return SuccessModel(geometry, succeeded, failed) if len(failed) else None

@@ -69,7 +69,12 @@ class System:
                 self.bounds[:, k] = bounds.where(known, 0.0)
 
     def _approach(self, x: Tensor, free: Tensor) -> Tensor:
-        """`_project`, with Newton's method for curved constraints."""
+        """`_project`, with Newton's method for curved constraints.
+
+        Args:
+            x: `n x c` values of the columns.
+            free: `n x c`, which of them may move.
+        """
         if all(isinstance(rule, Linear) for rule in self.rules):
             return self._project(x, free)
         for _ in range(_NEWTON_STEPS):
@@ -96,6 +101,10 @@ class System:
         """The least change of the free columns that meets the constraints, by an active set.
 
         A constraint that is missed joins the set, and a column that reaches its bound stays there.
+
+        Args:
+            x: `n x c` values of the columns.
+            free: `n x c`, which of them may move.
         """
         tight = self.equal.expand_as(self.bounds)
         for _ in range(sum(self.weights.shape[1:]) + 1):
@@ -119,7 +128,12 @@ class System:
         return x
 
     def _tried(self, x: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
-        """The projected points, and by how much each still misses the constraints."""
+        """The projected points, and by how much each still misses the constraints.
+
+        Args:
+            x: `n x c` values of the columns.
+            free: `n x c`, which of them may move.
+        """
         x = self._approach(x, free)
         return x, self._violation(x).sum(-1)
 
@@ -129,7 +143,12 @@ class System:
         return (self.high - self.low) * ((self.low <= 0) & (self.high >= 0))
 
     def solve(self, X: Tensor, free: Tensor) -> Tensor:
-        """Project `n x d` points, and round their stepped columns, the coarsest first."""
+        """Project points, and round their stepped columns, the coarsest first.
+
+        Args:
+            X: `n x d` points, which are changed in place.
+            free: `n x d`, which entries may move.
+        """
         free = free[:, self.columns]
         x = self._approach(X[:, self.columns], free)
         stepped = [j for j, parameter in enumerate(self.parameters) if parameter.is_discrete]

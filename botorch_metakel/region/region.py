@@ -111,7 +111,13 @@ class Region:
         return distinct(grid[self.holds(grid)])
 
     def repair_or_keep(self, X: Tensor, before: Tensor, held: int | None = None) -> Tensor:
-        """Bring `n x d` points into the region. One that will not go stays where it was before."""
+        """Bring points into the region. One that will not go stays where it was before.
+
+        Args:
+            X: `n x d` points.
+            before: `n x d` or `d` points of the region.
+            held: A column that should keep its value.
+        """
         if not self.rules:
             return self.space.snap(X)
         # Repair rounds a number in the direction that the rules allow, so none is rounded here.

@@ -48,12 +48,18 @@ def predictions(campaign: Campaign, X: Tensor, delta: float, named: bool) -> dic
 def explain(
     campaign: Campaign, X: Tensor, pool: Tensor | None, explore: float = 1.0
 ) -> pd.DataFrame:
-    """For `n x d` suggestions, their predictions with 90% intervals, and their `role`.
+    """For some suggestions, their predictions with 90% intervals, and their `role`.
 
     A best bet is sure to meet the limits, and about as good as any choice that is; with several
     outcomes, none is clearly better in all. A probe is there for what it would teach. The choices
     are the `pool` of candidates, or else the whole region. Without exploration each row was the
     best that the earlier ones left, so only the limits can make it a probe.
+
+    Args:
+        campaign: The one that made them.
+        X: `n x d` suggestions.
+        pool: `n' x d` candidates, if it chose among any.
+        explore: As for `suggest`.
     """
     responses = campaign.responses
     if not all(response.can_predict for response in responses):

@@ -71,6 +71,13 @@ def lessons(prior: MetaPrior, tasks: Tasks) -> Lessons:
 
 
 def _response(prior: MetaPrior, X: Tensor, y: Tensor) -> Response:
+    """The model of one past task.
+
+    Args:
+        prior: The outcome's.
+        X: `t x d` points.
+        y: `t` results.
+    """
     return Response(prior, Results(X.double(), y.double(), None, X[:0].double()))
 
 
@@ -103,7 +110,13 @@ def _effect(prior: MetaPrior, name: str) -> pd.Series:
 
 
 def _measured_at(points: Tensor, X: Tensor, y: Tensor) -> Tensor:
-    """The mean of a task's results at each of `n x d` points, or NaN where it has none."""
+    """The mean of a task's results at each of some points, or NaN where it has none.
+
+    Args:
+        points: `n x d`.
+        X: `t x d`, the task's own points.
+        y: `t` results.
+    """
     results = defaultdict(list)
     for x, value in zip(X.double().tolist(), y.tolist(), strict=True):
         results[tuple(x)].append(value)

@@ -34,7 +34,13 @@ Relation: TypeAlias = Literal["<=", "<", "=="]
 
 
 def _is_met(excess: Tensor, relation: Relation, error: Tensor) -> Tensor:
-    """Whether numbers stand in a relation to zero, up to an error. NaN never does."""
+    """Whether numbers stand in a relation to zero, up to an error. NaN never does.
+
+    Args:
+        excess: `n` numbers.
+        relation: To zero.
+        error: `n` tolerances.
+    """
     if relation == "==":
         return excess.abs() <= error
     return excess < -error if relation == "<" else excess <= error

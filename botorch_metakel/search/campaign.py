@@ -206,7 +206,13 @@ class Campaign:
         return batch
 
     def _enough(self, pool: Tensor, batch: Tensor, count: int) -> Tensor:
-        """A pool with `count` points that are new, if the region has so many."""
+        """A pool with `count` points that are new, if the region has so many.
+
+        Args:
+            pool: `n x d` points.
+            batch: `q x d`, those that the batch has already.
+            count: How many more it needs.
+        """
         trials = self.trials
         taken = torch.cat([trials.X, trials.pending, trials.failed, trials.pruned, batch])
         if len(self.geometry.distinct(self.geometry.without(pool, taken))) >= count:
@@ -235,6 +241,14 @@ class Campaign:
         return pool[[choices.take_best(order, preferences) for _ in choices.turns(request.q)]]
 
     def _choices(self, pool: Tensor, batch: Tensor, request: Request, last_resort: bool) -> Choices:
+        """Which points may come next.
+
+        Args:
+            pool: `n x d` points.
+            batch: `q x d`, those that the batch has already.
+            request: What is wanted.
+            last_resort: As for `Choices`.
+        """
         spending = self._budgeted(request)
         return Choices(self.geometry, pool, self.trials, batch, request, last_resort, spending)
 
@@ -260,7 +274,16 @@ class Campaign:
         request: Request,
         bonus: Tensor | None = None,
     ) -> list[int]:
-        """The positions of `count` more points of a pool. With a bonus, they are candidates."""
+        """The positions of more points for a batch.
+
+        Args:
+            acquisition: What they maximise.
+            pool: `n x d` points.
+            batch: `q x d`, those that the batch has already.
+            count: How many more it needs.
+            request: What is wanted.
+            bonus: `n` additions to the values. With them, the pool is the user's candidates.
+        """
         choices = self._choices(pool, batch, request, last_resort=bonus is not None)
         preferences = self._preferences(pool, request)
         pending = torch.cat([self.pending, batch])
@@ -280,10 +303,14 @@ class Campaign:
         return picks
 
     def choose(self, pool: Tensor, request: Request, favoured: Tensor | None = None) -> list[int]:
-        """The positions of q of the `n x d` candidates in `pool`, among those that obey the rules.
+        """The positions of q candidates that obey the rules.
 
         Unless repeats are allowed, one that has a result is chosen only when no other is left.
-        Ties, up to rounding, go to the candidates in the mask `favoured`.
+
+        Args:
+            pool: `n x d` candidates.
+            request: What is wanted.
+            favoured: `n`, which of them win a tie, up to rounding.
         """
         eligible = self.eligible(pool, request.q)
         pool = pool[eligible]

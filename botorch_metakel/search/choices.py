@@ -73,7 +73,12 @@ class Choices:
             yield turn
 
     def ranked(self, values: Tensor, preferences: Sequence[Tensor]) -> Tensor:
-        """The pool's positions, in the order in which `take_best` prefers them now."""
+        """The pool's positions, in the order in which `take_best` prefers them now.
+
+        Args:
+            values: `n` acquisition values.
+            preferences: Masks of `n`, the most important first.
+        """
         order = values.argsort(descending=True, stable=True)
         for preference in reversed(
             [self.open & (self.costs <= self.left), self.untried, *preferences]
@@ -82,7 +87,12 @@ class Choices:
         return order
 
     def take_best(self, values: Tensor, preferences: Sequence[Tensor] = ()) -> int:
-        """The best point that is untried, in each preferred mask, and no near-copy, if any is."""
+        """The best point that is untried, in each preferred mask, and no near-copy, if any is.
+
+        Args:
+            values: `n` acquisition values.
+            preferences: Masks of `n`, the most important first.
+        """
         allowed = self.open & (self.costs <= self.left)
         if not allowed.any():
             raise NothingLeftError(

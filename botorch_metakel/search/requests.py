@@ -34,7 +34,12 @@ class Trials:
 
     @classmethod
     def finished(cls, X: Tensor, y: Tensor) -> Trials:
-        """Trials that all have a result, given as `t` values of one outcome."""
+        """Trials that all have a result.
+
+        Args:
+            X: `t x d` points.
+            y: `t` values of one outcome.
+        """
         return cls(X, y[:, None], pending=X[:0], failed=X[:0], pruned=X[:0])
 
 

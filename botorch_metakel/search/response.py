@@ -174,7 +174,14 @@ class Response:
         return mean, variance.sqrt() * nu / float(gaussian_multiplier(level))
 
     def margin(self, bounds: Tensor, side: int, mean: Tensor, std: Tensor) -> Tensor:
-        """By how many deviations `side * y <= side * bounds` holds, for the values of `normal`."""
+        """By how many deviations `side * y <= side * bounds` holds.
+
+        Args:
+            bounds: `n`, in the outcome's units.
+            side: 1 for upper bounds, and -1 for lower ones.
+            mean: `n`, from `normal`.
+            std: `n`, from `normal`.
+        """
         least, most = sorted(side * end for end in self.ends)
         # A warp's span stands for runs that diverged, and is no limit on a value that is asked for.
         warp = replace(self.warp, span=Warp().span)

@@ -11,7 +11,13 @@ from botorch_metakel.search.optimize import evaluate
 
 
 class Rescored:
-    """Evaluates the whole pool again after each pick."""
+    """Evaluates the whole pool again after each pick.
+
+    Args:
+        acquisition: What is evaluated.
+        pool: `n x d` points.
+        pending: `n' x d` points that are running or picked.
+    """
 
     def __init__(self, acquisition: MetaUCB | Improvement, pool: Tensor, pending: Tensor) -> None:
         self.acquisition = acquisition
@@ -29,7 +35,14 @@ class Rescored:
 def scores(
     acquisition: MetaUCB | Improvement, pool: Tensor, pending: Tensor, picks: int
 ) -> Rescored | PoolValues:
-    """The quickest way to make this many picks from `n x d` points, beside the pending ones."""
+    """The quickest way to make some picks from a pool.
+
+    Args:
+        acquisition: What they maximise.
+        pool: `n x d` points.
+        pending: `n' x d` points that are running or picked.
+        picks: How many there will be.
+    """
     if isinstance(acquisition, MetaUCB) and picks > 1:
         acquisition.set_X_pending(pending)
         return PoolValues(acquisition, pool)

@@ -75,7 +75,13 @@ def cold_start(space: Space, X: Tensor, seed: int) -> Chooser:
 
 
 def with_history(prior: MetaPrior, X: Tensor, costs: Tensor | None = None) -> Chooser:
-    """`suggest`'s rule, on tensors. Like any `Chooser`, it is told values where more is better."""
+    """`suggest`'s rule, on tensors. Like any `Chooser`, it is told values where more is better.
+
+    Args:
+        prior: The outcome's.
+        X: `n x d`, the table's points.
+        costs: `n`, what each costs, if that is known.
+    """
     sign = 1 if prior.maximize else -1
     geometry = Geometry(prior.space, X.device)
 

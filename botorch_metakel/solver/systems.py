@@ -54,12 +54,23 @@ class Grouping:
         return sum(slices[1:], start=slices[0])
 
     def weigh(self, square: Tensor, g: Tensor) -> Tensor:
-        """The `p x p` sums over tasks of g_j' S_jk g_k, for `b x w x w` symmetric S."""
+        """The `p x p` sums over tasks of g_j' S_jk g_k.
+
+        Args:
+            square: `b x w x w`, the symmetric S.
+            g: `b x r x w` gradients.
+        """
         outer = g.mT @ g if g.shape[-2] > 1 else g.mT * g
         return self.sum_rows(self.sum_rows(outer.mul_(square).sum(0)).T)
 
     def weigh_inverse(self, root: Tensor, rows: Tensor, g: Tensor) -> Tensor:
-        """`weigh` of C (R'R)^-1 C', for `b x w x k` rows C and a `b x k x k` root R."""
+        """`weigh` of C (R'R)^-1 C'.
+
+        Args:
+            root: `b x k x k`, R.
+            rows: `b x w x k`, C.
+            g: `b x r x w` gradients.
+        """
         if g.shape[-2] > 1:
             half = _divide(rows, root)
             return self.weigh(half @ half.mT, g)
@@ -171,6 +182,12 @@ class PointSpace:
 
 
 def _gather(features: Tensor, columns: Tensor | None) -> Tensor:
+    """Some columns of a block's features.
+
+    Args:
+        features: `b x n x d`.
+        columns: `w` positions, or None for all.
+    """
     if columns is None:
         return features
     return features.gather(-1, columns.expand(*features.shape[:-1], -1))
@@ -182,4 +199,10 @@ def _cholesky(system: Tensor) -> Tensor:
 
 
 def _divide(rows: Tensor, root: Tensor) -> Tensor:
+    """The rows times the inverse of an upper triangular root.
+
+    Args:
+        rows: `b x r x k`.
+        root: `b x k x k`.
+    """
     return torch.linalg.solve_triangular(root, rows, upper=True, left=False)

@@ -118,7 +118,12 @@ class Geometry:
         return (to_scale(X, self.log) - self.low.to(X)) / self.width.to(X)
 
     def squared_distances(self, left: Tensor, right: Tensor) -> Tensor:
-        """`batch x n x n' x d` squared distances between unit points, parameter by parameter."""
+        """The `batch x n x n' x d` squared distances, parameter by parameter.
+
+        Args:
+            left: `batch x n x d` coordinates.
+            right: `batch x n' x d` coordinates.
+        """
         gaps = left[..., :, None, :] - right[..., None, :, :]
         squares = gaps.square().clamp_max(self._largest_gap.to(gaps))
         for column, table in self._distance_tables.items():
@@ -126,7 +131,12 @@ class Geometry:
         return squares
 
     def distance(self, X: Tensor, others: Tensor) -> Tensor:
-        """Each of n points' distance from the nearest other, in the parameter that differs most."""
+        """Each point's distance from the nearest other, in the parameter that differs most.
+
+        Args:
+            X: `n x d` points.
+            others: `n' x d` points.
+        """
         if not len(others):
             return torch.full_like(X[:, 0], math.inf)
         known = self.coordinates(others)
@@ -134,7 +144,12 @@ class Geometry:
         return torch.cat([torch.cdist(part, known, p=math.inf).amin(-1) for part in parts])
 
     def is_among(self, X: Tensor, others: Tensor) -> Tensor:
-        """Which of `n x d` points are the same experiment as one of some others."""
+        """Which points are the same experiment as one of some others.
+
+        Args:
+            X: `n x d` points.
+            others: `n' x d` points.
+        """
         if not len(others):
             return torch.zeros_like(X[:, 0], dtype=torch.bool)
         known = self._in_cells(others)
@@ -142,7 +157,12 @@ class Geometry:
         return torch.cat([torch.cdist(part, known, p=math.inf).amin(-1) < 1 for part in parts])
 
     def without(self, X: Tensor, others: Tensor) -> Tensor:
-        """Those of `n x d` points that are not among `n' x d` others."""
+        """The points that are not among some others.
+
+        Args:
+            X: `n x d` points.
+            others: `n' x d` points.
+        """
         return X[~self.is_among(X, others)]
 
     @cached_property

@@ -234,7 +234,13 @@ class CarriedFeatures(Features):
         return values.unflatten(0, X.shape[:-1])
 
     def _averaged(self, points: Tensor, unknown: Tensor, columns: Columns) -> Tensor:
-        """The features of `n x d` points, whose entries are moved this far towards each node."""
+        """The features of some points, averaged over what is unknown of them.
+
+        Args:
+            points: `n x d`, in the old space.
+            unknown: `n x d`, how far each entry is moved towards each node, from 0 to 1.
+            columns: As for `evaluate`.
+        """
         old = self.matching.old
         labels = torch.tensor([p.is_label for p in old], device=points.device)
         nodes = self._quadrature.to(points)[:, None]

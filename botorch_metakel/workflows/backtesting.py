@@ -42,7 +42,14 @@ class _Episode(NamedTuple):
 
 
 def _coverage(prior: MetaPrior, X: Tensor, y: Tensor, tried: list[int]) -> list[float]:
-    """The share of the untried rows inside their intervals, at each of `LEVELS`."""
+    """The share of the untried rows inside their intervals, at each of `LEVELS`.
+
+    Args:
+        prior: The outcome's.
+        X: `n x d`, the table's points.
+        y: `n` results.
+        tried: The positions that the model is given.
+    """
     untried = np.setdiff1d(np.arange(len(X)), tried)
     if prior.inference.is_proved or not len(untried):
         return []

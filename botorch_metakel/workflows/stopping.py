@@ -71,24 +71,25 @@ class _Policy:
     q: int
 
     def step(self, pool: Tensor, tried: list[int], y: Tensor, known: Tensor | None = None) -> _Step:
-        """Judge the rows `tried` of a pool, which gave `y`. Ties go to the mask `known`."""
-        untried = np.setdiff1d(np.arange(len(pool)), tried)
-        with held_warnings():  # the proof allows for a poor model
-            return self._step(pool, untried, Trials.finished(pool[tried], y), known)
+        """Judge a search so far.
 
-    def _step(
-        self, pool: Tensor, untried: np.ndarray, trials: Trials, known: Tensor | None
-    ) -> _Step:
-        campaign = Campaign(self.prior, trials)
-        count = len(trials.X)
+        Args:
+            pool: `n x d` candidates.
+            tried: The positions of t of them.
+            y: `t` results.
+            known: `n`, which candidates win a tie.
+        """
+        untried = np.setdiff1d(np.arange(len(pool)), tried)
+        count = len(tried)
         reason = math.inf
-        if _FIRST_STOP <= count <= MAX_BATCHES * self.q:
-            better = campaign.responses[0].expected_better(
-                pool[untried], self.goal.tolerance or 0.0
-            )
-            reason = better / count**_DECAY_POWER
         favoured = None if known is None else known[untried]
-        picks = campaign.choose(pool[untried], Request(min(self.q, len(untried))), favoured)
+        with held_warnings():  # The proof allows for a poor model.
+            campaign = Campaign(self.prior, Trials.finished(pool[tried], y))
+            if _FIRST_STOP <= count <= MAX_BATCHES * self.q:
+                margin = self.goal.tolerance or 0.0
+                better = campaign.responses[0].expected_better(pool[untried], margin)
+                reason = better / count**_DECAY_POWER
+            picks = campaign.choose(pool[untried], Request(min(self.q, len(untried))), favoured)
         return _Step(reason, untried[picks].tolist())
 
 
@@ -98,7 +99,13 @@ class _Replay(NamedTuple):
 
 
 def _replay(policy: _Policy, pool: Tensor, y: Tensor) -> _Replay:
-    """Search a past table until stopping would be right, after which no stop can be wrong."""
+    """Search a past table until stopping would be right, after which no stop can be wrong.
+
+    Args:
+        policy: The search.
+        pool: `n x d`, the table's points.
+        y: `n` results.
+    """
     met = policy.goal.met(y if policy.prior.maximize else -y)
     tried: list[int] = []
     score = math.inf
@@ -242,7 +249,13 @@ class _Checked(NamedTuple):
     tried: list[int]  # the positions of those results, in the order of the policy
 
     def still_valid(self, contents: bytes, pool: Tensor, y: Tensor) -> list[int]:
-        """The positions tried, if the pool and their results are unchanged, and otherwise none."""
+        """The positions tried, if the pool and their results are unchanged, and otherwise none.
+
+        Args:
+            contents: The pool's rows as bytes, in a fixed order.
+            pool: `n x d` candidates.
+            y: The results of its first `t` rows.
+        """
         if contents != self.pool or max(self.tried, default=-1) >= len(y):
             return []
         if _fingerprint(pool[self.tried], y[self.tried]) != self.results:
@@ -251,6 +264,12 @@ class _Checked(NamedTuple):
 
 
 def _fingerprint(X: Tensor, y: Tensor) -> bytes:
+    """Trials as bytes.
+
+    Args:
+        X: `t x d` points.
+        y: `t` results.
+    """
     return torch.cat([X, y[:, None]], dim=-1).cpu().numpy().tobytes()
 
 
@@ -345,7 +364,12 @@ class StoppingRule:
         return room <= (self._threshold.goal.tolerance or 0.0)
 
     def _follow(self, pool: Tensor, y: Tensor) -> bool:
-        """Retrace the policy on a pool whose first rows gave the results `y`."""
+        """Retrace the policy, and say whether it stops.
+
+        Args:
+            pool: `n x d` candidates.
+            y: The results of its first `t` rows.
+        """
         level = math.inf if self._threshold.level is None else self._threshold.level
         known = torch.arange(len(pool), device=pool.device) < len(y)
         contents = np.unique(pool.cpu().numpy(), axis=0).tobytes()

@@ -105,7 +105,13 @@ def _leading(effects: Tensor) -> Tensor:
 
 
 def _embedding(Z: Tensor, described: Tensor, chosen: Relevance) -> Tensor:
-    """Labels whose square distance is share * D^2 + 1 - share."""
+    """Labels whose square distance is share * D^2 + 1 - share.
+
+    Args:
+        Z: `L x k` standardised descriptors.
+        described: `L`, which labels have any.
+        chosen: Their weights, and their share.
+    """
     points = Z * (chosen.share * chosen.weights / 2).sqrt()
     count = min(_COORDINATES, int(chosen.weights.count_nonzero()))
     coordinates = points @ torch.linalg.svd(points, full_matrices=False).Vh[:count].T

@@ -110,6 +110,12 @@ class NormalEquations:
 
     @classmethod
     def of(cls, features: Tensor, targets: Tensor) -> NormalEquations:
+        """The equations of b tasks.
+
+        Args:
+            features: `b x n x d`.
+            targets: `b x n x 1`.
+        """
         rows = features.flatten(0, 1)
         return cls(rows.T @ rows, rows.T @ targets.flatten())
 

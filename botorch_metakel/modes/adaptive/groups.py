@@ -117,7 +117,16 @@ def arrange_groups(
 def _roots(
     X: Tensor, values: Tensor, folds: list[int], mean: SharedMean, pilot: Pilot, geometry: Geometry
 ) -> list[Tensor]:
-    """The features of each of `Parts`, at b tasks' points X, where the mean's are `values`."""
+    """The `b x n x k` features of each of `Parts`.
+
+    Args:
+        X: `b x n x d` points of b tasks.
+        values: `b x n x a`, the mean's features there.
+        folds: The tasks' folds.
+        mean: The shared mean.
+        pilot: Gives the residual's lengthscales.
+        geometry: The space's distances.
+    """
     unit = geometry.coordinates(X)
     correlation = matern(geometry.squared_distances(unit, unit) @ pilot.lengthscales.pow(-2))
     identity = torch.eye(X.shape[-2], dtype=X.dtype, device=X.device).expand_as(correlation)

@@ -207,6 +207,14 @@ def fit_hyperparameters(
 
 
 def _kernels(geometry: Geometry, X: Tensor, root: Tensor, offset_variance: float) -> Kernels:
+    """The parts of a new task's covariance.
+
+    Args:
+        geometry: The space's distances.
+        X: `batch x t x d` points.
+        root: `batch x t x r`, a root of g's covariance.
+        offset_variance: That of the constant.
+    """
     unit = geometry.coordinates(X)
     departure = root @ root.mT
     identity = torch.eye(X.shape[-2], dtype=X.dtype, device=X.device).expand_as(departure)

@@ -177,7 +177,12 @@ def fit_mean(
 
 
 def _truncate(root: Tensor, probes: Tensor) -> tuple[Tensor, float]:
-    """The leading directions of a `d x d` root at `n x d` features, and the variance left over."""
+    """A root's `d x r` leading directions, and the variance left over.
+
+    Args:
+        root: `d x d`, of the weights' covariance.
+        probes: `n x d` features, at which variance is measured.
+    """
     errors = (probes - probes.mean(0)) @ root
     variances, directions = torch.linalg.eigh(errors.T @ errors / len(errors))
     leftover = variances[: -gls.RANK].sum().clamp_min(0)

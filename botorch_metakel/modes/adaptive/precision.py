@@ -28,6 +28,12 @@ _MOSTLY_NOISE = 0.5
 
 
 def _noise_shares(y: Tensor, variances: Tensor) -> Tensor:
+    """One task's `n` noise shares.
+
+    Args:
+        y: `n` results.
+        variances: `n` squared standard errors.
+    """
     precise = y[variances <= variances.quantile(0.5)]
     return variances / precise.var(correction=0).clamp_min(1e-300)
 

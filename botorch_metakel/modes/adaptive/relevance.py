@@ -53,9 +53,13 @@ class Relevance(NamedTuple):
 
 
 def standardized(values: Tensor, reference: Tensor) -> Tensor:
-    """`n x k` descriptors as ranks among `n' x k` others, with mean zero and variance one.
+    """Descriptors as ranks among others, with mean zero and variance one.
 
     Ranks are indifferent to units, skew and the odd wrong entry. A missing value is average.
+
+    Args:
+        values: `n x k` descriptors.
+        reference: `n' x k` others.
     """
 
     def ranks(rows: Tensor) -> Tensor:
@@ -67,7 +71,13 @@ def standardized(values: Tensor, reference: Tensor) -> Tensor:
 
 
 def similarity(left: Tensor, right: Tensor, weights: Tensor) -> Tensor:
-    """matern(D^2 / 2) between `n x k` and `n' x k` standardised descriptors."""
+    """The `n x n'` values of matern(D^2 / 2).
+
+    Args:
+        left: `n x k` standardised descriptors.
+        right: `n' x k` others.
+        weights: `k`, which sum to one.
+    """
     scales = weights.sqrt() / 2
     return matern(torch.cdist(left * scales, right * scales).square())
 
@@ -80,7 +90,12 @@ def predictor(alike: Tensor, share: float) -> Tensor:
 
 
 def _candidates(Z: Tensor, effects: Tensor) -> list[Tensor]:
-    """The descriptors' weights when all count somewhat, and at each of the lasso's penalties."""
+    """The descriptors' weights when all count somewhat, and at each of the lasso's penalties.
+
+    Args:
+        Z: `n x k` standardised descriptors.
+        effects: `n x r`.
+    """
     varies = (Z.amax(0) > Z.amin(0)).to(Z)
     equal = varies / varies.sum().clamp_min(1)
     # The square lets the middle of a range be best.
@@ -97,9 +112,12 @@ def _candidates(Z: Tensor, effects: Tensor) -> list[Tensor]:
 
 
 def weigh(Z: Tensor, effects: Tensor, least_gain: float) -> Relevance:
-    """Judge `n x k` standardised descriptors by how well they predict `n x r` effects.
+    """Judge descriptors by how well they predict the effects of held-out items.
 
-    To count at all, they must lower the held-out error by `least_gain` standard errors.
+    Args:
+        Z: `n x k` standardised descriptors.
+        effects: `n x r`.
+        least_gain: By how many standard errors they must lower the held-out error to count at all.
     """
     count = len(Z)
     nothing = Relevance(Z.new_zeros(Z.shape[1]), 0.0, 0.0)

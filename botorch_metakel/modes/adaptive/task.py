@@ -69,6 +69,12 @@ class TaskPrior:
 class AdaptiveTask(TaskModel):
     """The posterior under the hypothesis, offset and scale that fit the results best.
 
+    Args:
+        prior: What the history gives.
+        X: `batch x t x d` points.
+        y: `batch x t` results.
+        variances: `batch x t`, as for `TaskModel`.
+
     Attributes:
         hyperparameters: That hypothesis, offset and scale.
         std: `batch`, the scale, widened as the calibration says.

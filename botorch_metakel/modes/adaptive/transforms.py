@@ -47,7 +47,12 @@ def _winsorized(gains: Tensor) -> Tensor:
 
 
 def _with_pruned(values: Tensor, quantiles: Tensor) -> Tensor:
-    """Standardise `n` values of results, and append those of the `n'` pruned trials."""
+    """Standardise the values of results, and append those of the pruned trials.
+
+    Args:
+        values: `n`.
+        quantiles: `n'`, where among those each pruned trial lies.
+    """
     values = _standardize(values)
     return torch.cat([values, values.quantile(quantiles) - _STEP]) if len(quantiles) else values
 

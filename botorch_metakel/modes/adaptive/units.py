@@ -156,7 +156,13 @@ class _RandomEffects(NamedTuple):
 
 
 def _random_effects(estimates: Tensor, errors: Tensor, guess: float) -> _RandomEffects:
-    """Pool `b` estimates, whose errors have these variances, with a guess at their deviation."""
+    """Combine the tasks' estimates of one number, by the method of moments.
+
+    Args:
+        estimates: `b`.
+        errors: `b` variances of their errors.
+        guess: A prior guess at their deviation.
+    """
     variance = _variance(estimates - estimates.mean(), guess)
     true = max(variance - float(errors.mean()), _LEAST_SHARE * variance)
     # The mean is an estimate too.

@@ -165,7 +165,13 @@ def _tangent(groups: Groups, eta: Tensor, coefficient: float) -> _Tangent:
 
 
 def _scales(yy: Tensor, ym: Tensor, freedom: Tensor) -> Tensor:
-    """Each task's likeliest u, brought to a geometric mean of one."""
+    """Each task's likeliest u, brought to a geometric mean of one.
+
+    Args:
+        yy: `m` values of y' C^-1 y.
+        ym: `m` values of y' C^-1 a m.
+        freedom: `m` degrees of freedom.
+    """
     scales = best_inverse_scale(yy, ym, freedom)
     typical = (freedom @ scales.log() / freedom.sum()).exp()
     return (scales / typical).clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
@@ -185,7 +191,14 @@ def _lasso(groups: Groups, tangent: _Tangent, slopes: Tensor, extra: list[Block]
 
 
 def _solve(groups: Groups, eta: Tensor, tangent: _Tangent, counts: Tensor) -> Tensor:
-    """The `p` weights that minimise the bound which a tangent gives, under pseudo-counts nu."""
+    """The `p` weights that minimise the bound which a tangent gives.
+
+    Args:
+        groups: The base kernels.
+        eta: `p`, the weights so far.
+        tangent: The model there.
+        counts: `p` pseudo-counts nu.
+    """
     kept = tangent.kept
     current = _less_ridge(eta, tangent.ridge)[kept]
     slopes = tangent.traces + counts[kept] / eta[kept]

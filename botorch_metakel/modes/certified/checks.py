@@ -229,6 +229,12 @@ def _least_norm(design: Design, columns: Tensor, scales: Tensor, noise_std: floa
 
     For every ridge alpha, the ridge loss Q is at most |noise|^2 + alpha |w|^2. Within the design's
     span that gives a lower limit on |w|, which holds however ill-conditioned the design is.
+
+    Args:
+        design: The past tasks.
+        columns: The `d_hat` kept features' positions.
+        scales: `d_hat`, their sqrt(eta).
+        noise_std: sigma.
     """
     limits = []
     for block in sample_of(design).blocks:

@@ -54,7 +54,14 @@ class Dropped(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, columns: Tensor, probes: Tensor, noise_std: float) -> Dropped:
-        """Examine a design, of which `columns` are kept. `probes` is from `probe`."""
+        """Examine a design.
+
+        Args:
+            design: The past tasks.
+            columns: The `d_hat` kept features' positions.
+            probes: `n x d`, from `probe`.
+            noise_std: sigma.
+        """
         probes = torch.nn.functional.pad(probes, (0, 1), value=1.0)
         kept = probes[:, columns]
         imitation = kept @ (torch.linalg.pinv(kept, rtol=RANK_TOLERANCE) @ probes)
@@ -111,7 +118,13 @@ def keep_unrefuted(
 
 
 def _determined(design: Design, kept: Tensor, probes: Tensor) -> bool:
-    """Whether every task's points fix its function in the kept features, with rows to spare."""
+    """Whether every task's points fix its function in the kept features, with rows to spare.
+
+    Args:
+        design: The past tasks.
+        kept: Selects the kept ones of the d features.
+        probes: `n x d`, from `probe`.
+    """
     # The margin keeps designs that barely pass from failing on the held-out tasks.
     tolerance = 100 * RANK_TOLERANCE
     rank = torch.linalg.matrix_rank(probes[:, kept], rtol=RANK_TOLERANCE)

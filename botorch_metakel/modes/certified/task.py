@@ -20,7 +20,14 @@ _LEAST_RIDGE = 1e-20
 
 
 class CertifiedTask(TaskModel):
-    """f(x) = mean(x) + sqrt(amplitude) root(x)'w, with standard normal weights w."""
+    """f(x) = mean(x) + sqrt(amplitude) root(x)'w, with standard normal weights w.
+
+    Args:
+        basis: The prior's.
+        X: `batch x t x d` points.
+        y: `batch x t` results.
+        variances: `batch x t`, as for `TaskModel`.
+    """
 
     def __init__(self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
         super().__init__(X, y, variances)
