@@ -224,7 +224,7 @@ def test_the_likelihood_and_its_gradient_match_torch():
     covariance = Covariance(kernels, logs.detach()[None])
     assert_close(covariance.loss(z), loss, atol=1e-6, rtol=0)
     gradient = torch.autograd.grad(loss, logs)[0]
-    assert_close(covariance.slope(z).gradient[0], gradient, atol=1e-6, rtol=0)
+    assert_close(covariance.derivatives(z).gradient[0], gradient, atol=1e-6, rtol=0)
 
 
 def test_progress_goes_to_standard_error(capsys):

@@ -63,20 +63,20 @@ def test_without_uncertainty_the_score_is_the_gain_in_hypervolume(priors):
     responses = Campaign(priors, trials).responses
     pool = TRADE.sample(128)
     acquisition = Improvement(responses, Aims(), X, pool, explore=0.0)
-    merits = [
+    objectives = [
         torch.stack([r.sign * r.median(points) / r.outcome_std for r in responses], dim=-1)
         for points in (X, pool)
     ]
     expected = np.zeros(len(pool))
     for reference, extent in zip(
-        acquisition.reference[..., 0].T, acquisition.extent[..., 0].T, strict=True
+        acquisition.ref_points[..., 0].T, acquisition.extent[..., 0].T, strict=True
     ):
-        after = [volume(torch.cat([merits[0], point[None]]), reference) for point in merits[1]]
+        after = [volume(torch.cat([objectives[0], point[None]]), reference) for point in objectives[1]]
         # A quarter of the unit disc has the area pi / 4.
-        expected += (np.array(after) - volume(merits[0], reference)) / float(
+        expected += (np.array(after) - volume(objectives[0], reference)) / float(
             extent.prod() * np.pi / 4
         )
-    expected /= acquisition.reference.shape[1]
+    expected /= acquisition.ref_points.shape[1]
     assert expected.max() > 0
     assert np.allclose(acquisition(pool[:, None]), expected, atol=0.1 * expected.max())
 
