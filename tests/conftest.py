@@ -4,9 +4,22 @@ import pytest
 import torch
 from hypothesis import settings
 
-from botorch_metakel import LegendreFeatures, meta_learn
-from tests.families import BOX, MIXED, bowl_tasks, legendre_tasks, mixed_table, read
+from botorch_metakel import LegendreFeatures, meta_learn, read_tasks
+from botorch_metakel.cli import main
+from tests.families import (
+    BOX,
+    LAB,
+    MIXED,
+    TRADE,
+    bowl_tasks,
+    lab_table,
+    legendre_tasks,
+    mixed_table,
+    read,
+    trade_table,
+)
 from tests.priced import history
+from tests.search.samples import GOALS
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -51,3 +64,26 @@ def priced():
 @pytest.fixture(params=["certified", "adaptive"])
 def prior(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def trade_offs():
+    return meta_learn(read_tasks(trade_table(), space=TRADE, **GOALS))
+
+
+@pytest.fixture(scope="session")
+def lab():
+    return meta_learn(read_tasks(lab_table(), objective="strength", space=LAB))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that holds runs.csv, and checks its status."""
+    monkeypatch.chdir(tmp_path)
+    mixed_table(5).to_csv("runs.csv", index=False)
+
+    def run(*arguments, status=0):
+        assert main(arguments) == status
+        return capsys.readouterr()
+
+    return run

@@ -12,6 +12,7 @@ from botorch_metakel import Space, read_tasks
 
 BOX = torch.tensor([[2.0], [6.0]], dtype=torch.float64)
 SUPPORT = [0, 2, 5]
+BOWL = [[0.0, 10.0], [2.0, 30.0]]
 MIXED = Space.from_dicts(
     [
         {"name": "kernel", "type": "categorical", "choices": ["linear", "poly", "rbf"]},

@@ -11,6 +11,7 @@ from botorch.optim import optimize_acqf, optimize_acqf_discrete, optimize_acqf_m
 from torch.testing import assert_close
 
 from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
+from botorch_metakel.ax.strategy import _inputs
 from botorch_metakel.errors import MetaKeLWarning
 from tests.families import bowl, sample, uniform
 
@@ -67,13 +68,12 @@ def test_a_stock_model_of_a_minimised_outcome_must_be_given_its_direction(adapti
     )
     with pytest.warns(MetaKeLWarning, match="Pass maximize=False"):
         assert_close(MetaUCB(model)(test), MetaUCB(model, maximize=True)(test))
+
+
+def test_a_bare_number_is_refused_as_a_band(adaptive):
+    model = MetaGP(*sample(adaptive, 4), adaptive)
     with pytest.raises(TypeError, match="ScaledConfidence"):
         MetaUCB(model, 2.0, maximize=False)
-
-
-def test_a_kernel_in_natural_units_notices_normalised_points(adaptive):
-    with pytest.warns(MetaKeLWarning, match="normalized=True"):
-        adaptive.kernel()(torch.rand(3, 2).double()).to_dense()
 
 
 def test_pending_points_lower_the_value_but_no_interval(prior):
@@ -82,18 +82,32 @@ def test_pending_points_lower_the_value_but_no_interval(prior):
     before, waiting = prior.confidence().interval(model, X), MetaUCB(model, X_pending=nearby)
     assert waiting(X) < MetaUCB(model)(X)
     assert_close(prior.confidence().interval(model, X), before)
+
+
+def test_the_value_beside_pending_points_has_the_right_gradient(prior):
+    model, X = MetaGP(*sample(prior, 2), prior), uniform(prior.bounds, 1, 1)
+    nearby = X[0].lerp(prior.bounds.mean(0), 0.3)
+    waiting = MetaUCB(model, X_pending=nearby)
     assert torch.autograd.gradcheck(waiting, X.requires_grad_())
 
 
-def test_linear_constraints_fixed_features_and_the_mixed_optimiser(adaptive):
+def test_a_batch_obeys_linear_constraints(adaptive):
     acquisition = MetaUCB(MetaGP(*sample(adaptive, 5), adaptive))
     limit = [(torch.tensor([0, 1]), torch.tensor([-10.0, -1.0]).double(), -22.0)]
     X, _ = optimize_acqf(acquisition, adaptive.bounds, 2, inequality_constraints=limit, **QUICK)
     assert (10 * X[:, 0] + X[:, 1] <= 22 + 1e-6).all()
+
+
+def test_a_fixed_feature_keeps_its_value(adaptive):
+    acquisition = MetaUCB(MetaGP(*sample(adaptive, 5), adaptive))
     assert (
         optimize_acqf(acquisition, adaptive.bounds, 1, fixed_features={1: 25.0}, **QUICK)[0][0, 1]
         == 25
     )
+
+
+def test_the_mixed_optimiser_gives_a_distinct_batch(adaptive):
+    acquisition = MetaUCB(MetaGP(*sample(adaptive, 5), adaptive))
     X, _ = optimize_acqf_mixed(
         acquisition, adaptive.bounds, 3, fixed_features_list=[{1: 15.0}, {1: 28.0}], **QUICK
     )
@@ -118,13 +132,17 @@ def test_outcome_constraints_are_honoured_optimistically(adaptive, t):
     assert band.interval(cost, grid)[0][values.argmax()] < 0.5 + 0.002
 
 
-def test_several_objectives_are_scalarised_or_refused(certified):
+def test_several_objectives_are_scalarised(certified):
     models = [MetaGP(*sample(certified, 4, seed), certified) for seed in (1, 2)]
     X = uniform(certified.bounds, 5, 1)
     transform = ScalarizedPosteriorTransform(torch.tensor([2.0, -1.0]).double(), 7)
     band = certified.confidence()
     expected = 2 * band.interval(models[0], X)[1] - band.interval(models[1], X)[0] + 7
     assert_close(MetaUCB(ModelListGP(*models), band, transform)(X), expected[:, 0])
+
+
+def test_several_objectives_without_weights_are_refused(certified):
+    models = [MetaGP(*sample(certified, 4, seed), certified) for seed in (1, 2)]
     with pytest.raises(ValueError, match="Hypervolume"):
         MetaUCB(ModelListGP(*models))
 
@@ -136,3 +154,10 @@ def test_a_search_escapes_a_reversed_history(adaptive):
         scores = MetaUCB(MetaGP(grid[tried], -bowl(grid[tried]), adaptive))(grid[:, None])
         tried.append(int(scores.index_fill(0, torch.tensor(tried).long(), -torch.inf).argmax()))
     assert -bowl(grid[tried]).min() > (-bowl(grid)).quantile(0.98)
+
+
+def test_outcomes_share_delta_in_meta_ucb_and_in_ax(certified):
+    model = ModelListGP(*(MetaGP(*sample(certified, 3, seed), certified) for seed in (1, 2)))
+    transform = ScalarizedPosteriorTransform(torch.ones(2).double())
+    for bands in (MetaUCB(model, None, transform).confidences, _inputs(model)["confidence"]):
+        assert [band.total_delta for band in bands] == [0.05, 0.05]

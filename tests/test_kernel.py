@@ -11,6 +11,7 @@ from gpytorch.test import base_kernel_test_case
 from torch.testing import assert_close
 
 from botorch_metakel import CallableFeatures, LegendreFeatures, MetaLearnedAdditiveKernel
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features import JoinedFeatures
 from tests.families import BOX, uniform
 
@@ -19,18 +20,6 @@ ETA = [0.5, 0.0, 0.3, 0.2]
 
 def summaries(X):
     return torch.stack([X.sum(-1).sin(), X[..., 0].tanh(), X[..., -1].cos(), X.mean(-1)], -1)
-
-
-class TestGPyTorchSuite(unittest.TestCase, base_kernel_test_case.BaseKernelTestCase):
-    """The host's 13 tests on the host's own data, which a dictionary of any width can take."""
-
-    def create_kernel_no_ard(self, **options):
-        return MetaLearnedAdditiveKernel(
-            CallableFeatures(summaries, [1, 2, 1]), torch.tensor([0.6, 0.4, 0]), **options
-        )
-
-    def create_kernel_ard(self, num_dims, **options):
-        return self.create_kernel_no_ard(ard_num_dims=num_dims, **options)
 
 
 def kernel(eta=ETA, **options):
@@ -45,6 +34,23 @@ def dense(x1, x2, eta=ETA):
 def stock(covariance, X, Y, noise=1e-2):
     options = {"covar_module": covariance, "mean_module": ZeroMean(), "outcome_transform": None}
     return SingleTaskGP(X, Y, torch.full_like(Y, noise), **options)
+
+
+def test_a_kernel_in_natural_units_notices_normalised_points(adaptive):
+    with pytest.warns(MetaKeLWarning, match="normalized=True"):
+        adaptive.kernel()(torch.rand(3, 2).double()).to_dense()
+
+
+class TestGPyTorchSuite(unittest.TestCase, base_kernel_test_case.BaseKernelTestCase):
+    """The host's 13 tests on the host's own data, which a dictionary of any width can take."""
+
+    def create_kernel_no_ard(self, **options):
+        return MetaLearnedAdditiveKernel(
+            CallableFeatures(summaries, [1, 2, 1]), torch.tensor([0.6, 0.4, 0]), **options
+        )
+
+    def create_kernel_ard(self, num_dims, **options):
+        return self.create_kernel_no_ard(ard_num_dims=num_dims, **options)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -87,21 +93,31 @@ def test_gradient_when_the_second_input_is_an_equal_constant():
     assert_close(ours, torch.autograd.grad(dense(X, X.detach()).sum(), X))
 
 
-def test_lists_are_not_rounded_and_the_callers_objects_are_not_cast():
+def test_lists_are_not_rounded():
+    features = LegendreFeatures([[0.1], [0.7]], 2)
+    assert MetaLearnedAdditiveKernel(features, [0.1, 0.2]).eta.tolist() == [0.1, 0.2]
+
+
+def test_the_callers_objects_are_left_alone():
     features = LegendreFeatures([[0.1], [0.7]], 2)
     eta = torch.tensor([0.1, 0.2], dtype=torch.float64)
-    assert MetaLearnedAdditiveKernel(features, [0.1, 0.2]).eta.tolist() == [0.1, 0.2]
     MetaLearnedAdditiveKernel(features, eta).float().eta.zero_()
     assert features.bounds.tolist() == [[0.1], [0.7]] and eta.tolist() == [0.1, 0.2]
 
 
-@pytest.mark.parametrize("other", [[0.0, 1.0, 0.0, 2.0], [0.3] * 7])
-def test_predict_load_predict_equals_a_fresh_model(other):
+def test_a_copy_of_a_model_predicts_the_same():
     X, Y, test = uniform(BOX, 6), torch.randn(6, 1).double(), uniform(BOX, 3)
-    model, fresh = stock(kernel(), X, Y), stock(kernel(other), X, Y)
+    model = stock(kernel(), X, Y)
     before = model.posterior(test).mean
     for copy in (deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert_close(copy.posterior(test).mean, before)
+
+
+@pytest.mark.parametrize("other", [[0.0, 1.0, 0.0, 2.0], [0.3] * 7])
+def test_predictions_follow_a_loaded_state(other):
+    X, Y, test = uniform(BOX, 6), torch.randn(6, 1).double(), uniform(BOX, 3)
+    model, fresh = stock(kernel(), X, Y), stock(kernel(other), X, Y)
+    model.posterior(test)  # This fills its caches.
     model.load_state_dict(fresh.state_dict())
     assert_close(model.posterior(test).mean, fresh.posterior(test).mean)
 
@@ -137,6 +153,6 @@ def test_predictions_equal_the_dense_formulas_at_a_thousand_points(dtype, tolera
         ([1, 1, 1, torch.nan], "nan"),
     ],
 )
-def test_bad_weights(eta, message):
+def test_bad_weights_are_named(eta, message):
     with pytest.raises(ValueError, match=message):
         MetaLearnedAdditiveKernel(LegendreFeatures(BOX, 4), eta)

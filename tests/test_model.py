@@ -1,18 +1,19 @@
 import pickle
+import threading
 from copy import deepcopy
 from dataclasses import replace
 
 import mpmath
 import pytest
 import torch
+from botorch.models.utils.assorted import fantasize
 from botorch.sampling import SobolQMCNormalSampler
 from sklearn.gaussian_process.kernels import Matern
 from torch.testing import assert_close
 
 from botorch_metakel import AssumptionWarning, MetaGP, MetaPrior, meta_learn
 from botorch_metakel.features import LegendreFeatures
-from botorch_metakel.numerics.regression import weights_by_gram, weights_by_qr
-from tests.families import BOX, bowl, bowl_tasks, sample, uniform
+from tests.families import BOWL, BOX, bowl, bowl_tasks, sample, uniform
 
 
 def dense_posterior(K, mean, Y, noise):
@@ -20,6 +21,40 @@ def dense_posterior(K, mean, Y, noise):
     t = len(Y)
     gain = torch.linalg.solve(K[:t, :t] + torch.diag(noise), K[:t, t:]).T
     return mean[t:] + gain @ (Y[:, 0] - mean[:t]), K[t:, t:] - gain @ K[:t, t:]
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(1e9, 1.0), (0.0, 1e60)])
+def test_float32_points_leave_float64_results_alone(adaptive, offset, scale):
+    tasks = [(X.float(), Y) for X, Y in bowl_tasks(4)]
+    plain = meta_learn(tasks, bounds=BOWL)
+    moved = meta_learn([(X, offset + scale * Y) for X, Y in tasks], bounds=BOWL)
+    X, Y = sample(adaptive, 8)
+    X = X.float()
+    assert moved.eta.dtype == torch.float32
+    assert_close(moved.mean()(X), plain.mean()(X), atol=1e-3, rtol=0)
+    found = (MetaGP(X, offset + scale * Y, moved).posterior(X).mean - offset) / scale
+    assert_close(found, MetaGP(X, Y, plain).posterior(X).mean, atol=1e-2, rtol=0)
+
+
+def test_another_threads_fantasy_changes_nothing_here(adaptive):
+    X, Y = sample(adaptive, 8)
+    entered = threading.Event()
+    finished = threading.Event()
+
+    def dream():
+        with fantasize():
+            entered.set()
+            finished.wait(30)
+
+    thread = threading.Thread(target=dream)
+    thread.start()
+    entered.wait(30)
+    try:
+        found = MetaGP(X[:2], Y[:2], adaptive).condition_on_observations(X[2:], Y[2:])
+    finally:
+        finished.set()
+        thread.join()
+    assert_close(found.marginals(X), MetaGP(X, Y, adaptive).marginals(X))
 
 
 @pytest.mark.parametrize("t", [0, 2, 40, 1100])
@@ -87,17 +122,6 @@ def test_the_first_result_fixes_the_offset(adaptive):
     ).mean.item() == pytest.approx(1e6)
 
 
-@pytest.mark.parametrize("solver", [weights_by_gram, weights_by_qr])
-@pytest.mark.parametrize("count", [3, 50])
-def test_weights_from_chunks_equal_the_dense_formulas(solver, count):
-    rows = torch.randn(2, count, 7, dtype=torch.float64)
-    features = rows[..., :-1]
-    covariance = torch.linalg.inv(features.mT @ features + torch.eye(6))
-    weights = solver(iter(rows.split(20, dim=-2)))
-    assert_close(weights.root @ weights.root.mT, covariance)
-    assert_close(weights.mean, covariance @ features.mT @ rows[..., -1:])
-
-
 def test_many_results_are_absorbed(adaptive):
     (X, Y), test = sample(adaptive, 3000), uniform(adaptive.bounds, 50)
     assert_close(MetaGP(X, Y, adaptive).posterior(test).mean, 5 + 3 * bowl(test), atol=0.05, rtol=0)
@@ -136,12 +160,17 @@ def test_conditioning_equals_rebuilding(prior, declared):
     assert_close(model.marginals(test), before)
 
 
-def test_fantasies_obey_the_law_of_total_variance_and_have_gradients(prior):
+def test_fantasies_obey_the_law_of_total_variance(prior):
     model, test = MetaGP(*sample(prior, 2), prior), uniform(prior.bounds, 3)
     sampler, new = SobolQMCNormalSampler(torch.Size([2048]), seed=0), uniform(prior.bounds, 1)
     after, (mean, variance) = model.fantasize(new, sampler).posterior(test), model.marginals(test)
     assert_close(after.mean.mean(0)[:, 0], mean, atol=1e-2, rtol=0)
     assert_close((after.mean.var(0) + after.variance[0])[:, 0], variance, rtol=0.02, atol=0)
+
+
+def test_fantasies_have_the_right_gradient(prior):
+    model, test = MetaGP(*sample(prior, 2), prior), uniform(prior.bounds, 3)
+    sampler, new = SobolQMCNormalSampler(torch.Size([2048]), seed=0), uniform(prior.bounds, 1)
     assert torch.autograd.gradcheck(
         lambda x: model.fantasize(x, sampler).posterior(test).mean[0], new.requires_grad_()
     )
@@ -157,20 +186,32 @@ def test_batches_equal_separate_models(prior):
         assert_close(batched.mean[i], MetaGP(X, Y, prior).posterior(test).mean)
 
 
-def test_float32_copies_and_state(adaptive):
+def test_float32_gives_the_same_mean(adaptive):
     (X, Y), test = sample(adaptive, 7), uniform(adaptive.bounds, 4)
     model = MetaGP(X, Y, adaptive)
     mean = model.posterior(test).mean
     assert_close(MetaGP(X.float(), Y.float(), adaptive).posterior(test.float()).mean, mean.float())
+
+
+def test_a_copy_gives_the_same_mean(adaptive):
+    (X, Y), test = sample(adaptive, 7), uniform(adaptive.bounds, 4)
+    model = MetaGP(X, Y, adaptive)
+    mean = model.posterior(test).mean
     for copy in (deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert_close(copy.posterior(test).mean, mean)
+
+
+def test_a_loaded_state_replaces_the_priors(adaptive):
+    (X, Y), test = sample(adaptive, 7), uniform(adaptive.bounds, 4)
+    model = MetaGP(X, Y, adaptive)
+    mean = model.posterior(test).mean
     other = MetaGP(X, Y, meta_learn(bowl_tasks(5, seed=3), bounds=adaptive.bounds))
     assert not torch.allclose(other.posterior(test).mean, mean)
     other.load_state_dict(model.state_dict())
     assert_close(other.marginals(test), model.marginals(test))
 
 
-def test_bad_input(certified):
+def test_bad_input_is_named(certified):
     X, Y = sample(certified, 3)
     for arguments, message in [
         ((X, Y[:, 0], certified), "batch x n x 1"),

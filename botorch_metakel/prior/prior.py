@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -42,6 +43,7 @@ def _check_space(space: Space, objective: str) -> None:
         raise ValueError(f"{objective!r} is the objective, so it cannot be a parameter.")
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class MetaPrior(PriorParts):
     """The result of `meta_learn`: a kernel, a mean, and how far they can be trusted.
 

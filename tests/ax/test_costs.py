@@ -5,7 +5,7 @@ from ax.api.configs import RangeParameterConfig
 from ax.exceptions.core import SearchSpaceExhausted
 
 from botorch_metakel.ax import read_experiments
-from tests.test_ax import advance, client_for
+from tests.ax.clients import advance, client_for
 
 SQUARE = [RangeParameterConfig(name, (0, 1), "float") for name in ("x", "size")]
 

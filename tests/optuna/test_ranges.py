@@ -6,6 +6,7 @@ import optuna
 import pytest
 
 from botorch_metakel.optuna.planning import held_values
+from tests.optuna.networks import tune
 from tests.optuna.studies import run, sampler_after
 
 pytestmark = pytest.mark.filterwarnings(
@@ -65,3 +66,11 @@ def test_a_value_that_the_sampler_itself_changed_is_not_taken_for_fixed():
         return trial.suggest_float("b", 0, 1)
 
     assert held_values(run(sampler_after(shares), listed, 1).trials) == {}
+
+
+def test_a_range_that_depends_on_another_parameter(tuned):
+    def nested(trial):
+        low = trial.suggest_float("low", 0.02, 0.2)
+        return trial.suggest_float("lr", low, 1, log=True)
+
+    assert all(t.params["low"] <= t.params["lr"] < 0.5 for t in tune(tuned, nested, 4).trials[:2])

@@ -8,6 +8,7 @@ import pytest
 from optuna.storages.journal import JournalFileBackend
 
 from botorch_metakel.optuna import read_studies
+from tests.optuna.networks import past
 from tests.optuna.studies import bowl, studies_of
 
 OLD = Path(__file__).parents[1] / "fixtures" / "optuna" / "release_2_10.sql"
@@ -78,3 +79,27 @@ def test_a_torn_line_of_a_journal_is_named(tmp_path):
     path.write_text("\n".join([*lines, ""]))
     with pytest.raises(ValueError, match="line 5 "):
         read_studies(path)
+
+
+def test_a_storage_is_read_and_never_written(tmp_path):
+    folder = tmp_path / "50% a#b"
+    folder.mkdir()
+    past(count=3, trials=4, storage=f"sqlite:///{tmp_path / 'past.db'}")
+    path = (tmp_path / "past.db").rename(folder / "past.db")
+    journal = folder / "past.log"
+    past(
+        count=1, trials=4, storage=optuna.storages.JournalStorage(JournalFileBackend(str(journal)))
+    )
+    (folder / "empty.db").write_bytes(b"")
+    (folder / "notes.txt").write_text("not a storage\nat all\n")
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    assert read_studies(path).names == ["s0", "s1", "s2"] and len(read_studies(journal)) == 1
+    assert read_studies(f"sqlite:///{path}", ["s2", "s0"]).names == ["s2", "s0"]
+    with pytest.raises(ValueError, match="no study 's9'.*s0, s1, s2"):
+        read_studies(path, "s9")
+    with pytest.raises(FileNotFoundError, match="no file"):
+        read_studies(f"sqlite:///{folder / 'typo.db'}")
+    for source in (f"sqlite:///{folder / 'empty.db'}", folder / "notes.txt"):
+        with pytest.raises(ValueError, match="not a storage"):
+            read_studies(source)
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before

@@ -109,3 +109,9 @@ def test_a_first_plate_without_a_history_stays_spread_after_a_failure():
     cold = MetaPrior.from_space(SQUARE.space)
     plate = suggest(cold, pd.DataFrame({"x0": [0.5], "x1": 0.5, "y": "failed"}), q=6)
     assert plate.stack().between(0.001, 0.999).all()
+
+
+def test_one_result_among_failures_is_still_a_lesson():
+    X = torch.linspace(0, 1, 11).double()[:, None]
+    tasks = Tasks([(X[8:9], X[8])] * 3, bad=[X[:7]] * 3)
+    assert suggest(meta_learn(tasks, bounds=[[0], [1]]))["x0"].item() >= 0.7

@@ -4,9 +4,14 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.tree import DecisionTreeClassifier
 
 from botorch_metakel import meta_learn, read_tasks, suggest
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.tables import read_rows
+from tests.tables.samples import contents, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 
@@ -23,6 +28,30 @@ def hyperopt_trials():
     )
 
 
+def cv_results():
+    settings = [{"weight": weight, "C": C} for weight in (None, "balanced") for C in (1.0, 3.5)]
+    return {
+        "mean_fit_time": np.full(4, 0.1),
+        "param_C": np.ma.array([own["C"] for own in settings]),
+        "param_weight": np.ma.array([own["weight"] for own in settings], dtype=object),
+        "params": settings,
+        "mean_test_score": np.array([0.6, 0.7, 0.8, np.nan]),
+    }
+
+
+EXPORTS = {
+    "Optuna": "number,value,params_y,params_task,state\n0,7,1,a,COMPLETE\n1,8,4,b,COMPLETE\n",
+    "dashboard": "Number,State,Value,Param y,Param task,UserAttribute n\n0,COMPLETE,7,1,a,3\n"
+    "1,COMPLETE,8,4,b,5\n",
+    "MLflow": "run_id,status,metrics.value,metrics.t,params.y,params.task,tags.mlflow.user\n"
+    "f0,FINISHED,7,3,1,a,u\nf1,FINISHED,8,5,4,b,u\n",
+    "Weights & Biases": ",summary,config,name\n"
+    "0,\"{'value': 7}\",\"{'y': np.int64(1), 'task': 'a'}\",r\n"
+    "1,\"{'value': 8}\",\"{'y': 4, 'task': 'b'}\",s\n",
+    "Summit": "NAME,y,task,value,strategy\nTYPE,DATA,DATA,DATA,METADATA\n0,1,a,7,LHS\n1,4,b,8,TS\n",
+}
+
+
 def test_hyperopts_loss_is_minimised():
     assert not read_tasks(hyperopt_trials()).maximize
 
@@ -34,17 +63,6 @@ def test_hyperopts_positions_get_a_note():
 def test_one_column_named_like_optunas_loses_no_other():
     table = pd.DataFrame({"params_m": [7, 1, 3], "rate": [0.1, 0.3, 0.2], "depth": [2, 9, 4]})
     assert read_tasks(table.assign(y=[1, 2, 3])).space.names == ["params_m", "rate", "depth"]
-
-
-def cv_results():
-    settings = [{"weight": weight, "C": C} for weight in (None, "balanced") for C in (1.0, 3.5)]
-    return {
-        "mean_fit_time": np.full(4, 0.1),
-        "param_C": np.ma.array([own["C"] for own in settings]),
-        "param_weight": np.ma.array([own["weight"] for own in settings], dtype=object),
-        "params": settings,
-        "mean_test_score": np.array([0.6, 0.7, 0.8, np.nan]),
-    }
 
 
 def test_scikit_learns_none_stays_none():
@@ -115,3 +133,105 @@ def test_cells_in_another_unit_than_their_header_are_refused():
 def test_a_row_of_units_may_hold_only_dashes(tmp_path):
     (tmp_path / "runs.csv").write_text("x,y\n-,-\n0.5,1\n0.7,2\n")
     assert read_tasks(tmp_path / "runs.csv")[0][1][:, 0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("tool", EXPORTS)
+def test_an_export_says_what_its_parameters_are(read_texts, tool):
+    told = {"objective": "value", "parameters": ["y", "task"]} if tool == "Summit" else {}
+    tasks = read_texts(EXPORTS[tool], **told)
+    assert tasks.space.names == ["y", "task"] and contents(tasks) == [([[1, 0], [4, 1]], [7, 8])]
+
+
+def test_hyperopts_trials_are_read():
+    trials = [
+        {
+            "state": 2,
+            "result": {"loss": k, "status": "ok"},
+            "misc": {"tid": k, "vals": {"x": [k * k]}},
+        }
+        for k in (1, 2, 3)
+    ]
+    trials.append({**trials[0], "result": {"status": "fail"}, "misc": {"vals": {"x": [7]}}})
+    tasks = read_tasks(pd.DataFrame(trials))
+    assert contents(tasks) == [([[1], [4], [9]], [1, 2, 3])] and tasks.bad[0].tolist() == [[7]]
+
+
+def test_a_list_is_read_as_a_label(tmp_path):
+    lines = [json.dumps({"y": k, "config": {"sizes": [8] * k}}) for k in (1, 2)]
+    assert read_tasks(write(tmp_path / "a.jsonl", "\n".join(lines))).space["sizes"].choices == (
+        "[8, 8]",
+        "[8]",
+    )
+
+
+def test_optunas_blank_is_none_among_a_few_numbers(read_texts):
+    rows = "".join(f"{i},{i % 5},{['', 3, 9][i % 3]},COMPLETE\n" for i in range(9))
+    assert read_texts("number,value,params_depth,state\n" + rows).space["depth"].choices == (
+        3,
+        9,
+        None,
+    )
+
+
+def test_optunas_dataframe_is_read():
+    table = pd.DataFrame(
+        {
+            "number": range(5),
+            "value": [1.0, 2.0, 9.0, None, None],
+            "duration": pd.to_timedelta(range(5), "s"),
+            "params_lr": [0.1, 0.2, 0.3, 0.4, 0.5],
+            "user_attrs_size": range(5),
+            "state": ["COMPLETE", "COMPLETE", "PRUNED", "FAIL", "RUNNING"],
+        }
+    )
+    with pytest.warns(MetaKeLWarning, match="1 pruned, 1 failed, 1 running"):
+        tasks = read_tasks(table)
+    assert tasks.space.names == ["lr"] and contents(tasks) == [([[0.1], [0.2]], [1, 2])]
+
+
+def test_scikit_learns_results_are_read(tmp_path):
+    grid = {"max_depth": [1, 3, None], "criterion": ["gini", "entropy"]}
+    search = GridSearchCV(DecisionTreeClassifier(random_state=0), grid).fit(
+        *load_iris(return_X_y=True)
+    )
+    pd.DataFrame(search.cv_results_).to_csv(tmp_path / "cv.csv")
+    for source in (tmp_path / "cv.csv", pd.DataFrame(search.cv_results_)):
+        tasks = read_tasks(source)
+        assert (
+            tasks.space.names == ["criterion", "max_depth"]
+            and None in tasks.space["max_depth"].choices
+        )
+        assert tasks[0][1][:, 0].tolist() == search.cv_results_["mean_test_score"].tolist()
+
+
+def test_ray_tune_keeps_each_trials_last_iteration(tmp_path):
+    records = [
+        {
+            "loss": lr / step,
+            "acc": step,
+            "trial_id": f"t{lr}",
+            "training_iteration": step,
+            "config": {"lr": lr},
+        }
+        for step in (2, 1)
+        for lr in (1, 3)
+    ]
+    tasks = read_tasks(
+        write(tmp_path / "r.jsonl", "\n".join(map(json.dumps, records))), objective="loss"
+    )
+    assert tasks.space.names == ["lr"] and contents(tasks) == [([[1], [3]], [0.5, 1.5])]
+
+
+def test_older_ax_exports_mark_their_parameters():
+    table = pd.DataFrame(
+        {
+            "y": [1, 2],
+            "cost": [5, 6],
+            "trial_index": [0, 1],
+            "arm_name": ["0_0", "1_0"],
+            "x": [3, 4],
+        }
+    )
+    assert read_tasks(
+        table.assign(trial_status="COMPLETED", generation_method="Sobol")
+    ).space.names == ["x"]

@@ -1,0 +1,99 @@
+import math
+
+import optuna
+import pytest
+
+from botorch_metakel import MetaPrior, Space, meta_learn
+from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.optuna import MetaSampler, read_studies
+from tests.optuna.networks import apart, loss, past, tune
+
+
+def with_rule(prior, rule):
+    return prior.over(Space.from_dicts(prior.space.to_dicts(), rules=[rule]))
+
+
+def test_the_rest_of_an_enqueued_trial_suits_its_fixed_values():
+    def ridge(trial, _=0):
+        return (trial.suggest_float("a", 0, 1) - trial.suggest_float("b", 0, 1)) ** 2
+
+    study = optuna.create_study(sampler=MetaSampler(meta_learn(read_studies(past(ridge))), 0))
+    for b in (0.15, 0.85):
+        study.enqueue_trial({"b": b})
+    study.optimize(ridge, n_trials=2)
+    assert [trial.params["a"] for trial in study.trials] == pytest.approx([0.15, 0.85], abs=0.15)
+
+
+def test_running_pruned_and_failed_points_are_not_taken_again(tuned):
+    study = optuna.create_study(sampler=MetaSampler(tuned, 0))
+    trials = [study.ask() for _ in range(3)]
+    for trial in trials:
+        trial.suggest_float("lr", 1e-5, 1, log=True)  # the rest of each is only planned
+    for trial in trials:
+        loss(trial)
+    study.tell(trials[0], state=optuna.trial.TrialState.PRUNED)
+    study.tell(trials[1], state=optuna.trial.TrialState.FAIL)
+    study.optimize(loss, n_trials=4, n_jobs=2)
+    assert len(study.trials) == 7 and apart(study.trials)
+
+
+@pytest.mark.parametrize("way", ["set_constraint", "constraints_func"])
+def test_a_constraint_is_learned_and_kept_to(tuned, way):
+    if not hasattr(optuna.Trial, way) and way == "set_constraint":
+        pytest.skip("Optuna 4 has only constraints_func")
+
+    def excess(trial):
+        return [math.log10(trial.params["lr"]) + 3]
+
+    def objective(trial):
+        value = loss(trial)
+        if way == "set_constraint":
+            trial.set_constraint("slow", excess(trial)[0])
+        return value
+
+    sampler = MetaSampler(tuned, 0, constraints_func=excess if way == "constraints_func" else None)
+    study = optuna.create_study(sampler=sampler)
+    study.optimize(objective, n_trials=12)
+    assert sum(excess(trial)[0] < 0.05 for trial in study.trials[7:]) >= 4
+    assert study.best_trial.params["lr"] <= 1e-3 and study.best_value < 0.45
+
+
+def test_several_objectives_give_a_front():
+    def both(trial, shift=0.0):
+        x = trial.suggest_float("x", 0, 1)
+        waste = (trial.suggest_float("z", 0, 1) - 0.3 - shift / 5) ** 2
+        return x**0.5 - waste, x**2 + waste
+
+    directions = {"directions": ["maximize", "minimize"]}
+    histories = read_studies(past(both, **directions))
+    assert [history.maximize for history in histories] == [True, False]
+    study = tune(meta_learn(histories), both, 6, **directions)
+    assert len(study.best_trials) >= 5 and abs(study.trials[0].params["z"] - 0.3) < 0.15
+
+
+def test_the_rules_of_the_priors_space_are_obeyed(tuned):
+    rule = "lr <= 0.001 or layers == 1"
+    ruled = with_rule(tuned, rule)
+
+    def obeys(prior):
+        trials = tune(prior, loss, 6).trials
+        return all(t.params["lr"] <= 0.001 * (1 + 1e-9) or t.params["layers"] == 1 for t in trials)
+
+    assert not obeys(tuned)
+    assert obeys(ruled)
+    assert obeys(MetaPrior.from_space(ruled.space, maximize=False))
+
+
+def test_a_rule_that_fixed_values_break_is_warned_of(tuned):
+    prior = with_rule(tuned, "lr <= 0.001")
+    study = optuna.create_study(sampler=MetaSampler(prior, 0))
+    study.enqueue_trial({"lr": 0.5})
+    with pytest.warns(MetaKeLWarning, match="that trial may break them"):
+        study.optimize(loss, n_trials=1)
+    assert study.trials[0].params["lr"] == 0.5
+
+
+def test_a_rule_that_the_study_cannot_state_is_warned_of(tuned):
+    prior = with_rule(tuned, "lr <= 0.001")
+    with pytest.warns(MetaKeLWarning, match="does not fit this one"):
+        tune(prior, lambda trial: trial.suggest_int("layers", 1, 3), 2)

@@ -1,0 +1,48 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from botorch_metakel import LegendreFeatures, MetaGP, Tasks, meta_learn
+from botorch_metakel.features import CosineFeatures
+from tests.families import BOWL, BOX, bowl_tasks, legendre_tasks, sample, uniform
+
+
+def test_a_finished_task_joins_the_history(adaptive):
+    history = Tasks(bowl_tasks(10)) + bowl_tasks(1, seed=5)
+    warm, cold = (meta_learn(history, bounds=BOWL, warm_start=start) for start in (adaptive, None))
+    (X, Y), test = sample(adaptive, 5), uniform(BOWL, 20)
+    assert warm.settings["tasks"] == 11
+    assert_close(
+        *(MetaGP(X, Y, prior).posterior(test).mean for prior in (warm, cold)), atol=0.05, rtol=0
+    )
+
+
+def test_progress_goes_to_standard_error(capsys):
+    meta_learn(bowl_tasks(3), progress=True)
+    out, err = capsys.readouterr()
+    assert "group lasso" in err and not out
+
+
+def test_bad_input_is_named():
+    (X, Y), other = legendre_tasks(2)
+    spoiled = Y.index_fill(0, torch.tensor(3), torch.nan)
+    legendre = {"features": LegendreFeatures(BOX, 3), "mode": "certified"}
+    for tasks, options, message in [
+        ([], {}, "no tasks"),
+        ([other, (X, spoiled)], {}, "Y of task 1 holds nan in row 3"),
+        ([other, (X, Y[1:])], {}, "In task 1, X must be n x d"),
+        ([other, (X.repeat(1, 2), Y)], {}, "task 1 has 2 columns"),
+        ([other], {"bounds": [[2], [2]]}, "positive width"),
+        ([other, (X + 3, Y)], legendre, "In task 1, row .* outside the bounds"),
+        ([(X, 0 * Y)], {}, "Every task is constant"),
+        ([other], {"mode": "certified"}, "needs features"),
+        ([other], {"mode": "exact"}, "mode must be"),
+        ([other], {**legendre, "noise_std": 0.1, "penalty": 1e3}, "drops every group"),
+        (
+            [(X.repeat(1000, 1), Y.repeat(1000, 1))] * 70,
+            {"features": CosineFeatures(BOX, 1000)},
+            "above the limit",
+        ),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            meta_learn(tasks, **options)

@@ -1,0 +1,17 @@
+import pandas as pd
+
+from tests.families import MIXED
+from tests.rules.samples import region
+
+
+def test_a_rule_on_an_inactive_parameter_is_waived():
+    rows = pd.DataFrame({"kernel": ["rbf", "rbf", "poly"], "C": 1.0, "degree": [None, None, 5]})
+    X = MIXED.encode(rows.assign(depth=[2, 9, 2]))
+    assert region(MIXED, "degree <= 3").holds(X).tolist() == [True, True, False]
+    assert region(MIXED, "degree >= depth").holds(X).tolist() == [True, True, True]
+
+
+def test_an_inactive_parameter_counts_as_zero_in_a_sum():
+    rows = pd.DataFrame({"kernel": ["rbf", "rbf", "poly"], "C": 1.0, "degree": [None, None, 5]})
+    X = MIXED.encode(rows.assign(depth=[2, 9, 2]))
+    assert region(MIXED, "degree + depth <= 6").holds(X).tolist() == [True, False, False]

@@ -1,0 +1,102 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from botorch_metakel import LegendreFeatures, meta_learn, read_tasks
+from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.tables import read_rows
+from tests.families import read
+
+
+def ray_records(epochs_tuned):
+    lengths = {1: 8, 2: 8, 3: 2, 4: 1}
+    return [
+        {
+            "loss": lr + 1 / step,
+            "trial_id": f"t{lr}",
+            "training_iteration": step,
+            "config": {"lr": lr, **({"epochs": length} if epochs_tuned else {})},
+        }
+        for lr, length in lengths.items()
+        for step in range(1, length + 1)
+    ]
+
+
+def ray_csv(path, lengths, epochs=None):
+    table = pd.DataFrame(
+        {"training_iteration": lengths, "config/lr": 0.1 ** np.arange(len(lengths))}
+    )
+    table = table.assign(trial_id=[f"t{i}" for i in table.index], y=table.index % 3)
+    (table if epochs is None else table.assign(**{"config/epochs": epochs})).to_csv(
+        path, index=False
+    )
+    return path
+
+
+def test_results_at_smaller_budgets_count_as_pruned_unless_the_budget_was_tuned(tmp_path):
+    path = tmp_path / "ray.jsonl"
+    path.write_text("\n".join(map(json.dumps, ray_records(epochs_tuned=False))))
+    with pytest.warns(MetaKeLWarning, match="2 pruned"):
+        tasks = read_tasks(path, objective="loss")
+    assert tasks[0][1][:, 0].tolist() == [1.125, 2.125] and tasks.bad[0].tolist() == [[3], [4]]
+    assert len(read_tasks(path, objective="loss", budget=None)[0][1]) == 4
+    path.write_text("\n".join(map(json.dumps, ray_records(epochs_tuned=True))))
+    assert len(read_tasks(path, objective="loss")[0][1]) == 4
+
+
+def test_a_budget_column_is_compared_within_each_task_and_promoted_settings_are_not_bad():
+    rows = [
+        ("a", 1, 3, 0.1),
+        ("a", 5, 3, 0.2),
+        ("a", 7, 3, 0.0),
+        ("a", 5, 9, 0.7),
+        ("a", 1, 9, 0.6),
+    ]
+    rows += [("b", 2, 3, 0.5), ("b", 6, 3, 0.4)]
+    table = pd.DataFrame(rows, columns=["task", "x", "epochs", "y"])
+    with pytest.warns(MetaKeLWarning, match="3 pruned. 1 of these"):
+        tasks = read(table, budget="epochs")
+    assert [Y[:, 0].tolist() for _, Y in tasks] == [[0.7, 0.6], [0.5, 0.4]]
+    assert [points.tolist() for points in tasks.bad] == [[[7]], []]
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize(
+    ("lengths", "epochs", "results"),
+    [
+        ([5, 10, 20, 20], [5, 10, 20, 20], 4),  # the length was tuned
+        ([5, 10, 20, 3], [5, 10, 20, 20], 3),  # and one trial was cut short
+        ([31, 20, 14, 25], None, 4),  # each ran until it converged
+        ([16, 4, 4, 1, 1, 1], None, 1),  # a scheduler's rungs
+    ],
+)
+def test_ray_tunes_budgets_in_a_file(tmp_path, lengths, epochs, results):
+    tasks = read_tasks(ray_csv(tmp_path / "ray.csv", lengths, epochs))
+    assert (len(tasks[0][1]), len(tasks.bad_points(0))) == (results, len(lengths) - results)
+    # Pruned trials show the space as well as finished ones do.
+    assert tasks.space["lr"].log and ("epochs" in tasks.space.names) == (epochs is not None)
+    assert (
+        list(read_rows(tmp_path / "ray.csv", tasks.space, "y").states).count("complete") == results
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_budgets_span_files_and_stopped_trials_may_hold_anything():
+    table = pd.DataFrame({"task": "a", "x": np.arange(6) / 10, "epochs": [1, 1, 1, 9, 9, 9]})
+    table["y"] = table["x"]
+    crashed = pd.DataFrame({"task": "a", "x": [0.9, "?"], "epochs": "crashed", "y": "failed"})
+    tasks = read_tasks([table[:3], pd.concat([table[3:], crashed])], budget="epochs")
+    assert tasks.bad[0][:, 0].tolist() == [0, 0.1, 0.2, 0.9]
+    assert tasks.space["x"].bounds == (0, 0.5)
+    prior = meta_learn(tasks, features=LegendreFeatures(tasks.space.bounds, 2))
+    assert prior.settings["bad_trials"] == 3
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_the_budget_is_no_parameter():
+    table = pd.DataFrame({"task": "a", "x": np.arange(6) / 10, "epochs": [1, 1, 1, 9, 9, 9]})
+    table["y"] = table["x"]
+    with pytest.raises(ValueError, match="is the budget"):
+        read_tasks(table, budget="epochs", parameters=["x", "epochs"])
