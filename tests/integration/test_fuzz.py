@@ -1,6 +1,6 @@
 """Mangled input gives a result, or a ValueError that this package raised on purpose.
 
-Set FUZZ to a factor above 1 for a longer run. test_rules.py does the same for rules.
+Set FUZZ to a factor above 1 for a longer run. tests/rules does the same for rules.
 """
 
 import io
