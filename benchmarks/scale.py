@@ -16,13 +16,15 @@ from botorch_metakel import meta_learn
 from botorch_metakel.features import CosineFeatures
 
 
+def peak_gigabytes():
+    units_in_a_gigabyte = 2**30 if sys.platform == "darwin" else 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / units_in_a_gigabyte
+
+
 def measure(work):
     start = time.perf_counter()
     work()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**30 if sys.platform == "darwin" else 2**20
-    )
-    return f"{time.perf_counter() - start:.3g} s, {peak:.2f} GB"
+    return f"{time.perf_counter() - start:.3g} s, {peak_gigabytes():.2f} GB"
 
 
 def learning(mode, m, n):
