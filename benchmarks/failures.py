@@ -60,11 +60,12 @@ class Problem:
 
 
 def in_tables(problem, prior, measure, word="failed"):
-    results = pd.DataFrame(columns=[*problem.names, "y"])
+    rows = []
     for trial in range(TRIALS):
+        results = pd.DataFrame(rows, columns=[*problem.names, "y"])
         point = suggest(prior, results, seed=trial).iloc[0]
         value = measure(point.to_numpy(float), trial)
-        results.loc[trial] = [*point, word if value is None else value]
+        rows.append([*point, word if value is None else value])
         yield value
 
 

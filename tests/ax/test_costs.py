@@ -18,6 +18,7 @@ def spent(points):
     return sum(outcome(point)["seconds"] for point in points)
 
 
+@pytest.mark.filterwarnings("ignore::botorch.exceptions.InputDataWarning")
 def test_the_strategy_spends_less_with_costs(priced):
     blind = advance(client_for(replace(priced, costs=None), SQUARE), 4, outcome)
     assert spent(advance(client_for(priced, SQUARE), 4, outcome)) < spent(blind) / 2

@@ -7,6 +7,7 @@ from tests.ax.clients import client_for, height
 from tests.families import bowl, bowl_tasks
 
 
+@pytest.mark.filterwarnings("ignore:.*out-of-design")
 def test_a_minimising_search_goes_on_from_attached_trials(adaptive):
     prior = meta_learn([(X, -Y) for X, Y in bowl_tasks(10)], bounds=adaptive.bounds, maximize=False)
     client, rows = client_for(prior, objective="-y"), suggest(prior, q=5)
@@ -18,6 +19,7 @@ def test_a_minimising_search_goes_on_from_attached_trials(adaptive):
     assert height(*client.get_next_trials(1).values()) > -0.1
 
 
+@pytest.mark.filterwarnings("ignore:.*out-of-design")
 def test_warped_predictions_are_those_of_predict(adaptive):
     prior = meta_learn([(X, -Y) for X, Y in bowl_tasks(10)], bounds=adaptive.bounds, maximize=False)
     client, rows = client_for(prior, objective="-y"), suggest(prior, q=5)

@@ -11,7 +11,7 @@ from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.region import Region
 from botorch_metakel.region.noticing import notice
 from botorch_metakel.region.rounding import round_rows
-from tests.space.test_region import floats, region_of
+from tests.region.samples import floats, region_of
 
 
 def shares(names="abc", total=1.0, count=90):

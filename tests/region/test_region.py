@@ -14,9 +14,8 @@ from scipy.optimize import linprog
 
 from botorch_metakel import MetaPrior, Space, suggest
 from botorch_metakel.errors import NothingLeftError
-from botorch_metakel.region import Region
-from botorch_metakel.rules.parsing import parse_rules
 from tests.families import LAB
+from tests.region.samples import floats, region_of
 from tests.rules.samples import MEANINGS, region
 
 NAMES = "abcd"
@@ -40,10 +39,6 @@ def integers(highs, names=NAMES, low=0):
     return Space.from_dicts([{"name": n, "type": "int", "bounds": [low, h]} for n, h in entries])
 
 
-def floats(names, high):
-    return Space.from_dicts([{"name": n, "type": "float", "bounds": [0, high]} for n in names])
-
-
 def random_rule(rng):
     parts = [
         str(rng.choice(SHAPES)).format(
@@ -62,10 +57,6 @@ def allowed(rule, highs):
     count = {"count": lambda *values: sum(value != 0 for value in values)}
     grid = itertools.product(*(range(high + 1) for high in highs))
     return {x for x in grid if eval(code, count, dict(zip(NAMES, map(Fraction, x), strict=True)))}
-
-
-def region_of(space, rule):
-    return Region(space, parse_rules(rule, space.parameters))
 
 
 def case(seed):

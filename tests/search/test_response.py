@@ -15,6 +15,7 @@ def peak(X, top):
     return 80 * torch.exp(-(((X - top) / 0.2) ** 2))
 
 
+@pytest.mark.filterwarnings("ignore:.*as if they were in other units")
 def test_nearly_equal_results_do_not_blow_predictions_up(mixed):
     done = suggest(mixed, q=3).assign(y=[67.4, 66.6, 67.39])
     assert predict(mixed, done, mixed_rows(100))["prediction"].between(-1e4, 1e3).all()

@@ -22,7 +22,9 @@ def test_a_prior_from_a_space_alone_finds_the_top():
     done = None
     for _ in range(5):
         rows = suggest(prior, done, q=3)
-        done = pd.concat([done, rows.assign(gain=bowl(torch.tensor(rows.to_numpy()))[:, 0])])
+        done = pd.concat(
+            [done, rows.assign(gain=bowl(torch.tensor(rows.to_numpy()))[:, 0].numpy())]
+        )
     assert done["gain"].max() > -0.003
 
 

@@ -8,7 +8,7 @@ from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from botorch_metakel.modes.adaptive.groups import Parts, arrange_groups
 from botorch_metakel.modes.adaptive.mean import fit_mean, nystrom_features
 from botorch_metakel.space import Geometry
-from tests.adaptive.test_mean import LENGTHSCALES, PILOT, SPACE
+from tests.modes.adaptive.test_mean import LENGTHSCALES, PILOT, SPACE
 
 
 def arranged(*lengths):
