@@ -170,12 +170,16 @@ class MetaUCB(AcquisitionFunction):
 
     @torch.no_grad()
     def _best_so_far(self) -> Tensor | None:
-        """The objective's largest posterior mean at a tried point, if there is one."""
-        tried = [o.model.train_inputs[0].flatten(0, -2) for o in self._observed if o.count]  # type: ignore[index]
-        if not tried:
+        """The objective's largest posterior mean at a tried point, feasible if any seems to be."""
+        tried = next((observed.points() for observed in self._observed if observed.count), None)
+        if tried is None:
             return None
-        means = [marginals(output, tried[0]).mean for output in self.outputs]
-        return self.objective(torch.stack(torch.broadcast_tensors(*means), dim=-1)).max()
+        means = torch.broadcast_tensors(*(marginals(output, tried).mean for output in self.outputs))
+        values = self.objective(torch.stack(means, dim=-1))
+        if self.constraints:
+            feasible = self._violation([(mean, mean) for mean in means]) == 0
+            values = values[feasible] if feasible.any() else values
+        return values.max()
 
     def _weighed(self, values: Tensor, penalty: Tensor) -> Tensor:
         """Weigh what optimistic values promise by their chance and cost, on a logarithmic scale.

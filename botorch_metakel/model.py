@@ -61,10 +61,9 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
 
     Its posterior is Gaussian, in the units of `train_Y`, so stock acquisitions mean what they
     usually do. Under an adaptive prior it also infers the task's offset and scale, within what the
-    history expects of them, adds a Matern
-    kernel for what the features miss, and drops a history that misleads, with a warning. It never
-    warps outcomes; see `Warp`. It computes in float64 and answers in the dtype of its input,
-    or of `train_Y` if that is finer than `train_X`.
+    history expects of them, adds a Matern kernel for what the features miss, and drops a history
+    that misleads, with a warning. It never warps outcomes; see `Warp`. It computes in float64 and
+    answers in the dtype of its input, or of `train_Y` if that is finer than `train_X`.
 
     Args:
         train_X: `batch_shape x n x d` points in natural units; n may be zero.
@@ -291,7 +290,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         Args:
             X: `batch x n x d` further points.
             Y: `batch x n x 1` results.
-            noise: `batch x n x 1` noise variances, in place of the model's.
+            noise: `batch x n x 1` noise variances. If the model has `train_Yvar`, the default is
+                their median.
         """
         if _FANTASIZING.get() or self._fantasies or X.requires_grad or Y.requires_grad:
             return self.with_fantasies(X, Y, noise)
@@ -300,7 +300,10 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         batch = torch.broadcast_shapes(self._data.X.shape[:-2], X.shape[:-2], Y.shape[:-2])
         Yvar = None
         if any(data.Yvar is not None for data in both):
-            Yvar = _concatenate([self._declared_noise(data) for data in both], batch)
+            unknown = torch.full_like(self._data.Y, torch.nan)
+            earlier = unknown if self._data.Yvar is None else self._data.Yvar
+            further = self.task.declared_noise[..., None].to(Y) if noise is None else noise
+            Yvar = _concatenate([earlier, further + torch.zeros_like(Y)], batch)
         all_X = _concatenate([data.X for data in both], batch)
         all_Y = _concatenate([data.Y for data in both], batch)
         model._set_data(all_X, all_Y, Yvar)
@@ -327,13 +330,6 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         model._conditioned = None
         model._fantasies = [*self._fantasies, _Data(X, Y, noise)]
         return model
-
-    def _declared_noise(self, data: _Data) -> Tensor:
-        """The data's own `batch x n x 1` noise variances, or else the model's."""
-        Yvar = data.Yvar
-        if Yvar is None:
-            Yvar = self.task.declared_noise[..., None].to(data.Y)
-        return Yvar + torch.zeros_like(data.Y)
 
     def get_fantasy_model(
         self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None
@@ -384,6 +380,9 @@ class _MetaObserved(Observed):
     def _geometry(self) -> Geometry:
         return Geometry(self.model.prior.space, self._task.X.device)
 
+    def points(self) -> Tensor:
+        return self.model.train_inputs[0].detach().flatten(0, -2)
+
     def visited(self) -> Tensor:
         return self._geometry.coordinates(self._task.X.detach()).to(self.model._data.X)
 
@@ -393,7 +392,9 @@ class _MetaObserved(Observed):
     def log_success(self, failed: Tensor | None) -> Callable[[Tensor], Tensor] | None:
         if failed is None and self.model.prior.failures is None:
             return None
-        succeeded = self._task.X.detach().flatten(0, -2).unique(dim=0)
+        # The order matters, since the model of failures keeps the newest results.
+        succeeded = self._task.X.detach().flatten(0, -2)
+        succeeded = succeeded[self._geometry.distinct(succeeded)]
         failed = succeeded[:0] if failed is None else self.model._to_natural(failed)
         success = self.model.prior.success_model(
             succeeded, self._geometry.without(failed, succeeded)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import as_float, check_finite
+from botorch_metakel.parameters.names import is_duration, match_name
 from botorch_metakel.region.noticing import few_levels
 from botorch_metakel.space import Space
 
@@ -341,6 +342,11 @@ class Tasks:
                 "The histories differ in space or direction. Read both with the same "
                 "space= and maximize=, or read all their files in one call."
             )
+        if self.costs and other.costs and not _same_cost(self.cost, other.cost):
+            raise ValueError(
+                f"The histories' costs are {self.cost!r} and {other.cost!r}, which may be in "
+                "different units. Give the columns one name, or read one history without cost=."
+            )
         return replace(
             self,
             pairs=[*self, *other],
@@ -373,6 +379,10 @@ class Tasks:
             lines.append(f"  cost: {self.cost}, of {known} trials")
         lines += [f"  left out: {line}" for line in account(self.left_out)]
         return "\n".join([*lines, *(f"  note: {note}" for note in [*self.notes, *self.hints()])])
+
+
+def _same_cost(first: str, second: str) -> bool:
+    return bool(match_name(first, [second])) or (is_duration(first) and is_duration(second))
 
 
 def by_name(parts: Iterable[tuple[str, Pruned]]) -> dict[str, Pruned]:

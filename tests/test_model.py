@@ -222,3 +222,12 @@ def test_bad_input_is_named(certified):
     ]:
         with pytest.raises(ValueError, match=message):
             MetaGP(*arguments)
+
+
+def test_conditioning_with_variances_leaves_the_earlier_noise_unknown(adaptive):
+    X = adaptive.space.sample(12)
+    Y = bowl(X) + 0.1 * torch.randn(12, 1).double()
+    Yvar = torch.full_like(Y, 0.01)
+    Yvar[:8] = torch.nan
+    conditioned = MetaGP(X[:8], Y[:8], adaptive).condition_on_observations(X[8:], Y[8:], Yvar[8:])
+    assert_close(conditioned.posterior(X).mean, MetaGP(X, Y, adaptive, Yvar).posterior(X).mean)

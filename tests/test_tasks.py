@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
+from tests import priced as priced_family
 from tests.families import read
 
 
@@ -14,3 +17,14 @@ def test_pruned_trials_are_told_from_failed_ones_in_any_selection():
         [0.25],
         [-1, 0.25],
     ]
+
+
+def test_histories_whose_costs_may_differ_in_their_unit_are_not_added():
+    in_seconds = priced_family.history()
+    with pytest.raises(ValueError, match="'seconds' and 'euros'"):
+        in_seconds + replace(in_seconds, cost="euros")
+
+
+def test_durations_are_added_to_seconds():
+    in_seconds = priced_family.history()
+    assert len((in_seconds + replace(in_seconds, cost="duration")).costs) == 12

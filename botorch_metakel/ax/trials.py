@@ -9,7 +9,7 @@ import pandas as pd
 from ax.core.experiment import Experiment
 from ax.core.types import ComparisonOp
 
-from botorch_metakel.prior.costs import is_duration
+from botorch_metakel.parameters.names import is_duration
 
 # The suffix of a column of standard errors.
 SEM = " standard error"

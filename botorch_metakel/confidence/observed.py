@@ -102,6 +102,10 @@ class Observed(ABC):
         """Scale points so that the box has sides of about one."""
 
     @abstractmethod
+    def points(self) -> Tensor:
+        """`n x d`, the observed points of all batches, as the model's `posterior` takes them."""
+
+    @abstractmethod
     def visited(self) -> Tensor:
         """`batch x t x d`, the observed points under `coordinates`."""
 

@@ -120,6 +120,7 @@ class StockObserved(Observed):
         exact = gp is whole
         (X,) = get_train_inputs(whole, transformed=True) if exact else gp.train_inputs
         self._transform = None
+        given = X
         if hasattr(whole, "input_transform"):
             # A copy, since a transform in training mode learns from the points that it is shown.
             self._transform = deepcopy(whole.input_transform).eval()
@@ -133,6 +134,7 @@ class StockObserved(Observed):
             Y = Y.mT
         if hasattr(whole, "outcome_transform"):
             Y = whole.outcome_transform.untransform(Y, X=X)[0]
+        self._given = given.detach()
         self._X = X
         self._y = Y[..., self._index if self._batched else 0]
 
@@ -142,6 +144,8 @@ class StockObserved(Observed):
         own = self._X.flatten(0, -2)[: self._X.shape[-2], self._task_column] == self._task
         self._X = self._X[..., own, :]
         self._y = self._y[..., own]
+        others = [j for j in range(self._given.shape[-1]) if j != self._task_column]
+        self._given = self._given[..., own, :][..., others]
 
     def ignore_unknown_mean(self) -> None:
         if self.mean_weights is None:
@@ -175,6 +179,9 @@ class StockObserved(Observed):
 
     def coordinates(self, X: Tensor) -> Tensor:
         return self._transformed(X) / self._sides
+
+    def points(self) -> Tensor:
+        return self._given.flatten(0, -2)
 
     def visited(self) -> Tensor:
         return self._X.detach() / self._sides

@@ -72,7 +72,7 @@ class AnovaFeatures(Features):
         super().__init__(group_sizes, group_names, bounds)
         assert self.bounds is not None
         weights = [torch.as_tensor(basis, dtype=torch.float64).contiguous() for basis in bases]
-        self._arguments = {
+        self._arguments: dict[str, Any] = {
             "log": list(log),
             "lengthscales": list(lengthscales),
             "bases": weights,
@@ -101,6 +101,12 @@ class AnovaFeatures(Features):
         self.register_buffer("factors", torch.as_tensor(factors, dtype=torch.long))
         if self.factors.shape[1] != self.num_features or self.factors.max() >= len(self.shift):
             raise ValueError("factors do not match the bases and group sizes.")
+
+    @property
+    def in_second_basis(self) -> Tensor:
+        """`d` flags for the features that have a factor from some column's second basis."""
+        first_bases = self._arguments["bases"][: len(self.log)]
+        return (self.factors > sum(basis.shape[1] for basis in first_bases)).any(0)
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         self._check_width(X)

@@ -10,8 +10,8 @@ from typing import Any
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from botorch_metakel.parameters.names import is_duration
 from botorch_metakel.parameters.parameter import is_number
-from botorch_metakel.prior.costs import is_duration
 from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
 
 PRIOR = "botorch_metakel:prior"

@@ -28,7 +28,8 @@ def usable(studies: Sequence[PastStudy]) -> tuple[list[PastStudy], list[str]]:
         seen.setdefault((study.name, tuple(t.datetime_start for t in study.trials)), study)
     kept = list(seen.values())
     remarks = []
-    if twice := [s.name for s in studies if not any(s is own for own in kept)]:
+    identities = set(map(id, kept))
+    if twice := [study.name for study in studies if id(study) not in identities]:
         remarks.append(f"given twice, and read once: {listing(twice)}")
 
     def keep(test: Callable[[PastStudy], bool], reason: str) -> None:
@@ -51,19 +52,23 @@ def _commonest(values: Sequence[Hashable]) -> Hashable:
 
 def families(studies: Sequence[PastStudy]) -> list[list[PastStudy]]:
     """The studies in groups that share most of their parameters, the largest group first."""
-    asked = [study.parameter_names for study in studies]
+    # Many studies have the same parameters, so only the different sets are compared.
+    asked = list(dict.fromkeys(study.parameter_names for study in studies))
     related = [[len(a & b) > _RELATED * min(len(a), len(b)) for b in asked] for a in asked]
     count, labels = connected_components(np.reshape(related, (len(asked), len(asked))))
-    groups = [[s for s, own in zip(studies, labels, strict=True) if own == k] for k in range(count)]
+    label_of = dict(zip(asked, labels, strict=True))
+    groups: list[list[PastStudy]] = [[] for _ in range(count)]
+    for study in studies:
+        groups[label_of[study.parameter_names]].append(study)
     return sorted(groups, key=len, reverse=True)
 
 
-def family_like(studies: Sequence[PastStudy], names: Collection[str]) -> list[PastStudy]:
-    """The largest family that is related to a study with these parameters; or none."""
+def family_like(groups: Sequence[list[PastStudy]], names: Collection[str]) -> list[PastStudy]:
+    """Of some `families`, the largest that is related to a study with these parameters; or none."""
 
     def likeness(family: list[PastStudy]) -> float:
         sets = [study.parameter_names for study in family]
         return max(len(own.intersection(names)) / min(len(own), len(names)) for own in sets)
 
-    best = max(families(studies), key=likeness, default=[])
+    best = max(groups, key=likeness, default=[])
     return best if best and likeness(best) > _RELATED else []

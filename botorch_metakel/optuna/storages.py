@@ -19,8 +19,8 @@ from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial
-from sqlalchemy import make_url
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from botorch_metakel.parameters.parameter import listing
 
@@ -37,16 +37,14 @@ class PastStudy(NamedTuple):
     maximize: list[bool]
     metrics: list[str]
     trials: list[FrozenTrial]
+    parameter_names: frozenset[str]
 
     @classmethod
     def of(cls, study: Study) -> PastStudy:
         maximize = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
         trials = study.get_trials(deepcopy=False)
-        return cls(study.study_name, maximize, study.metric_names or [], trials)
-
-    @property
-    def parameter_names(self) -> set[str]:
-        return {name for trial in self.trials for name in trial.params}
+        names = frozenset(name for trial in trials for name in trial.params)
+        return cls(study.study_name, maximize, study.metric_names or [], trials, names)
 
 
 def load(
@@ -86,7 +84,7 @@ def _opened(source: Storage) -> Iterator[BaseStorage]:
         yield source
         return
     text = os.fspath(source)
-    url = make_url(text) if "://" in text else None
+    url = _url(text) if "://" in text else None
     shown = text if url is None else url.render_as_string(hide_password=True)
     try:
         with ExitStack() as stack:
@@ -105,6 +103,17 @@ def _opened(source: Storage) -> Iterator[BaseStorage]:
     except _DAMAGE as error:
         cause = str(error.__cause__ or error).splitlines()[0]
         raise ValueError(f"{shown} is damaged, or is not a storage of Optuna's: {cause}") from None
+
+
+def _url(text: str) -> URL:
+    try:
+        return make_url(text)
+    except ArgumentError:
+        # The text is not repeated, since it may hold a password.
+        raise ValueError(
+            "The storage's URL cannot be read. Write it as sqlite:///past.db, or as "
+            "postgresql://user:password@host/database."
+        ) from None
 
 
 def _is_sqlite(path: Path) -> bool:

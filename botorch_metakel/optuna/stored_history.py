@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any
 
 from optuna.study import Study
@@ -16,9 +17,12 @@ from botorch_metakel.optuna.studies import histories_of
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.trials.unfinished import STOPPED
 
+# A study's name, and the start of its first trial, tell it from a namesake in another storage.
+StudyKey = tuple[str, datetime | None]
+
 
 class StoredHistory:
-    """The studies of a storage, which is read once, at the first trial.
+    """The studies of a storage, which is read at the first trial of each new study.
 
     Args:
         storage: As for `read_studies`. It need not exist yet.
@@ -30,33 +34,37 @@ class StoredHistory:
         self.cost = cost
         self.storage = storage
         self.patterns = patterns
-        self._past: list[PastStudy] | None = None
+        self._study: StudyKey | None = None
+        self._families: list[list[PastStudy]] = []
         self._learned: dict[tuple[str, ...], list[MetaPrior]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_past": None, "_learned": {}}
+        return {**vars(self), "_study": None, "_families": [], "_learned": {}}
 
     def priors(self, study: Study, first: FrozenTrial, names: Collection[str]) -> list[MetaPrior]:
         """The priors for a study with this first trial and these parameters; or none."""
-        if self._past is None:
-            self._past = self._load(study, first)
-        family = selection.family_like(self._past, names)
+        current = (study.study_name, first.datetime_start)
+        if self._study != current:
+            self._families = selection.families(self._load(current, len(study.directions)))
+            self._learned = {}
+            self._study = current
+        family = selection.family_like(self._families, names)
         key = tuple(own.name for own in family)
         if key not in self._learned:
             self._learned[key] = _learn(family, self.cost)
         return self._learned[key]
 
-    def _load(self, study: Study, first: FrozenTrial) -> list[PastStudy]:
+    def _load(self, current: StudyKey, objectives: int) -> list[PastStudy]:
+        """The other studies that have a result, a parameter, and this many objectives."""
         try:
             everything = storages.load(self.storage, self.patterns, needed=False)
         except FileNotFoundError:
             return []
-        own = (study.study_name, first.datetime_start)
         return [
             past
             for past in filter(selection.has_result, everything)
-            if (past.name, past.trials[0].datetime_start) != own
-            and len(past.maximize) == len(study.directions)
+            if (past.name, past.trials[0].datetime_start) != current
+            and len(past.maximize) == objectives
             and past.parameter_names
         ]
 

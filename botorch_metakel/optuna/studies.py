@@ -227,13 +227,14 @@ def _quantiles(study: PastStudy) -> list[float]:
         if state_of(trial) == DONE:
             for reported, value in trial.intermediate_values.items():
                 finished[reported].append(sign * value)
+    rivals = {step: np.array(values) for step, values in finished.items()}
     quantiles = []
     for trial in study.trials:
         step = trial.last_step
         if state_of(trial) != PRUNED or step is None or step not in finished:
             quantiles.append(UNRANKED_QUANTILE)
             continue
-        own = sign * trial.intermediate_values[step]
-        beaten = sum((other < own) + (other == own) / 2 for other in finished[step])
-        quantiles.append(min(beaten / len(finished[step]), 0.5))
+        last = sign * trial.intermediate_values[step]
+        beaten = (rivals[step] < last).mean() + (rivals[step] == last).mean() / 2
+        quantiles.append(min(float(beaten), 0.5))
     return quantiles

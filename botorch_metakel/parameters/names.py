@@ -57,3 +57,9 @@ def match_name(name: str, columns: Sequence[str]) -> list[str]:
     bare, unit = split_unit(name)
     alike = [column for column in columns if split_unit(column)[0] == bare]
     return [column for column in alike if not unit or split_unit(column)[1] in (unit, "")]
+
+
+def is_duration(name: str) -> bool:
+    """Whether a cost of this name is a trial's time in seconds, which a host can measure itself."""
+    bare, unit = split_unit(name)
+    return same_unit(unit, "s") if unit else bare in ("duration", "seconds")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,8 +13,8 @@ from torch import Tensor
 
 from botorch_metakel.errors import held_warnings
 from botorch_metakel.modes.adaptive.learner import learn_adaptive
+from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.learning import Learned, Options
-from botorch_metakel.parameters.names import same_unit, split_unit
 from botorch_metakel.space import Space
 from botorch_metakel.tasks import Spent, Tasks
 
@@ -42,12 +43,6 @@ class LogCost(NamedTuple):
 
 
 CostForecast = Callable[[Tensor], LogCost]
-
-
-def is_duration(name: str) -> bool:
-    """Whether a cost of this name is a trial's time in seconds, which a host can measure itself."""
-    bare, unit = split_unit(name)
-    return same_unit(unit, "s") if unit else bare in ("duration", "seconds")
 
 
 @dataclass(frozen=True)
@@ -105,18 +100,22 @@ class PastCosts:
         if self.model is None:
             level = float(logs.mean()) if len(logs) else self.level
             std = self.within_std if len(logs) else math.hypot(self.within_std, self.level_std)
-            return lambda X: LogCost(level + 0 * X[..., 0], torch.full_like(X[..., 0], std))
+            return partial(_constant_cost, level, std)
         basis, mode, _ = self.model
         device = basis.eta.device
         task = mode.condition(basis, points.to(device), logs.to(device), None)
-        noise = task.noise(None) + _LEAST_STD**2
+        return partial(_modelled_cost, task)
 
-        def forecast(X: Tensor) -> LogCost:
-            mean, state = task.process.embed(X.to(device, torch.float64))
-            std = (task.process.variance(state) + noise).sqrt()
-            return LogCost(mean.to(X.device), std.to(X.device))
 
-        return forecast
+def _constant_cost(level: float, std: float, X: Tensor) -> LogCost:
+    # The product keeps the mean in X's graph, so that a search can take its gradient.
+    return LogCost(level + 0 * X[..., 0], torch.full_like(X[..., 0], std))
+
+
+def _modelled_cost(task: TaskModel, X: Tensor) -> LogCost:
+    mean, state = task.process.embed(X.to(task.X.device, torch.float64))
+    std = (task.process.variance(state) + (task.noise() + _LEAST_STD**2)).sqrt()
+    return LogCost(mean.to(X.device), std.to(X.device))
 
 
 def learn_costs(tasks: Tasks, space: Space, seed: int) -> PastCosts | None:

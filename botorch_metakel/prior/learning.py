@@ -56,14 +56,14 @@ def meta_learn(  # type: ignore[misc]
 
     Args:
         tasks: From `read_tasks`, or pairs of `n x d` X and `n x 1` Y, in natural units. A list
-            with one history for each outcome gives a list of priors.
+            with one history for each outcome gives a list of priors, all with the same options.
         bounds: `2 x d`. The default is the tasks' space, the dictionary's box, or else the
             range of the points.
         features: The dictionary. Adaptive mode builds one from the history if there is none.
         mode: `"adaptive"` suits real logs: each task has its own offset and scale, and widths are
             measured, not proved. `"certified"` suits a dictionary that really holds the tasks, and
             gives bands that are guaranteed.
-        maximize: Whether larger Y is better, for tasks that do not say; the default is True.
+        maximize: Whether larger Y is better. The default is what the tasks say, or else True.
             Adaptive mode attends more to the better results.
         limits: The least and the greatest value that Y can take, such as `(0, 100)` or
             `(0, None)`. `predict` stays within them.

@@ -13,7 +13,7 @@ import pandas as pd
 from botorch_metakel.parameters.parameter import Parameter, is_number, label_key
 from botorch_metakel.rules.conditions import Among, AnyOf, Count, Linear, Rule
 from botorch_metakel.rules.parsing import parse_rules
-from botorch_metakel.rules.tokens import quote
+from botorch_metakel.rules.tokens import quote, written_name
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.space.space import Space
 
@@ -146,8 +146,7 @@ def _count_text(parameters: Sequence[Parameter], most: int) -> str:
 
 
 def _name(parameter: Parameter) -> str:
-    plain = not set(parameter.name) & set("'\"`") and not parameter.name.isdigit()
-    return parameter.name if plain else quote(parameter.name)
+    return written_name(parameter.name)
 
 
 class ConstantSum(NamedTuple):

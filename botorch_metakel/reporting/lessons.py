@@ -162,7 +162,8 @@ def _allowed_points(prior: MetaPrior, past: MetaPrior, tasks: Tasks) -> Tensor:
     X = torch.cat([X[tasks.feasible_rows(s)] for s, (X, _) in enumerate(tasks)]).double()
     X = past.space.snap(X).unique(dim=0)
     today, invalid = prior.space.read(past.space.decode(X))
-    X = X[(~invalid.any(-1) & Region.of(prior.space).holds(today)).to(X.device)]
+    inside = ~invalid.any(-1) & torch.isclose(prior.space.snap(today, whole=False), today).all(-1)
+    X = X[(inside & Region.of(prior.space).holds(today)).to(X.device)]
     if not len(X):
         X = Region.of(prior.space).sample(_MOST_POINTS).to(X)
     sign = 1 if prior.maximize else -1

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
-from botorch_metakel.parameters.names import name_key
+from botorch_metakel.parameters.names import is_duration, name_key
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.prior.costs import is_duration
 
 # What the methods are called in a backtest's tables.
 OURS = "with history"

@@ -58,6 +58,13 @@ def quote(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def written_name(name: str) -> str:
+    """A column's name as a rule must write it: in quotes, if it would be read as something else."""
+    whole = _TOKEN.fullmatch(name)
+    is_other = name in _KEYWORDS or (whole is not None and whole.lastgroup != "word")
+    return quote(name) if is_other or set(name) & set("'\"`") else name
+
+
 def _spelling(name: str) -> re.Pattern[str]:
     """Matches a column's name in any case, and with any spacing between its words."""
     pieces = re.findall(r"[^\W_]+|[^\s_]", name) or [name]
@@ -97,7 +104,10 @@ def _next_token(rule: str, start: int, names: _Names) -> Token:
     kind = match.lastgroup if match else None
     name = names.at(rule, start)
     is_call = bool(_COUNT.match(rule, start))
-    reserved = kind in ("number", "sign", "quoted") or written.lower() in _KEYWORDS or is_call
+    # With its capital, a column such as indium's "In" is no keyword.
+    is_column = written in names.names and written not in _KEYWORDS
+    is_keyword = written.lower() in _KEYWORDS and not is_column
+    reserved = kind in ("number", "sign", "quoted") or is_keyword or is_call
     if len(name) > len(written) or (name and len(name) == len(written) and not reserved):
         return names.token(rule, start, name)
     if kind is None:

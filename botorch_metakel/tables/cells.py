@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.parameters.names import name_key
+from botorch_metakel.parameters.parameter import label_key
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.tables import measurements
 from botorch_metakel.tables.numbers import settle
@@ -19,6 +20,7 @@ _STATUS_KEYS = ("state", "status", "trial status")
 _ORDER = np.array([DONE, PENDING, FAILED, PRUNED, LOST], dtype=object)
 _DONE, _PENDING, _FAILED = range(3)
 _UNKNOWN = -1
+_INFEASIBLE = {label_key(False), label_key(0)}
 
 
 def numbers(table: Table, name: str) -> np.ndarray:
@@ -73,7 +75,7 @@ def feasible(table: Table) -> np.ndarray | None:
     name = feasibility_column(table)
     if name is None:
         return None
-    return np.array([str(cell).lower() != "false" for cell in table.cells[name]])
+    return np.array([label_key(cell) not in _INFEASIBLE for cell in table.cells[name]])
 
 
 def _outcome(

@@ -46,13 +46,13 @@ class Grid(NamedTuple):
     waiting: tuple[tuple[int, int], ...] = ()
 
     @classmethod
-    def of(cls, rows: list[list[Any]], first: int = 1, delimiter: str = "") -> Grid:
+    def of(cls, rows: list[list[Any]]) -> Grid:
         """Pad rows of any lengths."""
         width = max(map(len, rows), default=0)
         if rows and min(map(len, rows)) < width:
             rows = [row + [""] * (width - len(row)) for row in rows]
         cells = np.array(rows, dtype=object).reshape(len(rows), width)
-        return cls(cells, first + np.arange(len(rows)), delimiter)
+        return cls(cells, 1 + np.arange(len(rows)))
 
 
 def check_size(where: str, rows: int = 0, columns: int = 0, size: int = 0) -> None:

@@ -18,6 +18,8 @@ from botorch_metakel.tables.table import Table
 # Too little to measure: a trace, not detected, or below the limit of detection or quantification.
 _UNDETECTED = re.compile(r"traces?|tr\.?|n\.? ?d\.?|not detected|(<|below) ?(lod|loq)")
 _BOUNDED = re.compile(r"(?P<side>[<≤>≥])=?(?P<number>.*)")
+# Each way of writing a bound gets a note of its own, up to this many in a column.
+_NOTED_READINGS = 10
 
 
 def _bounded(below: bool, bound: float, limits: Limits) -> float:
@@ -31,25 +33,25 @@ def _bounded(below: bool, bound: float, limits: Limits) -> float:
 def censored(table: Table, name: str, rows: np.ndarray, limits: Limits) -> np.ndarray:
     """Numbers for those words in the rows of a mask that bound a result, and NaN elsewhere."""
     values = np.full(len(table), np.nan)
+    unknown = np.zeros(len(table), dtype=bool)
+    readings = {}
     for position in np.flatnonzero(rows).tolist():
         cell = str(table.cells[name][position]).strip()
         if _UNDETECTED.fullmatch(cell.lower()):
-            if limits.low is None:
-                remedy = "Write a number, or give the lower limit with --limits (limits=)."
-                alone = np.arange(len(table)) == position
-                table.complain(alone, name, f"it is not known how little that is. {remedy}")
-                continue
-            values[position] = limits.low
+            unknown[position] = limits.low is None
+            values[position] = np.nan if limits.low is None else limits.low
         elif match := _BOUNDED.fullmatch(cell):
             bound = numbers.number_in(table, name, position, match["number"])
-            if not math.isfinite(bound):
-                continue
-            values[position] = _bounded(match["side"] in "<≤", bound, limits)
-        else:
-            continue
-        note = f"{cell!r} in the column {name!r} is read as {values[position]:.6g}"
-        if note not in table.notes:
-            table.notes.append(note)
+            if math.isfinite(bound):
+                values[position] = _bounded(match["side"] in "<≤", bound, limits)
+        if not np.isnan(values[position]):
+            readings[cell] = values[position]
+    remedy = "Write a number, or give the lower limit with --limits (limits=)."
+    table.complain(unknown, name, f"it is not known how little that is. {remedy}")
+    notes = [f"{c!r} in the column {name!r} is read as {v:.6g}" for c, v in readings.items()]
+    if (further := len(notes) - _NOTED_READINGS) > 0:
+        notes[_NOTED_READINGS:] = [f"{further} more such bounds in {name!r} are read likewise"]
+    table.notes += [note for note in notes if note not in table.notes]
     return values
 
 

@@ -31,7 +31,8 @@ def task_codes(table: Table, task: str | None) -> tuple[np.ndarray, list[str], i
             spelled = [" ".join(str(name).split()) for name in found.categories]
             for index, block in enumerate(table.blocks):
                 if index not in table.spellings[column]:
-                    codes[table.origin == index] = len(spelled)
+                    start, end = np.searchsorted(table.origin, [index, index + 1])
+                    codes[start:end] = len(spelled)
                     spelled.append(block.name)
         names: dict[str, str] = {}
         for name in spelled:

@@ -108,12 +108,9 @@ def read_tasks(  # type: ignore[misc]
     task = _task_column(table, task, objectives, names)
     sems = _for_each("sem", sem, objectives, several)
     ends = [Limits.parse(own) for own in _for_each("limits", limits, objectives, several)]
-    if cost in names:
-        raise ValueError(f"{cost!r} holds the costs, so it cannot be a parameter.")
+    _check_roles(table, names, objectives, task, sems, cost)
     cost_column = cost and table.require(cost, "cost")
     costs = measurements.costs(table, cost_column) if cost_column else None
-    if clash := set(sems) & {*names, *objectives}:
-        raise ValueError(f"{clash.pop()!r} holds standard errors, so it can have no other role.")
     sem_columns = [name and table.require(name, "standard errors") for name in sems]
 
     values, states = cells.results(table, objectives, "objective", ends)
@@ -214,17 +211,37 @@ def _default_objective(table: Table) -> str:
 def _task_column(
     table: Table, task: str | None, objectives: list[str], parameters: list[str]
 ) -> str | None:
-    """The name of the tasks' column, after a check that no column has two roles."""
+    """The name of the tasks' column, if there is one."""
     declared = [name for block in table.blocks for name in block.declared]
     if task is None and TASK not in [*parameters, *objectives, *declared]:
         task = TASK if table.find(TASK) else None
-    if clash := {*objectives, task} & set(parameters):
+    return task
+
+
+def _check_roles(
+    table: Table,
+    parameters: list[str],
+    objectives: list[str],
+    task: str | None,
+    sems: list[str | None],
+    cost: str | None,
+) -> None:
+    """Refuse a column that has two roles, however its name is spelt."""
+
+    def columns_of(*names: str | None) -> set[str]:
+        return {table.find(name) or name for name in names if name}
+
+    settings = columns_of(*parameters)
+    if clash := columns_of(*objectives, task) & settings:
         raise ValueError(
             f"{clash.pop()!r} is the objective or the task, so it cannot be a parameter."
         )
-    if len({table.find(name) or name for name in objectives}) < len(objectives):
+    if len(columns_of(*objectives)) < len(objectives):
         raise ValueError(f"The objectives {objectives} name a column twice. Name each once.")
-    return task
+    if columns_of(cost) & settings:
+        raise ValueError(f"{cost!r} holds the costs, so it cannot be a parameter.")
+    if clash := columns_of(*sems) & (settings | columns_of(*objectives)):
+        raise ValueError(f"{clash.pop()!r} holds standard errors, so it can have no other role.")
 
 
 def _with_unit(table: Table, name: str) -> str:

@@ -44,6 +44,11 @@ class Rows:
     sems: np.ndarray | None = None
     costs: np.ndarray | None = None
 
+    @property
+    def outcomes(self) -> np.ndarray:
+        """`values` as `n x m`, also for one objective."""
+        return self.values if self.values.ndim > 1 else self.values[:, None]
+
 
 def open_rows(
     source: Source,

@@ -10,6 +10,8 @@ import io
 import posixpath
 import zipfile
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.dom import minidom
@@ -36,9 +38,9 @@ def new_workbook(path: Path, rows: pd.DataFrame) -> bytes:
         for cell in row:
             _check_text(path, cell)
         book.active.append([None if pd.isna(cell) or cell == "" else cell for cell in row])
-        for cell in book.active[book.active.max_row]:
-            if isinstance(cell.value, str):
-                cell.data_type = "s"  # and not a formula
+    for cell in chain.from_iterable(book.active.iter_rows()):
+        if isinstance(cell.value, str):
+            cell.data_type = "s"  # and not a formula
     content = io.BytesIO()
     book.save(content)
     return content.getvalue()
@@ -203,9 +205,10 @@ class _Sheet:
         target = self.old.cell(row, column)
         if target.value is not None or target.coordinate in self.old.merged_cells:
             return
-        cells = [self.old.cell(number, column) for number in reversed(self.experiments)]
+        cells = (self.old.cell(number, column) for number in reversed(self.experiments))
+        last = self.old.cell(self.experiments[-1], column)
         # A word such as "failed" may have been typed over the formula.
-        above = next((cell for cell in cells if not state_named(cell.value)), cells[0])
+        above = next((cell for cell in cells if not state_named(cell.value)), last)
         is_formula = above.data_type == "f" and isinstance(above.value, str)
         if is_formula and works_by_row(above.value, above.row):
             formula = Translator(above.value, above.coordinate).translate_formula(target.coordinate)
@@ -229,13 +232,16 @@ class _Sheet:
             self._child(self.data, "row", str(row), int), "c", f"{letter}{row}", _column_of
         )
         if not self.old.cell(row, column).has_style and self.last_row and row > self.last_row:
-            model = _elements(self._child(self.data, "row", str(self.last_row), int), "c")
-            for above in model:
-                if above.getAttribute("r") == f"{letter}{self.last_row}" and above.hasAttribute(
-                    "s"
-                ):
-                    cell.setAttribute("s", above.getAttribute("s"))
+            style = self._last_styles.get(f"{letter}{self.last_row}")
+            if style:
+                cell.setAttribute("s", style)
         return cell
+
+    @cached_property
+    def _last_styles(self) -> dict[str, str]:
+        """The formats of the last experiment's cells, by their names."""
+        cells = _elements(self._child(self.data, "row", str(self.last_row), int), "c")
+        return {cell.getAttribute("r"): cell.getAttribute("s") for cell in cells}
 
     def _new(self, tag: str) -> Any:
         return self.document.createElementNS(self.namespace, self.prefix + tag)
@@ -243,7 +249,7 @@ class _Sheet:
     def _child(self, parent: Any, tag: str, name: str, place: Callable[[str], int]) -> Any:
         """The element of this name, which is put in order among its siblings if it is new."""
         later = None
-        for other in reversed([node for node in parent.childNodes if node.localName == tag]):
+        for other in (node for node in reversed(parent.childNodes) if node.localName == tag):
             if not other.getAttribute("r") or place(other.getAttribute("r")) < place(name):
                 break
             later = other

@@ -109,7 +109,7 @@ class Opener:
         if others := sorted({entry.name for entry in entries} - {table.name for table in tables}):
             self.notes.append(f"not tables, so not read: {listing(others)}")
         opened = [(file, self._file(file)) for file in bar(tables, "files")]
-        fitting = [file for file, parts in opened if any(map(self._fits, parts.values()))]
+        fitting = {file for file, parts in opened if any(map(self._fits, parts.values()))}
         blocks = []
         for file, parts in opened:
             if file in fitting or not fitting:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.notes import about
-from botorch_metakel.parameters.names import match_name, split_unit
+from botorch_metakel.parameters.names import match_name, same_unit, split_unit
 from botorch_metakel.tables import exports
 from botorch_metakel.tables.files import UNCALCULATED
 from botorch_metakel.tasks import LeftOut
@@ -94,17 +95,7 @@ class Table:
 
     @classmethod
     def of(cls, blocks: Sequence[Block], decimal: str | None, notes: list[str]) -> Table:
-        spellings: dict[str, dict[int, str]] = {}
-        for index, block in enumerate(blocks):
-            if block.problem:
-                raise ValueError(block.problem)
-            for name in block.cells:
-                # Another unit is an error only if the column is used, so it joins for now.
-                free = [known for known, own in spellings.items() if index not in own]
-                alike = [known for known in free if split_unit(known)[0] == split_unit(name)[0]]
-                others = set(block.cells) - {name}
-                found = [known for known in match_name(name, alike) or alike if known not in others]
-                spellings.setdefault(found[0] if len(found) == 1 else name, {})[index] = name
+        spellings = _spellings(blocks)
         sizes = [len(block.rows) for block in blocks]
         cells = {}
         for name, own in spellings.items():
@@ -164,10 +155,10 @@ class Table:
         """The unit in a column's name, which must be the same wherever it is given."""
         named = {split_unit(name)[1]: index for index, name in self.spellings[column].items()}
         units = [unit for unit in named if unit]
-        if units[1:]:
-            first, second = (self.blocks[named[unit]].where for unit in units[:2])
+        if other := next((unit for unit in units[1:] if not same_unit(unit, units[0])), None):
+            first, second = (self.blocks[named[unit]].where for unit in (units[0], other))
             raise ValueError(
-                f"In {second}, {column!r} is in another unit, {units[1]!r}, than in {first}, where "
+                f"In {second}, {column!r} is in another unit, {other!r}, than in {first}, where "
                 f"it is in {units[0]!r}. Convert one of the columns."
             )
         return units[0] if units else ""
@@ -187,7 +178,7 @@ class Table:
                 f"In {self.where}, columns {shown} could each be {name!r}. Rename one."
             )
         other = self.unit(alike[0])
-        if unit and other not in (unit, ""):
+        if unit and other and not same_unit(unit, other):
             raise ValueError(
                 f"In {self.where}, the column {alike[0]!r} is in another unit than {name!r}. "
                 "Convert it."
@@ -228,6 +219,25 @@ class Table:
             lines[MAX_PROBLEMS:] = [f"There are more bad cells than these {MAX_PROBLEMS}."]
         if lines:
             raise ValueError("\n".join(lines))
+
+
+def _spellings(blocks: Sequence[Block]) -> dict[str, dict[int, str]]:
+    """`Table.spellings`. Another unit is an error only if the column is used, so it joins here."""
+    spellings: dict[str, dict[int, str]] = {}
+    by_stem: dict[str, list[str]] = defaultdict(list)
+    for index, block in enumerate(blocks):
+        if block.problem:
+            raise ValueError(block.problem)
+        for name in block.cells:
+            same_stem = by_stem[split_unit(name)[0]]
+            free = [known for known in same_stem if index not in spellings[known]]
+            matches = match_name(name, free) or free
+            matches = [known for known in matches if known == name or known not in block.cells]
+            column = matches[0] if len(matches) == 1 else name
+            if column not in spellings:
+                same_stem.append(column)
+            spellings.setdefault(column, {})[index] = name
+    return spellings
 
 
 def is_blank(cell: Any) -> bool:

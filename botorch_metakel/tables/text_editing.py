@@ -24,15 +24,11 @@ def edited_text(path: Path, edits: Edits, block: Block, mark: str, encoding: str
     ending = first_ending[0] if first_ending else "\n"
     records = _records(text if text.endswith(("\n", "\r")) else text + ending, delimiter)
     records += [(ending, [])] * (max(edits) - len(records))
+    widest = max(len(block.header), *(column + 1 for row in edits.values() for column in row))
     lines = []
     for number, (line, cells) in enumerate(records, 1):
         if own := edits.get(number):
-            width = max(
-                len(cells),
-                len(block.header),
-                *(column + 1 for row in edits.values() for column in row),
-            )
-            cells = [*cells, *[""] * (width - len(cells))]
+            cells = [*cells, *[""] * (widest - len(cells))]
             new = [_written(own[j], mark) if j in own else cell for j, cell in enumerate(cells)]
             line = to_lines([new], delimiter, ending)
         lines.append(line)

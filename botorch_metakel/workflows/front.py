@@ -48,7 +48,7 @@ def front(
 def best_rows(reader: TaskReader, rows: Rows, aims: Aims) -> pd.DataFrame:
     """`front`, for results that have been read."""
     X = reader.space.encode(rows.parameters, rows.where)
-    Y = torch.from_numpy(rows.values.copy()).reshape(len(X), len(reader.outcomes))
+    Y = torch.tensor(rows.outcomes)
     stated = Region(reader.space, aims.rules).stated()
     whole = torch.from_numpy(rows.states == DONE) & Y.isfinite().all(-1)
     kept = (whole & aims.within_limits(Y) & stated.holds(X)).nonzero()[:, 0]

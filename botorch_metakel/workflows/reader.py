@@ -137,7 +137,7 @@ class TaskReader:
     def trials(self, results: Source | Rows | None) -> Trials:
         rows = self.results(results)
         X = self.points(rows)
-        Y = torch.from_numpy(rows.values.copy()).to(X).reshape(len(X), len(self.outcomes))
+        Y = torch.tensor(rows.outcomes).to(X)
         done = torch.from_numpy(rows.states == DONE)
         sems = None if rows.sems is None else torch.from_numpy(rows.sems.copy()).to(X)[done]
         pending, failed, pruned = (

@@ -33,7 +33,7 @@ from botorch_metakel.progress import bar
 from botorch_metakel.region import Region
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Request, Trials
-from botorch_metakel.space.geometry import SAME, Geometry
+from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.tasks import Tasks
@@ -344,7 +344,7 @@ class StoppingRule:
         listed = listed[Region.of(self.prior.space).holds(listed)]
         geometry = Geometry(self.prior.space, listed.device)
         started = torch.cat([trials.X, trials.pending])
-        everything = torch.cat([started, listed[geometry.distance(listed, started) >= SAME]])
+        everything = torch.cat([started, geometry.without(listed, started)])
         kept = geometry.distinct(everything)
         if (kept < len(trials.Y)).sum() < len(trials.Y):
             raise ValueError(

@@ -161,7 +161,7 @@ def results_to_check(campaign: Campaign, results: Rows) -> list[str]:
     """A sentence for each result that a person should check, in any outcome."""
     done = results.states == DONE
     found = []
-    for response, y in zip(campaign.responses, results.values[done].T, strict=True):
+    for response, y in zip(campaign.responses, results.outcomes[done].T, strict=True):
         found += remarks(response, results.parameters.index[done][~np.isnan(y)])
     return found
 

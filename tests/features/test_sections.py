@@ -17,8 +17,6 @@ def test_sections_match_scikit_learn_on_log_scales_and_labels():
 
     def stretched(points):
         corners = torch.eye(4).double()[points[:, 0].long()] / math.sqrt(2) / scales[0]
-        return torch.cat([corners, (MIXED.to_unit(points) / scales)[:, 1:]], dim=-1)
+        return torch.cat([corners, (MIXED.to_unit(points) / scales)[:, 1:]], dim=-1).numpy()
 
-    assert_close(
-        sections(X), torch.tensor(Matern(nu=2.5)(stretched(X).numpy(), stretched(anchors).numpy()))
-    )
+    assert_close(sections(X), torch.tensor(Matern(nu=2.5)(stretched(X), stretched(anchors))))

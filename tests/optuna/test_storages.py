@@ -103,3 +103,9 @@ def test_a_storage_is_read_and_never_written(tmp_path):
         with pytest.raises(ValueError, match="not a storage"):
             read_studies(source)
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+def test_a_malformed_url_is_refused_without_its_password():
+    with pytest.raises(ValueError, match="URL cannot be read") as caught:
+        read_studies("://me:secret@past.db")
+    assert "secret" not in str(caught.value)

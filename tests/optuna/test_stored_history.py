@@ -59,3 +59,9 @@ def test_learning_twice_saves_the_same_bytes_and_no_name():
     first, second = (meta_learn(read_studies(studies)).to_json() for _ in range(2))
     assert first == second
     assert "secret" not in first
+
+
+def test_one_sampler_learns_from_the_studies_that_it_has_run(url):
+    sampler = MetaSampler(url, seed=0)
+    run(sampler, bowl, 6, storage=url)
+    assert run(sampler, bowl, 1, storage=url).user_attrs[RECORD][0]["trials"] == 6

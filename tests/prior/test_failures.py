@@ -7,10 +7,11 @@ from torch.testing import assert_close
 
 from benchmarks import failures
 from botorch_metakel import MetaGP, MetaPrior, MetaUCB, Space, Tasks, meta_learn, suggest
+from botorch_metakel.confidence.views import observe
 from botorch_metakel.optuna import MetaSampler, read_studies
 from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.space import Geometry
-from tests.families import unit_box
+from tests.families import bowl, unit_box
 
 SQUARE = Geometry(Space.from_bounds(unit_box(2)))
 
@@ -115,3 +116,10 @@ def test_one_result_among_failures_is_still_a_lesson():
     X = torch.linspace(0, 1, 11).double()[:, None]
     tasks = Tasks([(X[8:9], X[8])] * 3, bad=[X[:7]] * 3)
     assert suggest(meta_learn(tasks, bounds=[[0], [1]]))["x0"].item() >= 0.7
+
+
+def test_a_long_campaign_with_accidents_invents_no_failing_region(adaptive):
+    low, high = adaptive.bounds
+    X, failed = (low + (high - low) * torch.rand(412, 2).double()).split([400, 12])
+    log_success = observe(MetaGP(X, bowl(X), adaptive)).log_success(failed)
+    assert log_success(X).exp().quantile(0.1) > 0.7

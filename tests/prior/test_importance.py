@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from botorch_metakel import Space, Tasks, meta_learn
+from botorch_metakel import Space, Tasks, meta_learn, read_tasks
 from botorch_metakel.errors import MetaKeLWarning, held_warnings
 from botorch_metakel.prior.importance import importance
 from tests.families import unit_box
@@ -40,3 +41,14 @@ def test_the_best_known_settings_obey_the_rules():
     )
     X = torch.linspace(0, 1, 11).double()[:, None]
     assert meta_learn(Tasks([(X, X), (X, 2 * X)], space=space)).settings["best"] == {"x": 0.5}
+
+
+def test_a_parameters_name_changes_no_share():
+    sand, water = np.random.default_rng(0).random((2, 90))
+    y = np.sin(4 * sand) + 0.2 * water
+    shares = []
+    for name in ("sand", "sand (fine)"):
+        table = pd.DataFrame({name: sand, "water": water, "y": y, "task": np.arange(90) % 3})
+        prior = meta_learn(read_tasks(table, parameters=[name, "water"]))
+        shares.append(prior.provenance.shares["mean"])
+    assert shares[1] == pytest.approx(shares[0])

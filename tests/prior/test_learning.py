@@ -46,3 +46,8 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             meta_learn(tasks, **options)
+
+
+def test_a_certified_warm_start_on_another_space_is_passed_over(certified):
+    tasks = [(X, X.sum(-1, keepdim=True).sin()) for X in torch.rand(3, 15, 3).double()]
+    assert meta_learn(tasks, warm_start=certified).to_json() == meta_learn(tasks).to_json()

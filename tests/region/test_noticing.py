@@ -221,3 +221,12 @@ def test_the_summary_shows_how_to_keep_to_a_few_levels():
     for text in (repr(tasks), prior.summary()):
         assert '"values": [8, 32, 128]' in text and "k took only" not in text
     assert set(suggest(prior, q=5, where="n in [8, 32, 128]").n) <= {8, 32, 128}
+
+
+@pytest.mark.parametrize("name", ["In", "or", "NOT", "0.5", "1e3", "%", "count", "it's"])
+def test_a_noticed_rule_may_name_any_column(name):
+    names = [name, "Ga", "Al"]
+    X = 100 * np.random.default_rng(0).dirichlet(np.ones(3), 30)
+    space = floats(names, 100)
+    (noticed,) = notice(space, [X], set())
+    assert noticed.rule(space.parameters).condition.columns == (0, 1, 2)

@@ -85,3 +85,11 @@ def test_the_fronts_plot_shows_every_outcome():
     results = pd.DataFrame({"x0": [0.1, 0.5], "a": [1, 2], "b": [2, 1], "c": [3, 4]})
     ax = plots.plot_front(priors, results)
     assert [label.get_text() for label in ax.get_xticklabels()] == list("abc")
+
+
+def test_general_settings_lie_in_todays_ranges():
+    tasks = read_tasks(screens())
+    cooler = Space.from_dicts(
+        [tasks.space["Ligand"].to_dict(), {"name": "Temp", "type": "int", "bounds": [20, 60]}]
+    )
+    assert lessons(meta_learn(tasks).over(cooler), tasks).general["Temp"].max() == 50

@@ -235,3 +235,19 @@ def test_older_ax_exports_mark_their_parameters():
     assert read_tasks(
         table.assign(trial_status="COMPLETED", generation_method="Sobol")
     ).space.names == ["x"]
+
+
+@pytest.mark.parametrize("cells", [[False, True, True], [0, 1, 1], [0.0, 1.0, None]])
+def test_feasibility_may_be_written_in_numbers(cells):
+    table = pd.DataFrame(
+        {
+            "trial_index": [0, 1, 2],
+            "arm_name": ["0_0", "1_0", "2_0"],
+            "trial_status": "COMPLETED",
+            "is_feasible": cells,
+            "y": [1.0, 5.0, 2.0],
+            "x": [0.1, 0.7, 0.4],
+        }
+    )
+    tasks = read_tasks(table, objective="y", parameters=["x"])
+    assert tasks.feasible_rows(0).tolist() == [False, True, True]

@@ -91,3 +91,9 @@ def test_the_command_line_takes_a_column_of_errors(tmp_path, capsys):
     capsys.readouterr()
     main(["predict", prior, "x=0.5", "--results", str(new)])
     assert float(capsys.readouterr().out.splitlines()[1].split(",")[1]) == pytest.approx(1, abs=0.3)
+
+
+def test_many_different_bounds_get_few_notes():
+    table = pd.DataFrame({"x": range(60), "y": [*range(30), *(f"<{k + 1}" for k in range(30))]})
+    notes = [note for note in read_tasks(table, parameters=["x"]).notes if "'y'" in note]
+    assert len(notes) == 11 and notes[-1].startswith("20 more")

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from botorch_metakel import read_tasks
@@ -64,3 +65,10 @@ def test_messy_text_reads_like_clean(name, tmp_path):
 def test_problems_are_located(old, new, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read_tasks(write(tmp_path / "runs.csv", CLEAN.replace(old, new)), objective="yield")
+
+
+@pytest.mark.parametrize("role", ["objective", "task", "cost", "sem"])
+def test_a_column_has_one_role_however_it_is_spelt(role):
+    table = pd.DataFrame({"x": [1, 2, 3], "z": [3, 1, 2], "y": [1, 5, 2]})
+    with pytest.raises(ValueError, match="cannot be a parameter|no other role"):
+        read_tasks(table, parameters=["x", "z"], **{role: "Z"})

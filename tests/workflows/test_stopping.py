@@ -7,7 +7,15 @@ import pytest
 import torch
 
 from benchmarks.stopping import search
-from botorch_metakel import MetaPrior, StoppingRule, Tasks, certify_stopping, suggest
+from botorch_metakel import (
+    MetaPrior,
+    Space,
+    StoppingRule,
+    Tasks,
+    certify_stopping,
+    read_tasks,
+    suggest,
+)
 from botorch_metakel.cli import main
 from botorch_metakel.prior.limits import Limits
 
@@ -155,3 +163,14 @@ def test_it_stops_where_the_limits_leave_nothing_to_gain(rule, best, stops):
 def test_the_advice_says_what_its_chance_is_over(rule):
     advice = rule.advice(search(rule, table(50), q=1), GRID)
     assert "over the past tasks and the new one together" in advice
+
+
+def test_neighbouring_integers_of_a_wide_range_are_all_candidates():
+    pool = pd.DataFrame({"n": np.unique(np.geomspace(1, 1e5, 30).round().astype(int))})
+    space = Space.from_dicts([{"name": "n", "type": "int", "bounds": [1, 100_000]}])
+    rng = np.random.default_rng(0)
+    tables = [pool.assign(y=rng.normal(0, 0.1, len(pool)) - np.log(pool.n)) for _ in range(3)]
+    rule = certify_stopping(read_tasks(tables, space=space), tolerance=0.01, delta=0.5)
+    first = suggest(rule.prior, candidates=pool)
+    assert first.n.item() < 10
+    assert not rule.should_stop(tables[0].loc[first.index], pool)

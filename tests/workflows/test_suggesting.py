@@ -6,6 +6,8 @@ from pandas.testing import assert_frame_equal
 
 from botorch_metakel import Space, meta_learn, predict, read_tasks, suggest
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.tables import read_rows
+from tests import priced as priced_family
 from tests.families import BOWL, MIXED, bowl, bowl_tasks, mixed_rows, mixed_table, read, score
 from tests.search.samples import CANDIDATES, results
 
@@ -179,3 +181,9 @@ def test_results_of_several_tasks_are_refused(mixed):
 def test_a_certified_prior_suggests_too(certified):
     done = pd.DataFrame({"x0": [2.5, 3.5, 4.5, 5.5], "y": [-0.75, -0.25, 0.25, 0.75]})
     assert suggest(certified, done)["x0"].item() > 5.8
+
+
+def test_rows_that_were_read_for_one_objective_are_results(priced):
+    results = priced_family.run(priced_family.rows_of(5)).drop(columns="seconds")
+    rows = read_rows(results, priced.space, "y")
+    pd.testing.assert_frame_equal(suggest(priced, rows), suggest(priced, results))

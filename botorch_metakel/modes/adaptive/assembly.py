@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from botorch_metakel.features import AugmentedFeatures, Features, JoinedFeatures
-from botorch_metakel.modes.adaptive.dictionary import FINE, LEVEL
+from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, Features, JoinedFeatures
+from botorch_metakel.modes.adaptive.dictionary import LEVEL
 from botorch_metakel.modes.adaptive.gls import NormalEquations, centred_design, mean_squares
 from botorch_metakel.modes.adaptive.groups import Parts
 from botorch_metakel.modes.adaptive.mean import NystromFeatures, SharedMean
@@ -120,8 +120,7 @@ class Fitted:
         values = shared.features(X)
         weights = shared.held_out_weights[folds]
         mean = (values @ weights[..., None])[..., 0]
-        # A mean's level is free, and the offset and the selection bias refer to that of the whole
-        # history's.
+        # A mean's level is free, so each fold's is shifted to that of the whole history's mean.
         mean += ((shared.weights - weights) @ values[real].mean(0))[:, None]
 
         variances = self.dictionary.spread(self.variances)
@@ -180,8 +179,8 @@ class Fitted:
         parts = [NormalEquations.of(block.features, block.targets) for block in design.blocks]
         squares = mean_squares(design)
         # A parameter's whole effect goes under its own name.
-        coarse = [not name.endswith(FINE) for name in self.dictionary.group_names]
-        natural = self.dictionary.spread(squares.new_tensor(coarse))
+        assert isinstance(self.dictionary, AnovaFeatures)
+        natural = (~self.dictionary.in_second_basis).to(squares)
         variances = _PROJECTION_VARIANCE * natural / (squares @ natural).clamp_min(NEGLIGIBLE)
         weights = sum(parts[1:], start=parts[0]).solve(variances).mean
         rest = len(basis.mean_weights) - len(weights)

@@ -195,7 +195,7 @@ def _choose_transform(
     candidates: dict[bool, Tasks], geometry: Geometry, options: Options
 ) -> tuple[bool, Pilot]:
     """Whether the results have more evidence under the robust transform, and the winner's pilot."""
-    start = _earlier_lengthscales(options)
+    start = _earlier_lengthscales(options, geometry.space)
 
     def fit(robust: bool) -> Pilot:
         # Equal seeds give both pilots the same rows.
@@ -259,8 +259,8 @@ def _check(tasks: Tasks, features: Features | None, options: Options) -> None:
         )
 
 
-def _earlier_lengthscales(options: Options) -> Tensor | None:
-    if options.warm_start is None:
+def _earlier_lengthscales(options: Options, space: Space) -> Tensor | None:
+    if options.warm_start is None or options.warm_start.basis.space.names != space.names:
         return None
     return options.warm_start.mode.lengthscales(options.warm_start.basis)
 
