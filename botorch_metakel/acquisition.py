@@ -17,7 +17,7 @@ from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
 from botorch_metakel.confidence.observed import Observed, marginals
-from botorch_metakel.confidence.views import observe, split_outputs
+from botorch_metakel.confidence.views import split_outputs, view_of
 from botorch_metakel.errors import MetaKeLWarning, check_positive
 from botorch_metakel.numerics.process import ConditionedProcess, Process
 
@@ -106,7 +106,7 @@ class MetaUCB(AcquisitionFunction):
         self.explore = check_positive("explore", explore, or_zero=True)
         self.outputs = split_outputs(model)
         count = len(self.outputs)
-        self._observed = [observe(output) for output in self.outputs]
+        self._observed = [view_of(output) for output in self.outputs]
         weights, offset = _scalarization(posterior_transform, count)
         if maximize is None:
             maximize = posterior_transform is not None or _default_direction(self._observed[0])
@@ -181,7 +181,7 @@ class MetaUCB(AcquisitionFunction):
             values = values[feasible] if feasible.any() else values
         return values.max()
 
-    def _weighed(self, values: Tensor, penalty: Tensor) -> Tensor:
+    def _log_weighted_improvement(self, values: Tensor, penalty: Tensor) -> Tensor:
         """Weigh what optimistic values promise by their chance and cost, on a logarithmic scale.
 
         Equal penalties keep the values' order, so failures at random and equal costs change no
@@ -196,6 +196,20 @@ class MetaUCB(AcquisitionFunction):
             return values - self._objective_std * penalty / 2
         excess = (values - self._best) / (_SOFTNESS * self._objective_std)
         return self._objective_std * (log_softplus(excess) - penalty)
+
+    def _penalized(
+        self, values: Tensor, penalty: Tensor | None, crowding: Tensor | float
+    ) -> Tensor:
+        """Optimistic values, weighed by any chance and cost, and lowered near a batch's others.
+
+        Args:
+            values: `batch` optimistic values of the objective.
+            penalty: `batch`, from `_penalty`.
+            crowding: `batch`, from `_crowding`.
+        """
+        if penalty is not None:
+            values = self._log_weighted_improvement(values, penalty)
+        return values - _LOCAL_PENALTY * self._objective_std * crowding
 
     def _bind(self) -> None:
         pairs = zip(self.confidences, self.outputs, strict=True)
@@ -245,10 +259,8 @@ class MetaUCB(AcquisitionFunction):
             if is_batched or self.explore != 1:
                 best = torch.lerp((lower + upper) / 2, best, optimism)
             value = value + weight * best
-        if self._is_weighed:
-            value = self._weighed(value, self._penalty(X))
-        if is_batched:
-            value = value - _LOCAL_PENALTY * self._objective_std * self._local_penalty(X)
+        penalty = self._penalty(X) if self._is_weighed else None
+        value = self._penalized(value, penalty, self._crowding(X) if is_batched else 0.0)
         if self.constraints:
             violation = self._violation(bands)  # squared at first, since a kink stalls L-BFGS-B
             value = value - _VIOLATION * self._objective_std * violation.square() / (1 + violation)
@@ -276,21 +288,21 @@ class MetaUCB(AcquisitionFunction):
         process, noise = self._given_pending[index]
         _, state = process.embed(X.double())
         left = process.variance(state)
-        own = left
+        unconditioned = left
         if isinstance(process, ConditionedProcess) and self.X_pending is not None:
-            own = process.base.variance(state.base)
+            unconditioned = process.base.variance(state.base)
         if X.shape[-2] > 1:
             covariance = process.covariance(state, state) + torch.diag_embed(noise.expand_as(left))
             left = left - torch.linalg.cholesky_ex(covariance)[0].tril(-1).square().sum(-1)
-        return (left / (own + 1e-300)).clamp(1e-12, 1).sqrt()
+        return _std_ratio(left, unconditioned)
 
-    def _local_penalty(self, X: Tensor) -> Tensor:
+    def _crowding(self, X: Tensor) -> Tensor:
         """How deep each point lies in the neighbourhoods of the pending and earlier points."""
-        own = others = self._observed[0].coordinates(X)
+        points = others = self._observed[0].coordinates(X)
         if self.X_pending is not None:
             pending = self._observed[0].coordinates(self.X_pending.to(X))
-            others = torch.cat([pending.expand(*own.shape[:-2], -1, -1), own], dim=-2)
-        return _proximity(own, others).tril(others.shape[-2] - own.shape[-2] - 1).sum(-1)
+            others = torch.cat([pending.expand(*points.shape[:-2], -1, -1), points], dim=-2)
+        return _proximity(points, others).tril(others.shape[-2] - points.shape[-2] - 1).sum(-1)
 
     def _violation(self, bands: list[tuple[Tensor, Tensor]]) -> Tensor:
         """The least total violation within the intervals, in units of the outcomes' deviation."""
@@ -316,14 +328,24 @@ def log_success(
     return [*with_prior, *outcomes][0].log_success(failed)
 
 
-def _proximity(own: Tensor, others: Tensor) -> Tensor:
+def _std_ratio(conditioned: Tensor, unconditioned: Tensor) -> Tensor:
+    """The share of a standard deviation that conditioning leaves.
+
+    Args:
+        conditioned: `batch` variances given the pending points.
+        unconditioned: `batch` variances without them.
+    """
+    return (conditioned / (unconditioned + 1e-300)).clamp(1e-12, 1).sqrt()
+
+
+def _proximity(points: Tensor, others: Tensor) -> Tensor:
     """`batch x n x n'`, how deep each unit point lies in each other one's neighbourhood.
 
     Args:
-        own: `batch x n x d` coordinates.
+        points: `batch x n x d` coordinates.
         others: `batch x n' x d` coordinates.
     """
-    distance = ((own[..., None, :] - others[..., None, :, :]).square().sum(-1) + 1e-24).sqrt()
+    distance = ((points[..., None, :] - others[..., None, :, :]).square().sum(-1) + 1e-24).sqrt()
     # A soft rim keeps the optimisers quick, and a sharp peak pushes equal points apart.
     return (1 - distance / _SPACING).clamp_min(0) ** 4
 
@@ -340,29 +362,26 @@ class PoolValues:
         (weight,) = acquisition.weights
         lower, upper = acquisition._intervals[0](pool)
         self._centre = acquisition.offset + weight * (lower + upper) / 2
-        self._weighed = acquisition._weighed
+        self._penalized = acquisition._penalized
         self._penalty = acquisition._penalty(pool) if acquisition._is_weighed else None
         self._optimism = acquisition.explore * abs(weight) * (upper - lower) / 2
-        self._local_penalty = _LOCAL_PENALTY * acquisition._objective_std
         self._pool = pool.double()
         self._unit = observed.coordinates(pool)
         self._process, self._noise = acquisition._condition_on_pending(observed, pool[:1])
         self._state = self._process.embed(self._pool)[1]
-        self._left = self._own = self._process.variance(self._state)
-        self._proximity_sum = torch.zeros_like(self._centre)
+        self._conditioned = self._unconditioned = self._process.variance(self._state)
+        self._crowding = torch.zeros_like(self._centre)
         self._factors = self._pool.new_zeros(len(pool), 0)
         if acquisition.X_pending is not None and isinstance(self._process, ConditionedProcess):
-            self._own = self._process.base.variance(self._state.base)
-            self._proximity_sum = _proximity(
+            self._unconditioned = self._process.base.variance(self._state.base)
+            self._crowding = _proximity(
                 self._unit, observed.coordinates(acquisition.X_pending)
             ).sum(-1)
 
     def values(self) -> Tensor:
-        shrinkage = (self._left / (self._own + 1e-300)).clamp(1e-12, 1).sqrt().to(self._centre)
+        shrinkage = _std_ratio(self._conditioned, self._unconditioned).to(self._centre)
         values = self._centre + self._optimism * shrinkage
-        if self._penalty is not None:
-            values = self._weighed(values, self._penalty)
-        return values - self._local_penalty * self._proximity_sum
+        return self._penalized(values, self._penalty, self._crowding)
 
     @torch.no_grad()
     def take(self, index: int) -> None:
@@ -370,12 +389,10 @@ class PoolValues:
         _, taken = self._process.embed(self._pool[index, None])
         covariance = self._process.covariance(self._state, taken)[:, 0]
         covariance = covariance - self._factors @ self._factors[index]
-        factor = covariance / (self._left[index] + self._noise).sqrt()
+        factor = covariance / (self._conditioned[index] + self._noise).sqrt()
         self._factors = torch.cat([self._factors, factor[:, None]], dim=-1)
-        self._left = (self._left - factor.square()).clamp_min(0)
-        self._proximity_sum = (
-            self._proximity_sum + _proximity(self._unit, self._unit[index, None])[:, 0]
-        )
+        self._conditioned = (self._conditioned - factor.square()).clamp_min(0)
+        self._crowding = self._crowding + _proximity(self._unit, self._unit[index, None])[:, 0]
 
 
 def _scalarization(transform: PosteriorTransform | None, count: int) -> tuple[list[float], float]:

@@ -26,7 +26,7 @@ from botorch_metakel.confidence.views import view
 from botorch_metakel.errors import AssumptionWarning, check_finite, check_results
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.left_out import GivenNoise, left_out
+from botorch_metakel.modes.leave_one_out import GivenNoise, leave_one_out
 from botorch_metakel.numerics.posterior import ProcessPosterior
 from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.prior import MetaPrior
@@ -38,6 +38,17 @@ _FANTASIZING = ContextVar("fantasizing", default=False)
 _NATURAL_UNITS = "MetaGP takes natural units, so pass train_X and the bounds without normalising."
 # Before any result, BoTorch's `sample_around_best` takes the best of this many points.
 _BASELINE_POINTS = 64
+_CONFLICTS = {
+    "reversed": (
+        "The new results do not follow the past tasks: they run against them, so the "
+        "direction may be wrong. Check that the history and the results measure the same "
+        "quantity, with the same sign. Meanwhile the search goes on without the history."
+    ),
+    "unrelated": (
+        "The new results do not follow the past tasks, so the search goes on without the "
+        "history. Check that it is of the same kind of task, with the same direction."
+    ),
+}
 
 
 class _Data(NamedTuple):
@@ -149,8 +160,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         self._clear_cache()
         # A conditioned model is a shallow copy, which must not share its likelihood.
         self._modules = {**self._modules, "likelihood": GivenNoise(self._noise).to(X)}
-        if self.task.warning is not None:
-            warnings.warn(self.task.warning, AssumptionWarning, stacklevel=3)
+        if self.task.conflict is not None:
+            warnings.warn(_CONFLICTS[self.task.conflict], AssumptionWarning, stacklevel=3)
 
     def _clear_cache(self) -> None:
         # GPyTorch calls this whenever the state or the mode changes.
@@ -211,7 +222,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     @property
     def misled(self) -> bool:
         """Whether the results have made the model give up on the history."""
-        return self.task.warning is not None
+        return self.task.conflict is not None
 
     @property
     def _all_data(self) -> list[_Data]:
@@ -252,9 +263,13 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             return self(X)
         if self._fantasies:
             raise ValueError("A fantasy model cannot be cross-validated. Use the one it came from.")
-        found = left_out(lambda *data: self.inference.condition(self._basis, *data), self.task)
-        self.likelihood.variances = found.noise.to(X)
-        return MultivariateNormal(found.mean.to(X), DiagLinearOperator(found.variance.to(X)))
+        predictions = leave_one_out(
+            lambda *data: self.inference.condition(self._basis, *data), self.task
+        )
+        self.likelihood.variances = predictions.noise.to(X)
+        return MultivariateNormal(
+            predictions.mean.to(X), DiagLinearOperator(predictions.variance.to(X))
+        )
 
     def posterior(  # type: ignore[override]
         self,

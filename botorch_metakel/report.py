@@ -64,8 +64,8 @@ def _paragraphs(lines: Iterable[str]) -> str:
     return "".join(f"<p>{escape(line)}</p>" for line in lines)
 
 
-def _best_settings(prior: MetaPrior, found: Importance) -> str:
-    best = summary.best_settings(prior, found)
+def _best_settings(prior: MetaPrior, ranking: Importance) -> str:
+    best = summary.best_settings(prior, ranking)
     if not best:
         return ""
     table = _table(pd.DataFrame({"parameter": list(best), "setting": list(best.values())}))
@@ -131,20 +131,20 @@ def _draw_gaps(result: Backtest, ax: Any) -> None:
     ax.yaxis.set_major_formatter("{x:.0%}")
 
 
-def _general_settings(found: Lessons) -> str:
-    table = found.general.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell)
-    table["measured"] = found.general["measured"].map("{:.0%}".format)
-    return f"""<h2>The best general settings for {escape(found.prior.objective)}</h2>
+def _general_settings(lessons: Lessons) -> str:
+    table = lessons.general.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell)
+    table["measured"] = lessons.general["measured"].map("{:.0%}".format)
+    return f"""<h2>The best general settings for {escape(lessons.prior.objective)}</h2>
 <p>These do best over all past tasks together. On a typical task they gave the median result, and
 on a hard one the result that four tasks in five beat. Where a task did not measure them, its
 result is predicted. They were picked on these same tasks, so expect a little less on a new one.</p>
-<div class="wide">{_table(table.where(found.general.notna()))}</div>"""
+<div class="wide">{_table(table.where(lessons.general.notna()))}</div>"""
 
 
-def _effects(found: Lessons) -> str:
-    prior = found.prior
+def _effects(lessons: Lessons) -> str:
+    prior = lessons.prior
     name = escape(prior.objective)
-    if not found.effects:
+    if not lessons.effects:
         return (
             f"<h2>What changes {name}</h2><p>No parameter's effect stands out from the noise.</p>"
         )
@@ -152,7 +152,7 @@ def _effects(found: Lessons) -> str:
 <p>A typical task's predicted {name}, averaged over the other settings. The parameter that matters
 most comes first. Where tasks disagree, it can matter much and still look flat.</p>"""
     shares = importance(prior.learned).shares
-    for key, effect in found.effects.items():
+    for key, effect in lessons.effects.items():
         parameter = prior.space[key]
         ranked = list(effect.sort_values(ascending=prior.maximize).items())
         ends = [f"{value:.3g} at {setting}" for setting, value in (ranked[0], ranked[-1])]
@@ -167,14 +167,14 @@ most comes first. Where tasks disagree, it can matter much and still look flat.<
 
 def _lessons_page(outcomes: Sequence[Lessons]) -> str:
     provenance = outcomes[0].prior.provenance
-    parts = [_general_settings(found) + _effects(found) for found in outcomes]
-    trust = _paragraphs(dict.fromkeys(found.prior.guarantee for found in outcomes))
+    parts = [_general_settings(outcome) + _effects(outcome) for outcome in outcomes]
+    trust = _paragraphs(dict.fromkeys(outcome.prior.guarantee for outcome in outcomes))
     body = f"""<h1>What the history teaches</h1>
 <p class="lead">From {provenance.points} results on {provenance.tasks} past task(s).</p>
 {"".join(parts)}
 <h2>How far to trust it</h2>
 {trust}"""
-    return _page(f"Lessons on {', '.join(found.prior.objective for found in outcomes)}", body)
+    return _page(f"Lessons on {', '.join(outcome.prior.objective for outcome in outcomes)}", body)
 
 
 def _page(title: str, body: str) -> str:
@@ -204,9 +204,9 @@ def write_report(
 
 def _backtest_page(result: Backtest) -> str:
     prior = result.prior
-    headline, detail = result.verdict.split(". ", 1)
-    found = importance(prior.learned)
-    shares = found.shares
+    headline, detail = result.verdict_parts
+    ranking = importance(prior.learned)
+    shares = ranking.shares
     matters = f"<p>{summary.STARTS_COLD}</p>" if prior.is_cold else ""
     if shares:
         table = pd.DataFrame(
@@ -216,14 +216,14 @@ def _backtest_page(result: Backtest) -> str:
 <p>Each parameter's share of the effects on a task, whether past tasks agree on them or differ.</p>
 {_table(table)}"""
     aim = "highest" if prior.maximize else "lowest"
-    body = f"""<h1>{escape(headline)}.</h1>
+    body = f"""<h1>{escape(headline)}</h1>
 <p class="lead">{escape(detail)}</p>
 <h2>{"How many trials" if result.trial_cost is None else "How much"} it saves</h2>
 <p>{len(result.regret)} past tasks were searched again for the {aim} {_names([prior.objective])},
 each as if it were new, using only the others. A lower line gets to a good result sooner.</p>
 {_figure(_draw_gaps, result, "The gap to the best result, by trial")}
 {matters}
-{_best_settings(prior, found)}
+{_best_settings(prior, ranking)}
 <h2>How far to trust it</h2>
 {_trust(result)}
 {_details(result)}"""

@@ -328,7 +328,7 @@ class SafeOptimizer:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", OptimizationWarning)
-                found, _ = gen_candidates_scipy(
+                refined, _ = gen_candidates_scipy(
                     unit[None],
                     cast(Any, lambda batch: self._uncertainty(*band(batch))[..., 0] / size),
                     lower_bounds=0.0,
@@ -338,7 +338,7 @@ class SafeOptimizer:
                 )
         except BotorchError:
             return start
-        return self.space.from_unit(found.detach()[0])
+        return self.space.from_unit(refined.detach()[0])
 
     def best(self, candidates: Tensor | None = None) -> Tensor:
         """The safe point, `1 x d`, whose objective is best in the worst case."""

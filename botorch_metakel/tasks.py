@@ -94,7 +94,7 @@ class Spent(NamedTuple):
         return self.amounts.new_tensor([known.get(tuple(x), math.nan) for x in X.tolist()])
 
 
-def account(rows: Sequence[LeftOut]) -> list[str]:
+def describe_left_out(rows: Sequence[LeftOut]) -> list[str]:
     """A line for each place and reason."""
     groups = defaultdict(list)
     for where, row, reason in rows:
@@ -219,17 +219,17 @@ class Tasks:
             object.__setattr__(self, "feasible", [])
         if len(self.costs) not in (0, len(self)):
             raise ValueError(f"Got {len(self.costs)} records of costs for {len(self)} tasks.")
-        if not any(len(own.amounts) for own in self.costs):
+        if not any(len(spent.amounts) for spent in self.costs):
             object.__setattr__(self, "costs", [])
         self._check_names()
 
     def _by_row(self, name: str, given: Sequence[Any], dtype: torch.dtype) -> list[Tensor]:
         """Check a field that has one value for each result, unless it is empty."""
         device = self.pairs[0][0].device
-        found = [torch.as_tensor(own, dtype=dtype, device=device).flatten() for own in given]
-        if found and list(map(len, found)) != [len(Y) for _, Y in self]:
+        tensors = [torch.as_tensor(entry, dtype=dtype, device=device).flatten() for entry in given]
+        if tensors and list(map(len, tensors)) != [len(Y) for _, Y in self]:
             raise ValueError(f"{name} must have one value for each result of each task.")
-        return found
+        return tensors
 
     def _check_names(self) -> None:
         if len(self.unknown) not in (0, len(self)):
@@ -352,7 +352,7 @@ class Tasks:
             pairs=[*self, *other],
             names=[*self.names, *other.names],
             bad=[part.bad_points(s) for part in (self, other) for s in range(len(part))],
-            pruned=by_name([*self.pruned.items(), *other.pruned.items()]),
+            pruned=merge_pruned([*self.pruned.items(), *other.pruned.items()]),
             unknown=[part.unknown_in(s) for part in (self, other) for s in range(len(part))],
             sems=[part.sems_of(s) for part in (self, other) for s in range(len(part))],
             feasible=[part.feasible_rows(s) for part in (self, other) for s in range(len(part))],
@@ -375,9 +375,9 @@ class Tasks:
         if self.bad:
             lines.append(f"  used as bad settings: {sum(map(len, self.bad))} pruned or failed")
         if self.costs:
-            known = sum(len(own.amounts) for own in self.costs)
+            known = sum(len(spent.amounts) for spent in self.costs)
             lines.append(f"  cost: {self.cost}, of {known} trials")
-        lines += [f"  left out: {line}" for line in account(self.left_out)]
+        lines += [f"  left out: {line}" for line in describe_left_out(self.left_out)]
         return "\n".join([*lines, *(f"  note: {note}" for note in [*self.notes, *self.hints()])])
 
 
@@ -385,13 +385,16 @@ def _same_cost(first: str, second: str) -> bool:
     return bool(match_name(first, [second])) or (is_duration(first) and is_duration(second))
 
 
-def by_name(parts: Iterable[tuple[str, Pruned]]) -> dict[str, Pruned]:
+def merge_pruned(parts: Iterable[tuple[str, Pruned]]) -> dict[str, Pruned]:
     """Tasks' pruned trials by their names. Tasks that share a name share their entry."""
     grouped = defaultdict(list)
     for name, pruned in parts:
         if len(pruned.points):
             grouped[name].append(pruned)
-    return {name: Pruned(*map(torch.cat, zip(*own, strict=True))) for name, own in grouped.items()}
+    return {
+        name: Pruned(*map(torch.cat, zip(*namesakes, strict=True)))
+        for name, namesakes in grouped.items()
+    }
 
 
 def _merged(

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 from botorch.acquisition.objective import ScalarizedPosteriorTransform
-from botorch.models import SingleTaskGP
+from botorch.models import MultiTaskGP, SingleTaskGP
 from botorch.models.transforms import Normalize
 from torch.testing import assert_close
 
@@ -49,3 +49,11 @@ def test_an_infeasible_result_is_not_the_one_to_beat():
     limit = [lambda Y: Y[..., 1] - 0.45]
     ucb = MetaUCB(model, ScaledConfidence(2), first, constraints=limit, cost_model=flat_cost)
     assert ucb._best.item() == pytest.approx(0.375, abs=0.03)
+
+
+def test_only_the_target_tasks_results_are_to_be_beaten():
+    X = torch.cat([UNIT.repeat(2, 1), torch.arange(2).repeat_interleave(9)[:, None]], dim=-1)
+    X[:9, 0] /= 2
+    model = MultiTaskGP(X, X[:, :1], task_feature=1, output_tasks=[0])
+    ucb = MetaUCB(model, ScaledConfidence(2), cost_model=flat_cost)
+    assert_close(ucb._best, model.posterior(UNIT / 2).mean.max().detach())

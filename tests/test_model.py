@@ -132,7 +132,7 @@ def test_a_misleading_history_is_noticed_and_overruled(adaptive):
     assert not MetaGP(X, Y, adaptive).misled
     with pytest.warns(AssumptionWarning, match="direction may be wrong"):
         model = MetaGP(X, -Y, adaptive)
-    assert model.task.hyperparameters.mean == 0  # cold, and not reversed
+    assert model.task.hyperparameters.mean_coefficient == 0  # cold, and not reversed
     assert model.misled and adaptive.confidence().contradicted(model)
     assert (model.posterior(test).mean + 5 + 3 * bowl(test)).abs().mean() < 0.1
 

@@ -14,7 +14,7 @@ from botorch.acquisition.penalized import PenalizedAcquisitionFunction
 from torch import Tensor, nn
 
 from botorch_metakel.acquisition import FAILURE_POWER, MetaUCB, log_success
-from botorch_metakel.confidence.views import observe, split_outputs
+from botorch_metakel.confidence.views import split_outputs, view_of
 from botorch_metakel.model import MetaGP
 
 # A point on a constraint's edge may exceed it by this share of its terms' size.
@@ -69,7 +69,7 @@ class AvoidingAcquisition(Acquisition):
             self.acqf.set_X_failed(failed)
             return
         outcomes = [
-            observe(output)
+            view_of(output)
             for output in split_outputs(self.surrogate.model)
             if isinstance(output, MetaGP)
         ]

@@ -120,7 +120,7 @@ def _space_of(experiments: list[Experiment], names: Sequence[str] | None) -> Spa
         if p.name in kept
     ]
     first, *others = [rules_of(experiment.search_space, kept) for experiment in experiments]
-    return Space(parameters, [rule for rule in first if all(rule in own for own in others)])
+    return Space(parameters, [rule for rule in first if all(rule in other for other in others)])
 
 
 def _open(source: Past) -> Experiment | pd.DataFrame:

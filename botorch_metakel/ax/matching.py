@@ -35,7 +35,7 @@ class Term(NamedTuple):
     weight: float = 1.0
 
 
-class Source(NamedTuple):
+class ColumnMap(NamedTuple):
     """One parameter of a prior, as a constant plus some terms.
 
     Attributes:
@@ -139,13 +139,13 @@ def prior_on(prior: MetaPrior, space: SearchSpace) -> MetaPrior:
     return prior.over(Space(_conditions_that_hold(parameters, prior.space)))
 
 
-def source_of(ours: Parameter, space: SearchSpace) -> Source:
+def source_of(ours: Parameter, space: SearchSpace) -> ColumnMap:
     """How to get a parameter of `prior_on`'s prior from the columns that Ax's transforms leave."""
     if ours.name not in space.parameters:
-        return Source(0.0)
+        return ColumnMap(0.0)
     theirs = _original(space[ours.name], space)
     if isinstance(theirs, FixedParameter):
-        return Source(float(ours.position(theirs.value) if ours.is_label else theirs.value))  # type: ignore[arg-type]
+        return ColumnMap(float(ours.position(theirs.value) if ours.is_label else theirs.value))  # type: ignore[arg-type]
     constant = 0.0
     weights = {theirs.name: 1.0}
     if isinstance(theirs, DerivedParameter):
@@ -157,9 +157,9 @@ def source_of(ours: Parameter, space: SearchSpace) -> Source:
         else:
             terms.append(Term(name, bool(getattr(space[name], "log_scale", False)), weight))
     if not ours.is_label:
-        return Source(constant, tuple(terms))
+        return ColumnMap(constant, tuple(terms))
     labels = _labels(theirs, space) or []
     # Ax numbers the labels that are no numbers themselves.
     keys = labels if theirs.is_numeric else range(len(labels))
     table = tuple(zip(map(float, keys), map(ours.position, labels), strict=True))
-    return Source(constant, tuple(terms), table)
+    return ColumnMap(constant, tuple(terms), table)

@@ -12,7 +12,7 @@ import torch
 from botorch.utils.datasets import SupervisedDataset
 from torch import Tensor
 
-from botorch_metakel.ax.matching import Source
+from botorch_metakel.ax.matching import ColumnMap
 from botorch_metakel.features import CallableFeatures
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
@@ -57,7 +57,7 @@ class AxMetaGP(MetaGP):
         prior: MetaPrior,
         train_Yvar: Tensor | None,
         columns: list[str],
-        sources: list[Source],
+        sources: list[ColumnMap],
     ) -> None:
         self.columns = columns
         self.sources = sources
@@ -68,7 +68,7 @@ class AxMetaGP(MetaGP):
         cls,
         training_data: SupervisedDataset,
         prior: MetaPrior,
-        sources: list[Source],
+        sources: list[ColumnMap],
         categorical_features: Any = None,
     ) -> dict[str, Any]:
         X = training_data.X

@@ -18,7 +18,7 @@ from botorch_metakel.prior import MetaPrior
 
 
 class MetaKeLNode(FittedOnDemand):
-    """Takes over a plain node. Its arms come from a `Campaign`, and its model only predicts.
+    """Takes over a plain node. Unless Ax's own acquisition is wanted, a `Campaign` gives its arms.
 
     Ax fits a model only when it generates a trial. It would then choose the best trial without the
     newest results, among which may be the only feasible one.

@@ -21,9 +21,9 @@ from botorch_metakel.prior.several import costs_of
 from botorch_metakel.region import Region
 from botorch_metakel.rules.conditions import Linear, Rule
 from botorch_metakel.rules.parsing import parse_rules
-from botorch_metakel.search.aims import Aims, Limit, fixing, kept_rules
-from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.aims import Aims, OutcomeConstraint, fixing, kept_rules
 from botorch_metakel.search.directions import directed
+from botorch_metakel.search.relaxing import propose_relaxing
 from botorch_metakel.search.requests import Request
 from botorch_metakel.space import Space
 from botorch_metakel.workflows.reader import TaskReader
@@ -31,14 +31,14 @@ from botorch_metakel.workflows.reader import TaskReader
 Settings = dict[str, Any]
 
 
-def space_of(theirs: SearchSpace, priors: Sequence[MetaPrior]) -> Space:
+def to_space(theirs: SearchSpace, priors: Sequence[MetaPrior]) -> Space:
     """Ax's own space, with the derived parameters that some prior knows."""
     parameters = spaces.parameters_of([theirs], fixed=True)
     rules = spaces.rules_of(theirs, [p.name for p in parameters])
     for name, parameter in theirs.parameters.items():
         if isinstance(parameter, DerivedParameter) and any(name in p.space.names for p in priors):
-            own, rule = spaces.derived(parameter, theirs)
-            parameters.append(own)
+            derived, rule = spaces.derived(parameter, theirs)
+            parameters.append(derived)
             rules += [rule] if rule else []
     return Space(parameters, rules)
 
@@ -63,9 +63,9 @@ def plan(
     """
     goal: Any = experiment.optimization_config
     weights = dict(goal.objective.metric_weights)
-    limited = [name for own in goal.outcome_constraints for name in own.metric_names]
+    limited = [name for constraint in goal.outcome_constraints for name in constraint.metric_names]
     metrics = list(dict.fromkeys([*weights, *limited]))
-    space = space_of(experiment.search_space, list(priors.values()))
+    space = to_space(experiment.search_space, list(priors.values()))
     costs = costs_of(list(priors.values()))
     table = table_of(experiment, None if costs is None else costs.name)
     waiting = [point for point in pending if not _is_among(point, table)]
@@ -75,27 +75,24 @@ def plan(
         reader = TaskReader([_prior(priors.get(name), name, space, weights) for name in metrics])
         trials = reader.trials(table.reset_index(drop=True))
     aims = Aims(
-        limits=[_limit(own, metrics, experiment, table) for own in goal.outcome_constraints],
+        limits=[
+            _limit(constraint, metrics, experiment, table)
+            for constraint in goal.outcome_constraints
+        ],
         weights=[abs(weights.get(name, 0.0)) for name in metrics] if len(weights) > 1 else None,
         only_limited=len(metrics) - len(weights),
         in_own_units=True,
     )
     given = [*parse_rules(space.rules, space.parameters), *fixing(space, fixed)]
-    stated = [*given, *kept_rules(list(priors.values()), space)]
-    noticed = [rule for rule in Aims.of(reader.priors).rules if rule.noticed]
+    aims = replace(aims, rules=[*given, *kept_rules(list(priors.values()), space)])
     request = Request(count, progress=False, budget=budget, is_whole_budget=True)
-    # What the history suggests gives way first.
-    for rules in [[*stated, *noticed], stated] if noticed else [stated]:
-        campaign = Campaign(reader.priors, trials, replace(aims, rules=rules))
-        try:
-            batch = campaign.propose(request, seed=len(experiment.trials))
-        except (NothingLeftError, OverBudgetError) as error:
-            # Ax asks for one arm at a time, and an error makes it drop the earlier ones.
-            fewer = f"Only {len(waiting)} more trial(s) can be run, so ask for that many."
-            exhausted = SearchSpaceExhausted(fewer if waiting else str(error))
-        else:
-            return [_in_ax(space.settings_at(x), experiment.search_space) for x in batch]
-    raise exhausted
+    try:
+        batch = propose_relaxing(reader.priors, trials, aims, request, len(experiment.trials))
+    except (NothingLeftError, OverBudgetError) as error:
+        # Ax asks for one arm at a time, and an error makes it drop the earlier ones.
+        fewer = f"Only {len(waiting)} more trial(s) can be run, so ask for that many."
+        raise SearchSpaceExhausted(fewer if waiting else str(error)) from None
+    return [_in_ax(space.settings_at(x), experiment.search_space) for x in batch]
 
 
 def _is_among(point: Settings, table: pd.DataFrame) -> bool:
@@ -117,7 +114,7 @@ def _prior(
 
 def _limit(
     constraint: Any, metrics: list[str], experiment: Experiment, table: pd.DataFrame
-) -> Limit:
+) -> OutcomeConstraint:
     names, weights = zip(*constraint.metric_weights, strict=True)
     bound = constraint.bound
     if constraint.relative:
@@ -132,28 +129,30 @@ def _limit(
         bound = level + abs(level) * bound / 100
     side = side_of(constraint)
     columns = tuple(map(metrics.index, names))
-    return Limit(Linear(columns, tuple(side * weight for weight in weights), "<=", side * bound))
+    return OutcomeConstraint(
+        Linear(columns, tuple(side * weight for weight in weights), "<=", side * bound)
+    )
 
 
 def _in_ax(settings: Settings, space: SearchSpace) -> Settings:
     """Settings in Ax's own values, with its derived parameters."""
-    found = {}
+    values = {}
     for name, value in settings.items():
         theirs: Any = space[name]
         if isinstance(theirs, ChoiceParameter) and theirs.is_numeric:
-            value = min(theirs.values, key=lambda own, value=value: abs(own - value))  # type: ignore[misc]
-        found[name] = theirs.cast(value)
+            value = min(theirs.values, key=lambda level, value=value: abs(level - value))  # type: ignore[misc]
+        values[name] = theirs.cast(value)
     for name, theirs in space.parameters.items():
         if isinstance(theirs, DerivedParameter):
-            found[name] = theirs.compute(found)
-    return found
+            values[name] = theirs.compute(values)
+    return values
 
 
 def obeying(
     arms: Sequence[Settings], theirs: SearchSpace, priors: Sequence[MetaPrior]
 ) -> list[Settings]:
     """Arms that one of Ax's own acquisition functions chose, moved into the priors' rules."""
-    space = space_of(theirs, priors)
+    space = to_space(theirs, priors)
     stated: list[Rule] = kept_rules(priors, space)
     if not stated:
         return list(arms)

@@ -28,7 +28,7 @@ from botorch_metakel.ax.model import AxMetaGP, pack
 from botorch_metakel.ax.node import MetaKeLNode
 from botorch_metakel.ax.transforms import ANY_METRIC, MatchPrior, StartWithoutData
 from botorch_metakel.confidence import ScaledConfidence
-from botorch_metakel.confidence.views import observe, split_outputs
+from botorch_metakel.confidence.views import split_outputs, view_of
 from botorch_metakel.errors import check_positive
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
@@ -48,7 +48,7 @@ def generation_strategy(
 
     Parameters are matched to the prior's by name. If the experiment has other parameters or wider
     ones, the prior is carried over, with a warning that says what changed. Metrics without a prior,
-    such as constraints and tracking metrics, get a stock GP.
+    such as constraints and tracking metrics, start cold, and are predicted by a stock GP.
 
     Args:
         prior: The objective's prior, or priors by the names of their metrics.
@@ -110,7 +110,7 @@ def _standardized(transform: Any, outputs: Sequence[Model]) -> PosteriorTransfor
     if not isinstance(transform, ScalarizedPosteriorTransform):
         return transform
     weights = cast(Tensor, transform.weights)
-    outcome_stds = weights.new_tensor([observe(output).outcome_std for output in outputs])
+    outcome_stds = weights.new_tensor([view_of(output).outcome_std for output in outputs])
     return ScalarizedPosteriorTransform(weights / (weights.abs() @ outcome_stds))
 
 

@@ -29,10 +29,10 @@ class FeasibleFirstSurrogate(Surrogate):
         options: Any = None,
     ) -> tuple[Tensor, float]:
         constraints = torch_opt_config.outcome_constraints
-        found = None
+        best = None
         if constraints is not None and not torch_opt_config.is_moo:
             feasible = [X[_meets(constraints, self.training_data, X)] for X in self.Xs]
-            found = best_in_sample_point(
+            best = best_in_sample_point(
                 Xs=feasible,
                 model=self,
                 bounds=search_space_digest.bounds,
@@ -42,9 +42,9 @@ class FeasibleFirstSurrogate(Surrogate):
                 fixed_features=torch_opt_config.fixed_features,
                 options=options,
             )
-        if found is None:
+        if best is None:
             return super().best_in_sample_point(search_space_digest, torch_opt_config, options)
-        point, utility = found
+        point, utility = best
         return cast(Tensor, point).cpu(), utility
 
 

@@ -101,7 +101,9 @@ class MatchPrior(Transform):
         self.limits: dict[str, tuple[float, float]] = {}
         models = {}
         trials = experiment_of(adapter).trials
-        self.unfinished = [index for index, own in trials.items() if not own.status.is_completed]
+        self.unfinished = [
+            index for index, trial in trials.items() if not trial.status.is_completed
+        ]
         means = self._final(experiment_data).observation_data.get("mean", {})
         for metric, packed in config["priors"].items():
             prior = _prior_for(adapter, packed)

@@ -42,7 +42,7 @@ def check_output(
         stream.seek(max(target.stat().st_size - _SEARCHED_BYTES, 0))
         ends += stream.read()
     if not any(mark in ends for mark in _MARKS[kind]):
-        found = "another space, or an edited one" if kind == "space" else f"no {kind} of ours"
+        contents = "another space, or an edited one" if kind == "space" else f"no {kind} of ours"
         raise ValueError(
-            f"{path} exists and holds {found}. Choose another name, or replace it with --force."
+            f"{path} exists and holds {contents}. Choose another name, or replace it with --force."
         )

@@ -14,8 +14,8 @@ from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.errors import held_warnings
 from botorch_metakel.notes import about
 from botorch_metakel.prior import MetaPrior, load_priors
-from botorch_metakel.reporting.explanations import shown, standing
-from botorch_metakel.reporting.standing import best_so_far
+from botorch_metakel.reporting.explanations import describe_fit, format_table
+from botorch_metakel.reporting.status import best_so_far
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Request
 from botorch_metakel.tables import read_space, to_csv
@@ -78,7 +78,7 @@ def _tell_progress(reader: TaskReader, campaign: Campaign, results: Rows) -> Non
     if DONE in results.states:
         with held_warnings():  # Planning has given them all.
             lines = best_so_far(best_under(campaign, reader, results), len(reader.priors))
-            lines += map(standing, campaign.responses)
+            lines += map(describe_fit, campaign.responses)
         say("\n".join(lines))
 
 
@@ -124,14 +124,18 @@ def _worksheet(args: Namespace, reader: TaskReader) -> Worksheet:
     sheet = Worksheet.of(planned, reader, args.explore)
     settings = sheet.rows[planned.campaign.space.names].reset_index(drop=True)
     title = "Next, with 90% intervals:" if sheet.reasons.columns[0] != "role" else "Next:"
-    say(shown(title, pd.concat([settings, sheet.reasons], axis=1)))
+    say(format_table(title, pd.concat([settings, sheet.reasons], axis=1)))
     return sheet
 
 
 def run_status(args: Namespace) -> None:
     reader = _reader(args)
     results = reader.rows(args.results, "the results", with_results=True, **_reading(args))
-    gains = {name: gain for own, gain in args.gain for name in ([own] if own else reader.outcomes)}
+    gains = {
+        name: gain
+        for outcome, gain in args.gain
+        for name in ([outcome] if outcome else reader.outcomes)
+    }
     candidates = _candidates(args, reader)
     print(
         status(reader.priors, results, gains, args.n, candidates, where=args.where, seed=args.seed)
@@ -151,12 +155,12 @@ def run_predict(args: Namespace) -> None:
     rows = reader.rows(source, "the settings", **_reading(args))
     priors = reader.priors
     results = _results(args, reader)
-    found = predict(
+    predicted = predict(
         priors if priors[1:] else priors[0], results, rows, args.delta, where=args.where
     )
     settings = with_integers(rows.parameters, reader.space)
     sys.stdout.write(
-        to_csv(pd.concat([settings, found.map("{:.6g}".format).astype(float)], axis=1))
+        to_csv(pd.concat([settings, predicted.map("{:.6g}".format).astype(float)], axis=1))
     )
 
 

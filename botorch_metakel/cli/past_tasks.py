@@ -77,10 +77,10 @@ def _by_outcome(
     columns = [goal.column for goal in args.goals]
     values = dict.fromkeys(columns)
     for name, value in given:
-        found = match_name(name, columns) if name else columns
-        if len(found) != 1:
+        matches = match_name(name, columns) if name else columns
+        if len(matches) != 1:
             raise ValueError(f"{flag} must name one of {columns}, as in {columns[0]}={example}.")
-        values[found[0]] = value
+        values[matches[0]] = value
     return [values[column] for column in columns]
 
 
@@ -114,7 +114,10 @@ def _learned_priors(args: Namespace, histories: list[Tasks]) -> list[MetaPrior]:
     if args.stop_within and len(options) > 1:
         raise ValueError("A stopping rule is for one outcome. Give one --maximize or --minimize.")
     if args.stop_within is None:
-        return [meta_learn(tasks, **own) for tasks, own in zip(histories, options, strict=True)]
+        return [
+            meta_learn(tasks, **learning)
+            for tasks, learning in zip(histories, options, strict=True)
+        ]
     rule = {"delta": args.delta, "q": args.n, "pool": args.pool, **args.stop_within}
     return [certify_stopping(histories[0], progress=is_watched(), **rule, **options[0]).prior]
 
@@ -139,7 +142,7 @@ def run_backtest(args: Namespace) -> None:
     options = _options(args)
     if args.report:
         from botorch_metakel.report import write_report  # first, since its extra may be missing
-    for number, (tasks, own) in enumerate(zip(histories, options, strict=True), 1):
+    for number, (tasks, learning) in enumerate(zip(histories, options, strict=True), 1):
         result = backtest(
             tasks,
             budget=args.budget,
@@ -148,7 +151,7 @@ def run_backtest(args: Namespace) -> None:
             max_tasks=args.held_out,
             n_jobs=args.jobs,
             progress=is_watched(),
-            **own,
+            **learning,
         )
         print(f"For {tasks.objective} alone: {result}" if len(histories) > 1 else result)
         if args.report:

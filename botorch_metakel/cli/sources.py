@@ -58,10 +58,10 @@ def read_from_host(args: Namespace, space: Space | None) -> list[Tasks] | None:
 def _for_goal(histories: Sequence[Tasks], goal: Goal) -> Tasks:
     """The history that a user names. A lone objective may be given any name."""
     names = [tasks.objective for tasks in histories]
-    found = match_name(goal.column, names) if names[1:] else names
-    if len(found) != 1:
+    matches = match_name(goal.column, names) if names[1:] else names
+    if len(matches) != 1:
         raise ValueError(f"The studies have the objectives {names}, and not {goal.column!r}.")
-    tasks = histories[names.index(found[0])]
+    tasks = histories[names.index(matches[0])]
     if tasks.maximize != goal.maximize:
         raise ValueError(
             f"The studies {'maximize' if tasks.maximize else 'minimize'} {tasks.objective}. Say "

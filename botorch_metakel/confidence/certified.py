@@ -12,7 +12,7 @@ from torch import Tensor
 from botorch_metakel import widths
 from botorch_metakel.confidence.base import Confidence, Intervals
 from botorch_metakel.confidence.observed import Observed
-from botorch_metakel.confidence.views import observe
+from botorch_metakel.confidence.views import view_of
 from botorch_metakel.errors import AssumptionWarning, check_positive, check_probability
 from botorch_metakel.numerics.regression import Regression
 
@@ -114,7 +114,7 @@ class CertifiedConfidence(Confidence):
         return bool((self._radicands(regression, start, widths.ridge_grid(start)) < 0).any())
 
     def _read(self, model: Model) -> tuple[Observed, Regression]:
-        observed = observe(model)
+        observed = view_of(model)
         if observed.kernel is None:
             raise TypeError(
                 f"{type(self).__name__} needs a model whose kernel is one "
@@ -188,16 +188,16 @@ class CertifiedConfidence(Confidence):
         return self.bind(model)(X)
 
 
-def _same(expected: Tensor, found: Tensor | None) -> bool:
+def _same(expected: Tensor, actual: Tensor | None) -> bool:
     """Whether a model has the weights that a band was learned for.
 
     Args:
         expected: `k` weights.
-        found: `batch x k` weights, or None for zeros.
+        actual: `batch x k` weights, or None for zeros.
     """
-    if found is None:
+    if actual is None:
         return not expected.any()
-    return found.shape[-1] == len(expected) and torch.allclose(found, expected.to(found), atol=0)
+    return actual.shape[-1] == len(expected) and torch.allclose(actual, expected.to(actual), atol=0)
 
 
 class MetaKeLConfidence(CertifiedConfidence):

@@ -37,7 +37,7 @@ def marginals(model: Model, X: Tensor, observation_noise: bool = False) -> Margi
 class Observed(ABC):
     """One outcome's real observations, with the parts of its model that were fixed before them.
 
-    Get one from `observe`. Points are always in the coordinates that the model's caller uses.
+    Get one from `view_of`. Points are always in the coordinates that the model's caller uses.
 
     Attributes:
         model: The model of this one outcome.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from botorch_metakel.confidence.base import Confidence, Intervals
 from botorch_metakel.confidence.observed import Observed, marginals
-from botorch_metakel.confidence.views import observe
+from botorch_metakel.confidence.views import view_of
 from botorch_metakel.errors import check_positive
 
 
@@ -44,7 +44,7 @@ class ScaledConfidence(Confidence):
 
     def multiplier(self, model: Model) -> Tensor | float:
         """nu_t for the model's observations."""
-        return self._multiplier(observe(model))
+        return self._multiplier(view_of(model))
 
     def _multiplier(self, observed: Observed) -> Tensor | float:
         counts = list(self.multipliers)
@@ -52,10 +52,10 @@ class ScaledConfidence(Confidence):
 
     def contradicted(self, model: Model) -> bool:
         """Whether a `MetaGP` has concluded that its history misleads."""
-        return observe(model).misled
+        return view_of(model).misled
 
     def bind(self, model: Model) -> Intervals:
-        return self._bind(observe(model))
+        return self._bind(view_of(model))
 
     def _bind(self, observed: Observed) -> Intervals:
         nu = self.multiplier(observed.model)

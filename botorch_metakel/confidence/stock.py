@@ -141,11 +141,11 @@ class StockObserved(Observed):
     def _keep_own_task(self) -> None:
         self._task_column = self._whole._task_feature
         self._task = self._whole._output_tasks[self._index]
-        own = self._X.flatten(0, -2)[: self._X.shape[-2], self._task_column] == self._task
-        self._X = self._X[..., own, :]
-        self._y = self._y[..., own]
+        of_task = self._X.flatten(0, -2)[: self._X.shape[-2], self._task_column] == self._task
+        self._X = self._X[..., of_task, :]
+        self._y = self._y[..., of_task]
         others = [j for j in range(self._given.shape[-1]) if j != self._task_column]
-        self._given = self._given[..., own, :][..., others]
+        self._given = self._given[..., of_task, :][..., others]
 
     def ignore_unknown_mean(self) -> None:
         if self.mean_weights is None:

@@ -26,7 +26,7 @@ def view(model: Model) -> Observed:
     return StockObserved(model)
 
 
-def observe(model: Model) -> Observed:
+def view_of(model: Model) -> Observed:
     """The view of a model of one outcome, or of a list that holds just one."""
     outputs = split_outputs(model)
     if len(outputs) > 1:

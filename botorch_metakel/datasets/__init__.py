@@ -41,8 +41,8 @@ _SPACES = {
 FAMILIES = tuple(_SPACES)
 # These columns of the LightGBM table describe its data sets.
 _SIZES = ["rows", "columns"]
-# Its history is of the data sets with this many rows, and of their better runs. With all runs, the
-# worst overfitting decides the shared mean, and a search starts at trees of two leaves.
+# Its history is of the data sets with at least so many rows, and of their better runs. With all
+# runs, the worst overfitting decides the shared mean, and a search starts at trees of two leaves.
 _LEAST_ROWS = 1000
 
 

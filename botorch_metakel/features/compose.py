@@ -36,9 +36,9 @@ class JoinedFeatures(Features):
         start = 0
         for part in self.parts:
             stop = start + part.num_features
-            own = columns[(columns >= start) & (columns < stop)] - start
-            if len(own):
-                values.append(part.evaluate(X, own))
+            part_columns = columns[(columns >= start) & (columns < stop)] - start
+            if len(part_columns):
+                values.append(part.evaluate(X, part_columns))
             start = stop
         return torch.cat(values, dim=-1)
 

@@ -25,8 +25,8 @@ def distance_table(embedding: Tensor) -> Tensor:
     """`(L + 1) x (L + 1)` square distances between labels, were they all different."""
     embedding = with_unseen_label(embedding)
     coordinates = embedding[:, :-1]
-    own = coordinates.square().sum(-1) + embedding[:, -1]
-    return (own[:, None] + own - 2 * coordinates @ coordinates.T).clamp_min(0)
+    norms = coordinates.square().sum(-1) + embedding[:, -1]
+    return (norms[:, None] + norms - 2 * coordinates @ coordinates.T).clamp_min(0)
 
 
 def label_distances(table: Tensor, left: Tensor, right: Tensor) -> Tensor:

@@ -50,7 +50,9 @@ class SectionFeatures(Features):
         self.register_buffer("lengthscales", torch.as_tensor(lengthscales, dtype=torch.float64))
         self.register_buffer("anchors", torch.as_tensor(anchors, dtype=torch.float64))
         self._layouts = list(layouts)
-        self._embedded = [column for column, own in enumerate(layouts) if own is not None]
+        self._embedded = [
+            column for column, embedding in enumerate(layouts) if embedding is not None
+        ]
         for column in self._embedded:
             embedding = torch.as_tensor(layouts[column], dtype=torch.float64)
             self.register_buffer(f"gaps_{column}", distance_table(embedding))

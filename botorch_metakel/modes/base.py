@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,9 @@ from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.geometry import UNLEARNED, LearnedGeometry
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.warp import Warp
+
+# Results may run against their history, or have nothing to do with it.
+Conflict = Literal["reversed", "unrelated"]
 
 
 class TaskModel(ABC):
@@ -36,14 +39,14 @@ class TaskModel(ABC):
         selection_bias: `batch`, the shared mean's average at the observations, if it is of use.
         follows_history: Whether the results go along with the history's mean.
         in_other_units: Whether their level or scale is far from every past task's.
-        warning: Why the model has stopped relying on the history, if it has.
+        conflict: Why the model has stopped relying on the history, if it has.
     """
 
     fitted: ClassVar[str | None] = None
     selection_bias: Tensor | None = None
     follows_history: bool = True
     in_other_units: bool = False
-    warning: str | None = None
+    conflict: Conflict | None = None
 
     def __init__(self, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
         self.X = X
@@ -100,7 +103,7 @@ class TaskModel(ABC):
 
 
 class Mode(nn.Module, ABC):
-    """All that a prior knows besides its `Basis`. Nothing outside a mode asks which one it is.
+    """All that a prior knows besides its `Basis`. Callers ask what it offers, and not its name.
 
     It is a module, so that its buffers follow a `MetaGP` to a device and into its state dict.
 

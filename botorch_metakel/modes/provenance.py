@@ -23,7 +23,7 @@ class HeadStart(NamedTuple):
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a prior records beside its model. The first four fields are no settings.
+    """What a prior records beside its model.
 
     Attributes:
         shares: For each group, its share of the variance in which tasks differ (`"kernel"`), and
@@ -110,7 +110,7 @@ class Provenance:
 
 
 _DEFAULTS: dict[str, Any] = {
-    own.name: own.default
-    for own in fields(Provenance)
-    if own.name not in ("shares", "path", "notes", "saved")
+    entry.name: entry.default
+    for entry in fields(Provenance)
+    if entry.name not in ("shares", "path", "notes", "saved")
 }

@@ -2,7 +2,7 @@
 
 Past tasks and a new task are both fitted with it. The covariance of n values is
 
-    C = fixed + matern(lengthscales) * sum_j w_j mask_j + sum_k v_k plain_k,
+    C = fixed + matern(lengthscales) * sum_j w_j mask_j + sum_k v_k constant_shape_k,
 
 and the unknowns are the logarithms of the d lengthscales, the w_j and the v_k, in that order.
 With alpha = C^-1 z, and C_i the derivative by unknown i, the negative log likelihood has
@@ -36,15 +36,15 @@ class Kernels:
     """The parts of C at `batch x n` points.
 
     Attributes:
-        gaps: `batch x n x n x d` squared distances, parameter by parameter.
+        squared_distances: `batch x n x n x d` squared distances, parameter by parameter.
         masks: `batch x n x n x j` factors on the Matern kernel.
-        plain: `batch x n x n x k` kernels that have only a variance.
+        constant_shapes: `batch x n x n x k` kernels that have only a variance.
         fixed: `batch x n x n`.
     """
 
-    gaps: Tensor
+    squared_distances: Tensor
     masks: Tensor
-    plain: Tensor
+    constant_shapes: Tensor
     fixed: Tensor
 
 
@@ -80,15 +80,18 @@ class Covariance:
 
     def __init__(self, kernels: Kernels, logs: Tensor, known: Tensor | None = None) -> None:
         self.kernels = kernels
-        sizes = [part.shape[-1] for part in (kernels.gaps, kernels.masks, kernels.plain)]
+        sizes = [
+            part.shape[-1]
+            for part in (kernels.squared_distances, kernels.masks, kernels.constant_shapes)
+        ]
         lengthscales, self.weights, self.variances = logs.exp().split(sizes, dim=-1)
         self.precisions = lengthscales.pow(-2)
-        r = _combine(5 * self.precisions, kernels.gaps).sqrt()
+        r = _combine(5 * self.precisions, kernels.squared_distances).sqrt()
         decay = (-r).exp()
         self.first_order = torch.addcmul(decay, decay, r)
         self.correlation = torch.addcmul(self.first_order, decay, r.square(), value=1 / 3)
         self.size = _combine(self.weights, kernels.masks)
-        rest = _combine(self.variances, kernels.plain) + kernels.fixed[..., None, :, :]
+        rest = _combine(self.variances, kernels.constant_shapes) + kernels.fixed[..., None, :, :]
         matrix = torch.addcmul(rest, self.correlation, self.size)
         if known is not None:
             matrix = matrix + torch.diag_embed(known)
@@ -109,9 +112,13 @@ class Covariance:
         excess = self.inverse - alpha * alpha.mT
         # Each C_i is a scalar, times a matrix that its whole family shares, times one part.
         families = [
-            (self.precisions * (5 / 3), self.first_order * self.size, self.kernels.gaps),
+            (
+                self.precisions * (5 / 3),
+                self.first_order * self.size,
+                self.kernels.squared_distances,
+            ),
             (self.weights, self.correlation, self.kernels.masks),
-            (self.variances, torch.ones_like(excess), self.kernels.plain),
+            (self.variances, torch.ones_like(excess), self.kernels.constant_shapes),
         ]
         traces = []
         images = []

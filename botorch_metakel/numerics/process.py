@@ -118,7 +118,7 @@ class Conditioned(NamedTuple):
     """The state of `batch x n` points in a `ConditionedProcess` of t observations."""
 
     base: Any  # their state before the observations
-    known: Tensor  # `batch x n x t`, their whitened covariance with the observations
+    whitened: Tensor  # `batch x n x t`, their whitened covariance with the observations
 
 
 class ConditionedProcess:
@@ -151,10 +151,10 @@ class ConditionedProcess:
         return mean + (known @ self.residual)[..., 0], Conditioned(state, known)
 
     def covariance(self, left: Conditioned, right: Conditioned) -> Tensor:
-        return self.base.covariance(left.base, right.base) - left.known @ right.known.mT
+        return self.base.covariance(left.base, right.base) - left.whitened @ right.whitened.mT
 
     def variance(self, state: Conditioned) -> Tensor:
-        return (self.base.variance(state.base) - state.known.square().sum(-1)).clamp_min(0)
+        return (self.base.variance(state.base) - state.whitened.square().sum(-1)).clamp_min(0)
 
 
 def draw_functions(

@@ -1,4 +1,4 @@
-"""Every use of Optuna's private names, and whatever differs between its releases."""
+"""What is read from trials and saved in them. All uses of Optuna's private names are here."""
 
 from __future__ import annotations
 

@@ -22,9 +22,9 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
 from botorch_metakel.region import Region
 from botorch_metakel.rules.conditions import Among, Linear, Rule
-from botorch_metakel.search.aims import Aims, Limit, fixing, kept_rules
-from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.search.aims import Aims, OutcomeConstraint, fixing, kept_rules
 from botorch_metakel.search.directions import directed
+from botorch_metakel.search.relaxing import propose_relaxing
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import counterpart
@@ -53,11 +53,11 @@ def study_space(expected: Space | None, records: Sequence[Record]) -> Space:
     tentative = spaces.space_with(list(parameters.values()))
     X = spaces.columns(tentative.parameters, [record.values for record in records])
     active = tentative.active(X).numpy()
-    whole = np.array([record.whole for record in records], dtype=bool)
+    completed = np.array([record.completed for record in records], dtype=bool)
     kept = []
     for column, parameter in enumerate(tentative):
         asked = np.array([parameter.name in record.values for record in records], dtype=bool)
-        as_expected = np.array_equal(active[whole | asked, column], asked[whole | asked])
+        as_expected = np.array_equal(active[completed | asked, column], asked[completed | asked])
         if as_expected:
             kept.append(parameter)
         elif asked.any():
@@ -90,12 +90,12 @@ def held_values(others: Sequence[FrozenTrial]) -> dict[str, Any]:
     for trial in others:
         planned = internals.plan_of(trial) | internals.plan_of(trial, internals.OVERRULED)
         for name, value in trial.params.items():
-            own = spaces.label_of(value)
-            if held.get(name, own) != own:
+            label = spaces.label_of(value)
+            if held.get(name, label) != label:
                 del held[name]
-            replaced = planned.get(name, own) != own and name not in internals.enqueued(trial)
+            replaced = planned.get(name, label) != label and name not in internals.enqueued(trial)
             if replaced and not _refuses(trial.distributions[name], planned[name]):
-                held[name] = own
+                held[name] = label
     return held
 
 
@@ -140,9 +140,9 @@ class Planner:
         for prior, larger in zip(priors, maximize, strict=True):
             if prior is None or not applies(prior, space):
                 prior = self.cold
-            own, sign = directed(prior, larger, "order")
-            own = replace(own, objective=f"{_OUTCOME}{len(self.priors)}", stopping=None)
-            self.priors.append(own.over(space))
+            turned, sign = directed(prior, larger, "order")
+            turned = replace(turned, objective=f"{_OUTCOME}{len(self.priors)}", stopping=None)
+            self.priors.append(turned.over(space))
             self.signs.append(sign)
 
     def point(self, trial: FrozenTrial) -> Tensor | None:
@@ -165,11 +165,11 @@ class Planner:
                 continue
             points[state].append(point)
             if state == DONE:
-                found = internals.constraints_of(trial)
+                measured = internals.constraints_of(trial)
                 values = [
                     sign * value for sign, value in zip(self.signs, trial.values, strict=True)
                 ]
-                results.append([*values, *(found.get(key, np.nan) for key in constraints)])
+                results.append([*values, *(measured.get(key, np.nan) for key in constraints)])
         empty = torch.zeros(0, len(self.space), dtype=torch.float64)
         X, pending, failed, pruned = (
             torch.stack(part) if part else empty for part in points.values()
@@ -229,28 +229,24 @@ class Planner:
         trials = replace(trials, failed=torch.cat([trials.failed, refused]))
         given = [*fixing(self.space, fixed), *(rule for p in within for rule in self._narrowing(p))]
         aims = Aims(
-            limits=[Limit(Linear((j,), (1.0,), "<=", 0.0)) for j in limited],
+            limits=[OutcomeConstraint(Linear((j,), (1.0,), "<=", 0.0)) for j in limited],
             only_limited=len(limited),
         )
 
         budget = self.budget if costs_of(priors) else None
 
         def find(rules: list[Rule], repeats: bool) -> dict[str, Any]:
-            campaign = Campaign(priors, trials, replace(aims, rules=[*given, *rules]))
+            ruled = replace(aims, rules=[*given, *rules])
             request = Request(
                 place + 1, repeats=repeats, progress=False, budget=budget, is_whole_budget=True
             )
             try:
-                point = campaign.propose(request, seed)[-1]
+                point = propose_relaxing(priors, trials, ruled, request, seed, learned)[-1]
             except NothingLeftError:
                 return {}
             return self.space.settings_at(point)
 
-        # What was only inferred gives way first, then novelty, and the stated rules last.
-        noticed = Aims.of(self.priors).rules
-        for inferred in [[*learned, *noticed], learned] if noticed else [learned]:
-            if inferred and (plan := find([*self.stated, *inferred], repeats=False)):
-                return plan
+        # A trial must get some values, so novelty gives way next, and the stated rules last.
         plan = find(self.stated, repeats=False) or find(self.stated, repeats=True)
         if plan or not self.stated:
             return plan
@@ -264,14 +260,16 @@ class Planner:
 
     def _narrowing(self, asked: Parameter) -> list[Rule]:
         column = self.space.names.index(asked.name)
-        own = self.space.parameters[column]
+        whole_range = self.space.parameters[column]
         if asked.is_label or asked.values:
-            rows = tuple((spaces.number(own, value),) for value in asked.choices or asked.values)
-            same = len(rows) == len(own.choices or own.values)
+            rows = tuple(
+                (spaces.number(whole_range, value),) for value in asked.choices or asked.values
+            )
+            same = len(rows) == len(whole_range.choices or whole_range.values)
             return [] if same else [Rule(asked.name, Among((column,), rows))]
         low, high = asked.bounds
         ends = [Linear((column,), (1.0,), "<=", high), Linear((column,), (-1.0,), "<=", -low)]
-        return [] if asked.bounds == own.bounds else [Rule(asked.name, end) for end in ends]
+        return [] if asked.bounds == whole_range.bounds else [Rule(asked.name, end) for end in ends]
 
 
 def _without_infinities(Y: Tensor) -> Tensor:

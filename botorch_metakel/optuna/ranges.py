@@ -51,8 +51,8 @@ def learned_rules(space: Space, records: Sequence[Record]) -> list[Rule]:
         known = [j for j, p in enumerate(space) if p.name in earlier and np.isfinite(X[:, j]).all()]
         lows, highs = np.array([(d.low, d.high) for _, d in asked], dtype=float).T
         if np.array_equal(lows, highs):
-            found = _linear(space, X, known, highs)
-            conditions: list[Condition] = [_bound(column, 1, found, "==")] if found else []
+            linear = _linear(space, X, known, highs)
+            conditions: list[Condition] = [_bound(column, 1, linear, "==")] if linear else []
         else:
             conditions = [
                 condition
@@ -80,7 +80,7 @@ def _linear(
 ) -> tuple[tuple[int, ...], np.ndarray] | None:
     """The fewest columns of which the ends are a linear function, and its coefficients."""
     numbers = [j for j in known if not space.parameters[j].is_label]
-    few = [own for size in range(1, _FEW_TERMS + 1) for own in combinations(numbers, size)]
+    few = [subset for size in range(1, _FEW_TERMS + 1) for subset in combinations(numbers, size)]
     for columns in [*few, tuple(numbers)]:
         if (coefficients := _solve(X[:, columns], ends)) is not None:
             return columns, coefficients
@@ -114,9 +114,9 @@ def _conditions(
 
 def _table(parent: Parameter, x: np.ndarray, ends: np.ndarray) -> dict[float, float]:
     """The end at each value of a parent that decides it. A power, such as 2**depth, is extended."""
-    if not parent.is_label and ends.min() > 0 and (found := _solve(x, np.log(ends))) is not None:
+    if not parent.is_label and ends.min() > 0 and (solution := _solve(x, np.log(ends))) is not None:
         levels = parent.levels().numpy()
-        powers = np.exp((found[0] + found[1] * levels).clip(max=700))
+        powers = np.exp((solution[0] + solution[1] * levels).clip(max=700))
         # Whole ends must stay whole, since an integer is compared with them.
         powers = powers if (ends % 1).any() else (powers * (1 + 1e3 * _EXACT)) // 1
         return dict(zip(levels.tolist(), powers.tolist(), strict=True))

@@ -122,7 +122,7 @@ class MetaSampler(BaseSampler):
         self._held: tuple[object, dict[str, Any]] = (None, {})
         self._seed = secrets.randbits(30) if seed is None else check_count("seed", seed, 0)
         self._constraints_func = constraints_func
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
         self._logged: set[str] = set()
         self._planner: tuple[object, Planner] | None = None
 
@@ -164,7 +164,7 @@ class MetaSampler(BaseSampler):
             and not is_duration(costs.name)
             and math.isnan(internals.cost_of(trial, costs.name))
         ):
-            self._say(
+            self._warn_once(
                 f"A trial has no user attribute {costs.name!r} that is a cost, so its predicted "
                 "cost stands in. Report it with trial.set_user_attr."
             )
@@ -174,7 +174,7 @@ class MetaSampler(BaseSampler):
             and trial.params
             and not any(match_name(name, list(known)) for name in trial.params)
         ):
-            self._say(
+            self._warn_once(
                 f"The study has none of the prior's parameters, {listing(sorted(known))}, so the "
                 "search is cold."
             )
@@ -191,9 +191,9 @@ class MetaSampler(BaseSampler):
                     self._logged.add(name)
                     _LOGGER.warning("The study's space is not the prior's: %s.", change)
 
-    def _say(self, message: str, category: type[Warning] = MetaKeLWarning) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def _warn_once(self, message: str, category: type[Warning] = MetaKeLWarning) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
             warnings.warn(message, category, stacklevel=2)
 
     def _sample(
@@ -209,7 +209,7 @@ class MetaSampler(BaseSampler):
                 raise TrialPruned(str(error)) from None
         for warning in caught:
             if issubclass(warning.category, MetaKeLWarning):
-                self._say(str(warning.message), warning.category)
+                self._warn_once(str(warning.message), warning.category)
         values = {}
         for name, distribution in asked.items():
             values[name] = _within(distribution, plan[name]) if name in plan else _NONE
@@ -225,7 +225,7 @@ class MetaSampler(BaseSampler):
     ) -> dict[str, Any]:
         """The trial's values. Any that are missing are left to chance."""
         trials = internals.all_trials(study)
-        own = next(other for other in trials if other.number == trial.number)
+        stored = next(other for other in trials if other.number == trial.number)
         others = [other for other in trials if other.number != trial.number]
         if self._stored is not None:
             names = {*asked, *(name for other in trials for name in other.params)}
@@ -241,21 +241,23 @@ class MetaSampler(BaseSampler):
         # A question for such a value shows that nothing else sets it any more.
         released = held.keys() & asked.keys()
         fixed = {name: value for name, value in held.items() if name not in released}
-        fixed |= _plain({**internals.enqueued(own), **trial.params})
-        plan = internals.plan_of(own)
+        fixed |= _plain({**internals.enqueued(stored), **trial.params})
+        plan = internals.plan_of(stored)
         if overruled := {name: plan[name] for name, v in fixed.items() if plan.get(name, v) != v}:
-            overruled |= internals.plan_of(own, internals.OVERRULED)
-            internals.save_plan(study, own, overruled, internals.OVERRULED)
+            overruled |= internals.plan_of(stored, internals.OVERRULED)
+            internals.save_plan(study, stored, overruled, internals.OVERRULED)
         try:
-            within = [spaces.parameter_of(name, [found]) for name, found in asked.items()]
+            within = [
+                spaces.parameter_of(name, [distribution]) for name, distribution in asked.items()
+            ]
             if not (overruled or released) and all(
-                _serves(plan, p, expected, others) for p in within
+                _plan_covers(plan, p, expected, others) for p in within
             ):
                 return plan
             records = [spaces.record(other) for other in others if other.params]
             # The values asked for now are unknown, but their parameters exist here.
             values = {**trial.params, **dict.fromkeys(asked, _NONE)}
-            records.append(Record(values, {**trial.distributions, **asked}, 0, whole=False))
+            records.append(Record(values, {**trial.distributions, **asked}, 0, completed=False))
             space = study_space(expected, records)
         except ValueError as error:
             message = f"The trials are sampled at random. {error}"
@@ -270,9 +272,9 @@ class MetaSampler(BaseSampler):
             return {}
         planner = self._planner_on(space, priors, study)
         is_first = not plan
-        plan = self._plan_apart(planner, study, own, others, fixed, within)
+        plan = self._plan_apart(planner, study, stored, others, fixed, within)
         if is_first:
-            internals.save_plan(study, own, plan, internals.FIRST_PLAN)
+            internals.save_plan(study, stored, plan, internals.FIRST_PLAN)
         return plan
 
     def _check_budget(self, others: list[FrozenTrial]) -> None:
@@ -310,13 +312,13 @@ class MetaSampler(BaseSampler):
             plan = planner.plan(others, fixed, within, self._seed + trial.number, place)
             internals.save_plan(study, trial, plan)
             trials = internals.all_trials(study)
-            own = planner.point(next(other for other in trials if other.number == trial.number))
+            point = planner.point(next(other for other in trials if other.number == trial.number))
             others = [other for other in trials if other.number != trial.number]
             clashing = [
                 other.number
                 for other in others
                 if internals.plan_of(other) != seen.get(other.number, {})
-                and _clash(planner.space, own, planner.point(other))
+                and _clash(planner.space, point, planner.point(other))
             ]
             if not clashing:
                 break
@@ -368,7 +370,7 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
     return {name: spaces.label_of(value) for name, value in values.items()}
 
 
-def _serves(
+def _plan_covers(
     plan: dict[str, Any], asked: Parameter, expected: Space | None, others: list[FrozenTrial]
 ) -> bool:
     """Whether a plan has a value for a question, and was made with its whole range in view."""
@@ -385,10 +387,10 @@ def _serves(
     return not Match(expected[asked.name], asked).widens
 
 
-def _clash(space: Space, own: torch.Tensor | None, other: torch.Tensor | None) -> bool:
-    if own is None or other is None:
+def _clash(space: Space, point: torch.Tensor | None, other: torch.Tensor | None) -> bool:
+    if point is None or other is None:
         return False
-    return bool(Geometry(space).distance(own[None], other[None]) < _CLASH)
+    return bool(Geometry(space).distance(point[None], other[None]) < _CLASH)
 
 
 def _within(distribution: Any, value: Any) -> Any:

@@ -68,7 +68,7 @@ def family_like(groups: Sequence[list[PastStudy]], names: Collection[str]) -> li
 
     def likeness(family: list[PastStudy]) -> float:
         sets = [study.parameter_names for study in family]
-        return max(len(own.intersection(names)) / min(len(own), len(names)) for own in sets)
+        return max(len(asked.intersection(names)) / min(len(asked), len(names)) for asked in sets)
 
     best = max(groups, key=likeness, default=[])
     return best if best and likeness(best) > _RELATED else []

@@ -29,13 +29,13 @@ class Record(NamedTuple):
 
     Attributes:
         study: A number that tells the trial's study from others.
-        whole: Whether the objective ran to its end, so that a missing parameter was not needed.
+        completed: Whether the objective ran to its end, so that a missing parameter was not needed.
     """
 
     values: Mapping[str, Any]
     distributions: Mapping[str, BaseDistribution]
     study: int
-    whole: bool
+    completed: bool
 
 
 def record(trial: FrozenTrial, study: int = 0) -> Record:
@@ -107,7 +107,7 @@ def seen_parameters(records: Sequence[Record]) -> list[Parameter]:
     for record in records:
         for name, distribution in record.distributions.items():
             distributions[name].append(distribution)
-    return [parameter_of(name, found) for name, found in distributions.items()]
+    return [parameter_of(name, asked) for name, asked in distributions.items()]
 
 
 def with_condition(
@@ -125,7 +125,7 @@ def with_condition(
         records: The trials.
     """
     asked = np.array([child.name in record.values for record in records])
-    telling = asked | np.array([record.whole for record in records])
+    telling = asked | np.array([record.completed for record in records])
     studies = np.array([record.study for record in records])
     recording = telling & np.isin(studies, studies[asked])
     if asked[recording].all():

@@ -57,9 +57,9 @@ def load(
         listed = list(source)
         if not all(isinstance(study, Study) for study in listed):
             raise TypeError("source must be studies, or one storage: an object, a URL or a path.")
-        found = [PastStudy.of(study) for study in listed]
-        chosen = _matching([study.name for study in found], patterns, needed)
-        return [study for study in found if study.name in chosen]
+        studies = [PastStudy.of(study) for study in listed]
+        chosen = _matching([study.name for study in studies], patterns, needed)
+        return [study for study in studies if study.name in chosen]
     with _opened(source) as storage:
         chosen = _matching(optuna.get_all_study_names(storage), patterns, needed)
         return [PastStudy.of(optuna.load_study(study_name=n, storage=storage)) for n in chosen]
@@ -70,10 +70,10 @@ def _matching(names: list[str], patterns: Sequence[str] | None, needed: bool) ->
         return names
     chosen = []
     for pattern in patterns:
-        found = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
-        if needed and not found:
+        matches = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+        if needed and not matches:
             raise ValueError(f"There is no study {pattern!r}. The studies are: {listing(names)}.")
-        chosen += found
+        chosen += matches
     return list(dict.fromkeys(chosen))
 
 

@@ -49,7 +49,7 @@ class StoredHistory:
             self._learned = {}
             self._study = current
         family = selection.family_like(self._families, names)
-        key = tuple(own.name for own in family)
+        key = tuple(past.name for past in family)
         if key not in self._learned:
             self._learned[key] = _learn(family, self.cost)
         return self._learned[key]

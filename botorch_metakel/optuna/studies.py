@@ -124,7 +124,7 @@ def _space_of(past: Sequence[PastStudy], notes: list[str]) -> Space:
         asked = (pair for trial in study.trials for pair in trial.distributions.items())
         for name, distribution in {(n, repr(d)): (n, d) for n, d in asked}.values():
             versions[name].append((study.name, distribution))
-    parameters = [_agreed(name, own, notes) for name, own in versions.items()]
+    parameters = [_agreed(name, declared, notes) for name, declared in versions.items()]
     records = [spaces.record(t, index) for index, study in enumerate(past) for t in study.trials]
     X = spaces.columns(parameters, [record.values for record in records])
     return spaces.space_with([spaces.with_condition(p, parameters, X, records) for p in parameters])
@@ -183,8 +183,8 @@ def _log(
 
     if unfit := int((states == _UNFIT).sum()):
         notes.append(f"{unfit} trial(s) are left out, {_UNFIT}, such as zero on a log scale")
-    if found := outside(space, X):
-        notes.append(f"a trial of {past[owners[found[0]]].name} {found[1]}, and is used as it is")
+    if stray := outside(space, X):
+        notes.append(f"a trial of {past[owners[stray[0]]].name} {stray[1]}, and is used as it is")
 
     outcomes = []
     for j, name in enumerate(_objective_names(past, space)):

@@ -28,8 +28,8 @@ def name_key(name: object) -> str:
 
 def stem(name: str) -> str:
     """A name as it is written, but without any unit."""
-    found = _UNIT.search(name)
-    return name[: found.start()] if found and found.start() else name
+    unit = _UNIT.search(name)
+    return name[: unit.start()] if unit and unit.start() else name
 
 
 @lru_cache(maxsize=16384, typed=True)
@@ -52,8 +52,8 @@ def match_name(name: str, columns: Sequence[str]) -> list[str]:
     """The columns that a name may mean: exactly, or else up to case, spacing and a missing unit."""
     if name in columns:
         return [name] * columns.count(name)
-    if found := [column for column in columns if name_key(column) == name_key(name)]:
-        return found
+    if matches := [column for column in columns if name_key(column) == name_key(name)]:
+        return matches
     bare, unit = split_unit(name)
     alike = [column for column in columns if split_unit(column)[0] == bare]
     return [column for column in alike if not unit or split_unit(column)[1] in (unit, "")]

@@ -264,11 +264,11 @@ class Parameter:
             labels = values.array.categories
         else:
             codes, labels = pd.factorize(values.to_numpy(object))
-        found = [exact.get(str(label), -1) for label in labels]
-        if -1 in found:
+        positions = [exact.get(str(label), -1) for label in labels]
+        if -1 in positions:
             loose = {label_key(choice): i for i, choice in enumerate(self.choices)}
-            found = [exact.get(str(label), loose.get(label_key(label), -1)) for label in labels]
-        return np.array([*found, np.nan])[codes]
+            positions = [exact.get(str(label), loose.get(label_key(label), -1)) for label in labels]
+        return np.array([*positions, np.nan])[codes]
 
     def position(self, label: object) -> int:
         """One label's position among the choices, or -1."""

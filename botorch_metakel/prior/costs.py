@@ -124,7 +124,9 @@ def learn_costs(tasks: Tasks, space: Space, seed: int) -> PastCosts | None:
     if not paid:
         return None
     tasks = tasks.select(paid)
-    runs = [(own.points[~own.stopped], own.amounts[~own.stopped].log()) for own in tasks.costs]
+    runs = [
+        (spent.points[~spent.stopped], spent.amounts[~spent.stopped].log()) for spent in tasks.costs
+    ]
     costs = _fit(tasks, runs, space, seed)
     more = [costs.whole_runs(spent) for spent in tasks.costs]
     added = sum(len(logs) for _, logs in more) / sum(len(logs) for _, logs in runs) - 1

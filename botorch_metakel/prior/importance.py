@@ -59,5 +59,5 @@ def importance(learned: Learned) -> Importance:
     explained = sum(effects.values())
     total = explained + mode.unexplained(basis)
     ranked = sorted(effects.items(), key=lambda pair: -pair[1])
-    shares = {name: own / explained for name, own in ranked if own > _LEAST_SHARE * total}
+    shares = {name: share / explained for name, share in ranked if share > _LEAST_SHARE * total}
     return Importance(shares, has_mean=float(base.mean.var()) > _LEAST_COMMON * total)

@@ -111,7 +111,7 @@ def meta_learn(  # type: ignore[misc]
         )
         starts = warm_start if isinstance(warm_start, list | tuple) else [warm_start]
         by_name = {start.objective: start for start in starts if start is not None}
-        return [learn(own, warm_start=by_name.get(own.objective)) for own in tasks]
+        return [learn(history, warm_start=by_name.get(history.objective)) for history in tasks]
     if mode not in MODES:
         raise ValueError(f"mode must be {' or '.join(map(repr, MODES))}, got {mode!r}.")
     if hasattr(tasks, "columns") or isinstance(tasks, str):

@@ -249,7 +249,8 @@ class PriorParts:
                 the share of new results that should fall outside their intervals.
             norm_bound: Certified only: B under `kernel()`, in place of the learned one.
             bound: Certified only: the class of the band.
-            warped: Adaptive only: whether the model's outcomes went through `warp`.
+            warped: Adaptive only: whether the model's outcomes went through `warp`. The widths are
+                then those measured for `predict`, which draws diverged runs in too.
         """
         return self.inference.bands(self.basis).for_intervals(delta, norm_bound, bound, warped)
 

@@ -14,11 +14,11 @@ from botorch_metakel.prior.prior import MetaPrior
 def as_priors(prior: MetaPrior | Sequence[MetaPrior]) -> list[MetaPrior]:
     """One prior, or those of several different outcomes, as a list."""
     priors = list(prior) if isinstance(prior, list | tuple) else [prior]
-    checked = [found for found in priors if isinstance(found, MetaPrior)]
+    checked = [candidate for candidate in priors if isinstance(candidate, MetaPrior)]
     if not priors or len(checked) < len(priors):
-        kinds = [type(found).__name__ for found in priors]
+        kinds = [type(candidate).__name__ for candidate in priors]
         raise TypeError(f"Expected a MetaPrior from meta_learn, or a list of them; got {kinds}.")
-    names = [found.objective for found in checked]
+    names = [candidate.objective for candidate in checked]
     if len(set(names)) < len(names):
         raise ValueError(
             f"The priors are for {names}, but each needs its own column of results. Read each "

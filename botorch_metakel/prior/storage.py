@@ -1,7 +1,7 @@
 """The saved prior's format. docs/files.md describes it.
 
-Every key is written out, here or in a `to_dict` or `arguments` method, so that renaming a field or
-a class cannot change a file.
+Keys are written out here, or in a `to_dict` or `arguments` method. Those of `Tuning`, `Units` and
+`Provenance` are their fields' names, which are therefore part of the format.
 """
 
 from __future__ import annotations
@@ -82,7 +82,7 @@ def _entry(prior: PriorParts) -> Document:
         "objective": prior.objective,
         "limits": list(prior.limits),
         "stopping": None if prior.stopping is None else prior.stopping.to_dict(),
-        "noticed": [{"rule": found.text, "slack": found.slack} for found in prior.noticed],
+        "noticed": [{"rule": noticed.text, "slack": noticed.slack} for noticed in prior.noticed],
         "failures": None if prior.failures is None else prior.failures.to_dict(),
         "costs": None if prior.costs is None else _costs_entry(prior.costs),
     }
@@ -201,14 +201,16 @@ def _decode(document: Document, functions: Functions, cls: type[Prior]) -> Prior
         objective=document["objective"],
         limits=Limits.parse(document["limits"]),
         stopping=None if stopping is None else StoppingThreshold.from_dict(stopping),
-        noticed=[Noticed(found["rule"], float(found["slack"])) for found in document["noticed"]],
+        noticed=[
+            Noticed(noticed["rule"], float(noticed["slack"])) for noticed in document["noticed"]
+        ],
         failures=None if failures is None else PastFailures.from_dict(failures, basis.features),
         costs=_costs(document["costs"], basis.space),
     )
     # Using the prior once shows whether its parts fit together.
     summarize_all([prior], weights=True)
-    for found in prior.noticed:
-        found.rule(prior.space.parameters)
+    for noticed in prior.noticed:
+        noticed.rule(prior.space.parameters)
     return prior
 
 

@@ -48,7 +48,7 @@ def _remarks(prior: PriorParts) -> list[str]:
     remarks += [f"Rule: {rule}" for rule in prior.space.rules]
     if prior.noticed:
         heading = "Noticed in every past row, and kept to (--no-notice or notice=False not to):"
-        rules = [textwrap.shorten(found.text, _RULE_LENGTH) for found in prior.noticed]
+        rules = [textwrap.shorten(noticed.text, _RULE_LENGTH) for noticed in prior.noticed]
         remarks.append("\n  ".join([heading, *rules]))
     remarks += dict.fromkeys(prior.notes)
     if prior.limits != UNLIMITED:
@@ -75,20 +75,20 @@ def _history(prior: PriorParts) -> str:
     return f"{prior.mode.capitalize()} prior for {prior.objective}, from {history}"
 
 
-def best_settings(prior: PriorParts, found: Importance) -> dict[str, str]:
+def best_settings(prior: PriorParts, ranking: Importance) -> dict[str, str]:
     """The best known settings as text, by name. It is empty if past tasks have none in common."""
-    best = (prior.provenance.best if found.has_mean else None) or {}
+    best = (prior.provenance.best if ranking.has_mean else None) or {}
     return {name: f"{v:.5g}" if isinstance(v, float) else str(v) for name, v in best.items()}
 
 
 def findings(prior: PriorParts) -> list[str]:
     """What matters, the best known settings and the head start, as far as the prior has them."""
     lines = [STARTS_COLD] if prior.is_cold else []
-    found = importance(prior.learned)
-    if found.shares:
-        shares = ", ".join(f"{name} ({share:.0%})" for name, share in found.shares.items())
+    ranking = importance(prior.learned)
+    if ranking.shares:
+        shares = ", ".join(f"{name} ({share:.0%})" for name, share in ranking.shares.items())
         lines.append(f"What matters: {shares}")
-    if best := best_settings(prior, found):
+    if best := best_settings(prior, ranking):
         pairs = ", ".join(f"{name} = {value}" for name, value in best.items())
         lines.append(f"Best known settings, over all past tasks: {pairs}")
     if prior.failures is not None:

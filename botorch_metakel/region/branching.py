@@ -36,8 +36,10 @@ class ActiveConstraint(NamedTuple):
     @property
     def is_smooth(self) -> bool:
         """Whether a projection can meet it."""
-        own = self.comparison
-        return isinstance(own, Linear) or (isinstance(own, Nonlinear) and own.expression.is_smooth)
+        comparison = self.comparison
+        return isinstance(comparison, Linear) or (
+            isinstance(comparison, Nonlinear) and comparison.expression.is_smooth
+        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Brancher:
     generator: torch.Generator
     held: int | None = None
 
-    def _chance(self, like: Tensor) -> Tensor:
+    def _uniform(self, like: Tensor) -> Tensor:
         return torch.rand(like.shape, generator=self.generator).to(like.device)
 
     def constraints(self, condition: Condition, rows: Tensor) -> Iterator[ActiveConstraint]:
@@ -63,7 +65,7 @@ class Brancher:
                 yield from self.constraints(part, rows)
         elif isinstance(condition, AnyOf):
             met = torch.stack([part.holds(self.points) for part in condition.parts])
-            chosen = (met + self._chance(met)).argmax(0)
+            chosen = (met + self._uniform(met)).argmax(0)
             for index, part in enumerate(condition.parts):
                 yield from self.constraints(part, rows & (chosen == index))
         elif isinstance(condition, Count):
@@ -78,7 +80,7 @@ class Brancher:
         active = self.points.active[:, count.columns]
         never_zero = present.new_tensor([bool(p.nearest(torch.zeros(())) != 0) for p in parameters])
         held = present.new_tensor([column == self.held for column in count.columns])
-        priority = self._chance(present) + 2 * active + 2 * present * (1 + held + 2 * never_zero)
+        priority = self._uniform(present) + 2 * active + 2 * present * (1 + held + 2 * never_zero)
         places = priority.argsort(descending=True).argsort()
         for column, parameter, place in zip(count.columns, parameters, places.T, strict=True):
             yield from self.constraints(Among((column,), ((0.0,),)), rows & (place >= count.most))

@@ -108,24 +108,27 @@ def notice(space: Space, tables: Sequence[np.ndarray], unknown: set[str]) -> lis
     distinct = rows.drop_duplicates()
     varied = distinct[[column for column in numbers if column in columns]]
 
-    def named(own: Sequence[int]) -> list[Parameter]:
-        return [space.parameters[column] for column in own]
+    def named(positions: Sequence[int]) -> list[Parameter]:
+        return [space.parameters[column] for column in positions]
 
-    found = []
+    noticed = []
     mixtures = []
-    for own in constant_sums(varied):
+    for constant_sum in constant_sums(varied):
         # An ingredient that no past row has is part of the mixture all the same.
-        further = unused if own.is_mixture else []
-        weights = [*own.weights, *[1.0] * len(further)]
-        found.append(
-            Noticed(_sum_text(weights, named([*own.columns, *further]), own.total), own.slack)
+        further = unused if constant_sum.is_mixture else []
+        weights = [*constant_sum.weights, *[1.0] * len(further)]
+        noticed.append(
+            Noticed(
+                _sum_text(weights, named([*constant_sum.columns, *further]), constant_sum.total),
+                constant_sum.slack,
+            )
         )
-        mixtures += [own.columns] if own.is_mixture else []
+        mixtures += [constant_sum.columns] if constant_sum.is_mixture else []
     for ingredients in mixtures or [list(varied)]:
         sometimes = [column for column in ingredients if not varied[column].all()]
         if (most := _most_present(varied[sometimes].to_numpy() != 0)) is not None:
-            found.append(Noticed(_count_text(named([*sometimes, *unused]), most)))
-    return [*found, *_pairings(space, rows[columns], distinct)]
+            noticed.append(Noticed(_count_text(named([*sometimes, *unused]), most)))
+    return [*noticed, *_pairings(space, rows[columns], distinct)]
 
 
 def _most_present(present: np.ndarray) -> int | None:
@@ -172,11 +175,13 @@ def constant_sums(rows: pd.DataFrame) -> Iterator[ConstantSum]:
         weights = np.zeros(X.shape[1])
         weights[basis] = -np.linalg.lstsq(centred[:, basis], centred[:, j], rcond=None)[0].round()
         weights[j] = 1.0
-        found = _equality(X, weights) if len(X) > len(basis) + _SPARE_ROWS else None
-        if found is None:
+        equality = _equality(X, weights) if len(X) > len(basis) + _SPARE_ROWS else None
+        if equality is None:
             basis.append(j)
             continue
-        yield ConstantSum(list(rows.columns[weights != 0]), weights[weights != 0].tolist(), *found)
+        yield ConstantSum(
+            list(rows.columns[weights != 0]), weights[weights != 0].tolist(), *equality
+        )
 
 
 def _sum_text(weights: Sequence[float], parameters: Sequence[Parameter], total: float) -> str:
@@ -214,7 +219,7 @@ def _equality(X: np.ndarray, weights: np.ndarray) -> tuple[float, float] | None:
     return total, float(np.abs(totals - total).max())
 
 
-def _chance(keys: pd.Series, values: pd.Series) -> float:
+def _p_value(keys: pd.Series, values: pd.Series) -> float:
     """The probability that values drawn at their own rates are constant under each key."""
     rates = values.value_counts(normalize=True).to_numpy()
     return float(np.prod((rates ** keys.value_counts().to_numpy()[:, None]).sum(-1)))
@@ -227,7 +232,7 @@ def _pairings(space: Space, rows: pd.DataFrame, distinct: pd.DataFrame) -> Itera
     head = distinct.head(_SAMPLED_ROWS)
     followers: dict[int, list[int]] = {}
     for key, other in pairs:
-        if levels[other] > levels[key] or any(key in found for found in followers.values()):
+        if levels[other] > levels[key] or any(key in others for others in followers.values()):
             continue
         if any(
             len(part[[key, other]].drop_duplicates()) > levels[key] for part in (head, distinct)
@@ -236,7 +241,7 @@ def _pairings(space: Space, rows: pd.DataFrame, distinct: pd.DataFrame) -> Itera
         # Tasks often repeat one design, so other tasks' rows count only for two names of one thing.
         two_names = space.parameters[other].is_label and levels[key] == levels[other] > 2
         evidence = rows if two_names else distinct
-        if len(pairs) * _chance(evidence[key], evidence[other]) < _CHANCE:
+        if len(pairs) * _p_value(evidence[key], evidence[other]) < _CHANCE:
             followers.setdefault(key, []).append(other)
     for key, others in followers.items():
         columns = [key, *others]

@@ -102,13 +102,13 @@ class Region:
                 kept = both if len(both._find()) else kept
         return kept
 
-    def listing(self, limit: int = _LISTED) -> Tensor | None:
+    def all_points(self, limit: int = _LISTED) -> Tensor | None:
         """All of its points, unless the space has more than `limit`."""
         if math.prod(parameter.count for parameter in self.space) > limit:
             return None
         grid = torch.cartesian_prod(*(parameter.levels() for parameter in self.space))
         grid = self.space.snap(grid.reshape(-1, len(self.space)))
-        return distinct(grid[self.holds(grid)])
+        return unique_rows(grid[self.holds(grid)])
 
     def repair_or_keep(self, X: Tensor, before: Tensor, held: int | None = None) -> Tensor:
         """Bring points into the region. One that will not go stays where it was before.
@@ -139,9 +139,9 @@ class Region:
     def grown(self, X: Tensor, count: int) -> Tensor:
         """Some `n x d` points of the region with their neighbours, until there are `count`."""
         discrete = [column for column, parameter in enumerate(self.space) if parameter.is_discrete]
-        X = distinct(X)
+        X = unique_rows(X)
         while discrete and 0 < len(X) < count:
-            more = distinct(
+            more = unique_rows(
                 torch.cat([X, *(self.neighbours(X, j).flatten(0, 1) for j in discrete)])
             )
             if len(more) == len(X):
@@ -163,7 +163,7 @@ class Region:
         # Repaired points lie on the region's edge, so those that need no repair come first.
         X = self.repair(X[(~self.holds(X)).argsort(stable=True)])
         X = X[self.holds(X)]
-        return X if len(X) or (listed := self.listing()) is None else listed
+        return X if len(X) or (listed := self.all_points()) is None else listed
 
     def impossible(self, opening: str, possible: Callable[[Region], object]) -> ValueError:
         """An error that names a least set of rules for which `possible` is false."""
@@ -260,6 +260,6 @@ class Region:
         return X.scatter(-1, chosen, drawn.gather(-1, chosen))
 
 
-def distinct(X: Tensor) -> Tensor:
+def unique_rows(X: Tensor) -> Tensor:
     """The different ones of `n x d` points, sorted. NumPy is much quicker at this than torch."""
     return torch.from_numpy(np.unique(X.cpu().numpy() + 0.0, axis=0)).to(X)

@@ -1,4 +1,4 @@
-"""Suggestions with no more digits than a dial has."""
+"""Suggestions rounded to the digits that an instrument can be set to."""
 
 from __future__ import annotations
 

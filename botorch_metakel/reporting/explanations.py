@@ -35,9 +35,9 @@ def predictions(campaign: Campaign, X: Tensor, delta: float, named: bool) -> dic
                 f"The prior for {name} has no history, so it cannot predict until two results "
                 "differ. Run the first suggestions, and pass their results."
             )
-        found = zip(("prediction", "lower", "upper"), response.predict(X, delta), strict=True)
+        parts = zip(("prediction", "lower", "upper"), response.predict(X, delta), strict=True)
         prefix = f"{name} " if named else ""
-        columns |= {prefix + part: values.cpu().numpy() for part, values in found}
+        columns |= {prefix + part: values.cpu().numpy() for part, values in parts}
     if (spending := campaign.spending) is not None:
         columns[f"predicted {spending.name}"] = spending.predicted(X).cpu().numpy()
     if campaign.aims.limits:
@@ -85,13 +85,13 @@ def explain(
     return pd.DataFrame({**predictions(campaign, X, 0.1, len(responses) > 1), "role": roles})
 
 
-def shown(title: str, rows: pd.DataFrame) -> str:
+def format_table(title: str, rows: pd.DataFrame) -> str:
     """A table as text, under a title."""
     text = rows.astype(object).map(lambda c: f"{c:.5g}" if isinstance(c, float) else str(c))
     return f"{title}\n{text.where(rows.notna(), '').to_string(index=False)}\n"
 
 
-def standing(response: Response) -> str:
+def describe_fit(response: Response) -> str:
     """Whether an outcome's results so far follow the history, as a sentence."""
     name = response.prior.objective
     if not response.prior.has_history:
@@ -100,7 +100,7 @@ def standing(response: Response) -> str:
         return f"The history of {name} looks like noise, so the search started without it."
     task = response.model.task
     certified = response.prior.inference.is_proved
-    if task.warning or (certified and response.prior.confidence().contradicted(response.model)):
+    if task.conflict or (certified and response.prior.confidence().contradicted(response.model)):
         return f"The history does not fit these results for {name}."
     if len(response.y) < _TELLING_RESULTS:
         return f"It is too early to say whether the history fits these results for {name}."

@@ -15,7 +15,7 @@ from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.importance import importance
 from botorch_metakel.region import Region
-from botorch_metakel.reporting.explanations import shown
+from botorch_metakel.reporting.explanations import format_table
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.response import Response, Results
 from botorch_metakel.space import Geometry
@@ -53,9 +53,9 @@ class Lessons:
     general: pd.DataFrame
 
     def __repr__(self) -> str:
-        parts = [shown("The best general settings:", self.general)]
+        parts = [format_table("The best general settings:", self.general)]
         for name, effect in self.effects.items():
-            parts.append(shown(f"The effect of {name}:", effect.reset_index()))
+            parts.append(format_table(f"The effect of {name}:", effect.reset_index()))
         return "\n".join(parts)
 
 
@@ -97,15 +97,15 @@ def _effect(prior: MetaPrior, name: str) -> pd.Series:
     background = region.sample(4 * _BACKGROUND).to(prior.eta.device)
     background = background[space.active(background)[:, column]][:_BACKGROUND]
     response = _response(prior, background[:0], background[:0, 0])
-    found = {}
+    effects = {}
     for level in _levels(parameter).tolist():
         X = background.clone()
         X[:, column] = level
         X = region.repair(space.snap(X), held=column)
         if len(X := X[region.holds(X) & (X[:, column] == level)]):
-            found[parameter.value_at(level)] = float(response.median(X).mean())
-    labels = pd.Index(list(found), dtype=object, name=name)
-    effect = pd.Series(list(found.values()), labels, float, name=prior.objective)
+            effects[parameter.value_at(level)] = float(response.median(X).mean())
+    labels = pd.Index(list(effects), dtype=object, name=name)
+    effect = pd.Series(list(effects.values()), labels, float, name=prior.objective)
     return effect.sort_values(ascending=not prior.maximize) if parameter.is_label else effect
 
 

@@ -34,7 +34,7 @@ class Surprise(NamedTuple):
 
 def _suspect(response: Response) -> int | None:
     """The result that the others predict worst while the hyperparameters stay, if it is far off."""
-    process = response.forecast.task.process
+    process = response.predictive_model.task.process
     if not isinstance(process, ConditionedProcess):
         return None
     errors = (process.whiten @ process.residual)[:, 0].abs() / process.whiten.norm(dim=-1)
@@ -46,50 +46,54 @@ def _suspect(response: Response) -> int | None:
 @torch.no_grad()
 def surprises(response: Response) -> list[Surprise]:
     """The results that lie far from what the others predict, the furthest first."""
-    found: list[Surprise] = []
+    surprising: list[Surprise] = []
     kept = torch.arange(len(response.y), device=response.y.device)
     with held_warnings():  # the caller's own model gives them
-        while len(kept) >= _LEAST_RESULTS and len(found) < _MOST_SURPRISES:
+        while len(kept) >= _LEAST_RESULTS and len(surprising) < _MOST_SURPRISES:
             if (index := _suspect(response)) is None:
                 break
-            own = response.results.rows(kept == kept[index])
+            result = response.results.rows(kept == kept[index])
             others = kept != kept[index]
-            response = Response(response.prior, response.results.rows(others), response.directed)
-            if not (response.can_predict and _is_far(response, own)):
+            response = Response(
+                response.prior, response.results.rows(others), response.has_direction
+            )
+            if not (response.can_predict and _is_far(response, result)):
                 break
-            found.append(Surprise(int(kept[index]), response.predict(own.X)))
+            surprising.append(Surprise(int(kept[index]), response.predict(result.X)))
             kept = kept[others]
-    return found
+    return surprising
 
 
-def _is_far(response: Response, own: Results) -> bool:
+def _is_far(response: Response, result: Results) -> bool:
     """Whether a further result lies far from a response's prediction."""
-    mean, std = response.normal(own.X, _LEVEL)
+    mean, std = response.normal(result.X, _LEVEL)
     # A search's good results can agree by chance, so the noise is at least the history's.
     std = std.clamp_min(
-        response.forecast.task.outcome_std * response.prior.inference.relative_noise**0.5
+        response.predictive_model.task.outcome_std * response.prior.inference.relative_noise**0.5
     )
-    if own.sems is not None:
-        std = std.hypot(response.warp.error(own.y, own.sems))
-    gap = float((response.warp(own.y) - mean).abs())
-    return gap > max(_SURPRISING * float(std), _MATERIAL * response.forecast.task.outcome_std)
+    if result.sems is not None:
+        std = std.hypot(response.warp.error(result.y, result.sems))
+    gap = float((response.warp(result.y) - mean).abs())
+    return gap > max(
+        _SURPRISING * float(std), _MATERIAL * response.predictive_model.task.outcome_std
+    )
 
 
 def remarks(response: Response, rows: Sequence[object]) -> list[str]:
     """What to tell a person of one outcome's results, which lie in these rows of their table."""
     name = response.prior.objective
-    found = surprises(response)
+    surprising = surprises(response)
     lines = []
-    for position, prediction in found:
+    for position, prediction in surprising:
         median, lower, upper = (float(part) for part in prediction)
         lines.append(
             f"The {name} of {float(response.y[position]):.5g} in row {rows[position]} is far from "
             f"what the other results predict, {median:.4g} ({lower:.4g} to {upper:.4g}). It is "
             "used as it stands. If it is a slip, correct it, or write 'lost'."
         )
-    if not found and len(response.y) and response.prior.inference.knows_units:
+    if not surprising and len(response.y) and response.prior.inference.knows_units:
         with held_warnings():
-            in_other_units = response.forecast.task.in_other_units
+            in_other_units = response.predictive_model.task.in_other_units
         if in_other_units:
             lines.append(
                 f"The results for {name} have another level or scale than any past task's, as if "

@@ -22,6 +22,13 @@ _VERDICT_LEVEL = 0.95
 _TIMES = {"hours": 3600, "minutes": 60, "seconds": 1}
 
 
+class Verdict(NamedTuple):
+    """One sentence on whether a history helps, and the sentences that support it."""
+
+    headline: str
+    detail: str
+
+
 class Unit(NamedTuple):
     """How much one step of a search spends, and of what."""
 
@@ -90,6 +97,11 @@ class Backtest:
     @property
     def verdict(self) -> str:
         """Whether the history helps, by a t-test over the held-out tasks, and if so by how much."""
+        return " ".join(self.verdict_parts)
+
+    @property
+    def verdict_parts(self) -> Verdict:
+        """`verdict` as a headline and its detail."""
         regret = self.regret
         gains = regret[COLD] - regret[OURS]
         saved = self.trials_saved
@@ -101,30 +113,31 @@ class Backtest:
             return self._verdict_on_logs(wins, is_ahead=gains.mean() > margin)
         if not abs(gains.mean()) > margin:
             # A number of trials would claim more than the tasks show.
-            return (
-                f"It is unclear whether this history helps. It {wins}, but on so few tasks its "
-                "difference from a cold start may be chance."
+            return Verdict(
+                "It is unclear whether this history helps.",
+                f"It {wins}, but on so few tasks its difference from a cold start may be chance.",
             )
         if gains.mean() < 0:
             cost = f"costs about {share} against" if saved < 0 else "lags behind"
-            return f"This history does not help. It {cost} a cold start, and {wins}."
+            return Verdict("This history does not help.", f"It {cost} a cold start, and {wins}.")
         gain = f"saves about {share} against" if saved > 0 else "stays ahead of"
-        return f"This history helps. It {gain} a cold start, and {wins}."
+        return Verdict("This history helps.", f"It {gain} a cold start, and {wins}.")
 
-    def _verdict_on_logs(self, wins: str, is_ahead: bool) -> str:
+    def _verdict_on_logs(self, wins: str, is_ahead: bool) -> Verdict:
         """The rows are mostly good, so a cold start gets for free what a history would give it."""
         cause = (
             f"The tasks look like an optimiser's logs, since {self.sign_of_a_log}. A search among "
             "rows that are already good flatters a cold start and random search"
         )
         if is_ahead:
-            return (
-                f"This history helps. It {wins}, but the trials that it saves cannot be counted. "
-                f"{cause}."
+            return Verdict(
+                "This history helps.",
+                f"It {wins}, but the trials that it saves cannot be counted. {cause}.",
             )
-        return (
-            f"A backtest cannot tell whether this history helps. {cause}, so the regrets say "
-            "little. Try both on a new task, or backtest on tasks with random rows."
+        return Verdict(
+            "A backtest cannot tell whether this history helps.",
+            f"{cause}, so the regrets say little. Try both on a new task, or backtest on tasks "
+            "with random rows.",
         )
 
     def __repr__(self) -> str:

@@ -243,7 +243,7 @@ def restates(new: Condition, old: Condition) -> bool:
 def conjuncts(condition: Condition) -> list[Condition]:
     """The parts that are joined by "and" alone."""
     if isinstance(condition, AllOf):
-        return [found for part in condition.parts for found in conjuncts(part)]
+        return [conjunct for part in condition.parts for conjunct in conjuncts(part)]
     return [condition]
 
 

@@ -55,8 +55,8 @@ class Expression:
     @property
     def columns(self) -> set[int]:
         """Every column that it names."""
-        own = {term for term, _ in self.terms if isinstance(term, int)}
-        return own.union(*(operand.columns for o in self._operations for operand in o.operands))
+        direct = {term for term, _ in self.terms if isinstance(term, int)}
+        return direct.union(*(operand.columns for o in self._operations for operand in o.operands))
 
     @property
     def is_smooth(self) -> bool:

@@ -175,9 +175,9 @@ class _Parser:
         closing = ")" if self.accept("(") else "]"
         if closing == "]":
             self.expect("[")
-        found = [self.sum()]
+        items = [self.sum()]
         while self.accept(",") and self.next.text != closing:
-            found.append(self.sum())
+            items.append(self.sum())
         written = self.text[opening.start : self.next.start]
         if _THOUSANDS.search(written) or (_MAYBE_THOUSANDS.search(written) and ", " in written):
             raise self.error(
@@ -186,7 +186,7 @@ class _Parser:
                 "each comma of the list.",
             )
         self.expect(closing)
-        return found
+        return items
 
     def membership(self, subjects: list[_Sum]) -> Condition:
         start = self.next
@@ -244,14 +244,14 @@ class _Parser:
     def factor(self) -> _Sum:
         self.descend()
         if sign := self.accept("-", "+"):
-            found = self.numeric(self.factor()).times(-1 if sign == "-" else 1)
+            operand = self.numeric(self.factor()).times(-1 if sign == "-" else 1)
         else:
-            found = self.atom()
+            operand = self.atom()
             if self.next.kind == "sign" and self.next.value == "**":
                 power = self.take()
-                found = self.operate(self.numeric(found), power, self.numeric(self.factor()))
+                operand = self.operate(self.numeric(operand), power, self.numeric(self.factor()))
         self.depth -= 1
-        return found
+        return operand
 
     def atom(self) -> _Sum:
         token = self.take()
@@ -265,9 +265,9 @@ class _Parser:
             return self.operation(token, [self.numeric(item) for item in self.items()])
         if token.value != "(":
             raise self.error(token, f"expected a column, a number or a label, not {token.text}.")
-        found = self.sum()
+        inner = self.sum()
         self.expect(")")
-        return found
+        return inner
 
     def operate(self, left: _Sum, sign: Token, right: _Sum) -> _Sum:
         """What stays linear is worked out at once, in floats, so that no number can be huge."""
@@ -312,8 +312,8 @@ class _Parser:
         if token is not None and token.kind == "name":
             column = token.value
         elif token is not None and token.kind == "quoted":
-            found = match_name(token.value, self.names)
-            column = self.names.index(found[0]) if len(found) == 1 else None
+            matches = match_name(token.value, self.names)
+            column = self.names.index(matches[0]) if len(matches) == 1 else None
         return column if column is not None and column < len(self.parameters) else None
 
     def is_label(self, column: int | None) -> bool:
@@ -324,12 +324,12 @@ class _Parser:
         token = side.token
         if token is None or token.kind == "number":
             return side
-        found = [self.names[token.value]] if token.kind == "name" else []
+        matches = [self.names[token.value]] if token.kind == "name" else []
         if token.kind == "quoted":
-            found = match_name(token.value, self.names)
-        if len(found) != 1:
+            matches = match_name(token.value, self.names)
+        if len(matches) != 1:
             raise self.error(token, f"{token.text} is no column. They are: {listing(self.names)}.")
-        column = self.names.index(found[0])
+        column = self.names.index(matches[0])
         if labels_too or not self.is_label(column):
             return _Sum({column: 1.0})
         choices = self.parameters[column].choices

@@ -87,15 +87,17 @@ class _Names:
         self.patterns = [*exact, *(_spelling(name) for name in dict.fromkeys(spelled))]
 
     def at(self, rule: str, start: int) -> str:
-        found = [match[0] for pattern in self.patterns if (match := pattern.match(rule, start))]
-        return max(found, key=len, default="")
+        texts = [match[0] for pattern in self.patterns if (match := pattern.match(rule, start))]
+        return max(texts, key=len, default="")
 
     def token(self, rule: str, start: int, written: str) -> Token:
-        found = match_name(written.strip("`"), self.names)
-        if len(found) != 1:
-            problem = f"it could be any of {found}" if found else f"the columns are {self.names}"
+        matches = match_name(written.strip("`"), self.names)
+        if len(matches) != 1:
+            problem = (
+                f"it could be any of {matches}" if matches else f"the columns are {self.names}"
+            )
             raise error_at(rule, start, f"{written} names no one column: {problem}.")
-        return Token("name", self.names.index(found[0]), start, written)
+        return Token("name", self.names.index(matches[0]), start, written)
 
 
 def _next_token(rule: str, start: int, names: _Names) -> Token:

@@ -22,7 +22,7 @@ Where = str | Sequence[str] | None
 ByOutcome = Mapping[str, float] | Sequence[float] | None
 
 
-class Limit(NamedTuple):
+class OutcomeConstraint(NamedTuple):
     """An inequality whose columns are the outcomes, and the user's words for it, if any."""
 
     linear: Linear
@@ -44,7 +44,7 @@ class Aims:
     """
 
     rules: list[Rule] = field(default_factory=list)
-    limits: list[Limit] = field(default_factory=list)
+    limits: list[OutcomeConstraint] = field(default_factory=list)
     weights: list[float] | None = None
     targets: dict[int, float] = field(default_factory=dict)
     only_limited: int = 0
@@ -63,9 +63,9 @@ class Aims:
         space = space or priors[0].space
         outcomes = [prior.objective for prior in priors]
         stated = [rule for prior in priors for rule in prior.space.rules]
-        noticed = [found for prior in priors for found in prior.noticed]
+        noticed = [remembered for prior in priors for remembered in prior.noticed]
         rules = parse_rules(list(dict.fromkeys(stated)), space.parameters)
-        rules += [found.rule(space.parameters) for found in dict.fromkeys(noticed)]
+        rules += [remembered.rule(space.parameters) for remembered in dict.fromkeys(noticed)]
         wanted = by_outcome("targets", targets, outcomes)
         limits = []
         for rule in parse_rules(where, space.parameters, outcomes):
@@ -77,7 +77,7 @@ class Aims:
                 if limit.relation == "==":
                     wanted[limit.columns[0]] = limit.bound / limit.weights[0]
                 else:
-                    limits.append(Limit(limit, rule.text))
+                    limits.append(OutcomeConstraint(limit, rule.text))
         return cls(
             Region(space, rules).without_overruled().rules,
             limits,
@@ -151,20 +151,20 @@ def by_outcome(option: str, given: ByOutcome, outcomes: list[str]) -> dict[int, 
         given = dict(zip(outcomes, given, strict=True))
     if not isinstance(given, Mapping) or not all(map(is_number, given.values())):
         raise ValueError(f"{option} must map some of {outcomes} to numbers, got {given!r}.")
-    found = {}
+    by_position = {}
     for name, value in given.items():
         matches = match_name(name, outcomes)
         if len(matches) != 1:
             raise ValueError(f"{option} names {name!r}, but the outcomes are {outcomes}.")
-        found[outcomes.index(matches[0])] = float(value)
-    return found
+        by_position[outcomes.index(matches[0])] = float(value)
+    return by_position
 
 
 def _weights(given: ByOutcome, outcomes: list[str]) -> list[float] | None:
     if given is None:
         return None
-    found = by_outcome("weights", given, outcomes)
-    weights = [found.get(j, 0.0) for j in range(len(outcomes))]
+    by_position = by_outcome("weights", given, outcomes)
+    weights = [by_position.get(j, 0.0) for j in range(len(outcomes))]
     if min(weights) < 0 or not any(weights):
         raise ValueError(
             f"weights must be at least zero, and not all zero, got {given!r}. Each outcome's "

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import torch
+from botorch.acquisition import AcquisitionFunction
 from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
@@ -20,11 +21,11 @@ from botorch_metakel.region import Region
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
 from botorch_metakel.search.choices import Choices
-from botorch_metakel.search.improvement import Improvement
+from botorch_metakel.search.improvement import ScalarizedEHVI
 from botorch_metakel.search.optimize import Evaluated, evaluate, search
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.search.response import Response, Results
-from botorch_metakel.search.scores import scores
+from botorch_metakel.search.scores import pool_evaluator
 from botorch_metakel.search.spending import PRICED_OPTIMISM, Spending
 from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.tasks import Spent
@@ -78,10 +79,12 @@ class Campaign:
         self.responses = []
         # A point that gave a result at another try is no poor one.
         pruned = self.geometry.without(trials.pruned, trials.X)
-        for j, (own, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
+        for j, (outcome_prior, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
             sems = None if trials.sems is None else trials.sems[:, j]
             results = Results(trials.X, y, sems, pruned).rows(~y.isnan())
-            self.responses.append(Response(own, results, directed=j not in self.aims.targets))
+            self.responses.append(
+                Response(outcome_prior, results, has_direction=j not in self.aims.targets)
+            )
 
     @cached_property
     def _failed(self) -> Tensor:
@@ -94,7 +97,9 @@ class Campaign:
     def success(self) -> SuccessModel | None:
         """The chance of a result, unless nothing has ever failed."""
         priors = [response.prior for response in self.responses]
-        prior = next((own for own in priors if own.failures is not None), priors[0])
+        prior = next(
+            (candidate for candidate in priors if candidate.failures is not None), priors[0]
+        )
         X = self.trials.X
         if prior.failures is None or not self.aims.only_limited:
             return prior.success_model(X, self._failed)
@@ -130,24 +135,26 @@ class Campaign:
         """Whether there is one outcome, of which more or less is simply better."""
         return len(self.responses) == 1 and not (self.aims.limits or self.aims.targets)
 
-    def acquisition(self, request: Request, pool: Tensor | None) -> MetaUCB | Improvement:
+    def acquisition(self, request: Request, pool: Tensor | None) -> AcquisitionFunction:
         """The gain for the cost. As a budget runs out, the cost counts less, and so does doubt."""
         costs = self._costs
         costs_differ = costs is not None and costs.model is not None
         if costs_differ and self._is_plain and request.confidence is None:
             request = replace(request, explore=PRICED_OPTIMISM * request.explore)
         if (spending := self._budgeted(request)) is None:
-            return self._gain(request, pool, self.spending if costs_differ else None)
+            return self._build_acquisition(request, pool, self.spending if costs_differ else None)
         typical = self._typical(pool)
-        gains = evaluate(self._gain(request, pool, replace(spending, cost_weight=0.0)), typical)
+        gains = evaluate(
+            self._build_acquisition(request, pool, replace(spending, cost_weight=0.0)), typical
+        )
         best_bet = float(spending.predicted(typical[gains.argmax(), None]))
         cost_weight = spending.cost_weight_for(best_bet, request.q)
         request = replace(request, explore=request.explore * max(cost_weight, _LAST_EXPLORATION))
-        return self._gain(request, pool, replace(spending, cost_weight=cost_weight))
+        return self._build_acquisition(request, pool, replace(spending, cost_weight=cost_weight))
 
-    def _gain(
+    def _build_acquisition(
         self, request: Request, pool: Tensor | None, spending: Spending | None
-    ) -> MetaUCB | Improvement:
+    ) -> AcquisitionFunction:
         price = None if spending is None else spending.price
         explore = request.explore
         if self._is_plain:
@@ -160,7 +167,7 @@ class Campaign:
                 "confidence is for one outcome without limits or a target. Use explore instead."
             )
         typical = self._typical(pool)
-        return Improvement(
+        return ScalarizedEHVI(
             self.responses, self.aims, self.trials.X, typical, explore, self.success, price
         )
 
@@ -188,14 +195,16 @@ class Campaign:
             while len(batch) < request.q:
                 acquisition.set_X_pending(torch.cat([self.pending, batch]))
                 doubling = len(batch) >= _SEARCHED_SINGLY
-                found = search(acquisition, self.region, seed + len(batch), batch, rough=doubling)
-                pool = found.points
+                evaluated = search(
+                    acquisition, self.region, seed + len(batch), batch, rough=doubling
+                )
+                pool = evaluated.points
                 if request.repeats:
                     pool = torch.cat([self._repeatable(), pool])
                 count = min(len(batch), request.q - len(batch)) if doubling else 1
                 pool = self._enough(pool, batch, count)
-                if count == 1 and pool is found.points:  # The search has scored them all.
-                    picks = self._pick_one(found, batch, request)
+                if count == 1 and pool is evaluated.points:  # The search has scored them all.
+                    picks = self._pick_one(evaluated, batch, request)
                 else:
                     picks = self._pick(acquisition, pool, batch, count, request)
                 batch = torch.cat([batch, pool[picks]])
@@ -218,7 +227,7 @@ class Campaign:
         if len(self.geometry.distinct(self.geometry.without(pool, taken))) >= count:
             return pool
         wanted = len(taken) + max(count, _TYPICAL_POINTS)
-        listed = self.region.listing()
+        listed = self.region.all_points()
         if listed is None:
             return torch.cat([pool, self.region.grown(pool, wanted)])
         return torch.cat([pool, listed[:: max(1, len(listed) // wanted)].to(pool)])
@@ -259,15 +268,15 @@ class Campaign:
         chance = self.chances(pool)
         return [chance >= LIKELY] if request.explore else [chance >= LIKELY, chance >= SURE]
 
-    def _pick_one(self, found: Evaluated, batch: Tensor, request: Request) -> list[int]:
+    def _pick_one(self, evaluated: Evaluated, batch: Tensor, request: Request) -> list[int]:
         """The position of one more point, unless the budget holds none."""
-        choices = self._choices(found.points, batch, request, last_resort=False)
-        preferences = self._preferences(found.points, request)
-        return [choices.take_best(found.values, preferences) for _ in choices.turns(1)]
+        choices = self._choices(evaluated.points, batch, request, last_resort=False)
+        preferences = self._preferences(evaluated.points, request)
+        return [choices.take_best(evaluated.values, preferences) for _ in choices.turns(1)]
 
     def _pick(
         self,
-        acquisition: MetaUCB | Improvement,
+        acquisition: AcquisitionFunction,
         pool: Tensor,
         batch: Tensor,
         count: int,
@@ -289,12 +298,12 @@ class Campaign:
         pending = torch.cat([self.pending, batch])
         extra = 0 if bonus is None else bonus
         if count > 1 and len(pool) > SHORTLIST:
-            values = scores(acquisition, pool, pending, 1).values()
+            values = pool_evaluator(acquisition, pool, pending, 1).values()
             short = choices.ranked(values + extra, preferences)[:SHORTLIST]
             short_bonus = None if bonus is None else bonus[short]
-            found = self._pick(acquisition, pool[short], batch, count, request, short_bonus)
-            return short[found].tolist()
-        scored = scores(acquisition, pool, pending, count)
+            among_short = self._pick(acquisition, pool[short], batch, count, request, short_bonus)
+            return short[among_short].tolist()
+        scored = pool_evaluator(acquisition, pool, pending, count)
         picks: list[int] = []
         for _ in bar(choices.turns(count), "rows", request.progress, total=count):
             if picks:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.search.aims import Limit
+from botorch_metakel.search.aims import OutcomeConstraint
 from botorch_metakel.search.response import Response
 
 # A best bet meets the limits with this probability, and any suggestion with the second, if any can.
@@ -20,7 +20,7 @@ LIKELY = 0.5
 _CHUNK = 4096
 
 
-def _margin(limit: Limit, responses: Sequence[Response], X: Tensor) -> Tensor:
+def _margin(limit: OutcomeConstraint, responses: Sequence[Response], X: Tensor) -> Tensor:
     """By how many standard deviations `n x d` points meet a limit; negative if they miss it.
 
     Each outcome alone would reach the limit after z_j deviations, with the others at their medians.
@@ -46,7 +46,9 @@ def _margin(limit: Limit, responses: Sequence[Response], X: Tensor) -> Tensor:
     return size * torch.as_tensor(room).sign()
 
 
-def chance_within(limits: Sequence[Limit], responses: Sequence[Response], X: Tensor) -> Tensor:
+def chance_within(
+    limits: Sequence[OutcomeConstraint], responses: Sequence[Response], X: Tensor
+) -> Tensor:
     """The `n` chances of meeting all limits at `n x d` points, differentiably.
 
     Outcomes are independent. Limits on the same ones, such as the ends of a window, are not.
@@ -61,12 +63,16 @@ def chance_within(limits: Sequence[Limit], responses: Sequence[Response], X: Ten
 
 
 @torch.no_grad()
-def chances(limits: Sequence[Limit], responses: Sequence[Response], X: Tensor) -> Tensor:
+def chances(
+    limits: Sequence[OutcomeConstraint], responses: Sequence[Response], X: Tensor
+) -> Tensor:
     """`chance_within` for any number of points."""
     return torch.cat([chance_within(limits, responses, part) for part in X.split(_CHUNK)])
 
 
-def warn_of_unlikely(limits: Sequence[Limit], responses: Sequence[Response], X: Tensor) -> None:
+def warn_of_unlikely(
+    limits: Sequence[OutcomeConstraint], responses: Sequence[Response], X: Tensor
+) -> None:
     """Name the limits that none of `n x d` points is likely to meet, alone or else together."""
     known = [
         limit
@@ -75,7 +81,7 @@ def warn_of_unlikely(limits: Sequence[Limit], responses: Sequence[Response], X: 
     ]
     texts = list(dict.fromkeys(limit.text for limit in known))
     groups = {f'"{text}"': [limit for limit in known if limit.text == text] for text in texts}
-    best = {name: float(chances(own, responses, X).max()) for name, own in groups.items()}
+    best = {name: float(chances(group, responses, X).max()) for name, group in groups.items()}
     if len(groups) > 1 and min(best.values()) >= LIKELY:
         best = {" together with ".join(groups): float(chances(known, responses, X).max())}
     for name, chance in best.items():

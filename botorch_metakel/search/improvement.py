@@ -23,12 +23,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
+from botorch.acquisition import AcquisitionFunction
+from botorch.models import ModelList
 from botorch.utils.multi_objective import is_non_dominated
 from botorch.utils.sampling import draw_sobol_normal_samples
 from torch import Tensor
 
 from botorch_metakel.acquisition import FAILURE_POWER
-from botorch_metakel.confidence.views import observe
+from botorch_metakel.confidence.views import view_of
 from botorch_metakel.numerics.process import ConditionedProcess
 from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.search.aims import Aims
@@ -41,7 +43,7 @@ _NUM_DIRECTIONS = 6
 _WIDE_DIRECTIONS = 2
 # An objective's extent above a reference counts as at least this share of its deviation.
 _LEAST_EXTENT = 0.3
-# A model with flat priors on the units is widened for its intervals. Draws take this share of that.
+# Draws take this share of the deviation of a model that has no priors on a task's units.
 _FLAT_WIDTH = 0.75
 # The level of a draw is its average at this many points of the space.
 _ANCHORS = 12
@@ -67,11 +69,11 @@ class _JointSamples(NamedTuple):
 
     process: ConditionedProcess
     base_samples: Tensor  # `n x s` standard normal values behind the draws
-    own: Tensor  # `s`, those of a candidate
+    candidate_samples: Tensor  # `s`, those of a candidate
 
 
-class Improvement:
-    """Scores `n x 1 x d` points, like an acquisition function for q = 1.
+class ScalarizedEHVI(AcquisitionFunction):
+    """The expected hypervolume improvement of `n x 1 x d` points, by random scalarisations.
 
     Args:
         responses: The m outcomes.
@@ -93,12 +95,15 @@ class Improvement:
         success: SuccessModel | None = None,
         cost_model: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
+        super().__init__(ModelList(*(response.predictive_model for response in responses)))
         self.cost_model = cost_model
         self.responses = responses
         self.aims = aims
         self.success = success
         known = [response.prior.inference.knows_units for response in responses]
-        self.widths = explore * typical.new_tensor([1.0 if own else _FLAT_WIDTH for own in known])
+        self.widths = explore * typical.new_tensor(
+            [1.0 if knows else _FLAT_WIDTH for knows in known]
+        )
         self.unsure_share = min(_UNSURE_SHARE * explore**2, 1.0)
         # Without a history, only the neighbours of tried points would ever be sure.
         self.known_limits = [
@@ -107,7 +112,7 @@ class Improvement:
             if not any(responses[j].prior.is_cold for j in limit.linear.columns)
         ]
         self.outcome_stds = typical.new_tensor([response.outcome_std for response in responses])
-        self.processes = [observe(response.forecast).process() for response in responses]
+        self.processes = [view_of(response.predictive_model).process() for response in responses]
         if success is not None and (likely := success.smooth(typical).exp() >= LIKELY).any():
             typical = typical[likely]
         points = torch.cat([typical, tried])
@@ -119,7 +124,7 @@ class Improvement:
         normal = _sobol_normal(count, _NUM_SAMPLES * _NUM_DIRECTIONS, typical).abs() + 1e-9
         directions = normal / normal.norm(dim=0)
         self.directions = directions.reshape(count, _NUM_DIRECTIONS, _NUM_SAMPLES) * self.extent
-        self.set_X_pending(tried[:0])
+        self.set_X_pending()
 
     def _objectives(self, Y: Tensor) -> Tensor:
         return self.aims.objectives(
@@ -155,29 +160,32 @@ class Improvement:
         return beaten.argsort(stable=True)[:_MOST_TRIED]
 
     @torch.no_grad()
-    def set_X_pending(self, X_pending: Tensor) -> None:
+    def set_X_pending(self, X_pending: Tensor | None = None) -> None:
         """Draw the outcomes at the anchors, the tried points and these `n x d` ones."""
-        known = torch.cat([self.anchors, self.tried, X_pending])
+        self.X_pending = self.tried[:0] if X_pending is None else X_pending
+        known = torch.cat([self.anchors, self.tried, self.X_pending])
         base_samples = _sobol_normal(len(self.responses) * (len(known) + 1), _NUM_SAMPLES, known)
         base_samples = base_samples.unflatten(0, (len(known) + 1, -1)) * self.widths[:, None]
         self.drawn = []
         for j, (process, response) in enumerate(zip(self.processes, self.responses, strict=True)):
             mean, _ = process.embed(known)
-            noise = torch.full_like(mean, _JITTER * response.forecast.task.outcome_std**2)
+            noise = torch.full_like(mean, _JITTER * response.predictive_model.task.outcome_std**2)
             conditioned = ConditionedProcess(process, known, mean, noise)
             self.drawn.append(_JointSamples(conditioned, base_samples[1:, j], base_samples[0, j]))
         # A shift of a whole outcome changes no ranking. Before any result it is most of the
         # uncertainty, so each draw's shift is taken out, unless it decides whether a limit is met.
         limited = {j for limit in self.aims.limits for j in limit.linear.columns}
-        free = [not len(own.y) and j not in limited for j, own in enumerate(self.responses)]
-        self.levels = self._warped(self.anchors)[1].mean(0) * known.new_tensor(free)
+        free = [
+            not len(response.y) and j not in limited for j, response in enumerate(self.responses)
+        ]
+        self.levels = self._latent_samples(self.anchors)[1].mean(0) * known.new_tensor(free)
         self.best = known.new_zeros(_NUM_DIRECTIONS, _NUM_SAMPLES)
         if len(known) > len(self.anchors):
             Y = self._draw(known[len(self.anchors) :])
             met = self._feasibility(Y)[:, None] > 0.5
             self.best = (self._hypervolume_scalarization(Y) * met).amax(0).clamp_min(0)
 
-    def _warped(self, X: Tensor) -> tuple[Tensor, Tensor]:
+    def _latent_samples(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """At `n x d` points, the models' `n x 1 x m` means and `n x s x m` drawn deviations."""
         means = []
         deviations = []
@@ -185,12 +193,14 @@ class Improvement:
             mean, state = drawn.process.embed(X)
             rest = (drawn.process.variance(state) + 1e-300).sqrt()
             means.append(mean[:, None])
-            deviations.append(state.known @ drawn.base_samples + rest[:, None] * drawn.own)
+            deviations.append(
+                state.whitened @ drawn.base_samples + rest[:, None] * drawn.candidate_samples
+            )
         return torch.stack(means, dim=-1), torch.stack(deviations, dim=-1)
 
     def _draw(self, X: Tensor) -> Tensor:
         """`n x s x m` outcomes in the user's units."""
-        means, deviations = self._warped(X)
+        means, deviations = self._latent_samples(X)
         warped = (means + deviations - self.levels).unbind(-1)
         columns = [r.warp.inverse(y) for r, y in zip(self.responses, warped, strict=True)]
         return torch.stack(columns, dim=-1)
@@ -219,7 +229,7 @@ class Improvement:
             chance = chance * (0.5 + torch.atan(room * room.abs()) / torch.pi)
         return chance
 
-    def __call__(self, X: Tensor) -> Tensor:
+    def forward(self, X: Tensor) -> Tensor:
         Y = self._draw(X[:, 0].double())
         gains = self._hypervolume_scalarization(Y) - self.best
         feasibility = self._feasibility(Y)

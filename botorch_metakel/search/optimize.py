@@ -62,7 +62,7 @@ def search(
     log scales, inactive parameters nor rules with an "or". A `rough` search takes fewer steps.
     """
     space = region.space
-    grid = region.listing(_RAW_SAMPLES)
+    grid = region.all_points(_RAW_SAMPLES)
     if grid is not None and len(grid):  # otherwise sampling says which rules conflict
         return Evaluated(grid.to(like), evaluate(acquisition, grid.to(like)))
     starts = region.sample(_RAW_SAMPLES, seed).to(like).unique(dim=0)
@@ -77,11 +77,11 @@ def search(
         return (acquisition(space.snap(X, whole=False)) - centre) / size
 
     iterations = _ROUGH_ITERATIONS if rough else _ITERATIONS
-    found = [Evaluated(starts, values)]
+    evaluated = [Evaluated(starts, values)]
 
     def record(X: Tensor) -> Tensor:
-        found.append(Evaluated(X, evaluate(acquisition, X)))
-        return found[-1].values
+        evaluated.append(Evaluated(X, evaluate(acquisition, X)))
+        return evaluated[-1].values
 
     moves = [partial(region.neighbours, column=column) for column in discrete]
     moves += [partial(_swaps, region, count) for count in region.counts]
@@ -99,7 +99,7 @@ def search(
         if region.counts:  # Each subset has its own gradient steps, so only the best few go on.
             best = best.unique(dim=0)
             best = best[evaluate(acquisition, best).argsort(descending=True)[: _RESTARTS // 2]]
-    return Evaluated(*map(torch.cat, zip(*found, strict=True)))
+    return Evaluated(*map(torch.cat, zip(*evaluated, strict=True)))
 
 
 def _swaps(region: Region, count: Count, X: Tensor) -> Tensor:

@@ -70,25 +70,27 @@ class Response:
     Args:
         prior: The outcome's prior.
         results: The new task so far.
-        directed: Whether one end of the outcome is the better. If a target value is sought, neither
-            end is warped, and pruned trials say nothing of the outcome.
+        has_direction: Whether one end of the outcome is the better. If a target value is sought,
+            neither end is warped, and pruned trials say nothing of the outcome.
 
     Attributes:
         sign: 1 if more is better, and otherwise -1.
-        warp: What the forecast's results went through.
+        model: What a search for this outcome alone uses. It needs only the results' order.
+        predictive_model: What predictions, limits and fronts use.
+        warp: What the predictive model's results went through.
     """
 
-    def __init__(self, prior: MetaPrior, results: Results, directed: bool = True) -> None:
+    def __init__(self, prior: MetaPrior, results: Results, has_direction: bool = True) -> None:
         prior.limits.check(results.y, "the results")
         self.prior = prior
         self.results = results
         self.y = results.y
-        self.directed = directed
+        self.has_direction = has_direction
         self.sign = 1 if prior.maximize else -1
 
     @cached_property
     def warp(self) -> Warp:
-        if not self.directed:
+        if not self.has_direction:
             return Warp()
         return self.prior.inference.forecast_warp(self.y, self.prior.maximize)
 
@@ -97,21 +99,21 @@ class Response:
         """The model that a search for this outcome alone uses."""
         mode = self.prior.inference
         if not mode.knows_units:
-            return self.forecast
-        warp = self.prior.warp(self.y) if self.directed else Warp()
+            return self.predictive_model
+        warp = self.prior.warp(self.y) if self.has_direction else Warp()
         return self._model(mode.for_search(), warp)
 
     @cached_property
-    def forecast(self) -> MetaGP:
+    def predictive_model(self) -> MetaGP:
         """The model of the results under `warp`."""
         mode = self.prior.inference
-        return self._model(mode.for_forecast() if self.directed else mode, self.warp)
+        return self._model(mode.for_forecast() if self.has_direction else mode, self.warp)
 
     def _model(self, mode: Mode, warp: Warp) -> MetaGP:
         X, y, sems, pruned = self.results
         variances = None if sems is None else warp.error(y, sems).square()[:, None]
         model = MetaGP(X, warp(y)[:, None], replace(self.prior, inference=mode), variances)
-        if not (self.directed and mode.allows_imputation and len(y) and len(pruned)):
+        if not (self.has_direction and mode.allows_imputation and len(y) and len(pruned)):
             return model
         # A pruned trial is taken to be no better than the worst result. That is a guess, so like a
         # fantasy it has no say in the scale, or in whether the history misleads.
@@ -137,14 +139,14 @@ class Response:
     @cached_property
     def outcome_std(self) -> float:
         """The outcome's standard deviation over the space, roughly."""
-        scale = self.forecast.task.outcome_std
+        scale = self.predictive_model.task.outcome_std
         level = self._means(self.prior.space.sample(_PROBES).to(self.results.X)).mean()
         low, high = self.warp.link.inverse(level + scale * level.new_tensor([-1, 1]))
         return float(high - low) / 2 or scale
 
     @torch.no_grad()
     def _means(self, X: Tensor) -> Tensor:
-        return torch.cat([self.forecast.marginals(part).mean for part in X.split(_CHUNK)])
+        return torch.cat([self.predictive_model.marginals(part).mean for part in X.split(_CHUNK)])
 
     def median(self, X: Tensor) -> Tensor:
         """The `n` predictions at `n x d` points."""
@@ -157,7 +159,9 @@ class Response:
     @torch.no_grad()
     def predict(self, X: Tensor, delta: float = 0.1) -> Prediction:
         """Predict at `n x d` points. `prior.confidence(delta)` says what the intervals mean."""
-        intervals = self.prior.confidence(delta, warped=self.directed).bind(self.forecast)
+        intervals = self.prior.confidence(delta, warped=self.has_direction).bind(
+            self.predictive_model
+        )
         ends = torch.cat([torch.stack(intervals(part)) for part in X.split(_CHUNK)], dim=-1)
         # Beyond the worst result the warp's bend is unknown, so the interval spans both readings.
         readings = torch.cat([self.warp.inverse(ends), self.warp.estimate(ends)])
@@ -166,11 +170,11 @@ class Response:
 
     def normal(self, X: Tensor, level: float = _CHANCE_LEVEL) -> tuple[Tensor, Tensor]:
         """A new warped result's `n` means and deviations, as wide as the intervals of a level."""
-        mean, variance = self.forecast.marginals(X, observation_noise=True)
+        mean, variance = self.predictive_model.marginals(X, observation_noise=True)
         if self.prior.inference.is_proved:
             return mean, variance.sqrt()
-        band = self.prior.confidence(1 - level, warped=self.directed)
-        nu = cast(ScaledConfidence, band).multiplier(self.forecast)
+        band = self.prior.confidence(1 - level, warped=self.has_direction)
+        nu = cast(ScaledConfidence, band).multiplier(self.predictive_model)
         return mean, variance.sqrt() * nu / float(gaussian_multiplier(level))
 
     def margin(self, bounds: Tensor, side: int, mean: Tensor, std: Tensor) -> Tensor:
@@ -204,6 +208,6 @@ class Response:
     def expected_better(self, X: Tensor, margin: float) -> float:
         """How many of `n x d` points are expected to beat the best result by more than a margin."""
         bar = self.warp(self.sign * ((self.sign * self.y).max() + margin))
-        mean, variance = self.forecast.marginals(X, observation_noise=True)
+        mean, variance = self.predictive_model.marginals(X, observation_noise=True)
         gaps = self.sign * (bar - mean) / variance.sqrt()
         return float(student.sf(gaps.cpu().numpy(), _TAIL_FREEDOM).sum())

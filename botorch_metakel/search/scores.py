@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import torch
+from botorch.acquisition import AcquisitionFunction
 from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB, PoolValues
-from botorch_metakel.search.improvement import Improvement
 from botorch_metakel.search.optimize import evaluate
 
 
@@ -19,7 +19,7 @@ class Rescored:
         pending: `n' x d` points that are running or picked.
     """
 
-    def __init__(self, acquisition: MetaUCB | Improvement, pool: Tensor, pending: Tensor) -> None:
+    def __init__(self, acquisition: AcquisitionFunction, pool: Tensor, pending: Tensor) -> None:
         self.acquisition = acquisition
         self.pool = pool
         self.pending = pending
@@ -32,8 +32,8 @@ class Rescored:
         self.pending = torch.cat([self.pending, self.pool[index, None]])
 
 
-def scores(
-    acquisition: MetaUCB | Improvement, pool: Tensor, pending: Tensor, picks: int
+def pool_evaluator(
+    acquisition: AcquisitionFunction, pool: Tensor, pending: Tensor, picks: int
 ) -> Rescored | PoolValues:
     """The quickest way to make some picks from a pool.
 

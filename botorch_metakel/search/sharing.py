@@ -20,7 +20,7 @@ from botorch_metakel.search.campaign import SHORTLIST, Campaign
 from botorch_metakel.search.choices import Choices
 from botorch_metakel.search.optimize import evaluate, search
 from botorch_metakel.search.requests import Request
-from botorch_metakel.search.scores import scores
+from botorch_metakel.search.scores import pool_evaluator
 
 # This many values are compared.
 _CONTENDERS = 24
@@ -112,7 +112,7 @@ def _best_pool(campaign: Campaign, pools: list[Tensor], request: Request) -> int
     for whole in pools:
         pool = whole[:: 1 + len(whole) // SHORTLIST]
         choices = Choices(campaign.geometry, pool, campaign.trials, pool[:0], request)
-        scored = scores(acquisition, pool, campaign.pending, request.q)
+        scored = pool_evaluator(acquisition, pool, campaign.pending, request.q)
         gains: list[float] = []
         while len(gains) < request.q and choices.open.any():
             values = scored.values()

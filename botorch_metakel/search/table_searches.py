@@ -103,10 +103,16 @@ def regrets(values: np.ndarray) -> np.ndarray:
     return np.minimum((values.max() - values) / scale, 1.0)
 
 
-def play(choose: Chooser, values: Tensor, budget: int, q: int = 1) -> list[int]:
+def play(
+    choose: Chooser,
+    values: Tensor,
+    budget: int,
+    q: int = 1,
+    is_over: Callable[[list[int]], bool] = lambda tried: False,
+) -> list[int]:
     """The positions that a method tries, q at a time, among `n` rows with these values."""
     tried: list[int] = []
-    while (left := min(budget, len(values)) - len(tried)) > 0:
+    while (left := min(budget, len(values)) - len(tried)) > 0 and not is_over(tried):
         tried += choose(list(tried), values[tried], min(q, left))
     return tried
 
@@ -149,11 +155,12 @@ class TableSearch:
         """The positions that a method tries."""
         if self.costs is None:
             return play(choose, self.values, self.budget, self.q)
-        most = min(len(self.values), _MOST_TRIALS * self.budget)
-        tried: list[int] = []
-        while len(tried) < most and self.costs[tried].sum() < self.budget * self.costs.mean():
-            tried += choose(list(tried), self.values[tried], min(self.q, most - len(tried)))
-        return tried
+        costs = self.costs
+
+        def is_spent(tried: list[int]) -> bool:
+            return bool(costs[tried].sum() >= self.budget * costs.mean())
+
+        return play(choose, self.values, _MOST_TRIALS * self.budget, self.q, is_spent)
 
     def curve(self, tried: list[int]) -> np.ndarray:
         """The best regret after each step of the budget. It is 1 until a batch is paid for."""

@@ -167,7 +167,7 @@ class Geometry:
 
     @cached_property
     def _cell_sizes(self) -> Tensor:
-        """Every model builds a geometry, and few of them compare points."""
+        """`d` distances below which two values are one. Few models need them, so they wait."""
         return self.low.new_tensor([_resolution(p) for p in self.space])
 
     def _in_cells(self, X: Tensor) -> Tensor:

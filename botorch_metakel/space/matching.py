@@ -28,8 +28,8 @@ _SLACK = 1e-6
 
 def counterpart(parameter: Parameter, space: Space) -> int | None:
     """The column of the parameter that has this one's name in another space, if there is one."""
-    found = match_name(parameter.name, space.names)
-    return space.names.index(found[0]) if len(found) == 1 else None
+    matches = match_name(parameter.name, space.names)
+    return space.names.index(matches[0]) if len(matches) == 1 else None
 
 
 class Match:
@@ -72,7 +72,7 @@ class Match:
         novelty = (beyond.abs() / (high - low) - _SLACK) / NEW_BEYOND
         return inside, novelty.clamp(0, 1).masked_fill(unknown, 1.0)
 
-    def _telling_values(self) -> Tensor:
+    def _probe_values(self) -> Tensor:
         """New values among which there is an unexplored one, if there is any."""
         new = self.new
         if new.is_label:
@@ -89,7 +89,7 @@ class Match:
     @property
     def novelty(self) -> float:
         """How new the newest of the new parameter's values is, from 0 to 1."""
-        return float(self.read(self._telling_values())[1].max())
+        return float(self.read(self._probe_values())[1].max())
 
     @property
     def widens(self) -> bool:
@@ -98,7 +98,7 @@ class Match:
 
     def __str__(self) -> str:
         if self.new.is_label and self.widens:
-            novelty = self.read(self._telling_values())[1]
+            novelty = self.read(self._probe_values())[1]
             new = [choice for choice, n in zip(self.new.choices, novelty, strict=True) if n]
             return f"{self.new.name} has the new labels {listing(new)}, which are unexplored"
         if self.widens:
@@ -238,7 +238,8 @@ class CarriedFeatures(Features):
 
         Args:
             points: `n x d`, in the old space.
-            unknown: `n x d`, how far each entry is moved towards each node, from 0 to 1.
+            unknown: `n x d`, how far each entry is moved towards each quadrature point, from 0 to
+                1.
             columns: As for `evaluate`.
         """
         old = self.matching.old

@@ -260,9 +260,9 @@ class Space:
             column, row = invalid.T.nonzero()[0].tolist()
             p = self.parameters[column]
             value = rows[p.name].iloc[row]
-            found = "is empty" if pd.isna(value) else f"holds {str(value)!r}"
+            problem = "is empty" if pd.isna(value) else f"holds {str(value)!r}"
             raise ValueError(
-                f"In {where}, row {rows.index[row]}, column {p.name!r} {found}, but the "
+                f"In {where}, row {rows.index[row]}, column {p.name!r} {problem}, but the "
                 f"parameter is {p}. Correct the cell, drop the row, or change the space."
             )
         return X

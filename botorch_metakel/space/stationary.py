@@ -91,8 +91,8 @@ def fourier_features(
     for column, embedding in geometry.embeddings.items():
         embedding = with_unseen_label(embedding).to(radii)
         shared = embedding[:, :-1] @ torch.randn(embedding.shape[1] - 1, count, **like)
-        own = angles_of_labels[column] * (2 * embedding[:, -1:]).sqrt()
-        angles_of_labels[column] = radii * shared + own
+        label_angles = angles_of_labels[column] * (2 * embedding[:, -1:]).sqrt()
+        angles_of_labels[column] = radii * shared + label_angles
     phases = 2 * math.pi * torch.rand(count, **like)
     lengthscales = lengthscales[..., None, :]
 

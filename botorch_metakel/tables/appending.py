@@ -53,8 +53,11 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _check_writable(path: Path) -> None:
-    for own in (path, path.resolve()):
-        if own.with_name(f"~${own.name}").exists() or own.with_name(f".~lock.{own.name}#").exists():
+    for link in (path, path.resolve()):
+        if (
+            link.with_name(f"~${link.name}").exists()
+            or link.with_name(f".~lock.{link.name}#").exists()
+        ):
             raise ValueError(
                 f"{path} is open in a spreadsheet, which would undo the change. Close it."
             )
@@ -125,7 +128,11 @@ def append_rows(
 def _wells(block: Block) -> set[int]:
     """The rows below a block's experiments that are prepared for more."""
     last = max(block.rows.tolist(), default=block.header_row)
-    return {own.row for own in block.left_out if own.reason == layout.UNUSED and own.row > last}
+    return {
+        omitted.row
+        for omitted in block.left_out
+        if omitted.reason == layout.UNUSED and omitted.row > last
+    }
 
 
 def _block_to_fill(blocks: Sequence[Block]) -> Block:
@@ -138,12 +145,12 @@ def _block_to_fill(blocks: Sequence[Block]) -> Block:
 def _free_rows(block: Block, needed: int) -> list[int]:
     """The wells, and then rows that lie together, past any remark or totals in their way."""
     wells = _wells(block)
-    taken = {own.row for own in block.left_out} - wells
-    found = sorted(wells)[:needed]
-    more = needed - len(found)
-    first = max([block.header_row, *block.rows.tolist(), *found]) + 1
+    taken = {omitted.row for omitted in block.left_out} - wells
+    free = sorted(wells)[:needed]
+    more = needed - len(free)
+    first = max([block.header_row, *block.rows.tolist(), *free]) + 1
     start = next(row for row in count(first) if taken.isdisjoint(range(row, row + more)))
-    return [*found, *range(start, start + more)]
+    return [*free, *range(start, start + more)]
 
 
 def _edits(rows: pd.DataFrame, table: Table, block: Block, space: Space, width: int) -> Edits:
@@ -169,8 +176,8 @@ def _unit_of(table: Table, name: str) -> str:
     if column is None or numbers.parse(table, column).units is None:
         return ""
     last = next(cell for cell in reversed(table.cells[column]) if not is_blank(cell))
-    found = _UNIT.fullmatch(str(last))
-    return found[1] if found else ""
+    quantity = _UNIT.fullmatch(str(last))
+    return quantity[1] if quantity else ""
 
 
 def _check_draft(
@@ -190,8 +197,8 @@ def _check_draft(
             raise ValueError(f"{refusal} {cause}\n{remedy}") from None
     expected = pd.concat([before.parameters, rows], ignore_index=True)
     wide = space.widened(before.parameters).widened(rows)
-    found = wide.widened(after.parameters).encode(after.parameters)
+    read_back = wide.widened(after.parameters).encode(after.parameters)
     results = np.pad(before.values, [(0, len(rows)), (0, 0)], constant_values=np.nan)
     same_results = np.array_equal(after.values, results, equal_nan=True)
-    if not (same_results and found.allclose(wide.encode(expected))):
+    if not (same_results and read_back.allclose(wide.encode(expected))):
         raise ValueError(f"{refusal} {remedy}")

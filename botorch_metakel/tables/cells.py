@@ -11,7 +11,7 @@ from botorch_metakel.parameters.names import name_key
 from botorch_metakel.parameters.parameter import label_key
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.tables import measurements
-from botorch_metakel.tables.numbers import settle
+from botorch_metakel.tables.numbers import parse_checked
 from botorch_metakel.tables.table import Table
 from botorch_metakel.trials.states import DONE, FAILED, LOST, PENDING, PRUNED, STATES, state_named
 
@@ -25,10 +25,10 @@ _INFEASIBLE = {label_key(False), label_key(0)}
 
 def numbers(table: Table, name: str) -> np.ndarray:
     """A parameter's numbers. Any other cell that is not blank is bad."""
-    found = settle(table, name)
+    parsed = parse_checked(table, name)
     remedy = "Correct it, or if the column holds labels, list them in a --space file."
-    table.complain(found.words, name, f"that is not a number. {remedy}")
-    return found.values
+    table.complain(parsed.words, name, f"that is not a number. {remedy}")
+    return parsed.values
 
 
 def labels(table: Table, name: str) -> pd.Categorical:
@@ -36,8 +36,10 @@ def labels(table: Table, name: str) -> pd.Categorical:
     key = ("labels", name)
     if key not in table.parsed:
         codes, distinct = pd.factorize(table.cells[name])
-        found = pd.Categorical.from_codes(codes, pd.Index(distinct.astype(object), dtype=object))
-        table.parsed[key] = found.remove_categories("") if "" in found.categories else found
+        labelled = pd.Categorical.from_codes(codes, pd.Index(distinct.astype(object), dtype=object))
+        table.parsed[key] = (
+            labelled.remove_categories("") if "" in labelled.categories else labelled
+        )
     return table.parsed[key]
 
 
@@ -45,8 +47,10 @@ def _states(cells: np.ndarray) -> np.ndarray:
     """Each cell's place in `_ORDER`, that of DONE if it is empty, or `_UNKNOWN`."""
     codes, distinct = pd.factorize(cells)
     places = {state: place for place, state in enumerate(_ORDER)}
-    found = [places.get(state_named(word), _UNKNOWN) if word != "" else _DONE for word in distinct]
-    return np.array([*found, _DONE])[codes]
+    codes_of_words = [
+        places.get(state_named(word), _UNKNOWN) if word != "" else _DONE for word in distinct
+    ]
+    return np.array([*codes_of_words, _DONE])[codes]
 
 
 def status_column(table: Table) -> str | None:
@@ -82,13 +86,13 @@ def _outcome(
     table: Table, name: str, status: np.ndarray, limits: Limits
 ) -> tuple[np.ndarray, np.ndarray]:
     """The results, and each trial's state. An infinite result is a failed trial."""
-    found = settle(table, name)
-    values = found.values
+    parsed = parse_checked(table, name)
+    values = parsed.values
     states = status.copy()
-    if found.words.any():
-        written = _states(table.cells[name][found.words].astype(object))
-        states[found.words] = np.where(written > _DONE, written, states[found.words])
-        unread = found.words & (states == _DONE)
+    if parsed.words.any():
+        written = _states(table.cells[name][parsed.words].astype(object))
+        states[parsed.words] = np.where(written > _DONE, written, states[parsed.words])
+        unread = parsed.words & (states == _DONE)
         values = np.where(unread, measurements.censored(table, name, unread, limits), values)
         remedy = (
             "Correct it, or write 'failed' if the setting gives no result, 'lost' if the run was "
@@ -96,7 +100,7 @@ def _outcome(
         )
         table.complain(unread & np.isnan(values), name, f"that is not a number. {remedy}")
     states[(states == _DONE) & np.isinf(values)] = _FAILED
-    blank = (states == _DONE) & np.isnan(values) & ~found.words
+    blank = (states == _DONE) & np.isnan(values) & ~parsed.words
     all_ended = np.array([bool(block.export and block.export.all_ended) for block in table.blocks])
     states[blank] = np.where(all_ended[table.origin[blank]], _FAILED, _PENDING)
     if limits != UNLIMITED:
@@ -126,7 +130,9 @@ def results(
         if column is None:
             table.notes.append(f"there is no column {objectives[index]!r} in {table.where}")
             continue
-        found, own = _outcome(table, column, status, limits[index] if limits else UNLIMITED)
-        values[own == _DONE, index] = found[own == _DONE]
-        states = np.where((own == _DONE) | (states == _PENDING), own, states)
+        outcome_values, outcome_states = _outcome(
+            table, column, status, limits[index] if limits else UNLIMITED
+        )
+        values[outcome_states == _DONE, index] = outcome_values[outcome_states == _DONE]
+        states = np.where((outcome_states == _DONE) | (states == _PENDING), outcome_states, states)
     return values, _ORDER[states]

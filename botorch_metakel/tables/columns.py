@@ -52,11 +52,11 @@ def parameter_names(table: Table, task: str | None, others: Sequence[str | None]
     blocks = table.blocks
     rest = [name for name in table.cells if name not in others]
 
-    def is_parameter(name: str, index: int, own: str) -> bool:
+    def is_parameter(name: str, index: int, spelling: str) -> bool:
         block = blocks[index]
         if block.declared:
-            return own in block.declared
-        exported = block.export is not None and re.fullmatch(block.export.bookkeeping, own)
+            return spelling in block.declared
+        exported = block.export is not None and re.fullmatch(block.export.bookkeeping, spelling)
         return not (exported or BOOKKEEPING.fullmatch(name_key(name)))
 
     names = [n for n in rest if any(is_parameter(n, *pair) for pair in table.spellings[n].items())]

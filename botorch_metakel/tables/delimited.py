@@ -123,17 +123,17 @@ def grids(text: str, where: str, wanted: Collection[str], spaces: bool) -> list[
     """
     declared = re.match(r'"?sep=([^"\r\n])"?(?=[\r\n])', text)
     text = text[declared.end() :] if declared else text
-    found: list[Grid] = []
+    parts: list[Grid] = []
     try:
         while text:
-            if declared and not found:
+            if declared and not parts:
                 fit = _fit(text[:_SAMPLE_CHARACTERS], declared[1], wanted)
             else:
                 fit = _delimiter(text, wanted, spaces)
             end = _end(text, fit)
-            first = int(found[-1].rows[-1]) + 1 if found else 1
-            found.append(_grid(text[:end], where, fit.delimiter, first))
+            first = int(parts[-1].rows[-1]) + 1 if parts else 1
+            parts.append(_grid(text[:end], where, fit.delimiter, first))
             text = text[end:]
     except csv.Error as error:
         raise ValueError(f"Cannot read {where}: {error}. Look for a stray quote.") from None
-    return found
+    return parts

@@ -18,7 +18,7 @@ from botorch_metakel.tables.exports import BOOKKEEPING
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.sources import Opener, Source
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import TASK, account
+from botorch_metakel.tasks import TASK, describe_left_out
 
 
 def read_descriptors(source: Source, key: str, opener: Opener) -> pd.DataFrame:
@@ -38,7 +38,7 @@ def read_descriptors(source: Source, key: str, opener: Opener) -> pd.DataFrame:
     table.check()
     if names := [name for name, values in found.items() if values is None]:
         table.notes.append(f"not descriptors, since most of their texts differ: {listing(names)}")
-    table.notes += [f"left out {line}" for line in account(table.left_out)]
+    table.notes += [f"left out {line}" for line in describe_left_out(table.left_out)]
     columns = {name: values for name, values in found.items() if values is not None}
     if not columns:
         raise ValueError(f"There are no numbers in {table.where}. Give each descriptor a column.")
@@ -50,19 +50,19 @@ def read_one_task(source: Source, encoding: str | None, decimal: str | None) -> 
     table = Opener(Known(), (), encoding, decimal).one(source, "the descriptors")
     if len(table) != 1:
         raise ValueError(f"{table.where} must hold one row: the descriptors of the new task.")
-    found = {name: numbers.settle(table, name) for name in table.cells}
+    parsed = {name: numbers.parse_checked(table, name) for name in table.cells}
     table.check()
-    return {k: table.cells[k][0] if v.words[0] else v.values[0] for k, v in found.items()}
+    return {k: table.cells[k][0] if v.words[0] else v.values[0] for k, v in parsed.items()}
 
 
 def _column(table: Table, name: str) -> np.ndarray | None:
     """Numbers, or classes such as Cl, Br and I; or None for names, which describe nothing."""
-    found = numbers.parse(table, name)
-    if found.words.sum() <= np.isfinite(found.values).sum():
-        numbers.settle(table, name)
-        wrong = found.words | np.isinf(found.values)
+    parsed = numbers.parse(table, name)
+    if parsed.words.sum() <= np.isfinite(parsed.values).sum():
+        numbers.parse_checked(table, name)
+        wrong = parsed.words | np.isinf(parsed.values)
         table.complain(wrong, name, "that is no number. Correct or empty it.")
-        return found.values
+        return parsed.values
     classes = pd.Series(cells.labels(table, name), dtype=object).map(label_key, na_action="ignore")
     return classes.to_numpy(object) if classes.nunique() <= len(classes) / 2 else None
 
@@ -94,17 +94,17 @@ def attach(
     described = [parameter.name for parameter in space if parameter.is_label]
     tables = {}
     for key, source in given.items():
-        found = match_name(key, described)
-        if not found and match_name(key, [TASK, task or TASK]):
-            found = [TASK]
-        if len(found) != 1:
+        matches = match_name(key, described)
+        if not matches and match_name(key, [TASK, task or TASK]):
+            matches = [TASK]
+        if len(matches) != 1:
             raise ValueError(
                 f"There are descriptors for {key!r}, which is neither the task nor one of the "
                 f"categorical parameters {described}."
             )
-        column = task if found == [TASK] and task else key
+        column = task if matches == [TASK] and task else key
         opener = Opener(Known.of([column]), [column], encoding, decimal)
-        tables[found[0]] = read_descriptors(source, column, opener)
+        tables[matches[0]] = read_descriptors(source, column, opener)
         notes += opener.notes
     return tables
 

@@ -174,8 +174,8 @@ _PREFIX = re.compile(
 
 def bare(name: str) -> str:
     """A column's name without any exporter's prefix."""
-    found = _PREFIX.match(name)
-    return name[found.end() :] if found else name
+    prefix = _PREFIX.match(name)
+    return name[prefix.end() :] if prefix else name
 
 
 def typed(name: str, kind: str) -> str:
@@ -187,8 +187,10 @@ def export_of(columns: Sequence[str]) -> Export | None:
     """The first export whose signs a table has."""
     for export in EXPORTS:
         if all(any(re.fullmatch(sign, name) for name in columns) for sign in export.signs):
-            own = "|".join([*export.signs, export.bookkeeping, BOOKKEEPING.pattern, "(?i:task)"])
-            if sum(not re.fullmatch(own, name) for name in columns) <= export.others:
+            pattern = "|".join(
+                [*export.signs, export.bookkeeping, BOOKKEEPING.pattern, "(?i:task)"]
+            )
+            if sum(not re.fullmatch(pattern, name) for name in columns) <= export.others:
                 return export
     return None
 

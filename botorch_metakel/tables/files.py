@@ -85,12 +85,12 @@ class Text(NamedTuple):
 def decode(path: Path, encoding: str | None = None) -> Text:
     check_size(str(path), size=path.stat().st_size)
     data = path.read_bytes()
-    found = encoding
-    if not found:
+    codec = encoding
+    if not codec:
         guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
-        found = guess["encoding"] or "utf-8"
+        codec = guess["encoding"] or "utf-8"
     try:
-        text = data.decode(found)
+        text = data.decode(codec)
     except LookupError:
         raise ValueError(f"{encoding!r} is not an encoding. Try utf-8 or cp1252.") from None
     except UnicodeError:
@@ -100,7 +100,7 @@ def decode(path: Path, encoding: str | None = None) -> Text:
             f"{path} is not text in {encoding or 'a known encoding'}. Save it as UTF-8, or name "
             "its encoding with --encoding (encoding=)."
         )
-    return Text(text.removeprefix("\ufeff"), codecs.lookup(found).name)
+    return Text(text.removeprefix("\ufeff"), codecs.lookup(codec).name)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -109,19 +109,19 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def records(text: str, path: Path) -> pd.DataFrame:
     """One JSON object a line, indexed by the lines' numbers."""
-    found = {}
+    rows = {}
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if line.strip():
             try:
-                found[number] = json.loads(line)
+                rows[number] = json.loads(line)
             except (ValueError, RecursionError) as error:
                 raise ValueError(f"In {path}, row {number} is not JSON: {error}.") from None
-            if not isinstance(found[number], dict):
+            if not isinstance(rows[number], dict):
                 raise ValueError(
                     f"In {path}, row {number} is not a JSON object. Put one on each line."
                 )
-    check_size(str(path), columns=len({key for record in found.values() for key in record}))
-    return pd.json_normalize(list(found.values()), sep="/").set_axis(list(found))
+    check_size(str(path), columns=len({key for record in rows.values() for key in record}))
+    return pd.json_normalize(list(rows.values()), sep="/").set_axis(list(rows))
 
 
 def optional(module: str, path: Path) -> Any:

@@ -43,12 +43,10 @@ def _operands(formula: str) -> list[str]:
 
 
 def _areas(formula: str) -> Iterator[Area]:
-    for found in filter(None, map(_AREA.fullmatch, _operands(formula))):
-        left, right = map(
-            column_index_from_string, (found["left"], found["right"] or found["left"])
-        )
-        rows = range(int(found["top"]), int(found["bottom"] or found["top"]) + 1)
-        yield Area(found["sheet"], rows, range(left - 1, right), bool(found["fixed"]))
+    for area in filter(None, map(_AREA.fullmatch, _operands(formula))):
+        left, right = map(column_index_from_string, (area["left"], area["right"] or area["left"]))
+        rows = range(int(area["top"]), int(area["bottom"] or area["top"]) + 1)
+        yield Area(area["sheet"], rows, range(left - 1, right), bool(area["fixed"]))
 
 
 def _row_inputs(formula: str, row: int) -> list[Area]:
@@ -74,21 +72,23 @@ def _table_inputs(formula: str, row: int, rows: list[list[Any]]) -> Iterator[Are
 
 def _sums_up(formula: str, row: int, column: int) -> bool:
     """Whether a formula takes several rows of its own column, as an average below a table does."""
-    own = (a for a in _areas(formula) if not a.sheet and list(a.columns) == [column])
-    return any(len(area.rows) > 1 and area.rows[-1] < row for area in own)
+    in_column = (a for a in _areas(formula) if not a.sheet and list(a.columns) == [column])
+    return any(len(area.rows) > 1 and area.rows[-1] < row for area in in_column)
 
 
 def _empty_inputs(formula: str, row: int, name: str, sheets: Sheets) -> list[bool]:
     """For each of a formula's inputs in its row, whether all of its cells are empty."""
-    found = []
+    empty = []
     for area in [*_row_inputs(formula, row), *_table_inputs(formula, row, sheets[name])]:
         if (rows := sheets.get(area.sheet or name)) is not None:
             cells = rows[area.rows[0] - 1] if area.rows[0] <= len(rows) else []
-            found.append(all(cell == "" for cell in cells[area.columns.start : area.columns.stop]))
-    return found
+            empty.append(all(cell == "" for cell in cells[area.columns.start : area.columns.stop]))
+    return empty
 
 
-def settle(book: Any, sheets: Sheets, recalculates: bool) -> dict[str, tuple[tuple[int, int], ...]]:
+def resolve_formulas(
+    book: Any, sheets: Sheets, recalculates: bool
+) -> dict[str, tuple[tuple[int, int], ...]]:
     """Correct the values of a workbook's formulas in its sheets' rows.
 
     One that waits for an empty cell of its row is a blank, whatever it shows. And programs that

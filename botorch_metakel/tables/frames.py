@@ -56,16 +56,16 @@ def _opened(name: str, values: np.ndarray, depth: int = _DEPTH) -> dict[str, np.
         return {name: values}
     with held_warnings():  # of odd escapes in a literal
         dicts = [{} if is_blank(cell) else _as_dict(cell) for cell in values]
-    if any(found is None for found in dicts):
+    if any(record is None for record in dicts):
         return {name: values}
-    keys = dict.fromkeys(key for found in dicts for key in found or {})
+    keys = dict.fromkeys(key for record in dicts for key in record or {})
     check_size(f"Column {name!r}", columns=len(keys))
     columns: dict[str, np.ndarray] = {}
     for key in keys:
         # None is a value here, and only a missing key is a blank.
         cells = [
-            "None" if (found or {}).get(key, "") is None else (found or {}).get(key)
-            for found in dicts
+            "None" if (record or {}).get(key, "") is None else (record or {}).get(key)
+            for record in dicts
         ]
         columns |= _opened(f"{name}/{key}", np.fromiter(cells, object, len(cells)), depth - 1)
     return columns

@@ -80,7 +80,14 @@ def _unused_ingredients(table: Table, names: Sequence[str]) -> dict[str, float]:
     if not varied:
         return {}
     sums = constant_sums(pd.DataFrame(varied).drop_duplicates())
-    return next((dict.fromkeys(zeros, own.total) for own in sums if own.is_mixture), {})
+    return next(
+        (
+            dict.fromkeys(zeros, constant_sum.total)
+            for constant_sum in sums
+            if constant_sum.is_mixture
+        ),
+        {},
+    )
 
 
 def _flags(values: pd.Series, owners: np.ndarray) -> bool:
@@ -101,17 +108,17 @@ def _are_few(levels: int, rows: int) -> bool:
 def _values(table: Table, name: str) -> pd.Series:
     """One parameter's cells: floats, or else labels."""
     column = table.require(name, "parameter")
-    found = numbers.parse(table, column)
-    as_labels = not np.isfinite(found.values).any()
-    if found.words.any() and not as_labels:
-        words = pd.Series(table.cells[column][found.words]).astype(str)
+    parsed = numbers.parse(table, column)
+    as_labels = not np.isfinite(parsed.values).any()
+    if parsed.words.any() and not as_labels:
+        words = pd.Series(table.cells[column][parsed.words]).astype(str)
         typos = words.str.contains(r"\d|^#|^\W+$").any()
-        few = len(np.unique(found.values[~found.words])) <= FEW_VALUES
-        as_labels = found.words.mean() > 0.5 or (few and not typos and len(words) > 1)
+        few = len(np.unique(parsed.values[~parsed.words])) <= FEW_VALUES
+        as_labels = parsed.words.mean() > 0.5 or (few and not typos and len(words) > 1)
     if as_labels:
         return pd.Series(cells.labels(table, column))
-    numbers.settle(table, column, may_be_labels=True)
-    return pd.Series(found.values)
+    numbers.parse_checked(table, column, may_be_labels=True)
+    return pd.Series(parsed.values)
 
 
 def _label(name: str, values: pd.Series, table: Table) -> Parameter:

@@ -26,7 +26,7 @@ from botorch_metakel.trials.states import state_named
 HEADER_ROWS = 50
 ABOVE = "it lies above the header"
 HEADER = "it repeats the header"
-RULE = "it is only a line"
+SEPARATOR = "it is only a line"
 UNITS = "it gives the columns' units or types"
 TOTALS = "it sums up other rows"
 REMARK = "it is a remark"
@@ -90,20 +90,20 @@ def blocks(grid: Grid, known: Known, where: str, name: str) -> list[Block]:
     header = _texts(grid.cells[start])
     keys = {column_key(cell) for cell in header if cell}
     starts = [start, *_further_headers(grid.cells, start, keys, known)]
-    found = []
+    parts = []
     for first, end in zip(starts, [*starts[1:], len(grid.cells)], strict=True):
-        own = _texts(grid.cells[first])
-        names = _with_headings(grid.cells[:start], own) if first == start else own
+        texts = _texts(grid.cells[first])
+        names = _with_headings(grid.cells[:start], texts) if first == start else texts
         part = grid._replace(cells=grid.cells[first + 1 : end], rows=grid.rows[first + 1 : end])
         block = _block(part, names, known, where, name)
         block.header_row = int(grid.rows[first])
         above = grid.rows[:start] if first == start else grid.rows[first : first + 1]
         reason = ABOVE if first == start else HEADER
         block.left_out[:0] = [LeftOut(where, row, reason) for row in above.tolist()]
-        found.append(block)
-    if has_wanted(found[0], known):
+        parts.append(block)
+    if has_wanted(parts[0], known):
         _check_above(grid, start, where)
-    return found
+    return parts
 
 
 def has_wanted(block: Block, known: Known) -> bool:
@@ -176,7 +176,7 @@ def _block(grid: Grid, header: list[str], known: Known, where: str, name: str) -
     for column in _beside(header, known) if not grid.delimiter else []:
         names[column] = f"Unnamed: {column}"
     keys = [column_key(cell) for cell in names]
-    reasons = dict.fromkeys(_lines(cells), RULE)
+    reasons = dict.fromkeys(_lines(cells), SEPARATOR)
     first = next((row for row in range(len(cells)) if row not in reasons), None)
     if first is not None and _gives_units(cells[first], cells[first + 1 :], keys, known):
         reasons[first] = UNITS
@@ -272,15 +272,22 @@ def _without_settings(cells: np.ndarray, keys: list[str], known: Known) -> dict[
     needed = [p for j in settings if np.isnan((p := known.parameters[keys[j]]).blank)]
     if not (needed := [p for p in needed if not p.active_when]):
         return None
-    own = [j for j, key in enumerate(keys) if key in known.wanted and key != TASK]
-    found = {}
+    wanted_columns = [j for j, key in enumerate(keys) if key in known.wanted and key != TASK]
+    reasons = {}
     for row in np.flatnonzero((cells[:, settings] != "").sum(-1) <= 1).tolist():
-        filled = [j for j in own if cells[row, j] != ""]
-        marks = [j for j, cell in enumerate(cells[row, : own[-1] + 1]) if totals.may_mark(cell)]
-        words = [len(cell.split()) if is_word(cell) else 0 for cell in cells[row, : own[-1] + 1]]
+        filled = [j for j in wanted_columns if cells[row, j] != ""]
+        marks = [
+            j
+            for j, cell in enumerate(cells[row, : wanted_columns[-1] + 1])
+            if totals.may_mark(cell)
+        ]
+        words = [
+            len(cell.split()) if is_word(cell) else 0
+            for cell in cells[row, : wanted_columns[-1] + 1]
+        ]
         labelled = [j for j in marks if not known.allows(keys[j], cells[row, j])]
         if labelled and set(filled) & set(settings) <= set(labelled) and len(needed) > 1:
-            found[row] = TOTALS
+            reasons[row] = TOTALS
         elif filled:
             j, *others = filled
             if (
@@ -289,20 +296,20 @@ def _without_settings(cells: np.ndarray, keys: list[str], known: Known) -> dict[
                 and len(needed) > 1
                 and not known.allows(keys[j], cells[row, j])
             ):
-                found[row] = REMARK
+                reasons[row] = REMARK
         elif not any(map(state_named, cells[row])):
             # A well's name may have two words, as in "Run 4".
-            found[row] = REMARK if max(words) > 2 else UNUSED
-    return found
+            reasons[row] = REMARK if max(words) > 2 else UNUSED
+    return reasons
 
 
 def _remarks(cells: np.ndarray, keys: list[str], known: Known, width: int) -> list[int]:
     """The last rows, as long as each is one phrase in a table of three columns or more."""
-    found = []
+    remarks = []
     for row in reversed(range(1, len(cells) if width > 2 else 0)):
         filled = [(key, cell) for key, cell in zip(keys, cells[row], strict=True) if cell != ""]
         key, cell = filled[0]
         if filled[1:] or not is_word(cell) or " " not in cell or known.is_label(key):
             break
-        found.append(row)
-    return found
+        remarks.append(row)
+    return remarks

@@ -73,23 +73,23 @@ def standard_errors(
     for index, name in enumerate(names):
         if name is None or (column := table.find(name)) is None:
             continue
-        found = numbers.settle(table, column)
+        parsed = numbers.parse_checked(table, column)
         used = ~np.isnan(values[:, index])
-        bad = used & (found.words | (found.values < 0) | np.isinf(found.values))
+        bad = used & (parsed.words | (parsed.values < 0) | np.isinf(parsed.values))
         remedy = "Correct it, or leave it empty if it is not known."
         table.complain(bad, column, f"a standard error is a number of at least zero. {remedy}")
-        sems[used & ~bad, index] = found.values[used & ~bad]
+        sems[used & ~bad, index] = parsed.values[used & ~bad]
     return None if np.isnan(sems).all() else sems
 
 
 def costs(table: Table, column: str) -> np.ndarray:
     """What each trial spent, or NaN. A span of time, as in Optuna's `duration`, is in seconds."""
-    found = numbers.settle(table, column)
-    values = found.values.copy()
-    if found.words.any():
-        spans = pd.to_timedelta(table.cells[column][found.words].astype(str), errors="coerce")
-        values[found.words] = spans.total_seconds()
-    bad = (found.words & np.isnan(values)) | (values < 0) | np.isinf(values)
+    parsed = numbers.parse_checked(table, column)
+    values = parsed.values.copy()
+    if parsed.words.any():
+        spans = pd.to_timedelta(table.cells[column][parsed.words].astype(str), errors="coerce")
+        values[parsed.words] = spans.total_seconds()
+    bad = (parsed.words & np.isnan(values)) | (values < 0) | np.isinf(values)
     remedy = "Correct it, or leave it empty if it is not known."
     table.complain(bad, column, f"a cost is a number of at least zero. {remedy}")
     if zeros := int((values == 0).sum()):

@@ -171,11 +171,11 @@ def number_in(table: Table, column: str, position: int, text: str) -> float:
 
 def _mark(table: Table, block: Block, cells: list[_Cell]) -> str:
     """The mark by a column's own cells, the user, the rest of its block, or all other blocks."""
-    own = _votes(cells)
-    if own["."] and not own[","]:
+    votes = _votes(cells)
+    if votes["."] and not votes[","]:
         return "."
-    if found := table.decimal or mark_of(block) or _majority(own):
-        return found
+    if mark := table.decimal or mark_of(block) or _majority(votes):
+        return mark
     others = {mark_of(other) for other in table.blocks if other.delimiter == block.delimiter} - {""}
     return others.pop() if len(others) == 1 else ""
 
@@ -186,19 +186,19 @@ def _in_doubt(point: np.ndarray, comma: np.ndarray, either: np.ndarray, block: B
     return either & ((abs(point) > abs(comma)) | (block.delimiter == ";") | hundreds.any())
 
 
-def settle(table: Table, name: str, may_be_labels: bool = False) -> Parsed:
+def parse_checked(table: Table, name: str, may_be_labels: bool = False) -> Parsed:
     """Read a column, and complain of numbers whose mark or unit is in doubt. Words are left."""
-    found = parse(table, name)
+    parsed = parse(table, name)
     remedy = "Say which mark is the decimal one with --decimal (decimal=)"
-    table.complain(found.unsure, name, f"its mark may be for decimals or thousands. {remedy}.")
-    if may_be_labels and found.grouped.any():
-        others = np.nan_to_num(abs(found.values[~found.grouped])).max(initial=0)
-        if abs(found.values[found.grouped]).min() > _GROUPED_GAP * others:
+    table.complain(parsed.unsure, name, f"its mark may be for decimals or thousands. {remedy}.")
+    if may_be_labels and parsed.grouped.any():
+        others = np.nan_to_num(abs(parsed.values[~parsed.grouped])).max(initial=0)
+        if abs(parsed.values[parsed.grouped]).min() > _GROUPED_GAP * others:
             problem = f"it may be one number or a list. {remedy}, or list the labels in a --space."
-            table.complain(found.grouped, name, problem)
-    if found.units is not None:
-        _settle_units(table, name, found.values, found.units)
-    return found
+            table.complain(parsed.grouped, name, problem)
+    if parsed.units is not None:
+        _settle_units(table, name, parsed.values, parsed.units)
+    return parsed
 
 
 def _settle_units(table: Table, name: str, values: np.ndarray, units: np.ndarray) -> None:

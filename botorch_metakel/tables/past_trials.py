@@ -22,7 +22,7 @@ from botorch_metakel.trials.log import Outcome, TrialLog
 from botorch_metakel.trials.states import DONE, PRUNED
 
 
-class History:
+class TrialTable:
     """The rows of a table, by their task and by what became of them.
 
     Args:
@@ -117,8 +117,8 @@ class History:
         gaps = np.pad(gaps, [(0, len(self.names) + 1 - len(gaps)), (0, 0)])
         unknown = gaps[self.owners[self.done]]
         X = points.encode(table, points.with_placeholders(frame, space, unknown), space)
-        if found := points.outside(space, X):
-            row, what = found
+        if stray := points.outside(space, X):
+            row, what = stray
             place = f"{table.blocks[table.origin[row]].where}, row {table.rows[row]}"
             warnings.warn(f"In {place} {what}. The row is kept.", MetaKeLWarning, stacklevel=3)
         if not self.done.all():
@@ -161,6 +161,6 @@ class History:
 
     def left_out(self, outcome: Outcome) -> list[LeftOut]:
         """The rows that play no part in one outcome's history."""
-        account = replace(self.table, left_out=list(self.table.left_out))
-        account.leave_out(self.done & np.isnan(outcome.values), f"it has no {outcome.name}")
-        return account.left_out
+        table = replace(self.table, left_out=list(self.table.left_out))
+        table.leave_out(self.done & np.isnan(outcome.values), f"it has no {outcome.name}")
+        return table.left_out

@@ -26,9 +26,9 @@ def task_codes(table: Table, task: str | None) -> tuple[np.ndarray, list[str], i
         spelled = [block.name for block in table.blocks]
         if task is not None:
             column = table.require(task, "task")
-            found = cells.labels(table, column)
-            codes = found.codes.astype(int)
-            spelled = [" ".join(str(name).split()) for name in found.categories]
+            labelled = cells.labels(table, column)
+            codes = labelled.codes.astype(int)
+            spelled = [" ".join(str(name).split()) for name in labelled.categories]
             for index, block in enumerate(table.blocks):
                 if index not in table.spellings[column]:
                     start, end = np.searchsorted(table.origin, [index, index + 1])
@@ -37,9 +37,9 @@ def task_codes(table: Table, task: str | None) -> tuple[np.ndarray, list[str], i
         names: dict[str, str] = {}
         for name in spelled:
             names.setdefault(text_key(name), name)
-        places = {own: place for place, own in enumerate(sorted(names))}
+        places = {key: place for place, key in enumerate(sorted(names))}
         positions = np.array([*(places[text_key(name)] for name in spelled), -1])
-        table.parsed[key] = (positions[codes], [names[own] for own in places], len(set(spelled)))
+        table.parsed[key] = (positions[codes], [names[key] for key in places], len(set(spelled)))
     return table.parsed[key]
 
 

@@ -14,10 +14,10 @@ from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
 from botorch_metakel.tables import budgets, cells, columns, exports, layout, measurements
 from botorch_metakel.tables import descriptors as describing
-from botorch_metakel.tables.past_trials import History
+from botorch_metakel.tables.past_trials import TrialTable
 from botorch_metakel.tables.sources import Opener, Source, Sources
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import TASK, Tasks, account
+from botorch_metakel.tasks import TASK, Tasks, describe_left_out
 from botorch_metakel.trials import unfinished
 from botorch_metakel.trials.log import Outcome, TrialLog
 
@@ -107,7 +107,7 @@ def read_tasks(  # type: ignore[misc]
     directions = _directions(maximize, table, objectives)
     task = _task_column(table, task, objectives, names)
     sems = _for_each("sem", sem, objectives, several)
-    ends = [Limits.parse(own) for own in _for_each("limits", limits, objectives, several)]
+    ends = [Limits.parse(stated) for stated in _for_each("limits", limits, objectives, several)]
     _check_roles(table, names, objectives, task, sems, cost)
     cost_column = cost and table.require(cost, "cost")
     costs = measurements.costs(table, cost_column) if cost_column else None
@@ -115,9 +115,11 @@ def read_tasks(  # type: ignore[misc]
 
     values, states = cells.results(table, objectives, "objective", ends)
     errors = measurements.standard_errors(table, sems, values)
-    spent = budgets.column_of(table, budget, names)
-    states = budgets.mark_short_runs(table, states, spent, task, implied=budget == budgets.AUTO)
-    history = History(table, task, states, bad_states)
+    budget_column = budgets.column_of(table, budget, names)
+    states = budgets.mark_short_runs(
+        table, states, budget_column, task, implied=budget == budgets.AUTO
+    )
+    history = TrialTable(table, task, states, bad_states)
     for name, column in zip(objectives, values[history.done].T, strict=True):
         if np.isnan(column).all():
             table.check()
@@ -128,24 +130,26 @@ def read_tasks(  # type: ignore[misc]
         task and table.find(task),
         cells.status_column(table),
         cells.feasibility_column(table),
-        spent,
+        budget_column,
         cost_column,
         *sem_columns,
     ]
     names = names or columns.parameter_names(history.finished, task, taken)
     columns.note_unused(table, [*taken, *map(table.find, names)])
-    found = space or history.infer(names, keep_constants=parameters is not None)
-    found = tried = history.with_further_labels(found, inferred=space is None)
-    described = describing.attach(descriptors or {}, found, task, table.notes, encoding, decimal)
+    history_space = space or history.infer(names, keep_constants=parameters is not None)
+    history_space = tried = history.with_further_labels(history_space, inferred=space is None)
+    described = describing.attach(
+        descriptors or {}, history_space, task, table.notes, encoding, decimal
+    )
     if space is None:
-        found = describing.with_described_labels(found, described, table.notes)
+        history_space = describing.with_described_labels(history_space, described, table.notes)
     outcomes = [
         Outcome(
             _with_unit(table, name), larger, values[:, j], None if errors is None else errors[:, j]
         )
         for j, (name, larger) in enumerate(zip(objectives, directions, strict=True))
     ]
-    log = history.to_log(found, outcomes, costs)
+    log = history.to_log(history_space, outcomes, costs)
     for key, rows in described.items():
         describing.check_coverage(key, rows, history.names if key == TASK else tried[key].choices)
 
@@ -153,13 +157,13 @@ def read_tasks(  # type: ignore[misc]
         "notes": list(dict.fromkeys(table.notes)),
         "descriptors": described,
         "inferred": space is None,
-        "wanted": None if space in (None, found) else space,
+        "wanted": None if space in (None, history_space) else space,
         "task": task,
         "cost": _with_unit(table, cost) if cost else Tasks.cost,
         "units": {
-            name: table.units[own]
+            name: table.units[column_name]
             for name in [*names, *objectives, *([cost] if cost else [])]
-            if (own := table.find(name)) in table.units
+            if (column_name := table.find(name)) in table.units
         },
     }
     histories = [
@@ -178,7 +182,9 @@ def _directions(
     count = len(objectives)
     if maximize is None:
         exported = [block.export for block in table.blocks if block.export]
-        maximize = not any(own.minimizes and own.objective in objectives for own in exported)
+        maximize = not any(
+            export.minimizes and export.objective in objectives for export in exported
+        )
     if isinstance(maximize, list | tuple) and len(maximize) == count:
         return [bool(larger) for larger in maximize]
     if count > 1 or isinstance(maximize, list | tuple):
@@ -262,5 +268,5 @@ def _report(log: TrialLog, tasks: Tasks) -> None:
         warnings.warn(message, MetaKeLWarning, stacklevel=3)
     elif counts:
         warnings.warn(f"Left out trials: {counts}.", MetaKeLWarning, stacklevel=3)
-    for line in account([row for row in tasks.left_out if row.reason == layout.TOTALS]):
+    for line in describe_left_out([row for row in tasks.left_out if row.reason == layout.TOTALS]):
         warnings.warn(f"Left out {line}.", MetaKeLWarning, stacklevel=3)

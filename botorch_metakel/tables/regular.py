@@ -61,10 +61,10 @@ def regular_block(text: str, known: layout.Known, where: str, name: str) -> Bloc
 
 def _is_typed(block: Block, column: str, mark: str, known: layout.Known) -> bool:
     """Whether a column's first cells are plain numbers, whose spelling cannot matter."""
-    found = numbers.parse(Table.of([block], None, []), column)
+    parsed = numbers.parse(Table.of([block], None, []), column)
     spelled = any(cell[:1] == "0" and cell[1:2].isdigit() for cell in block.cells[column])
-    settled = bool(mark) or not (found.values % 1 > 0).any()
-    odd = found.words.any() or found.unsure.any() or found.units is not None or spelled
+    settled = bool(mark) or not (parsed.values % 1 > 0).any()
+    odd = parsed.words.any() or parsed.unsure.any() or parsed.units is not None or spelled
     return settled and not odd and not known.is_label(layout.column_key(column))
 
 

@@ -104,8 +104,8 @@ def read_rows(
         errors = measurements.standard_errors(table, sems, values)
         if cost and (column := table.find(cost)):
             costs = measurements.costs(table, column)
-        spent = budgets.column_of(table, budgets.AUTO, space.names)
-        states = budgets.mark_short_runs(table, states, spent, None, implied=True)
+        budget_column = budgets.column_of(table, budgets.AUTO, space.names)
+        states = budgets.mark_short_runs(table, states, budget_column, None, implied=True)
         values = values[:, 0] if isinstance(objective, str) else values
     for parameter in space:
         if not (parameter.active_when or parameter.has_default):
@@ -148,9 +148,9 @@ def _check_one_task(table: Table, names: list[str]) -> None:
 def _check_units(table: Table, units: Mapping[str, str]) -> None:
     for name, unit in units.items():
         column = table.find(name)
-        own = column and (table.units.get(column) or table.unit(column))
-        if own and unit and not same_unit(own, unit):
+        written = column and (table.units.get(column) or table.unit(column))
+        if written and unit and not same_unit(written, unit):
             raise ValueError(
-                f"In {table.where}, {name!r} is in {own!r}, but the history's is in {unit!r}, "
+                f"In {table.where}, {name!r} is in {written!r}, but the history's is in {unit!r}, "
                 "both in small letters. Convert the column."
             )

@@ -73,8 +73,10 @@ def edited_workbook(path: Path, block: Block, edits: Edits) -> bytes:
     """
     with zipfile.ZipFile(path) as old:
         sheets = _elements(minidom.parseString(old.read(WORKBOOK_PART)), "sheet")
-        own = next(element for element in sheets if element.getAttribute("name") == block.sheet)
-        key = next(value for name, value in own.attributes.items() if name.endswith(":id"))
+        sheet_entry = next(
+            element for element in sheets if element.getAttribute("name") == block.sheet
+        )
+        key = next(value for name, value in sheet_entry.attributes.items() if name.endswith(":id"))
         member = _links(old, WORKBOOK_PART)[key]
         sheet = _Sheet(path, block, old.read(member))
         for row, cells in edits.items():

@@ -122,9 +122,14 @@ class Opener:
 
     def _ray_trials(self, path: Path) -> list[Block]:
         """One trial's file, or all of an experiment's folder. The experiment is the task."""
-        found = sorted(path.glob(f"*/{files.RAY_TRIAL}")) if path.is_dir() else [path]
-        blocks = [block for file in found for own in self._file(file).values() for block in own]
-        return [replace(block, name=found[0].resolve().parents[1].name) for block in blocks]
+        trial_files = sorted(path.glob(f"*/{files.RAY_TRIAL}")) if path.is_dir() else [path]
+        blocks = [
+            block
+            for file in trial_files
+            for sheet_blocks in self._file(file).values()
+            for block in sheet_blocks
+        ]
+        return [replace(block, name=trial_files[0].resolve().parents[1].name) for block in blocks]
 
     def _fits(self, blocks: list[Block]) -> bool:
         """Whether a file or sheet has results, and is no mere summary of them."""

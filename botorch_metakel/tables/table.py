@@ -98,9 +98,9 @@ class Table:
         spellings = _spellings(blocks)
         sizes = [len(block.rows) for block in blocks]
         cells = {}
-        for name, own in spellings.items():
+        for name, spelled in spellings.items():
             parts = [
-                block.cells[own[index]] if index in own else np.full(size, None)
+                block.cells[spelled[index]] if index in spelled else np.full(size, None)
                 for index, (block, size) in enumerate(zip(blocks, sizes, strict=True))
             ]
             if len({part.dtype.kind in "iuf" or part.dtype.kind for part in parts}) > 1:
@@ -148,8 +148,8 @@ class Table:
 
     def has(self, column: str) -> np.ndarray:
         """Which rows are from a block that has this column."""
-        own = self.spellings[column]
-        return np.array([index in own for index in range(len(self.blocks))])[self.origin]
+        spelled = self.spellings[column]
+        return np.array([index in spelled for index in range(len(self.blocks))])[self.origin]
 
     def unit(self, column: str) -> str:
         """The unit in a column's name, which must be the same wherever it is given."""
@@ -166,14 +166,16 @@ class Table:
     def find(self, name: str) -> str | None:
         """The column meant by `name`: exactly, or else up to case, spacing, prefix and unit."""
         columns = list(self.cells)
-        found = match_name(name, columns) or match_name(exports.bare(name), columns)
+        matches = match_name(name, columns) or match_name(exports.bare(name), columns)
         stem, unit = split_unit(exports.bare(name))
-        alike = found or [column for column in columns if split_unit(column)[0] == stem]
+        alike = matches or [column for column in columns if split_unit(column)[0] == stem]
         if not alike:
             return None
-        twice = any(own in self.blocks[i].twins for i, own in self.spellings[alike[0]].items())
-        if len(found) > 1 or twice:
-            shown = found * 2 if twice else found
+        twice = any(
+            spelling in self.blocks[i].twins for i, spelling in self.spellings[alike[0]].items()
+        )
+        if len(matches) > 1 or twice:
+            shown = matches * 2 if twice else matches
             raise ValueError(
                 f"In {self.where}, columns {shown} could each be {name!r}. Rename one."
             )
@@ -204,13 +206,13 @@ class Table:
         for position in np.flatnonzero(rows)[: MAX_PROBLEMS + 1].tolist():
             index = int(self.origin[position])
             value = self.cells[column][position] if column in self.cells else None
-            found = "is empty" if is_blank(value) else f"holds {str(value)[:80]!r}"
+            contents = "is empty" if is_blank(value) else f"holds {str(value)[:80]!r}"
             if isinstance(value, str) and value == UNCALCULATED:
-                found = "holds a formula without a value"
+                contents = "holds a formula without a value"
                 problem = "open the workbook in a spreadsheet and save it, which calculates it."
             place = f"In {self.blocks[index].where}, row {self.rows[position]}, column {column!r}"
             key = (index, str(self.rows[position]).zfill(20), column)
-            self.problems.setdefault(key, f"{place} {found}: {problem}")
+            self.problems.setdefault(key, f"{place} {contents}: {problem}")
 
     def check(self) -> None:
         """Raise one error for all the bad cells found so far."""

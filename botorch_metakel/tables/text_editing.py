@@ -19,7 +19,7 @@ _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_
 def edited_text(path: Path, edits: Edits, block: Block, mark: str, encoding: str | None) -> bytes:
     """The file's bytes with these cells, in its delimiter, decimal mark, line ends and encoding."""
     delimiter = block.delimiter
-    text, found = files.decode(path, encoding)
+    text, codec = files.decode(path, encoding)
     first_ending = re.search(r"\r\n|\n|\r", text)
     ending = first_ending[0] if first_ending else "\n"
     records = _records(text if text.endswith(("\n", "\r")) else text + ending, delimiter)
@@ -27,12 +27,14 @@ def edited_text(path: Path, edits: Edits, block: Block, mark: str, encoding: str
     widest = max(len(block.header), *(column + 1 for row in edits.values() for column in row))
     lines = []
     for number, (line, cells) in enumerate(records, 1):
-        if own := edits.get(number):
+        if changes := edits.get(number):
             cells = [*cells, *[""] * (widest - len(cells))]
-            new = [_written(own[j], mark) if j in own else cell for j, cell in enumerate(cells)]
+            new = [
+                _written(changes[j], mark) if j in changes else cell for j, cell in enumerate(cells)
+            ]
             line = to_lines([new], delimiter, ending)
         lines.append(line)
-    return _encoded("".join(lines), found, path)
+    return _encoded("".join(lines), codec, path)
 
 
 def _records(text: str, delimiter: str) -> list[tuple[str, list[str]]]:
@@ -58,11 +60,11 @@ def _written(cell: Any, mark: str) -> str:
 
 def _encoded(text: str, encoding: str, path: Path) -> bytes:
     old = path.read_bytes()
-    own = "utf-8" if encoding in ("ascii", "utf-8-sig") else encoding
-    if own in ("utf-16", "utf-32"):  # the mark at the start says which order the bytes have
-        own += "-le" if old.startswith(codecs.BOM_UTF16_LE) else "-be"
+    codec = "utf-8" if encoding in ("ascii", "utf-8-sig") else encoding
+    if codec in ("utf-16", "utf-32"):  # the mark at the start says which order the bytes have
+        codec += "-le" if old.startswith(codecs.BOM_UTF16_LE) else "-be"
     try:
-        return (("\ufeff" if old.startswith(_MARKS) else "") + text).encode(own)
+        return (("\ufeff" if old.startswith(_MARKS) else "") + text).encode(codec)
     except UnicodeEncodeError as error:
         raise ValueError(
             f"{path} is in {encoding}, which lacks {error.object[error.start]!r}. Save it as UTF-8."

@@ -42,9 +42,9 @@ def may_mark(cell: str) -> bool:
 def _shown(cell: Any) -> tuple[float, float]:
     """A cell's number, or NaN, and the worth of its last digit."""
     text = str(cell).replace(",", ".").rstrip(" %")
-    found = _NUMBER.fullmatch(text)
+    number = _NUMBER.fullmatch(text)
     try:
-        return float(text), 10.0 ** -len(found[1]) if found else 0.0
+        return float(text), 10.0 ** -len(number[1]) if number else 0.0
     except ValueError:
         return np.nan, 0.0
 
@@ -58,8 +58,8 @@ def _sums_up(row: np.ndarray, above: np.ndarray, word: str) -> bool:
             numbers = np.array([_shown(other)[0] for other in column])
             numbers = numbers[np.isfinite(numbers)]
             slack = digit + 1e-9 * abs(value)
-            found = [statistic(numbers) for statistic in _STATISTICS[word] if len(numbers) > 1]
-            matches.append(any(abs(result - value) <= slack for result in found))
+            statistics = [statistic(numbers) for statistic in _STATISTICS[word] if len(numbers) > 1]
+            matches.append(any(abs(result - value) <= slack for result in statistics))
             if not matches[-1]:
                 return False
     return bool(matches)

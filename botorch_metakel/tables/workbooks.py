@@ -40,7 +40,7 @@ def workbook(path: Path) -> dict[str, Grid]:
                 sheets = {sheet.title: _sheet_rows(sheet) for sheet in book.worksheets}
                 if calculates:
                     written = openpyxl.load_workbook(stream, read_only=True)
-                    waiting = formulas.settle(written, sheets, recalculates)
+                    waiting = formulas.resolve_formulas(written, sheets, recalculates)
     # Damage can surface as any error of the unpacker, the XML parser or openpyxl.
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"

@@ -40,8 +40,8 @@ def likely_meant(label: object, choices: Iterable[object]) -> object | None:
     key = label_key(label)
     digits = re.findall(r"\d", key)
     rivals = {label_key(choice): choice for choice in choices}
-    alike = [own for own in rivals if re.findall(r"\d", own) == digits]
-    return next((rivals[own] for own in get_close_matches(key, alike, 1, _ALIKE)), None)
+    alike = [rival for rival in rivals if re.findall(r"\d", rival) == digits]
+    return next((rivals[close] for close in get_close_matches(key, alike, 1, _ALIKE)), None)
 
 
 def condition_of(

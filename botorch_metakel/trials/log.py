@@ -1,4 +1,4 @@
-"""The one record of past trials. Tables, Optuna and Ax translate into it, and decide nothing."""
+"""The one record of past trials. Tables, Optuna and Ax translate into it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.space import Space
-from botorch_metakel.tasks import UNRANKED_QUANTILE, Pruned, Spent, Tasks, by_name
+from botorch_metakel.tasks import UNRANKED_QUANTILE, Pruned, Spent, Tasks, merge_pruned
 from botorch_metakel.trials.states import DONE, PRUNED
 
 
@@ -45,7 +45,7 @@ class TrialLog:
         states: `n` of the states in `trials/states.py`.
         outcomes: What was measured.
         bad_states: The states of the trials that are learned from although they have no result.
-        feasible: `n`, whether each trial met its constraints; or None if there were none.
+        feasible: `n`, whether each trial met its constraints; or None if nothing says.
         quantiles: `n`, as in `Pruned`, for the trials that were pruned; or None if none is known.
         costs: `n`, what each trial spent, or NaN; or None if that is not asked for.
     """
@@ -76,7 +76,7 @@ class TrialLog:
         owners = self.owners[rows].astype(np.min_scalar_type(-len(self.task_names) - 1))
         rows = rows[np.argsort(owners, kind="stable")]
         parts = np.split(rows, np.flatnonzero(np.diff(self.owners[rows])) + 1)
-        return {int(self.owners[own[0]]): own for own in parts if len(own)}
+        return {int(self.owners[part[0]]): part for part in parts if len(part)}
 
     @cached_property
     def _missing(self) -> np.ndarray:
@@ -122,8 +122,8 @@ class TrialLog:
     def to_tasks(self, outcome: Outcome, **fields: Any) -> Tasks:
         """The tasks that have results for one of the outcomes. `fields` are further ones."""
         known = ~np.isnan(outcome.values)
-        rows = {task: own[known[own]] for task, own in self._finished.items()}
-        rows = {task: own for task, own in rows.items() if len(own)}
+        rows = {task: positions[known[positions]] for task, positions in self._finished.items()}
+        rows = {task: positions for task, positions in rows.items() if len(positions)}
         bad = self._by_task(self.bad)
         pruned = self._by_task(self.bad & (self.states == PRUNED)) if bad else {}
         quantiles = self.quantiles
@@ -132,16 +132,21 @@ class TrialLog:
         names = np.array(self.space.names, dtype=object)
         lacking = Counter({f"without {outcome.name}": int((self._done & ~known).sum())})
         return Tasks(
-            pairs=[(self._points[own], outcome.values[own]) for own in rows.values()],
+            pairs=[
+                (self._points[positions], outcome.values[positions]) for positions in rows.values()
+            ],
             names=[self.task_names[task] for task in rows],
             space=self.space,
             objective=outcome.name,
             maximize=outcome.maximize,
             skipped=dict(self.skipped + lacking),
             bad=[self._points[bad.get(task, slice(0))] for task in rows],
-            pruned=by_name(
-                (self.task_names[task], Pruned(self._points[own], torch.tensor(quantiles[own])))
-                for task, own in pruned.items()
+            pruned=merge_pruned(
+                (
+                    self.task_names[task],
+                    Pruned(self._points[positions], torch.tensor(quantiles[positions])),
+                )
+                for task, positions in pruned.items()
             ),
             unknown=[names[self.unknown[task]].tolist() for task in rows]
             if self.unknown.any()
@@ -163,4 +168,6 @@ class TrialLog:
 
 
 def _split(values: np.ndarray | None, rows: dict[int, np.ndarray]) -> list[Tensor]:
-    return [] if values is None else [torch.tensor(values[own]) for own in rows.values()]
+    return (
+        [] if values is None else [torch.tensor(values[positions]) for positions in rows.values()]
+    )

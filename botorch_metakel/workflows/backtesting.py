@@ -56,8 +56,8 @@ def _coverage(prior: MetaPrior, X: Tensor, y: Tensor, tried: list[int]) -> list[
     campaign = Campaign(prior, Trials.finished(X[tried], y[tried]))
     shares = []
     for level in LEVELS:
-        found = campaign.responses[0].predict(X[untried], 1 - level)
-        inside = (found.lower <= y[untried]) & (y[untried] <= found.upper)
+        prediction = campaign.responses[0].predict(X[untried], 1 - level)
+        inside = (prediction.lower <= y[untried]) & (y[untried] <= prediction.upper)
         shares.append(float(inside.double().mean()))
     return shares
 
@@ -65,8 +65,8 @@ def _coverage(prior: MetaPrior, X: Tensor, y: Tensor, tried: list[int]) -> list[
 def _for_task(prior: MetaPrior, tasks: Tasks, index: int) -> MetaPrior:
     """The prior given a task's descriptors, if it has any."""
     table = tasks.descriptors.get(TASK, pd.DataFrame())
-    own = table[table.index.map(label_key) == label_key(tasks.names[index])]
-    return prior.given(own) if len(own) else prior
+    described = table[table.index.map(label_key) == label_key(tasks.names[index])]
+    return prior.given(described) if len(described) else prior
 
 
 def _obeying(tasks: Tasks, index: int, region: Region) -> tuple[Tensor, Tensor]:

@@ -92,7 +92,7 @@ def check_not_logs(tasks: Tasks, space: Space) -> None:
 
 def sign_of_a_log(tasks: Tasks, space: Space) -> str | None:
     """What shows that an optimiser chose the tasks' rows, if anything does."""
-    if PRUNED in tasks.skipped or any(len(own.points) for own in tasks.pruned.values()):
+    if PRUNED in tasks.skipped or any(len(pruned.points) for pruned in tasks.pruned.values()):
         return "some of their trials were pruned"
     geometry = Geometry(space)
     sign = 1 if tasks.maximize else -1
@@ -101,18 +101,20 @@ def sign_of_a_log(tasks: Tasks, space: Space) -> str | None:
     trends = []
     crowdings = []
     for s, (_, Y) in enumerate(tested):
-        own = points[s]
+        task_points = points[s]
         gains = sign * Y[:_TESTED_ROWS, 0].cpu().numpy()
-        to_other = torch.cdist(own, points[s - 1], p=1)
+        to_other = torch.cdist(task_points, points[s - 1], p=1)
         if (to_other.amin(-1) < 1e-9).double().mean() > _SAME_GRID:
             continue
         # Some regions are dense in every table, so another task's table is the reference.
-        crowded = _correlation(gains, -_spacing(torch.cdist(own, own, p=1)))
+        crowded = _correlation(gains, -_spacing(torch.cdist(task_points, task_points, p=1)))
         crowdings.append(crowded - _correlation(gains, -_spacing(to_other)))
-        if not any(map(_is_sorted, [gains, *own.T.numpy()])):
+        if not any(map(_is_sorted, [gains, *task_points.T.numpy()])):
             trends.append(_correlation(np.arange(len(gains)), gains))
     signs = {"their results improve down the rows": trends, "their best rows crowd": crowdings}
-    return next((text for text, own in signs.items() if _clearly_positive(np.array(own))), None)
+    return next(
+        (text for text, shown_by in signs.items() if _clearly_positive(np.array(shown_by))), None
+    )
 
 
 def _is_sorted(column: np.ndarray) -> bool:

@@ -52,7 +52,7 @@ def best_rows(reader: TaskReader, rows: Rows, aims: Aims) -> pd.DataFrame:
     stated = Region(reader.space, aims.rules).stated()
     whole = torch.from_numpy(rows.states == DONE) & Y.isfinite().all(-1)
     kept = (whole & aims.within_limits(Y) & stated.holds(X)).nonzero()[:, 0]
-    objectives = aims.objectives(Y[kept], [1 if own.maximize else -1 for own in reader.priors])
+    objectives = aims.objectives(Y[kept], [1 if prior.maximize else -1 for prior in reader.priors])
     best = is_non_dominated(objectives, deduplicate=False)
     order = kept[best][objectives[best, 0].argsort(descending=True, stable=True)].tolist()
     outcomes = dict(zip(reader.outcomes, Y.T.numpy(), strict=True))

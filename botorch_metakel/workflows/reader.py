@@ -22,7 +22,7 @@ from botorch_metakel.tables import layout
 from botorch_metakel.tables.points import outside
 from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
-from botorch_metakel.tasks import Spent, account
+from botorch_metakel.tasks import Spent, describe_left_out
 from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
 
 # Rows that are left out for these reasons are no cause for a warning.
@@ -55,21 +55,21 @@ class TaskReader:
 
     def __init__(self, prior: MetaPrior | Sequence[MetaPrior]) -> None:
         self.priors = on_one_space(prior)
-        self.outcomes = [own.objective for own in self.priors]
+        self.outcomes = [outcome_prior.objective for outcome_prior in self.priors]
         self.space = self.priors[0].space
         costs = costs_of(self.priors)
         self.cost = None if costs is None else costs.name
 
     def columns(self, names: str | Sequence[str]) -> tuple[int, ...]:
         """The positions of the parameters that a user names."""
-        found = []
+        positions = []
         for name in [names] if isinstance(names, str) else names:
             if len(matches := match_name(name, self.space.names)) != 1:
                 raise ValueError(
                     f"{name!r} is no parameter. They are: {listing(self.space.names)}."
                 )
-            found.append(self.space.names.index(matches[0]))
-        return tuple(dict.fromkeys(found))
+            positions.append(self.space.names.index(matches[0]))
+        return tuple(dict.fromkeys(positions))
 
     def rows(
         self, source: Source | Rows, called: str, with_results: bool = False, **reading: Any
@@ -89,7 +89,9 @@ class TaskReader:
         rows = read_rows(
             source, self.priors[0].space, outcomes, called=called, **history, **reading
         )
-        for line in account([row for row in rows.left_out if row.reason not in _ORDINARY]):
+        for line in describe_left_out(
+            [row for row in rows.left_out if row.reason not in _ORDINARY]
+        ):
             warnings.warn(f"Left out {line}.", MetaKeLWarning, stacklevel=4)
         for note in rows.notes:
             warnings.warn(f"While reading {called}: {note}.", MetaKeLWarning, stacklevel=4)
@@ -105,8 +107,8 @@ class TaskReader:
                 raise
             self.space = known.widened(rows.parameters)
             X = self.space.encode(rows.parameters, rows.where)
-        found = outside(self.space, X)
-        place = found and f"row {rows.parameters.index[found[0]]} {found[1]}"
+        stray = outside(self.space, X)
+        place = stray and f"row {rows.parameters.index[stray[0]]} {stray[1]}"
         if place and strict:
             raise ValueError(
                 f"In {rows.where}, {place}. Drop the row, or widen the space with prior.over."

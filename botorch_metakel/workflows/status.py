@@ -9,26 +9,27 @@ from dataclasses import replace
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from botorch_metakel.errors import (
     AssumptionWarning,
     NothingLeftError,
+    check_count,
     check_positive,
     held_warnings,
 )
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.reporting.explanations import standing
-from botorch_metakel.reporting.standing import Outlook, Status
+from botorch_metakel.reporting.explanations import describe_fit
+from botorch_metakel.reporting.status import Outlook, Status
 from botorch_metakel.search.aims import Aims, Where, by_outcome
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Request
 from botorch_metakel.search.response import Response
-from botorch_metakel.space import Geometry
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.workflows.front import best_rows
 from botorch_metakel.workflows.reader import TaskReader
-from botorch_metakel.workflows.suggesting import plan, results_to_check
+from botorch_metakel.workflows.suggesting import campaign_of, check_batch, results_to_check
 
 # A gain that is not stated is this share of the outcome's deviation, rounded to one digit.
 _USUAL_GAIN = 0.2
@@ -66,50 +67,50 @@ def status(
         where: As for `suggest`.
         seed: As for `suggest`.
     """
+    check_batch(q)
+    seed = check_count("seed", seed, 0)
     reader = TaskReader(prior)
     stated = gain if gain is None or isinstance(gain, Mapping) else [gain] * len(reader.outcomes)
     gains = by_outcome("gain", stated, reader.outcomes)
     rows = reader.results(results)
     listed = None if candidates is None else reader.rows(candidates, "the candidates")
-    trials = reader.trials(rows)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AssumptionWarning)  # The status says the same.
-        campaign = Campaign(reader.priors, trials, Aims.of(reader.priors, where))
-        plate = _next_plate(reader, rows, listed, q, seed, where)
+        campaign, pool = campaign_of(reader, rows, listed, where=where)
+        plate = _next_plate(campaign, pool, q if pool is None else min(q, len(pool)), seed)
         best = best_under(campaign, reader, rows)
         surprises = results_to_check(campaign, rows)
         outlooks = {}
         for j, response in enumerate(campaign.responses):
             name = response.prior.objective
             if len(best) and response.can_predict:
-                own = gains.get(j, float(f"{_USUAL_GAIN * response.outcome_std:.1g}"))
-                check_positive("gain", own, or_zero=True)
-                bar = response.sign * ((response.sign * best[name]).max() + own)
-                outlooks[name] = Outlook(own, _chance(campaign, response, plate, bar))
-        fits = list(map(standing, campaign.responses))
+                wanted = gains.get(j, float(f"{_USUAL_GAIN * response.outcome_std:.1g}"))
+                check_positive("gain", wanted, or_zero=True)
+                bar = response.sign * ((response.sign * best[name]).max() + wanted)
+                outlooks[name] = Outlook(wanted, _chance(campaign, response, plate, bar))
+        fits = list(map(describe_fit, campaign.responses))
     return Status(dict(Counter(rows.states)), best, surprises, fits, len(plate), outlooks)
 
 
-def _next_plate(
-    reader: TaskReader, results: Rows, candidates: Rows | None, q: int, seed: int, where: Where
-) -> torch.Tensor:
+def _next_plate(campaign: Campaign, pool: Tensor | None, q: int, seed: int) -> Tensor:
     """The `n x d` untried points that `suggest` gives, or as many as are left."""
-    known = reader.priors[0].space
-    request = Request(q if candidates is None else min(q, len(candidates.parameters)))
+    tried = campaign.trials.X
+    if not q:
+        return tried[:0]
     try:
-        with held_warnings():  # Reading has given them.
-            planned = plan(reader, results, candidates, request, 1, seed, where=where)
+        with held_warnings():  # They are about suggestions, which the user does not get.
+            if pool is None:
+                plate = campaign.propose(Request(q), seed)
+            else:
+                plate = pool[campaign.choose(pool, Request(q))]
     except NothingLeftError as error:
         if error.left is None:
             raise
-        if error.left:
-            return _next_plate(reader, results, candidates, error.left, seed, where)
-        return known.bounds[:0]
-    tried = planned.campaign.trials.X
-    return Geometry(known, tried.device).without(planned.points, tried)
+        return _next_plate(campaign, pool, error.left, seed)
+    return campaign.geometry.without(plate, tried)
 
 
-def _chance(campaign: Campaign, response: Response, X: torch.Tensor, bar: float) -> float:
+def _chance(campaign: Campaign, response: Response, X: Tensor, bar: float) -> float:
     """The chance that some of `n x d` trials beats a bar.
 
     A plate's results rise and fall together, so its n rows count as the square root of n that are

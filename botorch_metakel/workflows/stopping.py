@@ -1,7 +1,7 @@
 """When a search of a table may stop, with a guarantee that rests on exchangeability alone.
 
 Terms:
-    reason to go on, h_t: The number of untried candidates that the model expects to beat the best
+    statistic, h_t: The number of untried candidates that the model expects to beat the best
         result by more than the tolerance, over a power of t. Any function of the first t
         results would be valid; a poor one costs trials.
     score: A task's least h_t over the steps at which stopping would have been wrong.
@@ -41,7 +41,7 @@ from botorch_metakel.workflows import exchangeability
 from botorch_metakel.workflows.reader import TaskReader
 
 # A level holds only for the search that was replayed. Raise this whenever a release changes what
-# a saved prior suggests among candidates, or the reason to go on.
+# a saved prior suggests among candidates, or the statistic.
 POLICY = 1
 # With fewer results than this, the model's scale is too uncertain for a stop.
 _FIRST_STOP = 5
@@ -58,7 +58,7 @@ _MOST_RANK = 10
 class _Step(NamedTuple):
     """What the rule makes of a search so far."""
 
-    reason: float  # h_t, or infinity where no stop is allowed
+    statistic: float  # h_t, or infinity where no stop is allowed
     picks: list[int]  # the next batch
 
 
@@ -81,16 +81,16 @@ class _Policy:
         """
         untried = np.setdiff1d(np.arange(len(pool)), tried)
         count = len(tried)
-        reason = math.inf
+        statistic = math.inf
         favoured = None if known is None else known[untried]
         with held_warnings():  # The proof allows for a poor model.
             campaign = Campaign(self.prior, Trials.finished(pool[tried], y))
             if _FIRST_STOP <= count <= MAX_BATCHES * self.q:
                 margin = self.goal.tolerance or 0.0
                 better = campaign.responses[0].expected_better(pool[untried], margin)
-                reason = better / count**_DECAY_POWER
+                statistic = better / count**_DECAY_POWER
             picks = campaign.choose(pool[untried], Request(min(self.q, len(untried))), favoured)
-        return _Step(reason, untried[picks].tolist())
+        return _Step(statistic, untried[picks].tolist())
 
 
 class _Replay(NamedTuple):
@@ -113,7 +113,7 @@ def _replay(policy: _Policy, pool: Tensor, y: Tensor) -> _Replay:
         if met[tried].any():
             return _Replay(score, len(tried))
         step = policy.step(pool, tried, y[tried])
-        score = min(score, step.reason)
+        score = min(score, step.statistic)
         tried += step.picks
     return _Replay(score, math.inf)
 
@@ -376,19 +376,19 @@ class StoppingRule:
         tried = self._checked.still_valid(contents, pool, y)
         while len(tried) < len(pool):
             step = self._policy.step(pool, tried, y[tried], known)
-            if step.reason < level:
+            if step.statistic < level:
                 return True
             if not known[step.picks].all():
                 # The policy's next batch is unfinished, so any further result came from elsewhere.
                 explained = len(tried) + int(known[step.picks].sum())
                 if explained < len(y):
-                    raise self._strayed(pool[step.picks], len(tried))
+                    raise self._off_policy_error(pool[step.picks], len(tried))
                 self._checked = _Checked(contents, _fingerprint(pool[tried], y[tried]), tried)
                 return False
             tried += step.picks
         return True
 
-    def _strayed(self, expected: Tensor, count: int) -> ValueError:
+    def _off_policy_error(self, expected: Tensor, count: int) -> ValueError:
         q = self._threshold.q
         rows = self.prior.space.decode(expected).to_dict("records")
         return ValueError(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
 from botorch_metakel.errors import AssumptionWarning, check_count, check_positive
@@ -98,24 +99,24 @@ def suggest(
             x0
         1  0.3
     """
-    tables = TaskReader(prior)
+    reader = TaskReader(prior)
     request = Request(q, explore, repeats, confidence, budget=budget)
     aims: dict[str, Any] = {"where": where, "weights": weights, "targets": targets}
     if not (append or annotate):
-        return plan(tables, results, candidates, request, replicates, seed, same, **aims).rows
+        return plan(reader, results, candidates, request, replicates, seed, same, **aims).rows
     if not (append and isinstance(results, str | os.PathLike)):
         raise ValueError("To write rows into a file, give its path as results, and append=True.")
     path = Path(results)
     with locked(path):
         so_far = path if path.exists() else None
-        planned = plan(tables, so_far, candidates, request, replicates, seed, same, **aims)
-        sheet = Worksheet.of(planned, tables, explore)
-        sheet.append(path, tables, annotate)
+        planned = plan(reader, so_far, candidates, request, replicates, seed, same, **aims)
+        sheet = Worksheet.of(planned, reader, explore)
+        sheet.append(path, reader, annotate)
     return sheet.rows.filter(planned.rows.columns)
 
 
 def plan(
-    tables: TaskReader,
+    reader: TaskReader,
     results: Source | Rows | None,
     candidates: Source | Rows | None,
     request: Request,
@@ -125,45 +126,57 @@ def plan(
     **aims: Any,
 ) -> Plan:
     """What `suggest` does, with what it takes to explain the rows. `aims` are for `Aims.of`."""
-    size = check_count("q", request.q) * check_count("replicates", replicates)
-    if size > MAX_BATCH:
-        raise ValueError(
-            f"{size} rows are above the limit of {MAX_BATCH}. Ask for fewer at a time."
-        )
+    check_batch(request.q, replicates)
     request = replace(request, explore=check_positive("explore", request.explore, or_zero=True))
     if request.budget is not None:
         budget = check_positive("budget", request.budget, or_zero=True)
         request = replace(request, budget=budget / replicates)
     seed = check_count("seed", seed, 0)
-    shared = tables.columns(same)
-    read = tables.results(results)
-    trials = tables.trials(read)
-    if candidates is None:
-        campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims))
-        _point_out(campaign, read)
+    shared = reader.columns(same)
+    read = reader.results(results)
+    listed = None if candidates is None else reader.rows(candidates, "the candidates")
+    campaign, pool = campaign_of(reader, read, listed, **aims)
+    _point_out(campaign, read)
+    if listed is None or pool is None:
         batch = sharing.propose(campaign, request, shared, seed).repeat_interleave(replicates, 0)
         return Plan(campaign.space.decode(batch), batch, campaign, None)
 
-    listed = tables.rows(candidates, "the candidates")
     if len(listed.parameters) < request.q:
         raise ValueError(
             f"Asked for {request.q} suggestions, but {listed.where} has "
             f"{len(listed.parameters)} rows."
         )
-    pool = tables.points(listed, strict=not tables.priors[0].provenance.inferred)
-    campaign = Campaign(tables.priors, trials, Aims.of(tables.priors, **aims, space=tables.space))
-    _point_out(campaign, read)
     picks = np.repeat(sharing.choose(campaign, pool, request, shared), replicates)
     return Plan(listed.source.iloc[picks], pool[picks], campaign, pool)
+
+
+def check_batch(q: int, replicates: int = 1) -> None:
+    size = check_count("q", q) * check_count("replicates", replicates)
+    if size > MAX_BATCH:
+        raise ValueError(
+            f"{size} rows are above the limit of {MAX_BATCH}. Ask for fewer at a time."
+        )
+
+
+def campaign_of(
+    reader: TaskReader, results: Rows, candidates: Rows | None, **aims: Any
+) -> tuple[Campaign, Tensor | None]:
+    """A new task's campaign, and the `n x d` points of any candidates."""
+    trials = reader.trials(results)
+    if candidates is None:
+        return Campaign(reader.priors, trials, Aims.of(reader.priors, **aims)), None
+    pool = reader.points(candidates, strict=not reader.priors[0].provenance.inferred)
+    # A rule may name a label that only the candidates have.
+    return Campaign(reader.priors, trials, Aims.of(reader.priors, **aims, space=reader.space)), pool
 
 
 def results_to_check(campaign: Campaign, results: Rows) -> list[str]:
     """A sentence for each result that a person should check, in any outcome."""
     done = results.states == DONE
-    found = []
+    sentences = []
     for response, y in zip(campaign.responses, results.outcomes[done].T, strict=True):
-        found += remarks(response, results.parameters.index[done][~np.isnan(y)])
-    return found
+        sentences += remarks(response, results.parameters.index[done][~np.isnan(y)])
+    return sentences
 
 
 def _point_out(campaign: Campaign, results: Rows) -> None:
@@ -194,11 +207,11 @@ def predict(
         is the probability that a new result meets them all. With costs there is their median, such
         as `predicted seconds`.
     """
-    tables = TaskReader(prior)
-    read = tables.results(results)
-    aims = Aims(limits=Aims.of(tables.priors, where).limits)
-    campaign = Campaign(tables.priors, tables.trials(read), aims)
+    reader = TaskReader(prior)
+    read = reader.results(results)
+    aims = Aims(limits=Aims.of(reader.priors, where).limits)
+    campaign = Campaign(reader.priors, reader.trials(read), aims)
     _point_out(campaign, read)
-    listed = tables.rows(rows, "the rows")
-    columns = predictions(campaign, tables.points(listed), delta, not isinstance(prior, MetaPrior))
+    listed = reader.rows(rows, "the rows")
+    columns = predictions(campaign, reader.points(listed), delta, not isinstance(prior, MetaPrior))
     return pd.DataFrame(columns, index=listed.source.index)

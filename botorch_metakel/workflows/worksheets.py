@@ -87,5 +87,5 @@ class Worksheet(NamedTuple):
 
     def _annotated(self, plate: int) -> pd.DataFrame:
         reasons = self.reasons.map(lambda c: float(f"{c:.4g}") if isinstance(c, float) else c)
-        own = {appending.OWN + name: values.to_numpy() for name, values in reasons.items()}
-        return self.rows.assign(**{appending.PLATE: plate}, **own)
+        annotations = {appending.OWN + name: values.to_numpy() for name, values in reasons.items()}
+        return self.rows.assign(**{appending.PLATE: plate}, **annotations)

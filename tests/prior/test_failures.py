@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from benchmarks import failures
 from botorch_metakel import MetaGP, MetaPrior, MetaUCB, Space, Tasks, meta_learn, suggest
-from botorch_metakel.confidence.views import observe
+from botorch_metakel.confidence.views import view_of
 from botorch_metakel.optuna import MetaSampler, read_studies
 from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.space import Geometry
@@ -121,5 +121,5 @@ def test_one_result_among_failures_is_still_a_lesson():
 def test_a_long_campaign_with_accidents_invents_no_failing_region(adaptive):
     low, high = adaptive.bounds
     X, failed = (low + (high - low) * torch.rand(412, 2).double()).split([400, 12])
-    log_success = observe(MetaGP(X, bowl(X), adaptive)).log_success(failed)
+    log_success = view_of(MetaGP(X, bowl(X), adaptive)).log_success(failed)
     assert log_success(X).exp().quantile(0.1) > 0.7

@@ -161,7 +161,7 @@ def test_a_list_needs_no_spaces():
 
 def test_a_column_may_be_named_count():
     region = region_of(integers([2, 2], ["count", "b"]), "count(count, b) == 1 and count <= 1")
-    assert region.listing().tolist() == [[0, 1], [0, 2], [1, 0]]
+    assert region.all_points().tolist() == [[0, 1], [0, 2], [1, 0]]
 
 
 @pytest.mark.parametrize("rule", MEANINGS)

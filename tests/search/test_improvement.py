@@ -8,7 +8,7 @@ from botorch_metakel import MetaPrior, front, predict, suggest
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.improvement import Improvement
+from botorch_metakel.search.improvement import ScalarizedEHVI
 from botorch_metakel.search.requests import Trials
 from tests.families import TRADE, trade_off
 
@@ -40,7 +40,7 @@ def test_without_uncertainty_the_score_is_the_gain_in_hypervolume(trade_offs):
     trials = Trials(X, torch.tensor(rows[["gain", "cost"]].to_numpy()), X[:0], X[:0], X[:0])
     responses = Campaign(trade_offs, trials).responses
     pool = TRADE.sample(128)
-    acquisition = Improvement(responses, Aims(), X, pool, explore=0.0)
+    acquisition = ScalarizedEHVI(responses, Aims(), X, pool, explore=0.0)
     objectives = [
         torch.stack([r.sign * r.median(points) / r.outcome_std for r in responses], dim=-1)
         for points in (X, pool)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from botorch_metakel import MetaGP, MetaUCB
-from botorch_metakel.search.scores import Rescored, scores
+from botorch_metakel.search.scores import Rescored, pool_evaluator
 from tests.families import sample
 
 
@@ -13,7 +13,7 @@ def test_updates_of_rank_one_equal_scoring_the_pool_again(prior, waiting):
     pending = prior.space.sample(2, seed=1)[:waiting]
     quick, slow = (
         kind(MetaUCB(MetaGP(X, Y, prior), maximize=False, explore=0.7), pool, pending, *picks)
-        for kind, picks in [(scores, [4]), (Rescored, [])]
+        for kind, picks in [(pool_evaluator, [4]), (Rescored, [])]
     )
     assert not isinstance(quick, Rescored)
     for index in (3, 17, 8, 30):

@@ -1,6 +1,7 @@
 """The numbers that an adaptive prior has besides its kernel and mean: learned ones and tuned ones.
 
-Both are saved with it, so a later release's defaults do not change what a saved prior does.
+Both are saved with it, so a later release may tune them anew without changing a saved prior. The
+constants that a new task's fit reads from the code are fixed, and the release fixtures check them.
 docs/model.md names the benchmark that chose each tuned number.
 """
 
@@ -140,12 +141,12 @@ class Adaptation(nn.Module):
         cold = Geometry(matching.new).lengthscales.tolist()
         lengthscales = list(cold)
         for old_column, (column, match) in matching.matches.items():
-            own = float(self.lengthscales[old_column])
+            learned = float(self.lengthscales[old_column])
             if match.old.is_label and match.new.is_label:
-                lengthscales[column] = own
+                lengthscales[column] = learned
             elif not (match.old.is_label or match.new.is_label):
                 # A narrow range has fine structure that the history could not show.
-                lengthscales[column] = min(own / match.stretch, max(own, cold[column]))
+                lengthscales[column] = min(learned / match.stretch, max(learned, cold[column]))
         # A parameter whose effect is unknown is taken to matter as much as an average one.
         added = sum(len(p.choices) != 1 for p in matching.added)
         lost = sum(not p.has_default and len(p.choices) != 1 for p in matching.dropped)

@@ -36,7 +36,7 @@ _DECIMALS = 5
 
 def _group(basis: Basis, name: str) -> Tensor:
     """`p` flags for the group of this name, if there is one."""
-    flags = [own == name for own in basis.features.group_names]
+    flags = [group == name for group in basis.features.group_names]
     return torch.tensor(flags, device=basis.eta.device)
 
 

@@ -5,7 +5,7 @@ Terms:
     selection bias: The shared mean's average over a task's results, signed so that more is better.
         It is larger for an optimiser's rows than for random ones.
     inflation: A factor by which `MetaGP` widens its own standard deviations. It makes up for flat
-        priors on a task's offset and scale, so only a prior that has those has one.
+        priors on a task's offset and scale, so only a cold, an adopted or a migrated prior has one.
 """
 
 from __future__ import annotations
@@ -94,7 +94,7 @@ class Calibration:
 
     @classmethod
     def from_dict(cls, entry: dict[str, Any]) -> Calibration:
-        found = cls(
+        calibration = cls(
             counts=entry["counts"],
             raw=entry["raw"],
             warped=entry["warped"],
@@ -105,17 +105,17 @@ class Calibration:
             coverage=entry["coverage"],
             checked=entry["checked"],
         )
-        rows = len(found.counts)
+        rows = len(calibration.counts)
         sizes = (
-            np.shape([found.raw, found.warped]),
-            len(found.selection_biases),
-            np.shape(found.slopes),
+            np.shape([calibration.raw, calibration.warped]),
+            len(calibration.selection_biases),
+            np.shape(calibration.slopes),
         )
         if sizes != ((2, rows, len(LEVELS)), rows, (rows, 2)):
             raise ValueError("the sizes of its parts disagree")
-        if min(found.inflations) <= 0:
+        if min(calibration.inflations) <= 0:
             raise ValueError("an inflation is not positive")
-        return found
+        return calibration
 
     def _ratios(self, level: float, warped: bool) -> np.ndarray:
         rows = self.warped if warped else self.raw

@@ -33,28 +33,28 @@ _COORDINATES = 16
 # The summary names this many descriptors.
 _NAMED = 4
 # Joins a text column's name and one of its levels, in the name of that level's indicator.
-_LEVEL = " = "
+_EQUALS = " = "
 
 
 def _rows(table: pd.DataFrame, items: list[Any]) -> tuple[pd.DataFrame, np.ndarray]:
     """The items' descriptors as numbers, and which items have any."""
-    numbers = pd.get_dummies(table, prefix_sep=_LEVEL, dtype=float).astype(float)
+    numbers = pd.get_dummies(table, prefix_sep=_EQUALS, dtype=float).astype(float)
     rows = numbers.set_axis(map(label_key, table.index)).reindex(map(label_key, items))
     return rows, rows.notna().any(axis=1).to_numpy()
 
 
-def _account(subject: str, items: str, count: int, names: list[str], found: Relevance) -> str:
+def _account(subject: str, items: str, count: int, names: list[str], relevant: Relevance) -> str:
     if count < relevance.LEAST_ITEMS:
         return f"Descriptors of {subject} are not used: {count} {items} are too few to test them"
-    if not found.share:
+    if not relevant.share:
         return f"Descriptors of {subject} are not used: they did not predict held-out {items}"
-    used = int(found.weights.count_nonzero())
-    order = found.weights.argsort(descending=True, stable=True)[: min(used, _NAMED)].tolist()
-    leading = ", ".join(f"{names[j]} ({float(found.weights[j]):.0%})" for j in order)
+    used = int(relevant.weights.count_nonzero())
+    order = relevant.weights.argsort(descending=True, stable=True)[: min(used, _NAMED)].tolist()
+    leading = ", ".join(f"{names[j]} ({float(relevant.weights[j]):.0%})" for j in order)
     if used > _NAMED:
         leading += f" and {used - _NAMED} more"
     return (
-        f"Descriptors of {subject} predicted {found.explained:.0%} of the variance of held-out "
+        f"Descriptors of {subject} predicted {relevant.explained:.0%} of the variance of held-out "
         f"{items}. Those that count: {leading}"
     )
 
@@ -68,7 +68,7 @@ class LabelEmbeddings(NamedTuple):
 
 def embed_labels(scores: Tasks, space: Space) -> LabelEmbeddings:
     """Place each described parameter's labels by the descriptors that predict their effects."""
-    found = LabelEmbeddings({}, [])
+    embeddings = LabelEmbeddings({}, [])
     for column, parameter in enumerate(space):
         if parameter.name not in scores.descriptors:
             continue
@@ -79,10 +79,14 @@ def embed_labels(scores: Tasks, space: Space) -> LabelEmbeddings:
         chosen = relevance.weigh(
             Z[effects.index.tolist()], _leading(Z.new_tensor(effects.values)), _LABEL_GAIN
         )
-        found.notes.append(_account(parameter.name, "labels", len(effects), list(rows), chosen))
+        embeddings.notes.append(
+            _account(parameter.name, "labels", len(effects), list(rows), chosen)
+        )
         if chosen.share:
-            found.embeddings[parameter.name] = _embedding(Z, Z.new_tensor(described) > 0, chosen)
-    return found
+            embeddings.embeddings[parameter.name] = _embedding(
+                Z, Z.new_tensor(described) > 0, chosen
+            )
+    return embeddings
 
 
 def _label_effects(scores: Tasks, space: Space, column: int) -> pd.DataFrame:
@@ -162,13 +166,13 @@ class TaskRegression:
 def _descriptor(given: Mapping[str, Any], name: str) -> float:
     """One descriptor's value, or NaN if it is blank."""
     keys = {str(key): key for key in given}
-    column, _, level = name.rpartition(_LEVEL)
-    found = match_name(name, list(keys))
-    if not found and column and (texts := match_name(column, list(keys))):
+    column, _, level = name.rpartition(_EQUALS)
+    matches = match_name(name, list(keys))
+    if not matches and column and (texts := match_name(column, list(keys))):
         return float(label_key(given[keys[texts[0]]]) == label_key(level))
-    if len(found) != 1:
+    if len(matches) != 1:
         raise ValueError(f"The new task needs one value for the descriptor {column or name!r}.")
-    value = given[keys[found[0]]]
+    value = given[keys[matches[0]]]
     try:
         return np.nan if pd.isna(value) else float(value)
     except (TypeError, ValueError):
@@ -192,7 +196,9 @@ def regress_tasks(sample: Tasks, loadings: Tensor, sizes: Tensor) -> tuple[TaskR
     note = _account("tasks", "tasks", len(rows), list(rows), chosen)
     if not chosen.share:
         return TaskRegression([], [], [], []), note
-    inverse = relevance.predictor(relevance.similarity(Z, Z, chosen.weights), chosen.share)
+    inverse = relevance.inverse_correlation(
+        relevance.similarity(Z, Z, chosen.weights), chosen.share
+    )
     duals = chosen.share * inverse @ (loadings - loadings.mean(0))
     used = rows.loc[:, (chosen.weights > 0).tolist()]
     regression = TaskRegression(

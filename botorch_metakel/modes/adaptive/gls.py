@@ -23,7 +23,7 @@ from botorch_metakel.numerics.regression import compress
 from botorch_metakel.solver.design import Block, Design
 from botorch_metakel.tasks import Tasks
 
-# Each fold costs one factorisation, and leaves out this fraction of the history: one over it.
+# Each fold costs one factorisation, and leaves out 1 / FOLDS of the tasks.
 FOLDS = 6
 # The patterns and the mean's error keep this many directions. More lengthen a saved prior.
 RANK = 24

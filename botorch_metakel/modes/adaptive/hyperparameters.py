@@ -94,7 +94,7 @@ class Hyperparameters:
         offset: What is expected of it before conditioning, in the units of Y.
         scale: In the units of Y. The variances below are in units of its square.
         offset_variance: How well the offset is known before conditioning.
-        mean: a, which is 1 or 0.
+        mean_coefficient: a, which is 1 or 0.
         departure: The factor on g's covariance.
         residual: The variance of r.
         lengthscales: Those of r, in one more dimension of size d.
@@ -107,7 +107,7 @@ class Hyperparameters:
     offset: Tensor
     scale: Tensor
     offset_variance: Tensor
-    mean: Tensor
+    mean_coefficient: Tensor
     departure: Tensor
     residual: Tensor
     lengthscales: Tensor
@@ -195,7 +195,7 @@ def fit_hyperparameters(
         offset=offset,
         scale=scale,
         offset_variance=offset_variance,
-        mean=sign,
+        mean_coefficient=sign,
         departure=departure * sign,
         residual=residual,
         lengthscales=values[..., : len(like)],
@@ -220,9 +220,9 @@ def _kernels(geometry: Geometry, X: Tensor, root: Tensor, offset_variance: float
     identity = torch.eye(X.shape[-2], dtype=X.dtype, device=X.device).expand_as(departure)
     ones = torch.ones_like(departure)
     return Kernels(
-        gaps=geometry.squared_distances(unit, unit),
+        squared_distances=geometry.squared_distances(unit, unit),
         masks=ones[..., None],
-        plain=torch.stack([departure, identity], dim=-1),
+        constant_shapes=torch.stack([departure, identity], dim=-1),
         fixed=offset_variance * ones,
     )
 

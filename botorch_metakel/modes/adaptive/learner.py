@@ -64,7 +64,7 @@ from botorch_metakel.space.geometry import LearnedGeometry
 from botorch_metakel.tasks import TASK, Tasks
 from botorch_metakel.warp import span_of
 
-MAX_FEATURES = 5000
+MAX_ADAPTIVE_FEATURES = 5000
 # The robust transform fits a median and a unit to each task, and pays for them in log evidence.
 _ROBUST_PARAMETERS = 2
 # Before the data. Wrongly starting cold costs far more than wrongly starting warm, and a few rows
@@ -252,10 +252,10 @@ def _check(tasks: Tasks, features: Features | None, options: Options) -> None:
         raise ValueError("norm_bound needs mode='certified'.")
     if features is not None and tasks.descriptors:
         raise ValueError("Descriptors need the default dictionary. Leave out them or features=.")
-    if features is not None and features.num_features > MAX_FEATURES:
+    if features is not None and features.num_features > MAX_ADAPTIVE_FEATURES:
         raise ValueError(
-            f"Adaptive mode takes up to {MAX_FEATURES:,} features, got {features.num_features:,}. "
-            "Use fewer, leave out features=, or use mode='certified'."
+            f"Adaptive mode takes up to {MAX_ADAPTIVE_FEATURES:,} features, got "
+            f"{features.num_features:,}. Use fewer, leave out features=, or use mode='certified'."
         )
 
 
@@ -318,8 +318,8 @@ def _best_known(basis: Basis, tasks: Tasks) -> dict[str, Any] | None:
     with torch.no_grad():
         mean = basis.features(X) @ basis.mean_weights
     total = torch.zeros_like(mean)
-    for own, Y in tasks.pairs[:SAMPLED_TASKS]:
-        same = (torch.cdist(X, own.double(), p=math.inf) == 0).double()
+    for task_X, Y in tasks.pairs[:SAMPLED_TASKS]:
+        same = (torch.cdist(X, task_X.double(), p=math.inf) == 0).double()
         scores = ((Y - Y.mean()) / Y.std().nan_to_num().clamp_min(1e-30))[:, 0].double()
         total += (same @ scores / same.sum(-1)).where(same.any(-1), mean)
     point = X[total.argmax() if tasks.maximize else total.argmin()]

@@ -109,8 +109,8 @@ class Adaptive(Mode):
 
     def replaced(self, **changed: Any) -> Adaptive:
         """A mode with some other arguments."""
-        own = {name: getattr(self, name) for name in _SHARED_ARGUMENTS}
-        return Adaptive(**{**own, "noise_given": bool(self.noise_given), **changed})
+        shared = {name: getattr(self, name) for name in _SHARED_ARGUMENTS}
+        return Adaptive(**{**shared, "noise_given": bool(self.noise_given), **changed})
 
     def lengthscales(self, basis: Basis) -> Tensor:
         return self.adaptation.lengthscales

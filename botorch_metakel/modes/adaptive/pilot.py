@@ -99,9 +99,9 @@ def _arrange(tasks: Tasks, geometry: Geometry, rng: np.random.Generator) -> tupl
     both_real = real[:, :, None] * real[:, None, :]
     same_task = (owner[:, :, None] == owner[:, None, :]) * both_real
     kernels = Kernels(
-        gaps=geometry.squared_distances(unit, unit),
+        squared_distances=geometry.squared_distances(unit, unit),
         masks=torch.stack([both_real, same_task], dim=-1),
-        plain=torch.diag_embed(real)[..., None],
+        constant_shapes=torch.diag_embed(real)[..., None],
         fixed=same_task + torch.diag_embed(1 - real + MIN_NOISE * real),
     )
     return kernels, z[:, None]
@@ -141,5 +141,5 @@ def fit_pilot(
         contrast=float(contrast),
         gain=float(gain),
         complexity=float(occam_penalty(logs, total.information, centre, std)),
-        rows=int(kernels.plain.sum()),
+        rows=int(kernels.constant_shapes.sum()),
     )

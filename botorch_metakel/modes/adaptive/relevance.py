@@ -82,7 +82,7 @@ def similarity(left: Tensor, right: Tensor, weights: Tensor) -> Tensor:
     return matern(torch.cdist(left * scales, right * scales).square())
 
 
-def predictor(alike: Tensor, share: float) -> Tensor:
+def inverse_correlation(alike: Tensor, share: float) -> Tensor:
     """The inverse of the items' correlation, from their `n x n` similarities."""
     correlation = share * alike
     correlation.diagonal().add_(1 - share)
@@ -135,7 +135,7 @@ def weigh(Z: Tensor, effects: Tensor, least_gain: float) -> Relevance:
         alike = [similarity(Z, Z[~out], candidate) for candidate in weights]
         for row, (index, share) in zip(errors, options, strict=True):
             across = share * alike[index][out]
-            inverse = predictor(alike[index][~out], share)
+            inverse = inverse_correlation(alike[index][~out], share)
             row[out] = (centred[out] - across @ inverse @ centred[~out]).square().sum(-1)
 
     gains = plain - errors

@@ -54,9 +54,9 @@ _FAVOURED = 3
 _BEYOND_LUCK = 1.645
 # Few tasks are weak evidence, so this many pseudo-tasks have the ratio that is assumed.
 _PSEUDO_COUNT = 2
-# The slope of the widths against the selection bias after some numbers of results, warped, and the
-# factor on it for raw ones. `benchmarks.transfer --coverage` chose them. Replays lean too little to
-# tell.
+# After t results, a width is multiplied by exp(slope_t * (selection bias - the replays' usual
+# one)). These are the slopes by t for warped results, and the factor on them for raw ones. The
+# replays have too little bias to learn them from, so `benchmarks.transfer --coverage` chose them.
 _SLOPES = {1: 0.0, 5: 0.5, 20: 0.9}
 _RAW_SLOPE = 1.4
 # A covariance can be inverted with this much noise.

@@ -14,7 +14,7 @@ from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Adaptation
 from botorch_metakel.modes.adaptive.hyperparameters import Observations, fit_hyperparameters
 from botorch_metakel.modes.adaptive.replicates import pure_error
-from botorch_metakel.modes.base import TaskModel
+from botorch_metakel.modes.base import Conflict, TaskModel
 from botorch_metakel.modes.basis import Terms
 from botorch_metakel.numerics.process import (
     ConditionedProcess,
@@ -104,9 +104,9 @@ class AdaptiveTask(TaskModel):
         )
         self.hyperparameters = fit_hyperparameters(prior.adaptation, prior.geometry, data)
         self.in_other_units = bool(self.hyperparameters.in_other_units.any())
-        warm = self.hyperparameters.mean > 0
+        warm = self.hyperparameters.mean_coefficient > 0
         self.follows_history = bool((warm | (self._agreement > _AGREEING)).all())
-        self.warning = self._objection()
+        self.conflict = self._conflict()
         self.std = self.hyperparameters.scale * prior.inflation
 
     def _known_noise(self) -> Tensor | None:
@@ -119,21 +119,14 @@ class AdaptiveTask(TaskModel):
         noise = super().noise(declared)
         return noise if self.variances is None else noise + self._pure_error
 
-    def _objection(self) -> str | None:
+    def _conflict(self) -> Conflict | None:
         if self.prior.adaptation.trust < COLD_BELOW:  # nothing was expected of this history
             return None
         doubtful = self._agreement < _AGREEING
         if (doubtful & (self.hyperparameters.reversed_chance > _REVERSED_ABOVE)).any():
-            return (
-                "The new results do not follow the past tasks: they run against them, so the "
-                "direction may be wrong. Check that the history and the results measure the same "
-                "quantity, with the same sign. Meanwhile the search goes on without the history."
-            )
+            return "reversed"
         if (doubtful & (self.hyperparameters.warm_chance < _MISLED_BELOW)).any():
-            return (
-                "The new results do not follow the past tasks, so the search goes on without the "
-                "history. Check that it is of the same kind of task, with the same direction."
-            )
+            return "unrelated"
         return None
 
     @property
@@ -161,7 +154,7 @@ class AdaptiveTask(TaskModel):
         """The shared mean in the units of Y."""
         fitted = self.hyperparameters
         return torch.addcmul(
-            fitted.offset[..., None], mean, (fitted.scale * fitted.mean)[..., None]
+            fitted.offset[..., None], mean, (fitted.scale * fitted.mean_coefficient)[..., None]
         )
 
     def regressors(self, X: Tensor) -> Regressors:
@@ -240,6 +233,6 @@ class AdaptiveTask(TaskModel):
 
         def conditioned(X: Tensor) -> Tensor:
             _, state = process.embed(X)
-            return function(X) + (state.known @ residual)[..., 0]
+            return function(X) + (state.whitened @ residual)[..., 0]
 
         return conditioned

@@ -15,7 +15,7 @@ from torch import Tensor
 from botorch_metakel.tasks import Tasks
 from botorch_metakel.warp import Warp
 
-# The next three were tuned on real tables. Ranks count as exp(tilt * normal score).
+# The next three were tuned by `benchmarks.transfer`. Ranks count as exp(tilt * normal score).
 _TILT = 0.45
 # Results count in proportion down to the first depth below the median, and then logarithmically,
 # down to the second. The unit is the better half's distance from the median.

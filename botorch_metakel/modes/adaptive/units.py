@@ -140,13 +140,13 @@ def learn_units(y: Tensor, mean: Tensor, covariance: Tensor, real: Tensor) -> Un
     scale = float(logs.quantile(0.5).exp())
     scale_std = (_variance(logs - math.log(scale), _PSEUDO_LOG_SCALE) * (1 + 1 / len(logs))) ** 0.5
     errors = (covariance * both).sum((-2, -1)) / counts.square()
-    own = _random_effects(offsets, errors * scales.square(), scale)
+    independent = _random_effects(offsets, errors * scales.square(), scale)
     if varies.all():
         ratio = _random_effects(offsets / scales, errors, 1.0)
-        gain = len(y) * math.log(own.observed / ratio.observed) / 2 - float(logs.sum())
+        gain = len(y) * math.log(independent.observed / ratio.observed) / 2 - float(logs.sum())
         if gain > _PROPORTIONAL_GAIN:
             return Units(0.0, 0.0, scale, scale_std, ratio.mean, ratio.std)
-    return Units(own.mean, own.std, scale, scale_std)
+    return Units(independent.mean, independent.std, scale, scale_std)
 
 
 class _RandomEffects(NamedTuple):

@@ -71,7 +71,7 @@ class Groups(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Weights:
+class KernelWeights:
     """What the evidence favours.
 
     Attributes:
@@ -100,7 +100,7 @@ class _Tangent(NamedTuple):
     gain: float
 
 
-def learn_weights(groups: Groups, penalty: float | None) -> Weights:
+def learn_weights(groups: Groups, penalty: float | None) -> KernelWeights:
     """Climb the weights' posterior. A user's penalty chooses the groups, in place of the prior."""
     sparse = groups.guesses == 0
     eta = groups.start
@@ -120,7 +120,7 @@ def learn_weights(groups: Groups, penalty: float | None) -> Weights:
     problem = _lasso(groups, tangent, tangent.traces, [])
     path = summarize_path(problem.path([chosen * factor for factor in _PATH], tol=1e-3))
     path["groups"] = tangent.kept[path["groups"]].tolist()
-    return Weights(eta, tangent.coefficient, tangent.gain, chosen, path)
+    return KernelWeights(eta, tangent.coefficient, tangent.gain, chosen, path)
 
 
 def _tangent(groups: Groups, eta: Tensor, coefficient: float) -> _Tangent:
@@ -217,6 +217,6 @@ def _solve(groups: Groups, eta: Tensor, tangent: _Tangent, counts: Tensor) -> Te
     penalty = 2 * tangent.ridge / problem.num_points
     tolerance = _GAP * tangent.ridge / problem.energy
     fit = problem.solve(penalty, tol=tolerance, warm_start=current * slopes)
-    found = torch.zeros_like(eta).index_copy(0, kept, fit.eta / slopes)
-    found[-1] = max(float(found[-1]) + tangent.ridge, MIN_NOISE)
-    return found
+    solved = torch.zeros_like(eta).index_copy(0, kept, fit.eta / slopes)
+    solved[-1] = max(float(solved[-1]) + tangent.ridge, MIN_NOISE)
+    return solved

@@ -76,15 +76,15 @@ class Certificate:
 
     def objections(self, norm_bound: float | None) -> list[str]:
         """Every reason not to call a band guaranteed, if it has this B or else a learned one."""
-        found = [self.misfit] if self.misfit else []
-        found += self.doubts
+        objections = [self.misfit] if self.misfit else []
+        objections += self.doubts
         if norm_bound is not None and norm_bound < self.least_norm:
-            found.append(
+            objections.append(
                 f"norm_bound is {norm_bound:.3g}, but under the learned kernel past tasks have "
                 f"norms of {self.least_norm:.3g} and more. Leave it out, or convert a bound on "
                 "the coefficients with prior.norm_bound_for."
             )
-        return found
+        return objections
 
     def constants(self, delta: float, noise_std: float, norm_bound: float | None) -> Constants:
         """Bound whichever of sigma and B the user did not give, out of a total of `delta`."""

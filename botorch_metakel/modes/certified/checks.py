@@ -23,7 +23,7 @@ from botorch_metakel.modes.certified.dropped import Dropped, probe
 from botorch_metakel.modes.certified.extrapolation import unvisited
 from botorch_metakel.modes.certified.least_squares import (
     RANK_TOLERANCE,
-    TEST_LEVEL,
+    TEST_ALPHA,
     LeastSquares,
     Projection,
     noise_ceiling,
@@ -41,7 +41,7 @@ from botorch_metakel.solver import Design
 from botorch_metakel.tasks import Tasks
 
 # The chance that each test for a doubt raises it without cause.
-_DOUBT_LEVEL = 0.01
+_DOUBT_ALPHA = 0.01
 # A test of the fit needs this many degrees of freedom, and so does an estimate from replicates.
 _LEAST_FREEDOM = 10
 # A dropped feature is a misfit if the past points show less than the first share of what sets it
@@ -137,7 +137,7 @@ class Examination:
         noise = self.basis.noise_std
         residuals = torch.cat([self.fits.residuals, self.fits.residuals.sum()[None]])
         freedoms = torch.cat([self.fits.freedoms, self.fits.freedoms.sum()[None]])
-        excess = residuals / (noise**2 * noise_ceiling(freedoms, TEST_LEVEL / len(residuals)))
+        excess = residuals / (noise**2 * noise_ceiling(freedoms, TEST_ALPHA / len(residuals)))
         if excess.max() <= 1:
             return None
         worst = int(excess.argmax())
@@ -183,7 +183,7 @@ class Examination:
         if pure.freedom < _LEAST_FREEDOM or rest < _LEAST_FREEDOM:
             yield UNTESTED_DICTIONARY
             return
-        limit = fisher.isf(_DOUBT_LEVEL, rest, pure.freedom) * pure.squares / pure.freedom
+        limit = fisher.isf(_DOUBT_ALPHA, rest, pure.freedom) * pure.squares / pure.freedom
         if (self.fits.residual - pure.squares) / rest > limit:
             noise = math.sqrt(pure.squares / pure.freedom)
             yield (
@@ -193,19 +193,19 @@ class Examination:
 
     def _residual_doubts(self) -> Iterator[str]:
         chance = self.dropped.chance
-        if chance[-1] < _DOUBT_LEVEL:
+        if chance[-1] < _DOUBT_ALPHA:
             yield (
                 "the tasks have offsets that the kept groups cannot express. Learn again with "
                 "constant=True."
             )
         # The fitting tasks have been searched for such groups already, so this test is stricter.
-        elif chance[:-1].min() < TEST_LEVEL / len(chance):
+        elif chance[:-1].min() < TEST_ALPHA / len(chance):
             yield (
                 f"the residuals follow {self._name(chance[:-1].argmin())}, which was dropped. "
                 "Lower the penalty, or add past tasks."
             )
         largest = max(float(values.abs().max()) for values in self.fits.leftovers.values())
-        multiplier = math.sqrt(2 * math.log(2 * self.design.num_points / _DOUBT_LEVEL))
+        multiplier = math.sqrt(2 * math.log(2 * self.design.num_points / _DOUBT_ALPHA))
         if largest > multiplier * self.basis.noise_std:
             yield (
                 f"one residual is {largest:.3g}, too large for sub-Gaussian noise of "
@@ -243,7 +243,7 @@ def _least_norm(design: Design, columns: Tensor, scales: Tensor, noise_std: floa
         powers = torch.logspace(-14, 2, _RIDGES, dtype=squares.dtype, device=squares.device)
         ridges = squares[:, :1].clamp_min(1e-300) * powers
         losses = ridges[..., None] / (squares[:, None] + ridges[..., None]) @ split.along.square()
-        ceiling = noise_std**2 * noise_ceiling(squares.shape[-1], TEST_LEVEL)
+        ceiling = noise_std**2 * noise_ceiling(squares.shape[-1], TEST_ALPHA)
         limits.append(((losses - ceiling) / ridges[..., None]).amax(-2).flatten())
     return float(
         torch.cat(limits).clamp_min(0).sqrt().quantile(_NORM_QUANTILE, interpolation="higher")

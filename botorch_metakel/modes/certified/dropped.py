@@ -29,7 +29,7 @@ _ROUNDING = 1e-8
 # A group is kept if the past points show less than this share of what sets it apart over the box.
 _KEPT_BELOW = 0.25
 # The chance that noise alone keeps some group.
-_KEPT_LEVEL = 0.002
+_KEPT_ALPHA = 0.002
 # Such a group's variance over the box, as a share of the rest of the kernel's.
 _KEPT_WEIGHT = 0.01
 
@@ -104,11 +104,11 @@ def keep_unrefuted(
     small = _KEPT_WEIGHT * float(eta @ sizes) / sizes
     while True:
         columns = features.spread(eta).nonzero()[:, 0]
-        found = Dropped.of(design, columns, probes, noise_std)
-        chance = found.chance[:-1]
-        wanted = found.shown[:-1] < _KEPT_BELOW
+        dropped = Dropped.of(design, columns, probes, noise_std)
+        chance = dropped.chance[:-1]
+        wanted = dropped.shown[:-1] < _KEPT_BELOW
         # One true group makes those that resemble it look present too, so they come one by one.
-        if chance.min() < _KEPT_LEVEL / len(chance):
+        if chance.min() < _KEPT_ALPHA / len(chance):
             wanted[chance.argmin()] = True
         groups = (features.sum_groups(wanted.double()) > 0) & (eta == 0)
         wider = small.where(groups, eta)

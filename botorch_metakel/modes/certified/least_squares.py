@@ -13,7 +13,7 @@ from botorch_metakel.solver import Design
 from botorch_metakel.solver.design import Block
 
 # The chance that noise alone passes a test for a signal.
-TEST_LEVEL = 1e-4
+TEST_ALPHA = 1e-4
 # Choices and tests that need no guarantee look at about this many tasks of a long history.
 SAMPLED_TASKS = 200
 # A singular value below this share of the largest is rounding.

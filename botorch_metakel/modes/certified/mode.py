@@ -43,10 +43,10 @@ class CertifiedBands(Bands):
             raise TypeError(f"bound must be a class of proved bands, and {kind.__name__} is not.")
         if norm_bound is None:
             norm_bound = self.norm_bound
-        found = self.certificate.constants(delta, self.noise_std, norm_bound)
-        ridge = found.noise_std**2 * self.dim / found.norm_bound**2
-        confidence = kind(found.norm_bound, found.noise_std, found.delta, ridge=ridge)
-        confidence.origin = found.account
+        constants = self.certificate.constants(delta, self.noise_std, norm_bound)
+        ridge = constants.noise_std**2 * self.dim / constants.norm_bound**2
+        confidence = kind(constants.norm_bound, constants.noise_std, constants.delta, ridge=ridge)
+        confidence.origin = constants.account
         confidence.learned_for = (self.eta, self.mean_weights)
         confidence.misfit = self.certificate.misfit
         confidence.doubts = self.certificate.objections(norm_bound)

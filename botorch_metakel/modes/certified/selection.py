@@ -12,12 +12,12 @@ from scipy.stats import chi2
 from torch import Tensor
 
 from botorch_metakel.features import Features
-from botorch_metakel.modes.certified.least_squares import TEST_LEVEL, LeastSquares, sample_of
+from botorch_metakel.modes.certified.least_squares import TEST_ALPHA, LeastSquares, sample_of
 from botorch_metakel.modes.learning import Options, Step, summarize_path, survivors
 from botorch_metakel.solver import Design, GroupLasso, GroupLassoFit
 
 # The chance that noise alone exceeds the penalty.
-_PENALTY_LEVEL = 0.05
+_PENALTY_ALPHA = 0.05
 # That quantile is taken over this many draws of noise.
 _NOISE_DRAWS = 100
 # The least penalty that the solver is given, as a share of the one that drops every group.
@@ -103,7 +103,7 @@ def _noise_penalty(design: Design, features: Features, seed: int) -> float:
             noise = torch.randn((designs, _NOISE_DRAWS, rows), generator=generator).to(squares)
             squares += (noise @ block.features).square().sum(0)
     norms = features.sum_groups(squares).sqrt()
-    return float(4 * norms.amax(-1).quantile(1 - _PENALTY_LEVEL) / design.num_points)
+    return float(4 * norms.amax(-1).quantile(1 - _PENALTY_ALPHA) / design.num_points)
 
 
 def _estimate_noise(design: Design, features: Features, seed: int) -> float:
@@ -145,7 +145,7 @@ def _complete(
             refit = _refit(sample, features, trial.eta)
             if refit.freedom == 0:
                 break
-            if refit.residual <= noise**2 * chi2.isf(TEST_LEVEL, refit.freedom):
+            if refit.residual <= noise**2 * chi2.isf(TEST_ALPHA, refit.freedom):
                 return trial
     return fit
 
@@ -164,7 +164,7 @@ def _prune(eta: Tensor, design: Design, features: Features, noise: float) -> Ten
         refit = _refit(design, features, trial)
         freed = refit.freedom - current.freedom
         loss = refit.residual - current.residual
-        if freed <= 0 or loss > noise**2 * chi2.isf(TEST_LEVEL, freed):
+        if freed <= 0 or loss > noise**2 * chi2.isf(TEST_ALPHA, freed):
             break
         eta = trial
         current = refit

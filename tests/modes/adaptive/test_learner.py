@@ -278,4 +278,4 @@ def test_a_history_without_structure_starts_cold():
     X = uniform(BOWL, 30)
     with pytest.warns(MetaKeLWarning, match="no more structure than noise"):
         prior = meta_learn([(uniform(BOWL, 30), torch.randn(30, 1)) for _ in range(8)], bounds=BOWL)
-    assert MetaGP(X[:0], X[:0, :1], prior).task.hyperparameters.mean == 0
+    assert MetaGP(X[:0], X[:0, :1], prior).task.hyperparameters.mean_coefficient == 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from botorch_metakel.reporting.explanations import shown
+from botorch_metakel.reporting.explanations import format_table
 
 # Below this chance, another plate is called unlikely to gain.
 _UNLIKELY = 0.1
@@ -83,4 +83,4 @@ def best_so_far(best: pd.DataFrame, outcomes: int) -> list[str]:
         return []
     title = "Best trade-offs so far:" if outcomes > 1 else "Best so far:"
     rows = best.head(_SHOWN_BEST).rename_axis("row").reset_index(allow_duplicates=True)
-    return [shown(title, rows)]
+    return [format_table(title, rows)]

@@ -18,7 +18,7 @@ from botorch_metakel.modes.base import TaskModel
 _ENTRIES = 2**18
 
 
-class Forecasts(NamedTuple):
+class LooPredictions(NamedTuple):
     """What the other results say of each of `batch x t` results."""
 
     mean: Tensor
@@ -26,9 +26,9 @@ class Forecasts(NamedTuple):
     noise: Tensor
 
 
-def left_out(
+def leave_one_out(
     condition: Callable[[Tensor, Tensor, Tensor | None], TaskModel], task: TaskModel
-) -> Forecasts:
+) -> LooPredictions:
     """Leave each of a task's results out in turn. `condition` takes X, y and the variances."""
     t = task.y.shape[-1]
     positions = torch.arange(t, device=task.y.device)
@@ -43,7 +43,7 @@ def left_out(
         parts.append(
             torch.stack(torch.broadcast_tensors(mean, fold.process.variance(state), noise))
         )
-    return Forecasts(*torch.cat(parts, dim=-2)[..., 0])
+    return LooPredictions(*torch.cat(parts, dim=-2)[..., 0])
 
 
 class GivenNoise(GaussianLikelihood):
