@@ -30,9 +30,12 @@ from botorch_metakel.features.base import resize_to_saved
 if TYPE_CHECKING:
     from botorch_metakel.confidence.base import Bands
 
-_UNDER_NORMALIZE = (
-    "Under Normalize, use prior.kernel(normalized=True) and prior.mean(normalized=True)."
+UNDER_NORMALIZE = (
+    "Use Normalize(d, bounds=prior.bounds) with normalized=True in prior.covar_module or "
+    "prior.kernel, and in prior.mean; or drop both, and give points in natural units."
 )
+# A normalised point this far from the centre of the unit cube was probably never normalised.
+_FAR_OUTSIDE = 3.0
 
 
 def unnormalize(X: Tensor, box: Tensor | None) -> Tensor:
@@ -153,7 +156,12 @@ class MetaLearnedAdditiveKernel(Kernel):
         if last_dim_is_batch:
             raise ValueError("last_dim_is_batch is not supported; use ColumnFeatures instead.")
         left = self.root(x1)
-        self.check_units(x1, _UNDER_NORMALIZE)
+        self.check_units(x1, UNDER_NORMALIZE)
+        if left.isnan().any() and x1.isfinite().all():
+            raise ValueError(
+                "The kernel has no value at some point. A parameter on a log scale must be above "
+                f"zero. If the model normalises its inputs, check its bounds. {UNDER_NORMALIZE}"
+            )
         right = left if x2 is x1 else self.root(x2)
         if diag:
             return (left * right).sum(-1)
@@ -162,17 +170,19 @@ class MetaLearnedAdditiveKernel(Kernel):
         return gram
 
     def check_units(self, X: Tensor, remedy: str) -> None:
-        """Warn of points in the unit cube, if the box lies apart from it."""
+        """Warn of points that seem normalised where natural ones are wanted, or the reverse."""
         box = self.features.bounds
-        if box is None or self.normalized_to is not None or not X.numel():
+        if box is None or not X.numel():
             return
-        if ((box[0] > 1) | (box[1] < 0)).any() and ((X >= 0) & (X <= 1)).all():
-            warnings.warn(
-                f"All points lie in the unit cube, but this kernel's box is {box.tolist()}. "
-                + remedy,
-                AssumptionWarning,
-                stacklevel=3,
-            )
+        if self.normalized_to is not None:
+            problem = "Some points lie far outside the unit cube, in which this kernel takes them."
+            is_wrong = ((X - 0.5).abs() > _FAR_OUTSIDE).any()
+        else:
+            problem = "All points lie in the unit cube, but this kernel's box is {box}."
+            is_wrong = ((box[0] > 1) | (box[1] < 0)).any() and ((X >= 0) & (X <= 1)).all()
+        if is_wrong:
+            message = f"{problem.format(box=box.tolist())} {remedy}"
+            warnings.warn(message, AssumptionWarning, stacklevel=3)
 
     def prediction_strategy(self, *args: Any, **kwargs: Any) -> DefaultPredictionStrategy:
         return _FeatureSpaceStrategy(*args, **kwargs)

@@ -161,3 +161,9 @@ def test_outcomes_share_delta_in_meta_ucb_and_in_ax(certified):
     transform = ScalarizedPosteriorTransform(torch.ones(2).double())
     for bands in (MetaUCB(model, None, transform).confidences, _inputs(model)["confidence"]):
         assert [band.total_delta for band in bands] == [0.05, 0.05]
+
+
+def test_single_precision_points_suit_a_double_model(adaptive):
+    X = adaptive.space.sample(8)
+    acquisition = MetaUCB(MetaGP(X[:4], bowl(X[:4]), adaptive))
+    assert_close(acquisition(X[4:].float()), acquisition(X[4:]).float())

@@ -11,7 +11,7 @@ from gpytorch.test import base_kernel_test_case
 from torch.testing import assert_close
 
 from botorch_metakel import CallableFeatures, LegendreFeatures, MetaLearnedAdditiveKernel
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.errors import AssumptionWarning, MetaKeLWarning
 from botorch_metakel.features import JoinedFeatures
 from tests.families import BOX, uniform
 
@@ -156,3 +156,15 @@ def test_predictions_equal_the_dense_formulas_at_a_thousand_points(dtype, tolera
 def test_bad_weights_are_named(eta, message):
     with pytest.raises(ValueError, match=message):
         MetaLearnedAdditiveKernel(LegendreFeatures(BOX, 4), eta)
+
+
+def test_a_point_below_a_log_scale_is_an_error_and_no_nan(mixed):
+    unit = torch.full((2, len(mixed.space)), 0.5).double()
+    unit[0, mixed.space.names.index("C")] = -0.1
+    with pytest.raises(ValueError, match="log scale must be above zero"):
+        mixed.covar_module(normalized=True)(unit).to_dense()
+
+
+def test_natural_points_under_a_normalised_kernel_get_a_warning(adaptive):
+    with pytest.warns(AssumptionWarning, match="far outside the unit cube"):
+        adaptive.kernel(normalized=True)(adaptive.bounds).to_dense()

@@ -231,3 +231,10 @@ def test_conditioning_with_variances_leaves_the_earlier_noise_unknown(adaptive):
     Yvar[:8] = torch.nan
     conditioned = MetaGP(X[:8], Y[:8], adaptive).condition_on_observations(X[8:], Y[8:], Yvar[8:])
     assert_close(conditioned.posterior(X).mean, MetaGP(X, Y, adaptive, Yvar).posterior(X).mean)
+
+
+def test_a_logarithm_in_place_of_a_value_is_named(mixed):
+    X = mixed.space.sample(3)
+    X[2, mixed.space.names.index("C")] = -2
+    with pytest.raises(ValueError, match="-2 in row 2 for C, which is on a log scale"):
+        MetaGP(X, X[:, :1], mixed)

@@ -45,6 +45,7 @@ def read_experiments(  # type: ignore[misc]
 ) -> Tasks | list[Tasks]:
     """One task for each past Client, AxClient, Experiment, saved JSON file or `summarize()` table.
 
+    A folder stands for its JSON files.
     The space is the smallest that covers all of theirs, and the objective and direction are
     theirs. Steps are kept, and so are the parameter constraints that all of them have. Any other
     ordered choice of numbers becomes their range, so that a new Client may use others.
@@ -59,7 +60,7 @@ def read_experiments(  # type: ignore[misc]
     """
     if isinstance(sources, Client | AxClient | Experiment | pd.DataFrame | str | os.PathLike):
         sources = [sources]
-    opened = [_open(source) for source in sources]
+    opened = [_open(item) for source in sources for item in _expanded(source)]
     experiments = [item for item in opened if isinstance(item, Experiment)]
     several = isinstance(objective, list | tuple)
     objectives = [objective] if isinstance(objective, str) else list(objective or [])
@@ -121,6 +122,15 @@ def _space_of(experiments: list[Experiment], names: Sequence[str] | None) -> Spa
     ]
     first, *others = [rules_of(experiment.search_space, kept) for experiment in experiments]
     return Space(parameters, [rule for rule in first if all(rule in other for other in others)])
+
+
+def _expanded(source: Past) -> Sequence[Past]:
+    """A folder's JSON files, or any other source alone."""
+    if not (isinstance(source, str | os.PathLike) and Path(source).is_dir()):
+        return [source]
+    if files := sorted(Path(source).glob("*.json")):
+        return files
+    raise ValueError(f"The folder {source} has no .json file. Save each Client there.")
 
 
 def _open(source: Past) -> Experiment | pd.DataFrame:

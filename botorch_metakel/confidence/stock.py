@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from botorch_metakel.confidence.base import Bands
 from botorch_metakel.confidence.observed import Observed, Regressors, marginals
-from botorch_metakel.kernel import MetaLearnedAdditiveKernel, unnormalize, unscale
+from botorch_metakel.kernel import UNDER_NORMALIZE, MetaLearnedAdditiveKernel, unnormalize, unscale
 from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.numerics.process import Process
 
@@ -260,7 +260,5 @@ def _check_coordinates(model: nn.Module, transform: nn.Module, X: Tensor) -> Non
         ):
             raise ValueError(
                 f"The model's {type(transform).__name__} moves the coordinates under "
-                f"its {type(reader).__name__}. Drop the input transform, or use "
-                "Normalize(d, bounds=prior.bounds) with prior.kernel(normalized=True) and "
-                "prior.mean(normalized=True)."
+                f"its {type(reader).__name__}. {UNDER_NORMALIZE}"
             )

@@ -177,6 +177,14 @@ def _logging_left_alone() -> Iterator[None]:
 
 
 def _journal(path: Path) -> JournalStorage:
+    with path.open("rb") as stream:
+        first = stream.readline()
+    # Optuna takes a lone line that it cannot read for one that is still being written.
+    if first and not _is_record(first):
+        raise ValueError(
+            f"{path} is damaged, or is not a storage of Optuna's: line 1 is no journal entry. If "
+            "it holds a prior, read it with MetaPrior.load."
+        )
     try:
         return JournalStorage(JournalFileBackend(str(path)))
     except (json.JSONDecodeError, LookupError, TypeError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -17,6 +18,7 @@ from botorch_metakel.optuna.studies import histories_of
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.trials.unfinished import STOPPED
 
+_LOGGER = logging.getLogger(__name__)
 # A study's name, and the start of its first trial, tell it from a namesake in another storage.
 StudyKey = tuple[str, datetime | None]
 
@@ -51,6 +53,8 @@ class StoredHistory:
         family = selection.family_like(self._families, names)
         key = tuple(past.name for past in family)
         if key not in self._learned:
+            if not family:
+                _LOGGER.warning("The storage has no past study like this one, so it starts cold.")
             self._learned[key] = _learn(family, self.cost)
         return self._learned[key]
 

@@ -26,6 +26,7 @@ from botorch_metakel.region import noticing
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.tasks import Tasks
+from botorch_metakel.trials.guessing import is_logarithmic
 
 
 @overload
@@ -58,7 +59,9 @@ def meta_learn(  # type: ignore[misc]
         tasks: From `read_tasks`, or pairs of `n x d` X and `n x 1` Y, in natural units. A list
             with one history for each outcome gives a list of priors, all with the same options.
         bounds: `2 x d`. The default is the tasks' space, the dictionary's box, or else the
-            range of the points.
+            range of the points. With bounds above zero and the default dictionary, a column whose
+            values lie as on a log scale is modelled on one. `Tasks(pairs, space=...)` states the
+            names and scales.
         features: The dictionary. Adaptive mode builds one from the history if there is none.
         mode: `"adaptive"` suits real logs: each task has its own offset and scale, and widths are
             measured, not proved. `"certified"` suits a dictionary that really holds the tasks, and
@@ -138,6 +141,15 @@ def meta_learn(  # type: ignore[misc]
         )
     limit_notes = _check_limits(history, outcome_limits)
     space = space_of(history, bounds, features)
+    unbounded = history.space is None and bounds is None and features is None
+    # Without bounds, a new task may yet try zero, which a log scale would refuse.
+    if unbounded and (names := _logarithmic(history, space)):
+        warnings.warn(
+            f"The past values of {', '.join(names)} lie as on a log scale, and are modelled on a "
+            "linear one. Give bounds=, with a lower end above zero, to have the log scale used.",
+            MetaKeLWarning,
+            stacklevel=2,
+        )
     earlier = _earlier(warm_start, space)
     options = Options(
         **numbers, linear=False, shared_mean=shared_mean, warm_start=earlier, seed=seed
@@ -154,7 +166,6 @@ def meta_learn(  # type: ignore[misc]
         step("costs")
         costs = learn_costs(history, space, seed)
 
-    unbounded = history.space is None and bounds is None and features is None
     provenance = replace(
         learned.provenance,
         notes=[*learned.provenance.notes, *limit_notes, *history.hints()],
@@ -254,4 +265,14 @@ def space_of(
             f"In task {tasks.names[s]}, row {row} has {x[row].item():.6g} in column {column}, "
             f"outside the bounds {box[:, column].tolist()}. Widen the bounds or drop the row."
         )
-    return space
+    if features is not None:
+        return space
+    logarithmic = _logarithmic(tasks, space)
+    return Space([replace(p, log=p.name in logarithmic) for p in space])
+
+
+def _logarithmic(tasks: Tasks, space: Space) -> list[str]:
+    """The parameters with a positive range whose past values lie as on a log scale."""
+    columns = torch.cat([X for X, _ in tasks]).T.cpu().numpy()
+    pairs = zip(space, columns, strict=True)
+    return [p.name for p, values in pairs if p.bounds[0] > 0 and is_logarithmic(values)]

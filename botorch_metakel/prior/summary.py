@@ -72,7 +72,9 @@ def _history(prior: PriorParts) -> str:
     history = f"{_counted(provenance.tasks, 'task')} and {provenance.points} points"
     if provenance.bad_trials:
         history += f", with {provenance.bad_trials} pruned or failed trials"
-    return f"{prior.mode.capitalize()} prior for {prior.objective}, from {history}"
+    direction = "more" if prior.maximize else "less"
+    opening = f"{prior.mode.capitalize()} prior for {prior.objective}, from {history}"
+    return f"{opening}; {direction} is better"
 
 
 def best_settings(prior: PriorParts, ranking: Importance) -> dict[str, str]:
@@ -92,7 +94,9 @@ def findings(prior: PriorParts) -> list[str]:
         pairs = ", ".join(f"{name} = {value}" for name, value in best.items())
         lines.append(f"Best known settings, over all past tasks: {pairs}")
     if prior.failures is not None:
-        lines.append("Some settings failed or broke a constraint, so a search starts elsewhere.")
+        lines.append(
+            "Some settings failed or broke a constraint, and a search avoids them."
+        )
     if prior.costs is not None:
         lines.append(_costs(prior.costs))
     if (start := _start(prior)) and not start.doubtful:

@@ -287,6 +287,7 @@ def few_levels(space: Space, X: np.ndarray) -> Iterator[str]:
             values = ", ".join(f"{level:.10g}" for level in levels)
             yield (
                 f"{parameter.name} took only a few values, and suggestions may lie between them. "
-                f'To keep to them, give it "values": [{values}] in the space, or use the rule '
+                f'To keep to them, give it "values": [{values}] in the space (--save-space writes '
+                "one to edit), or give suggest the rule (--where) "
                 f'"{_name(parameter)} in [{values}]"'
             )

@@ -23,6 +23,7 @@ from botorch_metakel.tables.points import outside
 from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.tasks import Spent, describe_left_out
+from botorch_metakel.trials.guessing import likely_meant
 from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
 
 # Rows that are left out for these reasons are no cause for a warning.
@@ -42,6 +43,11 @@ def on_one_space(prior: MetaPrior | Sequence[MetaPrior]) -> list[MetaPrior]:
             )
         priors.append(other.over(Space(first.space.parameters, other.space.rules)))
     return priors
+
+
+def _new_label(label: object, choices: Sequence[object]) -> str:
+    meant = likely_meant(label, choices)
+    return repr(label) if meant is None else f"{label!r} (for {meant!r}?)"
 
 
 class TaskReader:
@@ -113,19 +119,22 @@ class TaskReader:
             raise ValueError(
                 f"In {rows.where}, {place}. Drop the row, or widen the space with prior.over."
             )
+        unexplored = [place] if place else []
         new_labels = [
-            label
+            _new_label(label, old.choices)
             for parameter, old in zip(self.space, known, strict=True)
             for label in parameter.choices[len(old.choices) :]
         ]
-        if place or new_labels:
-            lack = "nothing there"
-            if new_labels and self.priors[0].inference.learned_geometry.embeddings:
+        lack = "nothing there"
+        if new_labels:
+            unexplored.append(f"the labels [{', '.join(new_labels)}] are new")
+            if self.priors[0].inference.learned_geometry.embeddings:
                 lack = "nothing there, and the prior has no descriptors for it"
+        if unexplored:
             warnings.warn(
-                f"In {rows.where}, {place or f'the labels {new_labels} are new'}. The history "
-                f"says {lack}, so it counts as unexplored. If that is a typing error, correct it, "
-                "or the history may seem not to fit.",
+                f"In {rows.where}, {', and '.join(unexplored)}. The history says {lack}, so it "
+                "counts as unexplored. If that is a typing error, correct it, or the history may "
+                "seem not to fit.",
                 MetaKeLWarning,
                 stacklevel=4,
             )

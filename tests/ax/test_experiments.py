@@ -136,3 +136,14 @@ def test_past_standard_errors_are_read(adaptive):
         client.complete_trial(index, {"y": (x0, sem), "cost": x0})
     tasks = read_experiments(client)
     assert tasks.sems[0].nan_to_num(0).tolist() == [0.1, 0.3, 0]
+
+
+def test_a_folder_stands_for_its_saved_clients(tmp_path):
+    for seed in range(2):
+        client = Client(random_seed=seed)
+        client.configure_experiment([RangeParameterConfig("x", (0, 1), "float")])
+        client.configure_optimization("y")
+        for x in (0.1, 0.5, 0.8):
+            client.complete_trial(client.attach_trial({"x": x}), {"y": x + seed})
+        client.save_to_json_file(str(tmp_path / f"{seed}.json"))
+    assert [Y.max().item() for _, Y in read_experiments(tmp_path)] == [0.8, 1.8]

@@ -30,7 +30,7 @@ from gpytorch.mlls import ExactMarginalLogLikelihood, SumMarginalLogLikelihood, 
 from torch.testing import assert_close
 
 from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
-from botorch_metakel.confidence.views import observe, split_outputs
+from botorch_metakel.confidence.views import split_outputs, view_of
 from botorch_metakel.errors import AssumptionWarning
 from tests.families import sample, uniform
 from tests.integration.stock import QUICK, fit
@@ -163,7 +163,7 @@ def test_multi_task_counts_only_the_target(certified):
     )
     modules = {"covar_module": certified.kernel(), "mean_module": certified.mean(active_dims=[1])}
     model = fit(MultiTaskGP(tagged, torch.cat([old_Y, Y]), 0, output_tasks=[1], **modules))
-    assert observe(model).count == 4
+    assert view_of(model).count == 4
     assert_close(MetaUCB(model)(test[:, None]), MetaUCB(MetaGP(X, Y, certified))(test[:, None]))
     assert certified.kernel().active_dims is None
 

@@ -65,3 +65,14 @@ def test_one_sampler_learns_from_the_studies_that_it_has_run(url):
     sampler = MetaSampler(url, seed=0)
     run(sampler, bowl, 6, storage=url)
     assert run(sampler, bowl, 1, storage=url).user_attrs[RECORD][0]["trials"] == 6
+
+
+def test_a_cold_start_is_logged_once(url, caplog):
+    run(MetaSampler(url, seed=0), bowl, 2, storage=url)
+    assert caplog.text.count("no past study") == 1
+
+
+def test_a_priors_file_is_not_taken_for_an_empty_storage(adaptive, tmp_path):
+    adaptive.save(tmp_path / "prior.json")
+    with pytest.raises(ValueError, match="MetaPrior.load"):
+        run(MetaSampler(tmp_path / "prior.json"), bowl, 1)

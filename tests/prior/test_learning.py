@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from botorch_metakel import LegendreFeatures, MetaGP, Tasks, meta_learn
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features import CosineFeatures
 from tests.families import BOWL, BOX, bowl_tasks, legendre_tasks, sample, uniform
 
@@ -51,3 +52,23 @@ def test_bad_input_is_named():
 def test_a_certified_warm_start_on_another_space_is_passed_over(certified):
     tasks = [(X, X.sum(-1, keepdim=True).sin()) for X in torch.rand(3, 15, 3).double()]
     assert meta_learn(tasks, warm_start=certified).to_json() == meta_learn(tasks).to_json()
+
+
+def rates():
+    exponents, shares = torch.rand(2, 3, 20, 1).double()
+    X = torch.cat([10 ** (-1 - 4 * exponents), 0.01 + shares], dim=-1)
+    return list(zip(X, -((exponents - 0.5) ** 2) - shares / 9, strict=True))
+
+
+def test_tensors_within_positive_bounds_get_their_log_scales():
+    prior = meta_learn(rates(), bounds=[[1e-5, 0.01], [0.1, 1.01]])
+    assert [parameter.log for parameter in prior.space] == [True, False]
+
+
+def test_a_range_from_zero_stays_linear():
+    assert not meta_learn(rates(), bounds=[[0, 0.01], [0.1, 1.01]]).space["x0"].log
+
+
+def test_tensors_without_bounds_are_told_of_a_log_scale():
+    with pytest.warns(MetaKeLWarning, match="values of x0 lie as on a log scale"):
+        meta_learn(rates())

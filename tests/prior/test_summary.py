@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -20,3 +22,8 @@ def test_the_summary_claims_a_head_start_for_a_real_effect():
 @pytest.mark.filterwarnings("ignore:The past tasks show no more structure")
 def test_the_summary_seldom_claims_a_head_start_for_noise():
     assert sum("Head start" in summary_of(seed, effect=0) for seed in range(12)) <= 2
+
+
+def test_the_summary_gives_the_direction(adaptive):
+    assert "more is better" in adaptive.summary()
+    assert "less is better" in replace(adaptive, maximize=False).summary()

@@ -81,7 +81,7 @@ WEIGHTS = st.lists(st.sampled_from([-3, -1, 1, 2, 7]), min_size=3, max_size=3)
 @pytest.mark.parametrize("seed", range(40))
 def test_a_rule_holds_where_python_says(seed):
     space, rule, expected = case(seed)
-    assert set(map(tuple, region_of(space, rule).listing().tolist())) == expected, rule
+    assert set(map(tuple, region_of(space, rule).all_points().tolist())) == expected, rule
 
 
 @pytest.mark.parametrize("seed", range(40, 60))
@@ -152,7 +152,7 @@ def test_thousands_in_a_list_are_asked_about(rule):
 
 
 def test_a_list_needs_no_spaces():
-    assert region_of(integers([3000]), "a in [64,128,256]").listing()[:, 0].tolist() == [
+    assert region_of(integers([3000]), "a in [64,128,256]").all_points()[:, 0].tolist() == [
         64,
         128,
         256,

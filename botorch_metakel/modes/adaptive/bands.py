@@ -62,6 +62,7 @@ class SearchConfidence(ScaledConfidence):
             openness = ((1e-9 - (-gaps).expm1()).log().sum(-1) / 2).exp().clamp_max(1)
             lower, upper = band(X)
             centre = (lower + upper) / 2
+            openness = openness.to(centre)
             return centre.lerp(lower, openness), centre.lerp(upper, openness)
 
         return intervals
