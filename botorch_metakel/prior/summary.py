@@ -94,9 +94,7 @@ def findings(prior: PriorParts) -> list[str]:
         pairs = ", ".join(f"{name} = {value}" for name, value in best.items())
         lines.append(f"Best known settings, over all past tasks: {pairs}")
     if prior.failures is not None:
-        lines.append(
-            "Some settings failed or broke a constraint, and a search avoids them."
-        )
+        lines.append("Some settings failed or broke a constraint, and a search avoids them.")
     if prior.costs is not None:
         lines.append(_costs(prior.costs))
     if (start := _start(prior)) and not start.doubtful:
