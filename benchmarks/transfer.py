@@ -52,11 +52,25 @@ METHODS = {
 }
 
 
+def over_ours(theirs, ours):
+    """The geometric mean over families of the ratio of mean regrets, and its standard error.
+
+    Each argument has, for each family, the mean regrets of the same episodes.
+    """
+    theirs, ours = np.array(theirs), np.array(ours)
+    ratio = np.exp(np.log(theirs.mean(1) / ours.mean(1)).mean())
+    # By the delta method, each episode moves its family's log ratio by this much.
+    influence = theirs / theirs.mean(1, keepdims=True) - ours / ours.mean(1, keepdims=True)
+    error = np.sqrt(influence.var(1, ddof=1).mean() / influence.size)
+    return f"{ratio:.2f} ± {ratio * error:.2f}"
+
+
 def regret(families, name, options):
     situation = SITUATIONS[name]
     budget = options.budget
     q = situation.q
     rows = defaultdict(dict)
+    means = defaultdict(list)
     axes = figure(len(families))
     for ax, (family, tasks) in zip(axes, families.items(), strict=True):
         curves = defaultdict(list)
@@ -71,7 +85,10 @@ def regret(families, name, options):
         for method, runs in curves.items():
             rows[method][family] = f"{estimate(np.mean(runs, 1))} ({np.mean(runs, 0)[-1]:.3f})"
             rows[method][f"{family}, CPU s"] = f"{seconds[method]:.1f}"
+            means[method].append(np.mean(runs, 1))
         draw_curves(ax, curves, title=family, xlabel="trials", ylabel="regret")
+    for method in rows if "ours" in rows else []:
+        rows[method]["over ours"] = over_ours(means[method], means["ours"])
     legend_below(axes)
     if options.figure:
         save(axes, options.figure)

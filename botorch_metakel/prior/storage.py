@@ -208,7 +208,7 @@ def _decode(document: Document, functions: Functions, cls: type[Prior]) -> Prior
         costs=_costs(document["costs"], basis.space),
     )
     # Using the prior once shows whether its parts fit together.
-    summarize_all([prior], weights=True)
+    summarize_all([prior], with_details=True)
     for noticed in prior.noticed:
         noticed.rule(prior.space.parameters)
     return prior

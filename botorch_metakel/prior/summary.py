@@ -26,7 +26,9 @@ _TRANSFORMS: dict[object, list[str]] = {
 }
 
 
-def summarize_all(priors: Sequence[PriorParts], weights: bool, told: Sequence[str] = ()) -> str:
+def summarize_all(
+    priors: Sequence[PriorParts], with_details: bool, told: Sequence[str] = ()
+) -> str:
     """Each prior's summary. A remark is made once, and not at all if it has been `told`."""
     seen = set(told)
     parts = []
@@ -37,9 +39,9 @@ def summarize_all(priors: Sequence[PriorParts], weights: bool, told: Sequence[st
         if prior.has_history:
             lines = [_history(prior), *map(_wrapped, findings(prior))]
         lines += remarks
-        parts.append(
-            "\n".join([*lines, "", *details(prior)] if weights and prior.has_history else lines)
-        )
+        if with_details and prior.has_history:
+            lines += ["", *details(prior)]
+        parts.append("\n".join(lines))
     return "\n\n".join(parts)
 
 

@@ -1,15 +1,6 @@
 """When a search of a table may stop, with a guarantee that rests on exchangeability alone.
 
-Terms:
-    statistic, h_t: The number of untried candidates that the model expects to beat the best
-        result by more than the tolerance, over a power of t. Any function of the first t
-        results would be valid; a poor one costs trials.
-    score: A task's least h_t over the steps at which stopping would have been wrong.
-    level: The floor(delta (n + 1))-th smallest score of n replayed tasks. A search stops once h_t
-        is below it.
-
-A wrong stop puts the new task's score below the level. Among n + 1 exchangeable scores, that has
-probability at most delta. docs/guarantees.md has the conditions.
+`search/stopping.py` defines the terms.
 """
 
 from __future__ import annotations
@@ -17,22 +8,21 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import check_count, check_probability, held_warnings
+from botorch_metakel.errors import check_count, check_probability
 from botorch_metakel.features import AnovaFeatures
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import space_of
 from botorch_metakel.prior.threshold import Goal, StoppingThreshold
 from botorch_metakel.progress import bar
 from botorch_metakel.region import Region
-from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Request, Trials
+from botorch_metakel.search.stopping import POLICY, Policy, replay_table
 from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
@@ -40,82 +30,10 @@ from botorch_metakel.tasks import Tasks
 from botorch_metakel.workflows import exchangeability
 from botorch_metakel.workflows.reader import TaskReader
 
-# A level holds only for the search that was replayed. Raise this whenever a release changes what
-# a saved prior suggests among candidates, or the statistic.
-POLICY = 1
-# With fewer results than this, the model's scale is too uncertain for a stop.
-_FIRST_STOP = 5
-# The power of t. Without one, a task that the model never feels sure of is searched to its end.
-_DECAY_POWER = 1.5
-# No stop is certified after this many batches, which bounds the time of a replay.
-MAX_BATCHES = 150
 # At most this share of the tasks is replayed, unless delta needs more. The rest teach the prior.
 _REPLAYED_SHARE = 0.6
 # More replays than this many times the fewest possible hardly steady the level.
 _MOST_RANK = 10
-
-
-class _Step(NamedTuple):
-    """What the rule makes of a search so far."""
-
-    statistic: float  # h_t, or infinity where no stop is allowed
-    picks: list[int]  # the next batch
-
-
-@dataclass(frozen=True)
-class _Policy:
-    """The search that is replayed, and that a new task must follow."""
-
-    prior: MetaPrior
-    goal: Goal
-    q: int
-
-    def step(self, pool: Tensor, tried: list[int], y: Tensor, known: Tensor | None = None) -> _Step:
-        """Judge a search so far.
-
-        Args:
-            pool: `n x d` candidates.
-            tried: The positions of t of them.
-            y: `t` results.
-            known: `n`, which candidates win a tie.
-        """
-        untried = np.setdiff1d(np.arange(len(pool)), tried)
-        count = len(tried)
-        statistic = math.inf
-        favoured = None if known is None else known[untried]
-        with held_warnings():  # The proof allows for a poor model.
-            campaign = Campaign(self.prior, Trials.finished(pool[tried], y))
-            if _FIRST_STOP <= count <= MAX_BATCHES * self.q:
-                margin = self.goal.tolerance or 0.0
-                better = campaign.responses[0].expected_better(pool[untried], margin)
-                statistic = better / count**_DECAY_POWER
-            picks = campaign.choose(pool[untried], Request(min(self.q, len(untried))), favoured)
-        return _Step(statistic, untried[picks].tolist())
-
-
-class _Replay(NamedTuple):
-    score: float
-    trials: float  # until the goal was met, or infinity
-
-
-def _replay(policy: _Policy, pool: Tensor, y: Tensor) -> _Replay:
-    """Search a past table until stopping would be right, after which no stop can be wrong.
-
-    Args:
-        policy: The search.
-        pool: `n x d`, the table's points.
-        y: `n` results.
-    """
-    met = policy.goal.met(y if policy.prior.maximize else -y)
-    tried: list[int] = []
-    score = math.inf
-    for _ in range(MAX_BATCHES + 1):
-        if met[tried].any():
-            return _Replay(score, len(tried))
-        step = policy.step(pool, tried, y[tried])
-        score = min(score, step.statistic)
-        tried += step.picks
-    return _Replay(score, math.inf)
 
 
 def _replayed_count(tasks: int, delta: float) -> int:
@@ -195,7 +113,7 @@ def certify_stopping(
     options = {**options, "seed": seed, "progress": progress, "notice": False}
     prior = meta_learn(history.select(order[count:]), **options)
     shown = bar(tables, "replays", progress)
-    replays = [_replay(_Policy(prior, goal, q), X, y) for X, y in shown]
+    replays = [replay_table(Policy(prior, goal, q), X, y) for X, y in shown]
 
     rank = math.floor(delta * (count + 1) + 1e-9)
     level = sorted(replay.score for replay in replays)[rank - 1]
@@ -291,7 +209,7 @@ class StoppingRule:
             )
         self.prior = prior
         self._threshold = prior.stopping
-        self._policy = _Policy(prior, prior.stopping.goal, prior.stopping.q)
+        self._policy = Policy(prior, prior.stopping.goal, prior.stopping.q)
         self._checked = _Checked(b"", b"", [])
 
     @property

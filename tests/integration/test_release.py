@@ -16,8 +16,8 @@ from benchmarks.stopping import search
 from botorch_metakel import LegendreFeatures, MetaGP, MetaPrior, StoppingRule, meta_learn
 from botorch_metakel.ax import refit
 from botorch_metakel.prior import load_priors
+from botorch_metakel.search import stopping
 from botorch_metakel.tables import read_space
-from botorch_metakel.workflows import stopping
 from tests.families import BOX, MIXED, legendre_tasks, mixed_table, read
 from tests.fixtures import searches
 from tests.fixtures.make import answers, described
