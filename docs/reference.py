@@ -26,7 +26,7 @@ def publish(module: ModuleType, names: list[str]) -> None:
 
 
 def show_constructor(cls: type) -> None:
-    """pdoc leaves out a constructor that comes from an internal class, and that class's text."""
+    """pdoc leaves out a constructor that comes from an internal class, and the rest of that."""
     owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
     if not owner.__module__.startswith(package.__name__):
         return
@@ -34,6 +34,9 @@ def show_constructor(cls: type) -> None:
     owner.__init__.__doc__ = owner.__init__.__doc__ or "The arguments are described above."
     if owner is not cls:
         cls.__init__ = owner.__init__
+        for name in vars(owner):
+            if not name.startswith("_"):
+                setattr(cls, name, inspect.getattr_static(cls, name))
         cls.__doc__ = f"{inspect.getdoc(cls)}\n\n{inspect.getdoc(owner)}"
 
 
