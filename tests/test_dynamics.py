@@ -1,11 +1,14 @@
 import warnings
 
 import numpy as np
+import pytest
 import torch
 
 from botorch_metakel import LegendreFeatures
 from botorch_metakel.dynamics import DynamicsModel, learn_dynamics
 from tests.families import uniform
+
+BOX = [[-1.0] * 3, [1.0] * 3]
 
 
 def test_noisy_readings_of_a_trajectory_are_reported():
@@ -23,35 +26,27 @@ def test_noisy_readings_of_a_trajectory_are_reported():
     assert any("noisy readings" in str(warning.message) for warning in caught)
 
 
-def test_dynamics_find_their_terms():
-    box = [[-1.0] * 3, [1.0] * 3]
+def system(n, gain):
+    X = uniform(BOX, n)
+    states, actions = X[:, :2], X[:, 2:]
+    return states, actions, states + torch.cat([0.5 * X[:, 1:2], gain * X[:, :1] * actions], -1)
 
-    def system(n, gain):
-        X = uniform(box, n)
-        states, actions = X[:, :2], X[:, 2:]
-        return states, actions, states + torch.cat([0.5 * X[:, 1:2], gain * X[:, :1] * actions], -1)
 
-    def noisy(states, actions, successors):
-        return states, actions, successors + 0.01 * torch.randn_like(successors)
+def noisy(states, actions, successors):
+    return states, actions, successors + 0.01 * torch.randn_like(successors)
 
+
+@pytest.fixture
+def priors():
     history = [noisy(*system(25, 0.5 + s / 80)) for s in range(80)]
-    priors = learn_dynamics(history, features=LegendreFeatures(box, 2), noise_std=0.01)
+    return learn_dynamics(history, features=LegendreFeatures(BOX, 2), noise_std=0.01)
+
+
+def test_dynamics_find_their_terms(priors):
     assert [list(prior.groups.index) for prior in priors] == [["P1(x1)"], ["P1(x0)·P1(x2)"]]
 
 
-def test_the_intervals_hold_the_truth():
-    box = [[-1.0] * 3, [1.0] * 3]
-
-    def system(n, gain):
-        X = uniform(box, n)
-        states, actions = X[:, :2], X[:, 2:]
-        return states, actions, states + torch.cat([0.5 * X[:, 1:2], gain * X[:, :1] * actions], -1)
-
-    def noisy(states, actions, successors):
-        return states, actions, successors + 0.01 * torch.randn_like(successors)
-
-    history = [noisy(*system(25, 0.5 + s / 80)) for s in range(80)]
-    priors = learn_dynamics(history, features=LegendreFeatures(box, 2), noise_std=0.01)
+def test_the_intervals_hold_the_truth(priors):
     model = DynamicsModel(priors)
     assert sum(confidence.delta for confidence in model.outcomes.confidences) < 0.05
     model.observe(*noisy(*system(5, 0.8)))

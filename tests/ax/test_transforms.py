@@ -7,8 +7,7 @@ from tests.ax.clients import client_for, height
 from tests.families import bowl, bowl_tasks
 
 
-@pytest.mark.filterwarnings("ignore:.*out-of-design")
-def test_a_minimising_search_goes_on_from_attached_trials(adaptive):
+def minimising_with_attached_trials(adaptive):
     prior = meta_learn([(X, -Y) for X, Y in bowl_tasks(10)], bounds=adaptive.bounds, maximize=False)
     client, rows = client_for(prior, objective="-y"), suggest(prior, q=5)
     rows.loc[4, "x0"] = 2.2  # outside the box
@@ -16,18 +15,18 @@ def test_a_minimising_search_goes_on_from_attached_trials(adaptive):
     for point in rows.to_dict("records"):
         y = point.pop("y")
         client.complete_trial(client.attach_trial(point), {"y": y})
+    return prior, client, rows
+
+
+@pytest.mark.filterwarnings("ignore:.*out-of-design")
+def test_a_minimising_search_goes_on_from_attached_trials(adaptive):
+    _, client, _ = minimising_with_attached_trials(adaptive)
     assert height(*client.get_next_trials(1).values()) > -0.1
 
 
 @pytest.mark.filterwarnings("ignore:.*out-of-design")
 def test_warped_predictions_are_those_of_predict(adaptive):
-    prior = meta_learn([(X, -Y) for X, Y in bowl_tasks(10)], bounds=adaptive.bounds, maximize=False)
-    client, rows = client_for(prior, objective="-y"), suggest(prior, q=5)
-    rows.loc[4, "x0"] = 2.2  # outside the box
-    rows["y"] = [-height(point) for point in rows.to_dict("records")]
-    for point in rows.to_dict("records"):
-        y = point.pop("y")
-        client.complete_trial(client.attach_trial(point), {"y": y})
+    prior, client, rows = minimising_with_attached_trials(adaptive)
     with pytest.warns(MetaKeLWarning, match="unexplored"):
         expected = predict(prior, rows, rows[:4])["prediction"]
     found = client.predict(rows[["x0", "x1"]][:4].to_dict("records"))

@@ -121,8 +121,7 @@ def test_batch_cross_validation_predicts_the_results(prior, ours):
     assert (found.posterior.mean[:, 0] - Y).abs().median() < 0.5 * Y.std()
 
 
-@pytest.mark.parametrize("known_noise", [False, True])
-def test_a_batched_model_fits_each_outcome(certified, known_noise):
+def batched_model(certified, known_noise):
     X, test, batch = uniform(certified.bounds, 12), uniform(certified.bounds, 5), torch.Size([2])
     Y = torch.cat([X - 4, 0.5 * (4 - X)], dim=-1)
     modules = {
@@ -131,6 +130,12 @@ def test_a_batched_model_fits_each_outcome(certified, known_noise):
     }
     model = SingleTaskGP(X, Y, torch.full_like(Y, 1e-3) if known_noise else None, **modules)
     model = model if known_noise else fit(model)
+    return model, X, Y, test
+
+
+@pytest.mark.parametrize("known_noise", [False, True])
+def test_a_batched_model_fits_each_outcome(certified, known_noise):
+    model, _, _, test = batched_model(certified, known_noise)
     assert_close(
         model.posterior(test).mean, torch.cat([test - 4, 0.5 * (4 - test)], -1), atol=0.5, rtol=0
     )
@@ -138,14 +143,7 @@ def test_a_batched_model_fits_each_outcome(certified, known_noise):
 
 @pytest.mark.parametrize("known_noise", [False, True])
 def test_each_outcome_of_a_batched_model_has_its_own_band(certified, known_noise):
-    X, test, batch = uniform(certified.bounds, 12), uniform(certified.bounds, 5), torch.Size([2])
-    Y = torch.cat([X - 4, 0.5 * (4 - X)], dim=-1)
-    modules = {
-        "covar_module": certified.kernel(batch_shape=batch),
-        "mean_module": certified.mean(batch_shape=batch),
-    }
-    model = SingleTaskGP(X, Y, torch.full_like(Y, 1e-3) if known_noise else None, **modules)
-    model = model if known_noise else fit(model)
+    model, X, Y, test = batched_model(certified, known_noise)
     band = certified.confidence()
     alone = band.interval(MetaGP(X, Y[:, 1:], certified), test)
     assert_close(band.interval(split_outputs(model)[1], test), alone)

@@ -125,7 +125,7 @@ def test_a_pruned_trial_is_ranked_among_the_finished_ones_at_its_last_step(direc
     assert found.tolist() == pytest.approx([0.2, 0.3, 0.5, 0.0, 0.25, 0.25])
 
 
-def test_only_complete_trials_are_results():
+def study_in_every_state():
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     trials = [study.ask() for _ in range(7)]
     for trial in trials:
@@ -137,22 +137,17 @@ def test_only_complete_trials_are_results():
         study.tell(trial, value)
     for trial, state in zip(trials[3:], ["PRUNED", "FAIL", "FAIL"], strict=False):
         study.tell(trial, state=optuna.trial.TrialState[state])
+    return study, trials
+
+
+def test_only_complete_trials_are_results():
+    study, _ = study_in_every_state()
     tasks = read_studies(study)
     assert tasks[0][1][:, 0].tolist() == [1, 2] and sum(tasks.skipped.values()) == 5
 
 
 def test_pruned_and_failed_trials_mark_bad_points():
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    trials = [study.ask() for _ in range(7)]
-    for trial in trials:
-        trial.suggest_float("x", 0, 1)
-        trial.report(-100.0, 0)  # a pruned trial's value, which is no result
-        if trial.number != 5:
-            trial.suggest_float("z", 0, 1)
-    for trial, value in zip(trials, [1, 2, math.inf], strict=False):
-        study.tell(trial, value)
-    for trial, state in zip(trials[3:], ["PRUNED", "FAIL", "FAIL"], strict=False):
-        study.tell(trial, state=optuna.trial.TrialState[state])
+    study, trials = study_in_every_state()
     tasks = read_studies(study)
     assert tasks.bad[0][:, 0].tolist() == [trials[i].params["x"] for i in (2, 3, 4)]
     assert len(read_studies(study, count_as_bad=["pruned"]).bad[0]) == 1
