@@ -91,9 +91,8 @@ class ResidualKernel(Kernel):
         left, right = (self.geometry.coordinates(unnormalize(x, self.box)) for x in (x1, x2))
         precisions = self.lengthscale.to(x1).pow(-2)
         if diag:
-            gaps = self.geometry.squared_distances(left[..., None, :], right[..., None, :])[
-                ..., 0, 0, :
-            ]
+            pairs = self.geometry.squared_distances(left[..., None, :], right[..., None, :])
+            gaps = pairs[..., 0, 0, :]
         else:
             gaps = self.geometry.squared_distances(left, right)
             precisions = precisions[..., None, :]

@@ -181,18 +181,18 @@ def _journal(path: Path) -> JournalStorage:
         first = stream.readline()
     # Optuna takes a lone line that it cannot read for one that is still being written.
     if first and not _is_record(first):
-        raise ValueError(
-            f"{path} is damaged, or is not a storage of Optuna's: line 1 is no journal entry. If "
-            "it holds a prior, read it with MetaPrior.load."
-        )
+        remedy = "If it holds a prior, read it with MetaPrior.load."
+        raise ValueError(f"{_no_journal(path, 1)} {remedy}")
     try:
         return JournalStorage(JournalFileBackend(str(path)))
     except (json.JSONDecodeError, LookupError, TypeError):
         lines = path.read_bytes().splitlines()
     place = next((n for n, line in enumerate(lines, 1) if not _is_record(line)), 1)
-    raise ValueError(
-        f"{path} is damaged, or is not a storage of Optuna's: line {place} is no journal entry."
-    )
+    raise ValueError(_no_journal(path, place))
+
+
+def _no_journal(path: Path, line: int) -> str:
+    return f"{path} is damaged, or is not a storage of Optuna's: line {line} is no journal entry."
 
 
 def _is_record(line: bytes) -> bool:

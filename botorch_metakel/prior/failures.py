@@ -146,9 +146,8 @@ class SuccessModel:
 
     def __call__(self, X: Tensor) -> Tensor:
         points = X.flatten(0, -2).double()
-        gaps = self.geometry.squared_distances(self.geometry.coordinates(points), self.failed).sum(
-            -1
-        )
+        coordinates = self.geometry.coordinates(points)
+        gaps = self.geometry.squared_distances(coordinates, self.failed).sum(-1)
         elsewhere = (1e-9 - (-gaps / _AGAIN**2).expm1()).log().sum(-1)
         return (self.smooth(points) + elsewhere).reshape(X.shape[:-1]).to(X)
 

@@ -37,9 +37,9 @@ def task_codes(table: Table, task: str | None) -> tuple[np.ndarray, list[str], i
         names: dict[str, str] = {}
         for name in spelled:
             names.setdefault(text_key(name), name)
-        places = {key: place for place, key in enumerate(sorted(names))}
+        places = {name: place for place, name in enumerate(sorted(names))}
         positions = np.array([*(places[text_key(name)] for name in spelled), -1])
-        table.parsed[key] = (positions[codes], [names[key] for key in places], len(set(spelled)))
+        table.parsed[key] = (positions[codes], [names[name] for name in places], len(set(spelled)))
     return table.parsed[key]
 
 

@@ -68,7 +68,7 @@ class LabelEmbeddings(NamedTuple):
 
 def embed_labels(scores: Tasks, space: Space) -> LabelEmbeddings:
     """Place each described parameter's labels by the descriptors that predict their effects."""
-    embeddings = LabelEmbeddings({}, [])
+    embedded = LabelEmbeddings({}, [])
     for column, parameter in enumerate(space):
         if parameter.name not in scores.descriptors:
             continue
@@ -79,14 +79,10 @@ def embed_labels(scores: Tasks, space: Space) -> LabelEmbeddings:
         chosen = relevance.weigh(
             Z[effects.index.tolist()], _leading(Z.new_tensor(effects.values)), _LABEL_GAIN
         )
-        embeddings.notes.append(
-            _account(parameter.name, "labels", len(effects), list(rows), chosen)
-        )
+        embedded.notes.append(_account(parameter.name, "labels", len(effects), list(rows), chosen))
         if chosen.share:
-            embeddings.embeddings[parameter.name] = _embedding(
-                Z, Z.new_tensor(described) > 0, chosen
-            )
-    return embeddings
+            embedded.embeddings[parameter.name] = _embedding(Z, Z.new_tensor(described) > 0, chosen)
+    return embedded
 
 
 def _label_effects(scores: Tasks, space: Space, column: int) -> pd.DataFrame:

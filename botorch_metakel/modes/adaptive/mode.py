@@ -140,10 +140,8 @@ class Adaptive(Mode):
         for column, match in matching.matches.values():
             if match.new.is_label and match.old.name in self.learned_geometry.embeddings:
                 rows = [match.old.position(label) for label in match.new.choices]
-                embedding = with_unseen_label(self.learned_geometry.embeddings[match.old.name])[
-                    rows
-                ]
-                embeddings[matching.new.names[column]] = embedding
+                known = with_unseen_label(self.learned_geometry.embeddings[match.old.name])
+                embeddings[matching.new.names[column]] = known[rows]
         return self.replaced(
             adaptation=self.adaptation.over(matching),
             learned_geometry=LearnedGeometry(embeddings, explored),
