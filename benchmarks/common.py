@@ -8,8 +8,19 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
+from botorch_metakel import read_tasks
+from botorch_metakel.datasets import FAMILIES, load_tasks
+
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 torch.set_num_threads(1)
+
+
+def load(table):
+    """The name and the tasks of a shipped family, or of FILE:COLUMN:max|min."""
+    if table in FAMILIES:
+        return table, load_tasks(table)
+    path, objective, direction = table.rsplit(":", 2)
+    return Path(path).stem, read_tasks(path, objective=objective, maximize=direction == "max")
 
 
 def estimate(values, digits=3):

@@ -16,9 +16,8 @@ import numpy as np
 import torch
 
 from benchmarks import peers
-from benchmarks.common import show
+from benchmarks.common import load, show
 from benchmarks.situations import SITUATIONS, episodes
-from benchmarks.transfer import load
 from botorch_metakel import MetaPrior, meta_learn
 from botorch_metakel.link import IDENTITY
 from botorch_metakel.modes.adaptive.units import Linked

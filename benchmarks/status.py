@@ -11,9 +11,8 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import show
+from benchmarks.common import load, show
 from benchmarks.situations import SITUATIONS, episodes
-from benchmarks.transfer import load
 from botorch_metakel import meta_learn, status, suggest
 
 PLATE = 4

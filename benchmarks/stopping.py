@@ -9,8 +9,7 @@ import warnings
 
 import numpy as np
 
-from benchmarks.common import estimate, show
-from benchmarks.transfer import load
+from benchmarks.common import estimate, load, show
 from botorch_metakel import certify_stopping, suggest
 
 

@@ -10,17 +10,15 @@ import warnings
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from benchmarks import peers
 from benchmarks.ablations import PRIORS, learned
-from benchmarks.common import draw_curves, estimate, figure, legend_below, save, show
+from benchmarks.common import draw_curves, estimate, figure, legend_below, load, save, show
 from benchmarks.situations import SITUATIONS, episodes
-from botorch_metakel import MetaGP, MetaPrior, meta_learn, read_tasks
-from botorch_metakel.datasets import FAMILIES, load_tasks
+from botorch_metakel import MetaGP, MetaPrior, meta_learn
 from botorch_metakel.search import table_searches
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Trials
@@ -128,13 +126,6 @@ def coverage(families, name, options):
         for family in [*families, "pooled"]
     }
     show(f"{name}: coverage of nominal 90% intervals after 5 / 10 / 20 results", rows)
-
-
-def load(table):
-    if table in FAMILIES:
-        return table, load_tasks(table)
-    path, objective, direction = table.rsplit(":", 2)
-    return Path(path).stem, read_tasks(path, objective=objective, maximize=direction == "max")
 
 
 def main():

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import show
-from benchmarks.transfer import load
+from benchmarks.common import load, show
 from botorch_metakel import meta_learn, read_tasks, suggest
 
 
