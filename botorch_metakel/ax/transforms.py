@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -34,6 +36,8 @@ from botorch_metakel.warp import Warp
 
 # The key of a prior that was given without the name of a metric.
 ANY_METRIC = ""
+# A number comes back from a log scale with a relative error below this.
+_ROUNDING = 1e-12
 # Ax builds its transforms again for each fit, but keeps the adapter.
 _CARRIED: WeakKeyDictionary[Any, dict[tuple[str, str], MetaPrior]] = WeakKeyDictionary()
 
@@ -78,6 +82,17 @@ def _without_result(experiment: Experiment) -> list[Arm]:
         if trial.status.is_failed
         or (trial.status.is_terminal and counts.get((index, arm.name), 0) < len(objectives))
     ]
+
+
+def _is_at(arm: Arm, point: Mapping[str, Any]) -> bool:
+    """Whether a point has an arm's values, up to rounding."""
+
+    def agree(value: Any, other: Any) -> bool:
+        if isinstance(value, int | float) and isinstance(other, int | float):
+            return math.isclose(value, other, rel_tol=_ROUNDING)
+        return value == other
+
+    return all(agree(value, point.get(name)) for name, value in arm.parameters.items())
 
 
 class MatchPrior(Transform):
@@ -150,6 +165,17 @@ class MatchPrior(Transform):
                 y, torch.tensor(data["sem", metric].to_numpy())
             ).numpy()
         return ExperimentData(experiment_data.arm_data, data)
+
+    def untransform_observation_features(
+        self, observation_features: list[ObservationFeatures]
+    ) -> list[ObservationFeatures]:
+        # Ax looks for the model's best point among the arms, digit for digit. If a log scale has
+        # changed the last one, it silently returns the best raw result, which may be luck.
+        arms = experiment_of(self.adapter).arms_by_name.values()
+        for features in observation_features:
+            if arm := next((arm for arm in arms if _is_at(arm, features.parameters)), None):
+                features.parameters.update(arm.parameters)
+        return observation_features
 
     def _rescale(self, observations: list[ObservationData], forward: bool) -> list[ObservationData]:
         for data in observations:

@@ -1,5 +1,9 @@
+import math
+
 import pandas as pd
 import pytest
+import torch
+from ax.api.configs import RangeParameterConfig
 
 from botorch_metakel import meta_learn, predict, suggest
 from botorch_metakel.errors import MetaKeLWarning
@@ -56,3 +60,17 @@ def test_predictions_after_two_close_results_are_those_of_predict(adaptive):
     found = client.predict(points[2:])[0]["y"][0]
     assert found == pytest.approx(predict(adaptive, rows[:2], rows[2:]).prediction.item())
     assert 0.3 < found / rows.y[2] < 3
+
+
+def test_the_best_trial_on_a_log_scale_is_the_models_and_not_the_luckiest():
+    rates = torch.logspace(-4, -1, 20, dtype=torch.float64)[:, None]
+    tasks = [(rates, -((rates.log10() + 2.5 + s / 50) ** 2)) for s in range(6)]
+    parameter = RangeParameterConfig("x0", (1e-4, 1e-1), "float", scaling="log")
+    client = client_for(meta_learn(tasks, bounds=[[1e-4], [1e-1]]), [parameter])
+    best, lucky = 0.0032, 0.02
+    assert 10 ** math.log10(best) != best
+    for rate in [best, *rates[1:-1:2, 0].tolist(), lucky]:
+        result = (0.1, 1.0) if rate == lucky else (-((math.log10(rate) + 2.5) ** 2), 0.001)
+        client.complete_trial(client.attach_trial({"x0": rate}), {"y": result})
+    client.get_next_trials(1)
+    assert client.get_best_parameterization()[0] == {"x0": best}
