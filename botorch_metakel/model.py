@@ -31,7 +31,8 @@ from botorch_metakel.numerics.posterior import ProcessPosterior
 from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.migrations import upgrade_state
-from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space import Geometry
+from botorch_metakel.space.checks import check_column_order, check_log_scales
 
 # Whether this thread is inside `MetaGP.fantasize`. BoTorch's own flag is shared by all threads.
 _FANTASIZING = ContextVar("fantasizing", default=False)
@@ -65,16 +66,6 @@ class _Data(NamedTuple):
 
 def _concatenate(parts: Sequence[Tensor], batch: torch.Size) -> Tensor:
     return torch.cat([part.expand(*batch, -1, -1) for part in parts], dim=-2)
-
-
-def _check_log_scales(space: Space, X: Tensor) -> None:
-    for column, parameter in enumerate(space):
-        if parameter.log and len(places := (X[..., column] <= 0).nonzero()):
-            raise ValueError(
-                f"train_X has {X[..., column][tuple(places[0])].item():.6g} in row "
-                f"{places[0, -1].item()} for {parameter.name}, which is on a log scale and must be "
-                "above zero. Give the value itself, and not its logarithm."
-            )
 
 
 class MetaGP(GP, GPyTorchModel, FantasizeMixin):
@@ -165,7 +156,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             if Yvar.shape != Y.shape or (Yvar < 0).any():
                 raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
         natural = self._to_natural(X)
-        _check_log_scales(self.prior.space, natural)
+        check_column_order(self.prior.space, natural)
+        check_log_scales(self.prior.space, natural)
         self.covar_module.check_units(natural, _NATURAL_UNITS)
         self._data = _Data(X, Y, Yvar)
         self._fantasies: list[_Data] = []
