@@ -42,6 +42,7 @@ class Provenance:
         task: The history's column of tasks. A new task's table may have it too.
         sem: The same for its column of standard errors.
         units: By column, the unit that the history's cells were written with.
+        fingerprints: The past tasks' numbers of results, by a digest of those results.
         cold: Whether a search starts cold.
         evidence: Adaptive only: the history's log Bayes factor against noise.
         transform: Adaptive only: how past results became scores.
@@ -70,6 +71,7 @@ class Provenance:
     task: str | None = None
     sem: str | None = None
     units: dict[str, str] | None = None
+    fingerprints: dict[str, int] | None = None
 
     cold: bool = False
     evidence: float | None = None
@@ -80,9 +82,11 @@ class Provenance:
     raw_eta: list[float] | None = None
 
     def __post_init__(self) -> None:
-        for name, kind in [("task", str), ("sem", str), ("units", dict)]:
+        for name, kind in [("task", str), ("sem", str), ("units", dict), ("fingerprints", dict)]:
             if not isinstance(getattr(self, name), kind | None):
                 raise ValueError(f"its setting {name} has the wrong type")
+        if not all(isinstance(count, int) for count in (self.fingerprints or {}).values()):
+            raise ValueError("its setting fingerprints has a count that is no whole number")
 
     @property
     def has_history(self) -> bool:

@@ -16,6 +16,7 @@ from torch import Tensor
 from botorch_metakel.errors import MetaKeLWarning, check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
 from botorch_metakel.modes import MODES
+from botorch_metakel.modes.fingerprints import fingerprints_of
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
 from botorch_metakel.prior.costs import learn_costs
 from botorch_metakel.prior.failures import learn_failures
@@ -179,6 +180,7 @@ def meta_learn(  # type: ignore[misc]
         task=history.task,
         sem=history.sem,
         units=dict(history.units),
+        fingerprints=fingerprints_of(Y[:, 0] for _, Y in history),
     )
     basis = learned.basis
     basis = replace(basis, eta=basis.eta.to(like), mean_weights=basis.mean_weights.to(like))

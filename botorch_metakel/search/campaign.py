@@ -13,6 +13,7 @@ from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.modes.fingerprints import learned_from
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.prior.several import as_priors, costs_of
@@ -45,6 +46,16 @@ _SEARCHED_SINGLY = 4
 SHORTLIST = 20_000
 # What the outcomes usually are is predicted at this many points.
 _TYPICAL_POINTS = 1024
+
+
+def _warn_if_learned_from(prior: MetaPrior, y: Tensor) -> None:
+    if count := learned_from(prior.provenance.fingerprints or {}, y):
+        warnings.warn(
+            f"The prior was learned from this task's first {count} results too. They count twice, "
+            "so intervals are too narrow. Keep a task out of the history until it is finished.",
+            MetaKeLWarning,
+            stacklevel=3,
+        )
 
 
 class Campaign:
@@ -82,6 +93,7 @@ class Campaign:
         for j, (outcome_prior, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
             sems = None if trials.sems is None else trials.sems[:, j]
             results = Results(trials.X, y, sems, pruned).rows(~y.isnan())
+            _warn_if_learned_from(outcome_prior, results.y)
             self.responses.append(
                 Response(outcome_prior, results, has_direction=j not in self.aims.targets)
             )
