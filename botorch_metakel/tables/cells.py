@@ -26,7 +26,7 @@ _INFEASIBLE = {label_key(False), label_key(0)}
 def numbers(table: Table, name: str) -> np.ndarray:
     """A parameter's numbers. Any other cell that is not blank is bad."""
     parsed = parse_checked(table, name)
-    remedy = "Correct it, or if the column holds labels, list them in a --space file."
+    remedy = "Correct it, or if the column holds labels, list them in a --space (space=)."
     table.complain(parsed.words, name, f"that is not a number. {remedy}")
     return parsed.values
 

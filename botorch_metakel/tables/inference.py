@@ -129,7 +129,7 @@ def _label(name: str, values: pd.Series, table: Table) -> Parameter:
     if len(spellings) > MAX_LABELS:
         raise ValueError(
             f"Column {name!r} of {table.where} has {len(spellings):,} labels; the limit is "
-            f"{MAX_LABELS:,}. Leave it out of --parameters."
+            f"{MAX_LABELS:,}. Leave it out of --parameters (parameters=)."
         )
     table.notes += [
         f"read as one label of {name}: {same}" for same in spellings.values() if len(same) > 1

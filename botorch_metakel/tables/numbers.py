@@ -194,8 +194,8 @@ def parse_checked(table: Table, name: str, may_be_labels: bool = False) -> Parse
     if may_be_labels and parsed.grouped.any():
         others = np.nan_to_num(abs(parsed.values[~parsed.grouped])).max(initial=0)
         if abs(parsed.values[parsed.grouped]).min() > _GROUPED_GAP * others:
-            problem = f"it may be one number or a list. {remedy}, or list the labels in a --space."
-            table.complain(parsed.grouped, name, problem)
+            remedy += ", or list the labels in a --space (space=)"
+            table.complain(parsed.grouped, name, f"it may be one number or a list. {remedy}.")
     if parsed.units is not None:
         _settle_units(table, name, parsed.values, parsed.units)
     return parsed
@@ -206,7 +206,7 @@ def _settle_units(table: Table, name: str, values: np.ndarray, units: np.ndarray
     written = numbers & (units != "")
     declared = table.unit(name)
     usual = Counter(units[written]).most_common(1)[0][0]
-    remedy = "Write the column in one unit, or list its cells as labels in a --space file."
+    remedy = "Write the column in one unit, or list its cells as labels in a --space (space=)."
     if declared and not any(same_unit(unit, declared) for unit in set(units[written])):
         table.complain(written, name, f"the column is in {declared!r}. {remedy}")
     table.complain(written & (units != usual), name, f"other cells are in {usual!r}. {remedy}")

@@ -172,7 +172,8 @@ class Opener:
             return sheets
         text, encoding = files.decode(path, self.encoding)
         if encoding == "cp1252" and not self.encoding:
-            guess = f"{path} was read as cp1252; if letters look wrong, give --encoding"
+            remedy = "if letters look wrong, give --encoding (encoding=)"
+            guess = f"{path} was read as cp1252; {remedy}"
             self.notes.append(Note(guess, "encoding"))
         files.check_size(where, rows=text.count("\n"))
         if not text or text.isspace():
