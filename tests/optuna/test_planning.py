@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import optuna
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from botorch_metakel import MetaPrior, Space, meta_learn
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, read_studies
+from botorch_metakel.region.noticing import Noticed
 from tests.optuna.networks import apart, loss, past, tune
 
 
@@ -97,3 +99,14 @@ def test_a_rule_that_the_study_cannot_state_is_warned_of(tuned):
     prior = with_rule(tuned, "lr <= 0.001")
     with pytest.warns(MetaKeLWarning, match="does not fit this one"):
         tune(prior, lambda trial: trial.suggest_int("layers", 1, 3), 2)
+
+
+def test_once_all_points_are_tried_a_repeat_keeps_to_a_noticed_rule():
+    def falling(trial, shift=0.0):
+        return shift - trial.suggest_int("n", 1, 3)
+
+    prior = replace(meta_learn(read_studies(past(falling))), noticed=[Noticed("n <= 2")])
+    tried = [trial.params["n"] for trial in tune(prior, falling, 5).trials]
+    assert sorted(tried[:2]) == [1, 2]
+    assert tried[2] == 3  # The rule gives way before novelty does.
+    assert max(tried[3:]) <= 2
