@@ -97,7 +97,9 @@ def generation_strategy(
         "surrogate_spec": SurrogateSpec(model_configs=[stock], allow_batched_models=False),
         "botorch_acqf_class": MetaUCB if ucb else None,
     }
-    node = GenerationNode("MetaKeL", [GeneratorSpec(Generators.BOTORCH_MODULAR, options)])
+    spec = GeneratorSpec(Generators.BOTORCH_MODULAR, options)
+    # Ax's own acquisition can pick a running trial's point again, so its usual strategy has this.
+    node = GenerationNode("MetaKeL", [spec], should_deduplicate=not ucb)
     return GenerationStrategy(name="MetaKeL", nodes=[MetaKeLNode(node)])
 
 

@@ -1,7 +1,11 @@
 import pytest
+import torch
+from ax.api.client import Client
 from ax.api.configs import RangeParameterConfig
 from ax.core.analysis_card import ErrorAnalysisCard
 
+from botorch_metakel import meta_learn
+from botorch_metakel.ax import save_client
 from tests.ax.clients import advance, client_for, height
 
 
@@ -43,3 +47,28 @@ def test_a_certified_prior(certified):
     points = advance(client, 5, lambda point: {"y": (point["x0"] - 4) / 2})
     assert max(point["x0"] for point in points) == pytest.approx(6)
     assert points[-1]["x0"] > 5.9
+
+
+@pytest.fixture(scope="module")
+def asked_again():
+    """A Client that was asked for a trial while the best point, a corner, was running."""
+    X = torch.linspace(0, 1, 20, dtype=torch.float64)[:, None]
+    prior = meta_learn([(X, s * X) for s in (1, 2, 3)])
+    client = client_for(prior, [RangeParameterConfig("x0", (0, 1), "float")], acquisition="default")
+    for x0 in (0.1, 0.3, 0.5):
+        client.complete_trial(client.attach_trial({"x0": x0}), {"y": x0})
+    client.attach_trial({"x0": 1.0})
+    (point,) = client.get_next_trials(1).values()
+    return client, point
+
+
+def test_axs_own_acquisition_does_not_repeat_a_running_trial(asked_again):
+    _, point = asked_again
+    assert point["x0"] < 1
+
+
+def test_the_model_still_predicts_after_a_repeat_was_refused(asked_again, tmp_path):
+    client, _ = asked_again
+    save_client(client, tmp_path / "client.json")
+    for each in (client, Client.load_from_json_file(str(tmp_path / "client.json"))):
+        assert each.predict([{"x0": 0.4}])[0]["y"][0] == pytest.approx(0.4, abs=0.02)
