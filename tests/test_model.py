@@ -6,6 +6,7 @@ from dataclasses import replace
 import mpmath
 import pytest
 import torch
+from botorch.models import ModelListGP
 from botorch.models.utils.assorted import fantasize
 from botorch.sampling import SobolQMCNormalSampler
 from sklearn.gaussian_process.kernels import Matern
@@ -238,3 +239,11 @@ def test_a_logarithm_in_place_of_a_value_is_named(mixed):
     X[2, mixed.space.names.index("C")] = -2
     with pytest.raises(ValueError, match="-2 in row 2 for C, which is on a log scale"):
         MetaGP(X, X[:, :1], mixed)
+
+
+def test_a_model_list_is_conditioned_like_its_members(adaptive):
+    (X, Y), probes = sample(adaptive, 8), uniform(BOWL, 5)
+    members = [MetaGP(X[:5], scale * Y[:5], adaptive) for scale in (1, 2)]
+    both = ModelListGP(*members).get_fantasy_model([X[5:]] * 2, [Y[5:, 0], 2 * Y[5:, 0]])
+    expected = MetaGP(X, 2 * Y, adaptive).posterior(probes).mean
+    assert_close(both.subset_output([1]).posterior(probes).mean, expected)

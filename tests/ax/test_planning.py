@@ -1,10 +1,11 @@
 import pandas as pd
 import pytest
 import torch
-from ax.api.configs import RangeParameterConfig
+from ax.api.configs import ChoiceParameterConfig, DerivedParameterConfig, RangeParameterConfig
 
-from botorch_metakel import Space, meta_learn
-from tests.ax.clients import advance, client_for, height
+from botorch_metakel import Space, meta_learn, suggest
+from botorch_metakel.errors import MetaKeLWarning
+from tests.ax.clients import PARAMETERS, advance, client_for, height
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
@@ -97,3 +98,26 @@ def test_a_wild_result_with_a_large_error_does_not_move_the_next_trial(adaptive,
 
     found = next_trial([({"x0": 0.1, "x1": 29.0}, (wild, 500.0))])
     assert found == pytest.approx(next_trial([]), rel=0.05)
+
+
+def test_a_limit_relative_to_the_baseline_is_the_same_as_its_number(adaptive):
+    def outcomes(point):
+        return {"y": height(point), "cost": point["x0"]}
+
+    start = {"x0": 0.5, "x1": 20.0}
+    relative = client_for(adaptive, constraints=["cost <= 1.6 * baseline"])
+    relative.complete_trial(relative.attach_baseline(start), outcomes(start))
+    absolute = client_for(adaptive, constraints=["cost <= 0.8"])
+    absolute.complete_trial(absolute.attach_trial(start), outcomes(start))
+    found, expected = (advance(client, 4, outcomes)[-1] for client in (relative, absolute))
+    assert found == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_derived_label_follows_its_source(mixed):
+    source = ChoiceParameterConfig("family", ["rbf", "poly"], "str", is_ordered=False)
+    derived = DerivedParameterConfig("kernel", "family", "str")
+    others = [PARAMETERS[name] for name in ("C", "degree", "depth")]
+    client = client_for(mixed, [source, derived, *others])
+    with pytest.warns(MetaKeLWarning, match="not the prior's"):
+        (point,) = client.get_next_trials(1).values()
+    assert point["family"] == point["kernel"] == suggest(mixed)["kernel"].item()

@@ -4,6 +4,7 @@ import optuna
 import pytest
 
 from botorch_metakel import meta_learn
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, read_studies
 from tests.optuna.studies import bowl, run, studies_of
 
@@ -76,3 +77,10 @@ def test_a_priors_file_is_not_taken_for_an_empty_storage(adaptive, tmp_path):
     adaptive.save(tmp_path / "prior.json")
     with pytest.raises(ValueError, match="MetaPrior.load"):
         run(MetaSampler(tmp_path / "prior.json"), bowl, 1)
+
+
+def test_stored_studies_that_teach_nothing_leave_the_search_cold(url):
+    studies_of(lambda trial: 0 * bowl(trial), storage=url)
+    with pytest.warns(MetaKeLWarning, match="cannot be learned from"):
+        study = run(MetaSampler(url, seed=0), bowl, 2)
+    assert study.user_attrs[RECORD] == []

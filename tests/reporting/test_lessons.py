@@ -93,3 +93,8 @@ def test_general_settings_lie_in_todays_ranges():
         [tasks.space["Ligand"].to_dict(), {"name": "Temp", "type": "int", "bounds": [20, 60]}]
     )
     assert lessons(meta_learn(tasks).over(cooler), tasks).general["Temp"].max() == 50
+
+
+def test_printed_lessons_have_a_table_for_each_effect(found):
+    titles = [line for line in repr(found).splitlines() if line.endswith(":")]
+    assert titles == ["The best general settings:", "The effect of Ligand:", "The effect of Temp:"]

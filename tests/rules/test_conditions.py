@@ -1,5 +1,7 @@
 import pandas as pd
+import pytest
 
+from botorch_metakel import Space
 from tests.families import MIXED
 from tests.rules.samples import region
 
@@ -15,3 +17,13 @@ def test_an_inactive_parameter_counts_as_zero_in_a_sum():
     rows = pd.DataFrame({"kernel": ["rbf", "rbf", "poly"], "C": 1.0, "degree": [None, None, 5]})
     X = MIXED.encode(rows.assign(depth=[2, 9, 2]))
     assert region(MIXED, "degree + depth <= 6").holds(X).tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "rule, expected",
+    [("batch > 16", [32, 64]), ("32 >= batch", [16, 32]), ("batch < 2 * 8 + 1", [16])],
+)
+def test_labels_that_are_numbers_are_compared_by_value(rule, expected):
+    space = Space.from_dicts([{"name": "batch", "type": "categorical", "choices": [64, 16, 32]}])
+    rows = pd.DataFrame({"batch": [16, 32, 64]})
+    assert rows["batch"][region(space, rule).holds(space.encode(rows)).numpy()].tolist() == expected

@@ -113,3 +113,12 @@ def test_results_may_lack_an_outcomes_column(trade_offs):
 def test_a_first_campaign_needs_no_history():
     cold = [MetaPrior.from_space(TRADE, "gain"), MetaPrior.from_space(TRADE, "cost", False)]
     assert len(front(cold, run(cold, 3, q=3))) >= 4
+
+
+def test_many_poor_results_do_not_hide_the_front(trade_offs):
+    """They come first, and are more than the acquisition function draws at."""
+    poor = pd.DataFrame({"x": np.linspace(0, 1, 120), "z": [0.8, 1.0] * 60})
+    good = pd.DataFrame({"x": np.linspace(0, 0.5, 20), "z": 0.3})
+    results = trade_off(pd.concat([poor, good], ignore_index=True))
+    candidates = pd.DataFrame({"x": [0.25, 0.3, 0.55], "z": 0.3})
+    assert suggest(trade_offs, results, 1, candidates)["x"].item() == 0.55

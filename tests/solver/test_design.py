@@ -17,3 +17,11 @@ def test_uneven_tasks_are_not_padded_to_the_longest():
     assert sum(block.targets.numel() for block in Design.parse(Phi, y, 3).blocks) <= 1.05 * sum(
         map(len, y)
     )
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_subsample_is_the_design_of_every_third_task(shared):
+    Phi, y = make([8] * 7, [1] * 4, shared=shared)
+    found, expected = Design.build(Phi, y).subsample(3), Design.build(Phi[::3], y[::3])
+    assert (found.num_tasks, found.num_points) == (3, 24)
+    torch.testing.assert_close(found.blocks[0].moment, expected.blocks[0].moment)

@@ -158,6 +158,7 @@ def test_results_need_the_outcomes_column(mixed):
         suggest(mixed, mixed_rows(3))
 
 
+@pytest.mark.filterwarnings("ignore:The prior was learned from this task")
 def test_a_small_space_is_used_up_in_order():
     space = Space.from_dicts([{"name": "a", "type": "categorical", "choices": list("pqr")}])
     table = pd.DataFrame({"task": np.repeat(range(9), 3), "a": list("pqr") * 9, "y": [1, 3, 2] * 9})
