@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any, NamedTuple, cast
@@ -18,7 +17,8 @@ from torch import Tensor
 from botorch_metakel.confidence import Confidence
 from botorch_metakel.confidence.observed import Observed, marginals
 from botorch_metakel.confidence.views import split_outputs, view_of
-from botorch_metakel.errors import MetaKeLWarning, check_positive
+from botorch_metakel.errors import check_positive
+from botorch_metakel.notes import warn
 from botorch_metakel.numerics.process import ConditionedProcess, Process
 
 # Points of a batch repel each other up to this distance, as a fraction of the box.
@@ -414,11 +414,9 @@ def _default_direction(observed: Observed) -> bool:
     if observed.maximize is not None:
         return observed.maximize
     if observed.bands is not None and not observed.bands.maximize:
-        warnings.warn(
+        warn(
             "The kernel's prior minimises, but MetaUCB maximises a stock model unless told "
-            "otherwise. Pass maximize=False, or maximize=True if you negated train_Y.",
-            MetaKeLWarning,
-            stacklevel=3,
+            "otherwise. Pass maximize=False, or maximize=True if you negated train_Y."
         )
     return True
 

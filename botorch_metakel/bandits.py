@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Literal
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from botorch_metakel.confidence import CertifiedConfidence
 from botorch_metakel.errors import AssumptionWarning, check_count, check_finite, check_positive
+from botorch_metakel.notes import warn
 from botorch_metakel.numerics.regression import Regression
 from botorch_metakel.prior import MetaPrior
 
@@ -153,11 +153,10 @@ class Bandit:
         )
         if not self.contradicted and self.confidence.refuted(self._regression):
             self.contradicted = True
-            warnings.warn(
+            warn(
                 f"Pull {self.pulls} contradicts the band's assumptions, so no arm will be "
                 "certified. Check the dictionary, the norm bound and the noise.",
                 AssumptionWarning,
-                stacklevel=2,
             )
 
     def best_arm(self, tolerance: float, context: Tensor | None = None) -> int | None:

@@ -6,10 +6,6 @@ Bad input raises `ValueError` or `TypeError`.
 from __future__ import annotations
 
 import math
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Integral
 
 import torch
@@ -45,17 +41,6 @@ class NothingLeftError(ValueError):
     def __init__(self, message: str, left: int | None = None) -> None:
         super().__init__(message)
         self.left = left
-
-
-_WARNING_STATE = threading.RLock()
-
-
-@contextmanager
-def held_warnings() -> Iterator[list[warnings.WarningMessage]]:
-    """Collect warnings in place of showing them. That state is global, so threads take turns."""
-    with _WARNING_STATE, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        yield caught
 
 
 def check_probability(name: str, value: float) -> float:

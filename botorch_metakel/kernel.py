@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -26,6 +25,7 @@ from torch import Tensor, nn
 from botorch_metakel.errors import AssumptionWarning, as_float, check_bounds
 from botorch_metakel.features import Features
 from botorch_metakel.features.base import resize_to_saved
+from botorch_metakel.notes import warn
 
 if TYPE_CHECKING:
     from botorch_metakel.confidence.base import Bands
@@ -182,7 +182,7 @@ class MetaLearnedAdditiveKernel(Kernel):
             is_wrong = ((box[0] > 1) | (box[1] < 0)).any() and ((X >= 0) & (X <= 1)).all()
         if is_wrong:
             message = f"{problem.format(box=box.tolist())} {remedy}"
-            warnings.warn(message, AssumptionWarning, stacklevel=3)
+            warn(message, AssumptionWarning)
 
     def prediction_strategy(self, *args: Any, **kwargs: Any) -> DefaultPredictionStrategy:
         return _FeatureSpaceStrategy(*args, **kwargs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from copy import copy, deepcopy
@@ -27,6 +26,7 @@ from botorch_metakel.errors import AssumptionWarning, check_finite, check_result
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.leave_one_out import GivenNoise, leave_one_out
+from botorch_metakel.notes import warn
 from botorch_metakel.numerics.posterior import ProcessPosterior
 from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.prior import MetaPrior
@@ -165,7 +165,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         # A conditioned model is a shallow copy, which must not share its likelihood.
         self._modules = {**self._modules, "likelihood": GivenNoise(self._noise).to(X)}
         if self.task.conflict is not None:
-            warnings.warn(_CONFLICTS[self.task.conflict], AssumptionWarning, stacklevel=3)
+            warn(_CONFLICTS[self.task.conflict], AssumptionWarning)
 
     def _clear_cache(self) -> None:
         # GPyTorch calls this whenever the state or the mode changes.

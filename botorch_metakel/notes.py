@@ -1,7 +1,23 @@
-"""Remarks for the user that the package must be able to find again."""
+"""Remarks for the user: notes that a summary shows, and warnings.
 
-from collections.abc import Iterable
-from typing import Literal, Self, get_args
+Python's warning filters belong to the whole process, so the package never catches its own warnings.
+Inner layers call `warn`. Within `collected`, that only adds a record to this thread's list.
+"""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import wraps
+from typing import Literal, NamedTuple, ParamSpec, Self, TypeVar, get_args
+
+import torch
+
+from botorch_metakel.errors import MetaKeLWarning
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 Topic = Literal["carried", "given", "encoding"]
 
@@ -33,3 +49,57 @@ def about(notes: Iterable[str], topic: Topic) -> list[str]:
 def replaced(notes: Iterable[str], new: Note) -> list[str]:
     """The notes, with a new one in place of any on its topic."""
     return [*(note for note in notes if topic_of(note) != new.topic), new]
+
+
+class Remark(NamedTuple):
+    """A warning that has not been given yet."""
+
+    text: str
+    category: type[MetaKeLWarning]
+
+
+_COLLECTED: ContextVar[list[Remark] | None] = ContextVar("remarks", default=None)
+
+
+def warn(text: str, category: type[MetaKeLWarning] = MetaKeLWarning) -> None:
+    """Add a remark to those being collected, or else warn at the line that called the package."""
+    if (remarks := _COLLECTED.get()) is not None:
+        remarks.append(Remark(text, category))
+        return
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(text, category, stacklevel=level)
+
+
+@contextmanager
+def collected() -> Iterator[list[Remark]]:
+    """Gather this thread's remarks in place of warning of them."""
+    remarks: list[Remark] = []
+    outside = _COLLECTED.set(remarks)
+    try:
+        yield remarks
+    finally:
+        _COLLECTED.reset(outside)
+
+
+def entry_point(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a public function warn of each remark once, and run under torch's own defaults.
+
+    Searches need gradients, and tables are read on the CPU, whatever the caller has set.
+    """
+
+    @wraps(function)
+    def entered(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        # A device's context slows every operation, so it is entered only if it changes something.
+        on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+        try:
+            with collected() as remarks, torch.inference_mode(False), on_cpu:
+                return function(*args, **kwargs)
+        finally:
+            for remark in dict.fromkeys(remarks):
+                warn(*remark)
+
+    return entered

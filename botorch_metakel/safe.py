@@ -13,6 +13,7 @@ from torch import Tensor
 
 from botorch_metakel.confidence import CertifiedConfidence, Confidence
 from botorch_metakel.errors import AssumptionWarning, check_finite, check_probability
+from botorch_metakel.notes import warn
 from botorch_metakel.outcomes import Outcomes
 from botorch_metakel.prior import MetaPrior
 
@@ -83,7 +84,7 @@ def _settle_doubts(name: str, band: Confidence, accepted: bool) -> None:
     if not accepted:
         for doubt in band.doubts:
             message = f"Safety is not guaranteed. For {name}, {doubt}"
-            warnings.warn(message, AssumptionWarning, stacklevel=3)
+            warn(message, AssumptionWarning)
     band.doubts = []
 
 

@@ -19,6 +19,7 @@ from ax.storage.json_store.decoder import object_from_json
 from botorch_metakel.ax.internals import experiment_of
 from botorch_metakel.ax.spaces import parameters_of, rules_of
 from botorch_metakel.ax.trials import SEM, table_of
+from botorch_metakel.notes import entry_point
 from botorch_metakel.space import Space
 from botorch_metakel.tables import read_tasks
 from botorch_metakel.tables.files import read_text
@@ -33,7 +34,8 @@ Pasts: TypeAlias = Past | Sequence[Past]
 def read_experiments(sources: Pasts, *, objective: str | None = None, **options: Any) -> Tasks: ...
 @overload
 def read_experiments(sources: Pasts, *, objective: list[str], **options: Any) -> list[Tasks]: ...
-def read_experiments(  # type: ignore[misc]
+@entry_point  # type: ignore[misc]
+def read_experiments(
     sources: Pasts,
     *,
     objective: str | list[str] | None = None,

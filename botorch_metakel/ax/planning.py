@@ -15,7 +15,8 @@ from ax.exceptions.core import SearchSpaceExhausted
 
 from botorch_metakel.ax import spaces
 from botorch_metakel.ax.trials import SEM, STATUS, side_of, table_of
-from botorch_metakel.errors import NothingLeftError, OverBudgetError, held_warnings
+from botorch_metakel.errors import NothingLeftError, OverBudgetError
+from botorch_metakel.notes import collected
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
 from botorch_metakel.region import Region
@@ -71,7 +72,7 @@ def plan(
     waiting = [point for point in pending if not _is_among(point, table)]
     table = pd.concat([table, pd.DataFrame(waiting).assign(**{STATUS: "RUNNING"})])
 
-    with held_warnings():  # The model's fit has told of a changed space, and of the directions.
+    with collected():  # The model's fit has told of a changed space, and of the directions.
         reader = TaskReader([_prior(priors.get(name), name, space, weights) for name in metrics])
         trials = reader.trials(table.reset_index(drop=True))
     aims = Aims(

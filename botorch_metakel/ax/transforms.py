@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
@@ -27,8 +26,7 @@ from botorch_metakel.ax.internals import experiment_of, set_surrogate
 from botorch_metakel.ax.matching import prior_on, source_of
 from botorch_metakel.ax.model import AxMetaGP, unpack
 from botorch_metakel.ax.spaces import values_of
-from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.notes import about
+from botorch_metakel.notes import about, warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.limits import UNLIMITED
 from botorch_metakel.search.directions import directed
@@ -53,7 +51,7 @@ def _prior_for(adapter: Any, packed: str) -> MetaPrior:
         if known[key] is not prior and prior.has_history:
             (changes,) = about(known[key].notes, "carried")
             message = f"The experiment's space is not the prior's. {changes}"
-            warnings.warn(message, MetaKeLWarning, stacklevel=2)
+            warn(message)
     return known[key]
 
 

@@ -11,8 +11,7 @@ from typing import Any
 import pandas as pd
 
 from botorch_metakel.cli.console import check_output, say
-from botorch_metakel.errors import held_warnings
-from botorch_metakel.notes import about
+from botorch_metakel.notes import about, collected
 from botorch_metakel.prior import MetaPrior, load_priors
 from botorch_metakel.reporting.explanations import describe_fit, format_table
 from botorch_metakel.reporting.status import best_so_far
@@ -76,7 +75,7 @@ def _stopping_advice(prior: MetaPrior, results: Rows | None, candidates: Rows | 
 
 def _tell_progress(reader: TaskReader, campaign: Campaign, results: Rows) -> None:
     if DONE in results.states:
-        with held_warnings():  # Planning has given them all.
+        with collected():  # Planning has given them all.
             lines = best_so_far(best_under(campaign, reader, results), len(reader.priors))
             lines += map(describe_fit, campaign.responses)
         say("\n".join(lines))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import abstractmethod
 
 import torch
@@ -14,6 +13,7 @@ from botorch_metakel.confidence.base import Confidence, Intervals
 from botorch_metakel.confidence.observed import Observed
 from botorch_metakel.confidence.views import view_of
 from botorch_metakel.errors import AssumptionWarning, check_positive, check_probability
+from botorch_metakel.notes import warn
 from botorch_metakel.numerics.regression import Regression
 
 
@@ -151,7 +151,7 @@ class CertifiedConfidence(Confidence):
         objections = [reason] if reason else self.doubts
         for objection in objections:
             message = f"The band is not guaranteed: {objection}"
-            warnings.warn(message, AssumptionWarning, stacklevel=4)
+            warn(message, AssumptionWarning)
         return not (reason or self.misfit)
 
     def bind(self, model: Model) -> Intervals:
@@ -167,13 +167,12 @@ class CertifiedConfidence(Confidence):
             reason = f"train_Yvar reaches {observed.noise:.3g}, above noise_std squared."
         self.check(observed.kernel.eta, observed.mean_weights, reason)
         if self.refuted(regression, observed.ridge):
-            warnings.warn(
+            warn(
                 f"The {observed.count} observations contradict the bound's assumptions: no "
                 f"function of norm {self._norm:.3g} under this kernel fits them with noise of "
                 f"{self.noise_std:.3g}. The band is no longer guaranteed. Check the dictionary, "
                 "norm_bound and noise_std.",
                 AssumptionWarning,
-                stacklevel=3,
             )
         band = self.band(regression, observed.ridge, observed.kernel.corner_variance())
 

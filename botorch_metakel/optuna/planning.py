@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -13,7 +12,8 @@ from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
+from botorch_metakel.errors import NothingLeftError
+from botorch_metakel.notes import warn
 from botorch_metakel.optuna import internals, ranges, spaces
 from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.spaces import Record
@@ -250,11 +250,9 @@ class Planner:
         plan = find(self.stated, repeats=False) or find(self.stated, repeats=True)
         if plan or not self.stated:
             return plan
-        warnings.warn(
+        warn(
             "A trial's fixed values or ranges leave no free point that obeys the rules of the "
-            "prior's space, so that trial may break them.",
-            MetaKeLWarning,
-            stacklevel=2,
+            "prior's space, so that trial may break them."
         )
         return find([], repeats=False) or find([], repeats=True)
 

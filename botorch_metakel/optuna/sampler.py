@@ -13,7 +13,7 @@ import logging
 import math
 import os
 import secrets
-import warnings
+import threading
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -33,8 +33,8 @@ from botorch_metakel.errors import (
     OverBudgetError,
     check_count,
     check_positive,
-    held_warnings,
 )
+from botorch_metakel.notes import collected, entry_point, warn
 from botorch_metakel.optuna import internals, spaces
 from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.planning import Planner, applies, held_values, study_space
@@ -59,6 +59,8 @@ _TRIES = 5
 _NONE = object()
 # A changed space is ordinary in Optuna, so it is logged, as Optuna's own samplers do.
 _LOGGER = logging.getLogger(__name__)
+# Threads take turns to plan, so each sees the plans of the others.
+_PLANNING = threading.RLock()
 
 
 class MetaSampler(BaseSampler):
@@ -148,6 +150,7 @@ class MetaSampler(BaseSampler):
     ) -> Any:
         return self._sample(study, trial, {param_name: param_distribution})[param_name]
 
+    @entry_point
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
@@ -191,25 +194,24 @@ class MetaSampler(BaseSampler):
                     self._logged.add(name)
                     _LOGGER.warning("The study's space is not the prior's: %s.", change)
 
-    def _warn_once(self, message: str, category: type[Warning] = MetaKeLWarning) -> None:
+    def _warn_once(self, message: str, category: type[MetaKeLWarning] = MetaKeLWarning) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            warnings.warn(message, category, stacklevel=2)
+            warn(message, category)
 
+    @entry_point
     def _sample(
         self, study: Study, trial: FrozenTrial, asked: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        # Threads take turns here, so each sees the plans of the others.
-        with held_warnings() as caught, torch.inference_mode(False):
+        with _PLANNING, collected() as remarks:
             try:
                 plan = self._plan(study, trial, asked)
             except OverBudgetError as error:
                 with suppress(RuntimeError):  # A loop of ask and tell is the user's to end.
                     study.stop()
                 raise TrialPruned(str(error)) from None
-        for warning in caught:
-            if issubclass(warning.category, MetaKeLWarning):
-                self._warn_once(str(warning.message), warning.category)
+        for remark in remarks:
+            self._warn_once(*remark)
         values = {}
         for name, distribution in asked.items():
             values[name] = _within(distribution, plan[name]) if name in plan else _NONE
@@ -261,7 +263,7 @@ class MetaSampler(BaseSampler):
             space = study_space(expected, records)
         except ValueError as error:
             message = f"The trials are sampled at random. {error}"
-            warnings.warn(message, MetaKeLWarning, stacklevel=2)
+            warn(message)
             return {}
 
         results = sum(state_of(other) == DONE for other in others)
@@ -334,12 +336,10 @@ class MetaSampler(BaseSampler):
         if not any(matched):
             matched = [*self._priors, *[None] * count][:count]
             if self._priors and len(self._priors) != count:
-                warnings.warn(
+                warn(
                     f"The study has {count} objective(s), and there are {len(self._priors)} "
                     "prior(s). They are matched in order, and any objective without one is cold. "
-                    "To match them by name, use study.set_metric_names.",
-                    MetaKeLWarning,
-                    stacklevel=2,
+                    "To match them by name, use study.set_metric_names."
                 )
         return matched
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import warnings
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import warn
 from botorch_metakel.optuna import selection, storages
 from botorch_metakel.optuna.storages import PastStudy, Storage
 from botorch_metakel.optuna.studies import histories_of
@@ -80,5 +79,5 @@ def _learn(family: Sequence[PastStudy], cost: str | None) -> list[MetaPrior]:
         return meta_learn(histories_of(family, None, STOPPED, cost), progress=False)
     except ValueError as error:
         message = f"The stored studies cannot be learned from, so the search is cold. {error}"
-        warnings.warn(message, MetaKeLWarning, stacklevel=2)
+        warn(message)
         return []

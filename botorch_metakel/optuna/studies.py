@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from optuna.study import Study
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.optuna import selection, spaces, storages
 from botorch_metakel.optuna.internals import constraints_of, cost_of, has_bad_cost, state_of
 from botorch_metakel.optuna.storages import PastStudy, Storage
@@ -28,6 +27,7 @@ from botorch_metakel.trials.states import DONE, PRUNED
 _UNFIT = "with a value that the space cannot hold"
 
 
+@entry_point
 def read_studies(
     source: Study | Sequence[Study] | Storage,
     studies: str | Sequence[str] | None = None,
@@ -109,7 +109,7 @@ def histories_of(
         if odd := [s.name for s in past if any(has_bad_cost(t, cost) for t in s.trials)]:
             notes.append(f"some {cost} of {listing(odd)} is negative or no number, and is not used")
     for note in notes:
-        warnings.warn(f"In this history, {note}.", MetaKeLWarning, stacklevel=3)
+        warn(f"In this history, {note}.")
     # A storage nearly always has a study that has just begun, so that is no cause for a warning.
     if empty := [study.name for study in everything if not selection.has_result(study)]:
         notes.append(f"left out, for want of a complete trial: {listing(empty)}")

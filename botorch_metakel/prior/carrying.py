@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from textwrap import shorten
 from typing import Any
 
-from botorch_metakel.errors import AssumptionWarning, MetaKeLWarning
+from botorch_metakel.errors import AssumptionWarning
 from botorch_metakel.modes.adaptive.cold import adopt, start_cold
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.learning import Learned
-from botorch_metakel.notes import Note, about, replaced
+from botorch_metakel.notes import Note, about, replaced, warn
 from botorch_metakel.prior.parts import Prior
 from botorch_metakel.region.noticing import Noticed
 from botorch_metakel.rules.conditions import AllOf, Rule, restates
@@ -99,7 +98,7 @@ def _noticed_on(noticed: Sequence[Noticed], matching: Matching) -> tuple[list[No
         losses.append(f'the noticed rule "{shorten(old.text, 80)}" is dropped')
         # A host may fix a parameter for a while, which is no cause for a warning.
         if matching.dropped:
-            _warn(losses[-1], stacklevel=5)
+            _warn(losses[-1])
     return kept, losses
 
 
@@ -113,12 +112,12 @@ def rules_that_fit(texts: Sequence[str], space: Space) -> list[Rule]:
             message = (
                 f"A rule of the prior's space does not fit this one, so it is not kept. {error}"
             )
-            warnings.warn(message, MetaKeLWarning, stacklevel=4)
+            warn(message)
     return rules
 
 
-def _warn(loss: str, stacklevel: int = 4) -> str:
-    warnings.warn(f"On this other space, {loss}.", AssumptionWarning, stacklevel=stacklevel)
+def _warn(loss: str) -> str:
+    warn(f"On this other space, {loss}.", AssumptionWarning)
     return loss
 
 
@@ -130,7 +129,7 @@ def to_task(prior: Prior, values: Mapping[str, Any]) -> Prior:
         return prior if costs is None else replace(prior, costs=costs)
     if prior.stopping is not None:
         message = "The stopping rule was certified without descriptors, so this prior has none."
-        warnings.warn(message, AssumptionWarning, stacklevel=3)
+        warn(message, AssumptionWarning)
     return prior.with_learned(learned, stopping=None, costs=costs)
 
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import held_warnings
 from botorch_metakel.modes.adaptive.learner import learn_adaptive
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.learning import Learned, Options
+from botorch_metakel.notes import collected
 from botorch_metakel.space import Space
 from botorch_metakel.tasks import Spent, Tasks
 
@@ -160,6 +160,6 @@ def _fit(
     )
     # The logarithm is the costs' transform, and cheap runs matter as much as dear ones.
     options = Options(seed=seed, linear=True)
-    with held_warnings():  # The outcome's prior has given those that concern the user.
+    with collected():  # The outcome's prior has given those that concern the user.
         model = learn_adaptive(history, space, None, options, lambda stage: None)
     return flat if model.provenance.cold else replace(flat, model=model)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -13,11 +12,12 @@ from typing import Any, Literal, overload
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning, check_count, check_positive
+from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
 from botorch_metakel.modes import MODES
 from botorch_metakel.modes.fingerprints import fingerprints_of
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
+from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.prior.costs import learn_costs
 from botorch_metakel.prior.failures import learn_failures
 from botorch_metakel.prior.limits import UNLIMITED, Limits
@@ -36,7 +36,8 @@ def meta_learn(tasks: Tasks | Sequence[tuple[Tensor, Tensor]], **options: Any) -
 def meta_learn(tasks: Sequence[Tasks], **options: Any) -> list[MetaPrior]: ...
 
 
-def meta_learn(  # type: ignore[misc]
+@entry_point  # type: ignore[misc]
+def meta_learn(
     tasks: Tasks | Sequence[tuple[Tensor, Tensor]] | Sequence[Tasks],
     *,
     bounds: Tensor | Sequence[Sequence[float]] | None = None,
@@ -134,22 +135,18 @@ def meta_learn(  # type: ignore[misc]
         history = replace(history, maximize=bool(maximize))
     outcome_limits = Limits.parse(limits)
     if history.sems and mode == "certified":
-        warnings.warn(
+        warn(
             "Certified mode gives all past results one noise, so their standard errors are not "
-            "used. Leave out the imprecise rows, or give the largest error as noise_std.",
-            MetaKeLWarning,
-            stacklevel=2,
+            "used. Leave out the imprecise rows, or give the largest error as noise_std."
         )
     limit_notes = _check_limits(history, outcome_limits)
     space = space_of(history, bounds, features)
     unbounded = history.space is None and bounds is None and features is None
     # Without bounds, a new task may yet try zero, which a log scale would refuse.
     if unbounded and (names := _logarithmic(history, space)):
-        warnings.warn(
+        warn(
             f"The past values of {', '.join(names)} lie as on a log scale, and are modelled on a "
-            "linear one. Give bounds=, with a lower end above zero, to have the log scale used.",
-            MetaKeLWarning,
-            stacklevel=2,
+            "linear one. Give bounds=, with a lower end above zero, to have the log scale used."
         )
     earlier = _earlier(warm_start, space)
     options = Options(

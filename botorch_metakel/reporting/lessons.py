@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import held_warnings
+from botorch_metakel.notes import collected, entry_point
 from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.importance import importance
@@ -60,10 +60,11 @@ class Lessons:
 
 
 @torch.no_grad()
+@entry_point
 def lessons(prior: MetaPrior, tasks: Tasks) -> Lessons:
     """What a prior has learned from its history, in the outcome's own units."""
     space = tasks.space or prior.space
-    with held_warnings():  # Learning has given those that concern the history.
+    with collected():  # Learning has given those that concern the history.
         past = prior.over(space)
         shares = importance(prior.learned).shares
         effects = {name: _effect(prior, name) for name in shares}

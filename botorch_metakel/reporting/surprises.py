@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from botorch_metakel.errors import held_warnings
+from botorch_metakel.notes import collected
 from botorch_metakel.numerics.process import ConditionedProcess
 from botorch_metakel.search.response import Prediction, Response, Results
 
@@ -48,7 +48,7 @@ def surprises(response: Response) -> list[Surprise]:
     """The results that lie far from what the others predict, the furthest first."""
     surprising: list[Surprise] = []
     kept = torch.arange(len(response.y), device=response.y.device)
-    with held_warnings():  # the caller's own model gives them
+    with collected():  # the caller's own model gives them
         while len(kept) >= _LEAST_RESULTS and len(surprising) < _MOST_SURPRISES:
             if (index := _suspect(response)) is None:
                 break
@@ -92,7 +92,7 @@ def remarks(response: Response, rows: Sequence[object]) -> list[str]:
             "used as it stands. If it is a slip, correct it, or write 'lost'."
         )
     if not surprising and len(response.y) and response.prior.inference.knows_units:
-        with held_warnings():
+        with collected():
             in_other_units = response.predictive_model.task.in_other_units
         if in_other_units:
             lines.append(

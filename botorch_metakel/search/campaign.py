@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,8 +11,8 @@ from botorch.acquisition import AcquisitionFunction
 from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
-from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.modes.fingerprints import learned_from
+from botorch_metakel.notes import warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.prior.several import as_priors, costs_of
@@ -50,11 +49,9 @@ _TYPICAL_POINTS = 1024
 
 def _warn_if_learned_from(prior: MetaPrior, y: Tensor) -> None:
     if count := learned_from(prior.provenance.fingerprints or {}, y):
-        warnings.warn(
+        warn(
             f"The prior was learned from this task's first {count} results too. They count twice, "
-            "so intervals are too narrow. Keep a task out of the history until it is finished.",
-            MetaKeLWarning,
-            stacklevel=3,
+            "so intervals are too narrow. Keep a task out of the history until it is finished."
         )
 
 
@@ -354,11 +351,9 @@ class Campaign:
             raise stated.impossible(opening, lambda part: part.holds(pool).sum() >= q)
         usual = self.region.holds(pool)
         if usual.sum() >= q and (unusual := int((allowed & ~usual).sum())):
-            warnings.warn(
+            warn(
                 f"Passed over {unusual} candidate(s) that break a rule which every past row obeys; "
-                "print the prior to see it. To allow them, learn with --no-notice (notice=False).",
-                MetaKeLWarning,
-                stacklevel=4,
+                "print the prior to see it. To allow them, learn with --no-notice (notice=False)."
             )
             allowed = usual
         return allowed.nonzero()[:, 0]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import warn
 from botorch_metakel.search.aims import OutcomeConstraint
 from botorch_metakel.search.response import Response
 
@@ -86,9 +85,7 @@ def warn_of_unlikely(
         best = {" together with ".join(groups): float(chances(known, responses, X).max())}
     for name, chance in best.items():
         if chance < LIKELY:
-            warnings.warn(
+            warn(
                 f"No setting is likely to meet {name}: the best chance is {chance:.0%}. The "
-                "suggestions may well break it. Check the limit, or loosen it.",
-                MetaKeLWarning,
-                stacklevel=5,
+                "suggestions may well break it. Check the limit, or loosen it."
             )

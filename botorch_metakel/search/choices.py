@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning, NothingLeftError
+from botorch_metakel.errors import NothingLeftError
+from botorch_metakel.notes import warn
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.search.spending import Spending
 from botorch_metakel.space.geometry import Geometry
@@ -68,7 +68,7 @@ class Choices:
                 if not self.count:
                     raise self.spending.too_little(float(costs.min()))
                 message = f"The budget holds only {self.count} of the {self.request.q} trials."
-                warnings.warn(message, MetaKeLWarning, stacklevel=2)
+                warn(message)
                 return
             yield turn
 

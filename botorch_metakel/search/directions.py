@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.limits import UNLIMITED
 
@@ -36,11 +35,9 @@ def directed(prior: MetaPrior, maximize: bool, kept: Kept) -> Directed:
         return Directed(prior, 1)
     # A prior from bare tensors has the default name, and a direction that nobody chose.
     if prior.has_history and (kept == "order" or prior.objective != "y"):
-        warnings.warn(
+        warn(
             f"The history's direction is to {_VERBS[prior.maximize]} {prior.objective}, but this "
-            f"search's is the opposite, to {_VERBS[maximize]}. {_CONSEQUENCES[kept]}",
-            MetaKeLWarning,
-            stacklevel=2,
+            f"search's is the opposite, to {_VERBS[maximize]}. {_CONSEQUENCES[kept]}"
         )
     if kept == "quantity":
         return Directed(replace(prior, basis=replace(prior.basis, maximize=maximize)), 1)

@@ -6,15 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import torch
-from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
-from botorch_metakel.errors import held_warnings
 from botorch_metakel.region import Region
 from botorch_metakel.rules.conditions import Comparison, Count, Linear, Nonlinear, Points
+from botorch_metakel.search.ascent import Constraint, ascend
 from botorch_metakel.space import Space
 
 Acquisition = Callable[[Tensor], Tensor]
@@ -32,9 +31,6 @@ _CURVED_PENALTY = 1e3
 _ITERATIONS = 50
 # A rough search has only these.
 _ROUGH_ITERATIONS = 5
-# It stops at gains below this share of the acquisition's range. A hundredth of it moves the best
-# point by less than a thousandth of the box, on the problem of `benchmarks.cliffs`.
-_TOLERANCE = 1e-5
 # Points are scored this many at a time, which bounds the memory.
 _BATCH = 2048
 
@@ -57,9 +53,9 @@ def search(
 ) -> Evaluated:
     """Points of the region, among them the local maxima; or all, if they are few.
 
-    BoTorch's constrained gradient steps on the numbers, on their own scales, alternate with sweeps
-    over the labels, the neighbouring steps and the ingredients. Its mixed optimisers know neither
-    log scales, inactive parameters nor rules with an "or". A `rough` search takes fewer steps.
+    Constrained gradient steps on the numbers, on their own scales, alternate with sweeps
+    over the labels, the neighbouring steps and the ingredients. BoTorch's mixed optimisers know
+    neither log scales, inactive parameters nor rules with an "or". A `rough` search is shorter.
     """
     space = region.space
     grid = region.all_points(_RAW_SAMPLES)
@@ -162,20 +158,15 @@ def _ascend(
     cube = Space([replace(p, log=False) if j in straight else p for j, p in enumerate(space)])
     start = cube.to_unit(X).clamp(0, 1)
     low, high = cube.to_unit(_narrowed(space, rules).to(X)).clamp(0, 1)
-    options: dict[str, Any] = {"maxiter": iterations, "ftol": _TOLERANCE}
-    if not coupled:
-        options["factr"] = None  # L-BFGS-B's other name for the tolerance
-    # A start that the optimiser fails to improve is still among the points found.
-    with held_warnings():
-        unit, _ = gen_candidates_scipy(
-            start.clamp(low, high)[:, None],
-            cast(Any, lambda unit: relaxed(cube.from_unit(unit))),
-            low,
-            high.maximum(low),
-            options=options,
-            **_linear_constraints(space, coupled, X),
-        )
-    return cube.from_unit(unit.detach()[:, 0])
+    box = torch.stack([low, high.maximum(low)])
+    unit = ascend(
+        lambda unit: relaxed(cube.from_unit(unit[:, None])),
+        start.clamp(*box),
+        box,
+        _linear_constraints(space, coupled, X),
+        iterations,
+    )
+    return cube.from_unit(unit)
 
 
 def _narrowed(space: Space, rules: tuple[Linear, ...]) -> Tensor:
@@ -192,22 +183,21 @@ def _narrowed(space: Space, rules: tuple[Linear, ...]) -> Tensor:
     return bounds
 
 
-def _linear_constraints(space: Space, rules: list[Linear], like: Tensor) -> dict[str, Any]:
-    """Linear rules in the unit cube, as BoTorch takes them: a sum is at least, or equal to, b."""
+def _linear_constraints(space: Space, rules: list[Linear], like: Tensor) -> list[Constraint]:
+    """Linear rules in the unit cube."""
     low, high = space.bounds.to(like)
-    equalities = []
-    inequalities = []
+    constraints = []
     spanned = like[:0]
     for rule in rules:
         columns = torch.tensor(rule.columns, device=like.device)
         weights = torch.zeros_like(low).index_copy(0, columns, like.new_tensor(rule.weights))
         slopes = weights * (high - low)
         size = slopes.norm()
-        entry = (columns, -slopes[columns] / size, float((weights @ low - rule.bound) / size))
+        bound = float((rule.bound - weights @ low) / size)
         if rule.relation != "==":
-            inequalities.append(entry)
+            constraints.append(Constraint(slopes / size, bound, is_equality=False))
         elif torch.linalg.matrix_rank(torch.cat([spanned, slopes[None] / size])) > len(spanned):
             # SLSQP fails on an equality that follows from the others.
             spanned = torch.cat([spanned, slopes[None] / size])
-            equalities.append(entry)
-    return {"equality_constraints": equalities, "inequality_constraints": inequalities}
+            constraints.append(Constraint(slopes / size, bound, is_equality=True))
+    return constraints

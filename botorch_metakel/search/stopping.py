@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from botorch_metakel.errors import held_warnings
+from botorch_metakel.notes import collected
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.threshold import Goal
 from botorch_metakel.search.campaign import Campaign
@@ -66,7 +66,7 @@ class Policy:
         count = len(tried)
         statistic = math.inf
         favoured = None if known is None else known[untried]
-        with held_warnings():  # The proof allows for a poor model.
+        with collected():  # The proof allows for a poor model.
             campaign = Campaign(self.prior, Trials.finished(pool[tried], y))
             if _FIRST_STOP <= count <= MAX_BATCHES * self.q:
                 margin = self.goal.tolerance or 0.0

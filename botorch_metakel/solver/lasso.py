@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import ConvergenceWarning, check_count, check_positive
+from botorch_metakel.notes import warn
 from botorch_metakel.solver.design import Design
 from botorch_metakel.solver.newton import Iterate, WorkingSet
 
@@ -186,11 +186,10 @@ class GroupLasso:
                 start = point.eta if point.hessian is None else point
         fit = self._fit(working, point, ridge, gap, tol)
         if not fit.converged:
-            warnings.warn(
+            warn(
                 f"The group lasso stopped at a relative duality gap of {fit.gap:.2e}, above "
                 f"tol={tol:.2e}, at penalty {fit.penalty:.3g}. Raise max_iter, tol or the penalty.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
         return fit
 

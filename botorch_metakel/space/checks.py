@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
-
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from botorch_metakel.errors import AssumptionWarning
+from botorch_metakel.notes import warn
 from botorch_metakel.space.space import Space
 
 # Fewer points than this may fit another order of the columns by chance.
@@ -41,9 +40,8 @@ def check_column_order(space: Space, X: Tensor) -> None:
     # A row is a column of the points, and a column is a parameter.
     fits = (low <= points.amin(0)[:, None]) & (points.amax(0)[:, None] <= high)
     if fits[linear_sum_assignment(fits.cpu().numpy(), maximize=True)].all():
-        warnings.warn(
+        warn(
             "Most points lie outside the prior's bounds, and all would lie inside if their columns "
             f"had another order. The order is {space.names}, within {space.bounds.T.tolist()}.",
             AssumptionWarning,
-            stacklevel=4,
         )

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import warn
 from botorch_metakel.parameters.names import match_name, name_key
 from botorch_metakel.parameters.parameter import MAX_LABELS, label_key, listing
 from botorch_metakel.space import Space
@@ -138,9 +137,7 @@ def check_coverage(key: str, table: pd.DataFrame, items: Sequence[Any]) -> None:
             f"{listing(items[:5])}. Put those names in the index, or in the first column."
         )
     if missing:
-        warnings.warn(
+        warn(
             f"No descriptors for the {key} {listing([repr(item) for item in missing])}, so nothing "
-            "is inferred from what is alike. Check the spelling, or add the rows.",
-            MetaKeLWarning,
-            stacklevel=3,
+            "is inferred from what is alike. Check the spelling, or add the rows."
         )

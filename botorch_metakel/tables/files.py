@@ -5,6 +5,10 @@ from __future__ import annotations
 import codecs
 import json
 import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +31,7 @@ AGGREGATE = "#AGGREGATE"
 SUFFIXES = (*TEXT, *RECORDS, ".xlsx", ".parquet")
 # What Excel and Windows write in the West. A table has too few letters to tell more apart.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_WARNING_FILTERS = threading.RLock()
 
 
 class Grid(NamedTuple):
@@ -53,6 +58,14 @@ class Grid(NamedTuple):
             rows = [row + [""] * (width - len(row)) for row in rows]
         cells = np.array(rows, dtype=object).reshape(len(rows), width)
         return cls(cells, 1 + np.arange(len(rows)))
+
+
+@contextmanager
+def parser_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    """Hold back what another library's parser says. That state is global, so threads take turns."""
+    with _WARNING_FILTERS, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield caught
 
 
 def check_size(where: str, rows: int = 0, columns: int = 0, size: int = 0) -> None:

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.errors import held_warnings
 from botorch_metakel.tables import exports
-from botorch_metakel.tables.files import check_size
+from botorch_metakel.tables.files import check_size, parser_warnings
 from botorch_metakel.tables.table import Block, is_blank
 
 # A cell that is longer than this is not parsed as a dict.
@@ -54,7 +53,7 @@ def _opened(name: str, values: np.ndarray, depth: int = _DEPTH) -> dict[str, np.
     first = next((cell for cell in values if not is_blank(cell)), None)
     if not (isinstance(first, dict) or (isinstance(first, str) and first[0] == "{")):
         return {name: values}
-    with held_warnings():  # of odd escapes in a literal
+    with parser_warnings():  # of odd escapes in a literal
         dicts = [{} if is_blank(cell) else _as_dict(cell) for cell in values]
     if any(record is None for record in dicts):
         return {name: values}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import warn
 from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.space import Space
 from botorch_metakel.tables import cells, points
@@ -105,7 +104,7 @@ class TrialTable:
     def _tell(self, note: str) -> None:
         """Note something that may be a mistake, and warn of it."""
         self.table.notes.append(note)
-        warnings.warn(f"In this history, {note}.", MetaKeLWarning, stacklevel=4)
+        warn(f"In this history, {note}.")
 
     def to_log(
         self, space: Space, outcomes: Sequence[Outcome], costs: np.ndarray | None
@@ -120,7 +119,7 @@ class TrialTable:
         if stray := points.outside(space, X):
             row, what = stray
             place = f"{table.blocks[table.origin[row]].where}, row {table.rows[row]}"
-            warnings.warn(f"In {place} {what}. The row is kept.", MetaKeLWarning, stacklevel=3)
+            warn(f"In {place} {what}. The row is kept.")
         if not self.done.all():
             X = self._with_unfinished(X, space, gaps)
         if gaps.any():

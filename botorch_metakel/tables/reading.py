@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.parameters.names import split_unit
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
@@ -31,7 +30,8 @@ def read_tasks(source: Sources, *, objective: str | None = None, **options: Any)
 def read_tasks(source: Sources, *, objective: list[str], **options: Any) -> list[Tasks]: ...
 
 
-def read_tasks(  # type: ignore[misc]
+@entry_point  # type: ignore[misc]
+def read_tasks(
     source: Sources,
     *,
     task: str | None = None,
@@ -265,8 +265,8 @@ def _report(log: TrialLog, tasks: Tasks) -> None:
             f"Left out of the results: {counts}. {used} of these trials are used to mark bad "
             "settings; --count-as-bad (count_as_bad=) changes that."
         )
-        warnings.warn(message, MetaKeLWarning, stacklevel=3)
+        warn(message)
     elif counts:
-        warnings.warn(f"Left out trials: {counts}.", MetaKeLWarning, stacklevel=3)
+        warn(f"Left out trials: {counts}.")
     for line in describe_left_out([row for row in tasks.left_out if row.reason == layout.TOTALS]):
-        warnings.warn(f"Left out {line}.", MetaKeLWarning, stacklevel=3)
+        warn(f"Left out {line}.")

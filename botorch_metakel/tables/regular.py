@@ -12,8 +12,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.errors import held_warnings
 from botorch_metakel.tables import delimited, layout, numbers, totals
+from botorch_metakel.tables.files import parser_warnings
 from botorch_metakel.tables.table import Block, Table
 
 # Shorter texts take no time in the usual way.
@@ -38,7 +38,7 @@ def regular_block(text: str, known: layout.Known, where: str, name: str) -> Bloc
     mark = numbers.mark_of(block)
     typed = [column for column in block.header if _is_typed(block, column, mark, known)]
     try:
-        with held_warnings() as caught:
+        with parser_warnings() as caught:
             frame = pd.read_csv(
                 io.BytesIO(text.encode()),
                 sep=block.delimiter,

@@ -23,8 +23,8 @@ from openpyxl.formula.translate import Translator
 from openpyxl.utils import column_index_from_string, get_column_letter
 from openpyxl.worksheet.cell_range import CellRange
 
-from botorch_metakel.errors import held_warnings
 from botorch_metakel.parameters.parameter import is_number
+from botorch_metakel.tables.files import parser_warnings
 from botorch_metakel.tables.formulas import works_by_row
 from botorch_metakel.tables.table import Block
 from botorch_metakel.tables.workbooks import RECALCULATES, WORKBOOK_PART, has_formulas, is_percent
@@ -61,7 +61,7 @@ def first_free_column(path: Path, block: Block) -> int:
 
 
 def _formulas(path: Path, block: Block) -> Any:
-    with held_warnings():  # of what openpyxl would lose in saving
+    with parser_warnings():  # of what openpyxl would lose in saving
         return openpyxl.load_workbook(path)[block.sheet]
 
 

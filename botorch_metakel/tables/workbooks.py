@@ -7,7 +7,6 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from botorch_metakel.errors import held_warnings
 from botorch_metakel.tables.files import (
     MAX_BYTES,
     MAX_COLUMNS,
@@ -15,6 +14,7 @@ from botorch_metakel.tables.files import (
     Grid,
     check_size,
     optional,
+    parser_warnings,
 )
 
 WORKBOOK_PART = "xl/workbook.xml"
@@ -35,7 +35,7 @@ def workbook(path: Path) -> dict[str, Grid]:
             recalculates = calculates and bool(RECALCULATES.search(archive.read(WORKBOOK_PART)))
         if size <= MAX_BYTES:
             # openpyxl warns of what it would lose in saving, which never happens here.
-            with path.open("rb") as stream, held_warnings():
+            with path.open("rb") as stream, parser_warnings():
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
                 sheets = {sheet.title: _sheet_rows(sheet) for sheet in book.worksheets}
                 if calculates:

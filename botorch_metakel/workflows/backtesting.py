@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +10,8 @@ import pandas as pd
 from joblib import Parallel, delayed
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning, check_count
+from botorch_metakel.errors import check_count
+from botorch_metakel.notes import collected, entry_point
 from botorch_metakel.parameters.parameter import label_key
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import space_of
@@ -97,8 +97,7 @@ def _episode(
     values = y if tasks.maximize else -y
     costs = tasks.spent(held_out).at(X) if tasks.costs else None
     search = table_searches.TableSearch(values, budget, q, costs)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", MetaKeLWarning)  # learning from all tasks has given them
+    with collected():  # learning from all tasks has given them
         others = tasks.select([s for s in range(len(tasks)) if s != held_out])
         prior = _for_task(meta_learn(others, seed=seed, progress=False, **options), tasks, held_out)
         ours = search.play(table_searches.with_history(prior, X, costs))
@@ -108,6 +107,7 @@ def _episode(
     return _Episode(curves, coverage)
 
 
+@entry_point
 def backtest(
     tasks: Tasks | list[tuple[Tensor, Tensor]],
     *,
@@ -192,8 +192,7 @@ def backtest(
 
 def _agreement(prior: MetaPrior, tasks: Tasks) -> pd.Series:
     """Each task's rank correlation with the shared mean."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", MetaKeLWarning)  # only the mean is used
+    with collected():  # only the mean is used
         mean = prior.over(tasks.space or prior.space).mean()
     pairs = [pd.DataFrame({"mean": mean(X).cpu(), "y": Y[:, 0].cpu()}) for X, Y in tasks]
     return pd.Series([pair.corr("spearman").iloc[0, 1] for pair in pairs], list(tasks.names))

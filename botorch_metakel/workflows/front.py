@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from botorch.utils.multi_objective import is_non_dominated
 
+from botorch_metakel.notes import entry_point
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.region import Region
 from botorch_metakel.search.aims import Aims, ByOutcome, Where
@@ -18,6 +19,7 @@ from botorch_metakel.trials.states import DONE
 from botorch_metakel.workflows.reader import TaskReader
 
 
+@entry_point
 def front(
     prior: MetaPrior | Sequence[MetaPrior],
     results: Source | Rows,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import warn
 from botorch_metakel.parameters.names import match_name
 from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.prior import MetaPrior
@@ -98,9 +97,9 @@ class TaskReader:
         for line in describe_left_out(
             [row for row in rows.left_out if row.reason not in _ORDINARY]
         ):
-            warnings.warn(f"Left out {line}.", MetaKeLWarning, stacklevel=4)
+            warn(f"Left out {line}.")
         for note in rows.notes:
-            warnings.warn(f"While reading {called}: {note}.", MetaKeLWarning, stacklevel=4)
+            warn(f"While reading {called}: {note}.")
         return rows
 
     def points(self, rows: Rows, strict: bool = False) -> Tensor:
@@ -131,12 +130,10 @@ class TaskReader:
             if self.priors[0].inference.learned_geometry.embeddings:
                 lack = "nothing there, and the prior has no descriptors for it"
         if unexplored:
-            warnings.warn(
+            warn(
                 f"In {rows.where}, {', and '.join(unexplored)}. The history says {lack}, so it "
                 "counts as unexplored. If that is a typing error, correct it, or the history may "
-                "seem not to fit.",
-                MetaKeLWarning,
-                stacklevel=4,
+                "seem not to fit."
             )
         return X.to(self.priors[0].eta.device)
 

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
-import torch
 from torch import Tensor
 
 from botorch_metakel.errors import (
-    AssumptionWarning,
     NothingLeftError,
     check_count,
     check_positive,
-    held_warnings,
 )
+from botorch_metakel.notes import collected, entry_point
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.reporting.explanations import describe_fit
 from botorch_metakel.reporting.status import Outlook, Status
@@ -41,7 +38,7 @@ def best_under(campaign: Campaign, reader: TaskReader, results: Rows) -> pd.Data
     return best_rows(reader, results, replace(campaign.aims, rules=rules, weights=None))
 
 
-@torch.inference_mode(False)
+@entry_point
 def status(
     prior: MetaPrior | Sequence[MetaPrior],
     results: Source | Rows,
@@ -74,8 +71,7 @@ def status(
     gains = by_outcome("gain", stated, reader.outcomes)
     rows = reader.results(results)
     listed = None if candidates is None else reader.rows(candidates, "the candidates")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", AssumptionWarning)  # The status says the same.
+    with collected():  # The status says the same.
         campaign, pool = campaign_of(reader, rows, listed, where=where)
         plate = _next_plate(campaign, pool, q if pool is None else min(q, len(pool)), seed)
         best = best_under(campaign, reader, rows)
@@ -98,7 +94,7 @@ def _next_plate(campaign: Campaign, pool: Tensor | None, q: int, seed: int) -> T
     if not q:
         return tried[:0]
     try:
-        with held_warnings():  # They are about suggestions, which the user does not get.
+        with collected():  # They are about suggestions, which the user does not get.
             if pool is None:
                 plate = campaign.propose(Request(q), seed)
             else:

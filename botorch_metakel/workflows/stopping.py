@@ -17,6 +17,7 @@ from torch import Tensor
 
 from botorch_metakel.errors import check_count, check_probability
 from botorch_metakel.features import AnovaFeatures
+from botorch_metakel.notes import entry_point
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import space_of
 from botorch_metakel.prior.threshold import Goal, StoppingThreshold
@@ -52,6 +53,7 @@ def _replayed_count(tasks: int, delta: float) -> int:
     return max(count for count in counts if count <= max(_REPLAYED_SHARE * tasks, counts[0]))
 
 
+@entry_point
 def certify_stopping(
     tasks: Tasks | Sequence[tuple[Tensor, Tensor]],
     tolerance: float | None = None,
@@ -234,6 +236,7 @@ class StoppingRule:
         """Read a saved prior that has a rule. The options are those of `MetaPrior.load`."""
         return cls(MetaPrior.load(path, **options))
 
+    @entry_point
     def should_stop(self, results: Source | Rows | None, candidates: Source | Rows) -> bool:
         """Whether the search may stop. Once it may, further results do not change that.
 

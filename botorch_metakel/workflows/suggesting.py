@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
 from botorch_metakel.errors import AssumptionWarning, check_count, check_positive
+from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.reporting.explanations import predictions
 from botorch_metakel.reporting.surprises import remarks
@@ -33,7 +32,7 @@ from botorch_metakel.workflows.worksheets import Plan, Worksheet
 MAX_BATCH = 1000
 
 
-@torch.inference_mode(False)  # The search needs gradients, whatever the caller has switched off.
+@entry_point
 def suggest(
     prior: MetaPrior | Sequence[MetaPrior],
     results: Source | Rows | None = None,
@@ -181,9 +180,10 @@ def results_to_check(campaign: Campaign, results: Rows) -> list[str]:
 
 def _point_out(campaign: Campaign, results: Rows) -> None:
     for remark in results_to_check(campaign, results):
-        warnings.warn(remark, AssumptionWarning, stacklevel=4)
+        warn(remark, AssumptionWarning)
 
 
+@entry_point
 def predict(
     prior: MetaPrior | Sequence[MetaPrior],
     results: Source | Rows | None,

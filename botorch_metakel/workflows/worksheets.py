@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import collected
 from botorch_metakel.region.rounding import round_rows
 from botorch_metakel.reporting.explanations import explain
 from botorch_metakel.search.campaign import Campaign
@@ -41,8 +40,7 @@ class Worksheet(NamedTuple):
     @classmethod
     def of(cls, plan: Plan, reader: TaskReader, explore: float) -> Worksheet:
         rows, X, campaign, pool = plan
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", MetaKeLWarning)  # Planning has given them all.
+        with collected():  # Planning has given them all.
             if pool is None:
                 rows = round_rows(rows, campaign.region)
                 X = reader.space.encode(rows).to(campaign.trials.X)

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from botorch_metakel import Space, Tasks, meta_learn, read_tasks
-from botorch_metakel.errors import MetaKeLWarning, held_warnings
+from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import collected
 from botorch_metakel.prior.importance import importance
 from tests.families import unit_box
 
@@ -29,7 +30,7 @@ def test_tasks_that_share_no_mean_have_no_best_settings():
 
 
 def test_nothing_matters_in_noise():
-    with held_warnings() as caught:
+    with collected() as caught:
         priors = [learned(lambda x, s: torch.randn(len(x)), 6, 15) for _ in range(10)]
     assert all(issubclass(warning.category, MetaKeLWarning) for warning in caught)
     assert np.mean(["What matters" in prior.summary() for prior in priors]) <= 0.1

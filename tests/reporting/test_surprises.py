@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from botorch_metakel import Space, meta_learn, read_tasks, suggest
-from botorch_metakel.errors import MetaKeLWarning, held_warnings
+from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.notes import collected
 
 
 def table(count, seed):
@@ -40,7 +41,7 @@ def test_a_result_within_its_standard_error_is_no_surprise(prior):
 
 
 def test_ordinary_results_are_not_pointed_out(prior):
-    with held_warnings() as caught:
+    with collected() as caught:
         for seed in range(20, 40):
             suggest(prior, results(seed), candidates=results(0))
     assert not caught

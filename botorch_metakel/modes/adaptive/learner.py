@@ -9,7 +9,6 @@ the other tasks, is computed without that task's fold. docs/model.md has the equ
 from __future__ import annotations
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,7 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from botorch_metakel.errors import MetaKeLWarning, check_results
+from botorch_metakel.errors import check_results
 from botorch_metakel.features import Features
 from botorch_metakel.link import IDENTITY, Link
 from botorch_metakel.modes.adaptive.adaptation import (
@@ -58,6 +57,7 @@ from botorch_metakel.modes.learning import (
     shares_of,
 )
 from botorch_metakel.modes.provenance import Provenance
+from botorch_metakel.notes import warn
 from botorch_metakel.region import Region
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.geometry import LearnedGeometry
@@ -216,11 +216,9 @@ def _trust(log_bayes_factor: float) -> float:
     """The probability that the history helps, from its evidence over that of pure noise."""
     trust = TRUST * float(expit(math.log(_ODDS_AGAINST_NOISE) + log_bayes_factor))
     if trust < COLD_BELOW:
-        warnings.warn(
+        warn(
             "The past tasks show no more structure than noise would, so a new task starts cold. "
-            "Check the objective and the parameters, or gather more points.",
-            MetaKeLWarning,
-            stacklevel=4,
+            "Check the objective and the parameters, or gather more points."
         )
     return trust
 
@@ -289,11 +287,7 @@ def _informative(tasks: Tasks) -> list[int]:
             "MetaPrior.from_space."
         )
     if flat:
-        warnings.warn(
-            f"Left out {len(flat)} task(s) that are constant or have one point: {flat[:5]}.",
-            MetaKeLWarning,
-            stacklevel=4,
-        )
+        warn(f"Left out {len(flat)} task(s) that are constant or have one point: {flat[:5]}.")
     return np.flatnonzero(varies).tolist()
 
 

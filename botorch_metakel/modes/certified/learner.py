@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,6 +17,7 @@ from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.modes.certified.selection import select_groups, trace_path
 from botorch_metakel.modes.learning import Learned, Options, Step, design_of, normalize, shares_of
 from botorch_metakel.modes.provenance import Provenance
+from botorch_metakel.notes import warn
 from botorch_metakel.solver import Design
 from botorch_metakel.space import Space
 from botorch_metakel.tasks import Tasks
@@ -84,9 +83,7 @@ def learn_certified(
     basis = examination.basis
     certificate = examination.certificate(unseen=count > 0, history=tasks)
     for objection in certificate.objections(options.norm_bound):
-        warnings.warn(
-            f"The bounds are not guaranteed: {objection}", AssumptionWarning, stacklevel=3
-        )
+        warn(f"The bounds are not guaranteed: {objection}", AssumptionWarning)
     provenance = Provenance(
         shares=shares_of(basis, tasks),
         path=path,

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from botorch_metakel import LegendreFeatures, MetaGP, Tasks, meta_learn
-from botorch_metakel.errors import held_warnings
+from botorch_metakel.notes import collected
 from tests.families import unit_box
 
 GRID = torch.linspace(0, 1, 21).double()[:, None]
@@ -59,6 +59,6 @@ def test_errors_may_be_given_for_the_doubtful_rows_alone():
 
 def test_certified_mode_says_that_it_does_not_use_them():
     options = {"features": LegendreFeatures(unit_box(1), 8), "noise_std": 0.05, "norm_bound": 9}
-    with held_warnings() as caught:
+    with collected() as caught:
         meta_learn(history(slice(0)), mode="certified", **options)
     assert any("standard errors are not used" in str(warning.message) for warning in caught)
