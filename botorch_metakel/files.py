@@ -9,20 +9,55 @@ from pathlib import Path
 
 
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
-    """Replace `path` by bytes, or by text in UTF-8. If anything fails, the old file stays whole."""
+    """Replace `path` by bytes, or by text in UTF-8, and keep its owner, permissions and links.
+
+    A whole draft is renamed into place. Where that would lose the owner or a link, the file is
+    overwritten instead, and the draft stays until that has succeeded.
+    """
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {path}: it is not a regular file. Choose another name.")
+    data = content.encode() if isinstance(content, str) else content
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("xb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    finally:
+        _write(draft, "xb", data)
+        if _renamed(draft, target):
+            return
+        target.open("r+b").close()  # If it cannot be written, there is nothing to rescue.
+    except BaseException:
         draft.unlink(missing_ok=True)
+        raise
+    try:
+        _write(target, "r+b", data)
+    except OSError as error:
+        raise OSError(
+            f"Writing {path} failed ({error}). Its new contents are in {draft}."
+        ) from None
+    draft.unlink()
+
+
+def _write(path: Path, mode: str, data: bytes) -> None:
+    with path.open(mode) as stream:
+        stream.write(data)
+        stream.truncate()
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def _renamed(draft: Path, target: Path) -> bool:
+    """Put a draft in a file's place, if nothing but the contents is then different."""
+    try:
+        if target.exists():
+            old = target.stat()
+            if old.st_nlink > 1:
+                return False
+            if (draft.stat().st_uid, draft.stat().st_gid) != (old.st_uid, old.st_gid):
+                os.chown(draft, old.st_uid, old.st_gid)
+            shutil.copystat(target, draft)
+            os.utime(draft)
+        os.replace(draft, target)
+    except PermissionError:  # Only root may give a file away, and a share may forbid renaming.
+        return False
+    return True

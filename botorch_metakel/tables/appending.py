@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import stat
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from types import ModuleType
@@ -29,8 +31,11 @@ from botorch_metakel.tables.writing import Edits, Quantity, to_csv
 # The names of the package's own columns start with this.
 OWN = "metakel "
 PLATE = OWN + "plate"
-# One command waits this many seconds for another.
+# One command waits for another until that has had the lock for this many seconds. It says so after
+# the second number.
 _PATIENCE = 600
+_QUIET_WAIT = 1
+_LOGGER = logging.getLogger(__name__)
 _UNIT = re.compile(r"[-+]?[\d.,]+(?:e[-+]?\d+)?(\s*[^\d\s.,].*)")
 
 
@@ -44,12 +49,30 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     _check_writable(Path(path))
     lock = target.with_name(f".{target.name}.lock")
+    # A lock that is only a file works on shared drives too, and leaves nothing behind.
+    turn = SoftFileLock(lock)
     try:
-        # A lock that is only a file works on shared drives too, and leaves nothing behind.
-        with SoftFileLock(lock, timeout=_PATIENCE):
-            yield
+        turn.acquire(timeout=_QUIET_WAIT)
     except Timeout:
-        raise OSError(f"Another command is adding to {path}. If none is, delete {lock}.") from None
+        _wait_for(turn, path)
+    try:
+        yield
+    finally:
+        turn.release()
+
+
+def _wait_for(turn: SoftFileLock, path: str | os.PathLike[str]) -> None:
+    """Say which lock is in the way, and take it unless it grows older than any command would."""
+    age = 0.0
+    with suppress(FileNotFoundError):
+        age = max(time.time() - os.path.getmtime(turn.lock_file), 0.0)
+    problem = f"Another command is adding to {path}. If none is, delete its lock, {turn.lock_file}."
+    if age < _PATIENCE:
+        _LOGGER.warning("Waiting. %s", problem)
+    try:
+        turn.acquire(timeout=max(_PATIENCE - age, 0))
+    except Timeout:
+        raise OSError(problem) from None
 
 
 def _check_writable(path: Path) -> None:

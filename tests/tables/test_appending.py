@@ -297,3 +297,15 @@ def test_a_formula_is_filled_down_past_a_failure(prior):
     with_values(Path("lab.xlsx"), [40])
     suggest(prior, "lab.xlsx", append=True)
     assert openpyxl.load_workbook("lab.xlsx").active["D4"].value == "=C4/10"
+
+
+@pytest.mark.parametrize(("age", "waits"), [(0, True), (86400, False)])
+def test_a_lock_in_the_way_is_named(prior, tmp_path, monkeypatch, caplog, age, waits):
+    monkeypatch.setattr("botorch_metakel.tables.appending._QUIET_WAIT", 0)
+    monkeypatch.setattr("botorch_metakel.tables.appending._PATIENCE", 1)
+    lock = tmp_path / ".new.csv.lock"
+    lock.write_text("77\nelsewhere\n")
+    os.utime(lock, (lock.stat().st_mtime - age,) * 2)
+    with pytest.raises(OSError, match=r"delete its lock, .*\.new\.csv\.lock"):
+        suggest(prior, tmp_path / "new.csv", append=True)
+    assert (".new.csv.lock" in caplog.text) == waits
