@@ -10,6 +10,7 @@ from torch import Tensor
 
 from botorch_metakel.confidence import CertifiedConfidence
 from botorch_metakel.errors import AssumptionWarning, check_count, check_finite, check_positive
+from botorch_metakel.modes.certified.extrapolation import is_tested
 from botorch_metakel.notes import warn
 from botorch_metakel.numerics.regression import Regression
 from botorch_metakel.prior import MetaPrior
@@ -46,7 +47,7 @@ class Bandit:
         confidence: CertifiedConfidence | None = None,
         seed: int = 0,
     ) -> None:
-        if prior.mode != "certified":
+        if prior.certificate is None:
             raise ValueError(
                 "Bandit needs a prior learned with mode='certified'. With an adaptive one, use "
                 "suggest(prior, results, candidates=arms)."
@@ -63,7 +64,9 @@ class Bandit:
         self.contradicted = False
         self._kernel = prior.kernel().to(self.arms)
         self._mean = prior.mean().to(self.arms)
-        self._proved = band.check(prior.eta, prior.mean_weights)
+        # The history's objections hold for a band of the caller's own too.
+        objections = [] if band.doubts else prior.certificate.objections(band.norm_bound)
+        self._proved = band.check(prior.eta, prior.mean_weights, next(iter(objections), None))
         self._sign = 1.0 if prior.maximize else -1.0
         self._generator = torch.Generator().manual_seed(seed)
         self._ridge = self.arms.new_tensor([prior.noise_std**2 / prior.amplitude])
@@ -76,10 +79,8 @@ class Bandit:
         """How many rewards have been observed, over all arms."""
         return self._regression.count
 
-    def _describe(self, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The arms' prior means, `k`, and features, `k x d_hat`, signed so that more is better."""
-        if context is None and self._without_context is not None:
-            return self._without_context
+    def _points(self, context: Tensor | None) -> Tensor:
+        """The `k` arms as points of the prior's space."""
         X = self.arms
         if context is not None:
             extra = torch.as_tensor(context, dtype=X.dtype, device=X.device).reshape(1, -1)
@@ -90,6 +91,13 @@ class Bandit:
                 f"An arm and its context have {X.shape[1]} columns together, but the prior has "
                 f"{len(self.prior.space)}. Check the arms, and pass the context if there is one."
             )
+        return X
+
+    def _describe(self, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The arms' prior means, `k`, and features, `k x d_hat`, signed so that more is better."""
+        if context is None and self._without_context is not None:
+            return self._without_context
+        X = self._points(context)
         described = self._sign * self._mean(X), self._sign * self._kernel.root(X)
         if context is None:
             self._without_context = described
@@ -163,10 +171,12 @@ class Bandit:
         """An arm certified to be within `tolerance` of the best, or None while there is none.
 
         Ask as often as you like: under the band's assumptions, the chance that any answer is
-        ever wrong is at most delta. Where they are known to fail, there is never an answer.
+        ever wrong is at most delta. Where one of them fails or is in doubt, there is never an
+        answer, and nor is there if an arm lies outside the prior's space, where nothing was tested.
         """
         check_positive("tolerance", tolerance)
         leader, leads = self._contest(context)
-        if self._proved and not self.contradicted and leads.max() <= tolerance:
+        tested = is_tested(self.prior.space, self._points(context)).all()
+        if self._proved and tested and not self.contradicted and leads.max() <= tolerance:
             return leader
         return None

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import check_probability
-from botorch_metakel.outcomes import Outcomes
+from botorch_metakel.outcomes import Outcomes, SafetyError, require_proof
 from botorch_metakel.prior import MetaPrior, meta_learn
 
 
@@ -63,21 +63,33 @@ class DynamicsModel:
 
     The states must be read exactly; only their change may be noisy. An error in a reading enters
     both a transition's input and its target, which biases the fit and voids the guarantee.
-    `learn_dynamics` warns of it only if the transitions follow on from each other.
+    `learn_dynamics` notices it only if the transitions follow on from each other.
 
     Args:
         priors: From `learn_dynamics`.
         delta: The total probability of failure.
+        accept_unproved: Allows certified priors with an assumption that failed or is in doubt, and
+            boxes after transitions have contradicted them.
         options: For `MetaPrior.confidence`, such as `norm_bound` or `bound`.
     """
 
-    def __init__(self, priors: Sequence[MetaPrior], delta: float = 0.1, **options: Any) -> None:
+    def __init__(
+        self,
+        priors: Sequence[MetaPrior],
+        delta: float = 0.1,
+        *,
+        accept_unproved: bool = False,
+        **options: Any,
+    ) -> None:
         if not priors:
             raise ValueError("There are no priors. Give one for each state dimension.")
         share = check_probability("delta", delta) / len(priors)
-        self.outcomes = Outcomes(
-            priors, [p.confidence(share, **options) for p in priors], priors[0].eta
-        )
+        bands = [prior.confidence(share, **options) for prior in priors]
+        for dimension, band in enumerate(bands):
+            require_proof(f"dimension {dimension}", band, accept_unproved)
+        self.outcomes = Outcomes(priors, bands, priors[0].eta)
+        self._is_strict = not accept_unproved and all(p.inference.is_proved for p in priors)
+        self._refuted = False
 
     def observe(self, states: Tensor, actions: Tensor, successors: Tensor) -> None:
         """Add one transition, or `n` of them.
@@ -88,6 +100,7 @@ class DynamicsModel:
             successors: The next states, shaped like `states`.
         """
         self.outcomes.observe(*_regression_data(states, actions, successors, "Transitions"))
+        self._refuted = self._refuted or (self._is_strict and self.contradicted)
 
     def interval(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The lower and upper `batch x s` corners of the next states.
@@ -95,7 +108,15 @@ class DynamicsModel:
         Args:
             states: `batch x s`.
             actions: `batch x a`.
+
+        Raises:
+            SafetyError: If the transitions have contradicted the assumptions.
         """
+        if self._refuted:
+            raise SafetyError(
+                "The transitions contradict the priors, so no box can be vouched for. Check the "
+                "dictionary and the noise, or pass accept_unproved=True."
+            )
         X = torch.cat([states, actions], dim=-1)
         lower, upper = self.outcomes.interval(X.reshape(-1, X.shape[-1]))
         return states + lower.reshape(states.shape), states + upper.reshape(states.shape)

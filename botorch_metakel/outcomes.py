@@ -7,10 +7,27 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from botorch_metakel.confidence import Confidence
+from botorch_metakel.confidence import CertifiedConfidence, Confidence
 from botorch_metakel.errors import as_float
 from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
+
+
+class SafetyError(RuntimeError):
+    """No point can be vouched for, so the search must stop."""
+
+
+def require_proof(name: str, band: Confidence, accept_unproved: bool) -> None:
+    """Refuse a certified band whose history gave reason to doubt it, unless that is accepted."""
+    if not isinstance(band, CertifiedConfidence) or not band.doubts:
+        return
+    if not accept_unproved:
+        verdict = "does not hold its own history" if band.misfit else "is in doubt"
+        raise ValueError(
+            f"The prior of {name} {verdict}, so it proves nothing: {' Also, '.join(band.doubts)} "
+            "To go on without a guarantee, pass accept_unproved=True."
+        )
+    band.doubts = []  # The band would otherwise warn of them at every step.
 
 
 class Outcomes:

@@ -11,10 +11,9 @@ from botorch.exceptions import BotorchError, OptimizationWarning
 from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
-from botorch_metakel.confidence import CertifiedConfidence, Confidence
-from botorch_metakel.errors import AssumptionWarning, check_finite, check_probability
-from botorch_metakel.notes import warn
-from botorch_metakel.outcomes import Outcomes
+from botorch_metakel.errors import check_finite, check_probability
+from botorch_metakel.modes.certified.extrapolation import is_tested
+from botorch_metakel.outcomes import Outcomes, SafetyError, require_proof
 from botorch_metakel.prior import MetaPrior
 
 MAX_CANDIDATES = 1_000_000
@@ -31,10 +30,6 @@ _BACK_OFF = (1.0, 0.999, 0.99, 0.9, 0.5)
 _REFINING_STEPS = 15
 # The optimiser needs finite slacks.
 _AMPLE_SLACK = 1e30
-
-
-class SafetyError(RuntimeError):
-    """No point can be vouched for, so the search must stop."""
 
 
 class AtLeast(NamedTuple):
@@ -67,27 +62,6 @@ class _Survey(NamedTuple):
     upper: Tensor
 
 
-def _require_proof(name: str, prior: MetaPrior) -> None:
-    if prior.certificate is not None and not prior.certificate.misfit:
-        return
-    reason = "is adaptive" if prior.certificate is None else "does not hold its own history"
-    raise ValueError(
-        f"The prior of {name} {reason}, so it proves nothing. Learn a certified one "
-        "whose dictionary holds the tasks, or pass accept_unproved=True."
-    )
-
-
-def _settle_doubts(name: str, band: Confidence, accepted: bool) -> None:
-    """Warn of a band's doubts now, so that it need not repeat them at every step."""
-    if not isinstance(band, CertifiedConfidence):
-        return
-    if not accepted:
-        for doubt in band.doubts:
-            message = f"Safety is not guaranteed. For {name}, {doubt}"
-            warn(message, AssumptionWarning)
-    band.doubts = []
-
-
 class SafeOptimizer:
     """SafeOpt (Sui et al., 2015) on learned bands: maximise f while each g_i is safe.
 
@@ -101,9 +75,8 @@ class SafeOptimizer:
             pair means "at least". These are not BoTorch's functions, which are met at or below 0.
         safe_X: `k x d` points that are known to be safe, in the dtype and on the device to use.
         delta: Shared between the constraints. The objective's band has its own, equal one.
-        accept_unproved: Allows priors that prove nothing: adaptive ones, and certified ones whose
-            history contradicted their dictionary. It also silences the warning about a prior
-            whose assumptions are merely in doubt.
+        accept_unproved: Allows priors that prove nothing: adaptive ones, and certified ones with
+            an assumption that failed or is in doubt. Proposals may then be unsafe.
         seed: For the search of a box.
     """
 
@@ -126,9 +99,12 @@ class SafeOptimizer:
             )
         priors = [objective, *(prior for prior, _ in constraints)]
         self._names = ["the objective", *(f"constraint {i}" for i in range(len(constraints)))]
-        if not accept_unproved:
-            for name, prior in zip(self._names, priors, strict=True):
-                _require_proof(name, prior)
+        for name, prior in zip(self._names, priors, strict=True):
+            if prior.certificate is None and not accept_unproved:
+                raise ValueError(
+                    f"The prior of {name} is adaptive, so it proves nothing. Learn a certified one "
+                    "whose dictionary holds the tasks, or pass accept_unproved=True."
+                )
         if safe_X.ndim != 2 or safe_X.shape[1] != len(objective.space):
             raise ValueError(
                 f"safe_X must be k x {len(objective.space)}, got {tuple(safe_X.shape)}."
@@ -140,7 +116,7 @@ class SafeOptimizer:
         bands = [objective.confidence(delta)]
         bands += [prior.confidence(delta / len(constraints)) for prior, _ in constraints]
         for name, band in zip(self._names, bands, strict=True):
-            _settle_doubts(name, band, accept_unproved)
+            require_proof(name, band, accept_unproved)
         self.outcomes = Outcomes(priors, bands, safe_X)
         self.space = objective.space
         self.safe_X = safe_X
@@ -187,7 +163,10 @@ class SafeOptimizer:
             lower: `n x (1 + c)` lower ends of their bands.
         """
         given = (X[:, None] == self.safe_X).all(-1).any(-1)
-        return given | (lower[:, 1:] >= self._floors).all(-1)
+        cleared = (lower[:, 1:] >= self._floors).all(-1)
+        for model in self.outcomes.models[1:]:
+            cleared &= is_tested(model.prior.space, X)
+        return given | cleared
 
     @torch.no_grad()
     def _bands(self, X: Tensor) -> tuple[Tensor, Tensor]:

@@ -77,3 +77,8 @@ def test_a_refuted_bandit_certifies_nothing(certified):
 def test_a_bandit_needs_a_certified_prior(adaptive):
     with pytest.raises(ValueError, match="certified"):
         Bandit(adaptive, ARMS)
+
+
+def test_no_arm_is_certified_beside_one_beyond_the_priors_box(certified):
+    assert Bandit(certified, torch.tensor([[3.0], [6.0]])).best_arm(1e9) is not None
+    assert Bandit(certified, torch.tensor([[3.0], [6.5]])).best_arm(1e9) is None

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from botorch_metakel import LegendreFeatures
+from botorch_metakel import LegendreFeatures, MetaPrior
 from botorch_metakel.dynamics import DynamicsModel, learn_dynamics
+from botorch_metakel.safe import SafetyError
 from tests.families import uniform
 
 BOX = [[-1.0] * 3, [1.0] * 3]
@@ -54,3 +55,13 @@ def test_the_intervals_hold_the_truth(priors):
     lower, upper = model.interval(states, actions)
     assert ((lower <= truth) & (truth <= upper)).all() and (upper - lower).max() < 0.2
     assert not model.contradicted
+
+
+@pytest.mark.filterwarnings("ignore:.*contradict the bound")
+def test_no_box_is_given_after_a_contradiction():
+    prior = MetaPrior.from_weights(LegendreFeatures([[-1, -1], [1, 1]], 1), [0.5, 0.5], 0.01, 1.0)
+    model = DynamicsModel([prior])
+    state = torch.tensor([0.5]).double()
+    model.observe(state, state, state + 7.3)
+    with pytest.raises(SafetyError, match="no box can be vouched for"):
+        model.interval(state, state)

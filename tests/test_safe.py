@@ -90,3 +90,8 @@ def test_a_safety_limit_is_refused_as_a_constraint_of_meta_ucb():
     grid = torch.linspace(-1, 1, 41, dtype=torch.float64)[:, None]
     with pytest.raises(TypeError, match="at or below zero"):
         MetaUCB(MetaGP(grid[:0], grid[:0], prior), constraints=[AtMost(prior, 0)])
+
+
+def test_no_point_beyond_the_priors_box_is_known_to_be_safe(certified):
+    optimizer = SafeOptimizer(certified, [(certified, -1e9)], torch.tensor([[2.2]]).double())
+    assert optimizer.is_safe(torch.tensor([[6.0], [6.5]]).double()).tolist() == [True, False]

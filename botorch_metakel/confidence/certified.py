@@ -54,21 +54,19 @@ class CertifiedConfidence(Confidence):
 
     @property
     def guarantee(self) -> str:
-        promise = (
+        if self.doubts:
+            problem = (
+                "THE HISTORY CONTRADICTS AN ASSUMPTION"
+                if self.misfit
+                else "an assumption is in doubt"
+            )
+            return f"No guarantee, because {problem}: {' Also, '.join(self.doubts)}"
+        return (
             f"With probability at least {1 - self.total_delta:.4g}, the band contains f at every x "
             "and every step. It rests on f less the model's fixed mean having norm at most "
             f"{self._norm:.4g} under the learned kernel, and on {self.noise_std:.4g}-sub-Gaussian "
             f"noise. {self.origin}"
         ).strip()
-        if not self.doubts:
-            return promise
-        problem = (
-            "THE HISTORY CONTRADICTS AN ASSUMPTION" if self.misfit else "an assumption is in doubt"
-        )
-        return (
-            f"No guarantee, because {problem}: {' Also, '.join(self.doubts)} "
-            f"The claim would otherwise be this. {promise}"
-        )
 
     def __repr__(self) -> str:
         return (
@@ -142,7 +140,7 @@ class CertifiedConfidence(Confidence):
             reason: An assumption that is already known to fail.
 
         Returns:
-            False if an assumption is known to fail, and True if at most it is in doubt.
+            Whether there is no objection.
         """
         if self.learned_for is not None and not _same(self.learned_for[0], eta):
             reason = "the model's kernel weights are not those that B was learned for."
@@ -152,7 +150,7 @@ class CertifiedConfidence(Confidence):
         for objection in objections:
             message = f"The band is not guaranteed: {objection}"
             warn(message, AssumptionWarning)
-        return not (reason or self.misfit)
+        return not objections
 
     def bind(self, model: Model) -> Intervals:
         observed, regression = self._read(model)

@@ -20,6 +20,15 @@ _PROBES = 1024
 _PAST_POINTS = 20_000
 # Diagonals are tried between this many of the first parameters, which bounds the cost.
 _PAIRED = 20
+# A box may be only the range of the past points, so a point may pass it by this share.
+_SLACK = 0.02
+
+
+def is_tested(space: Space, X: torch.Tensor) -> torch.Tensor:
+    """Which of `n x d` points lie in the box that a certificate was tested on."""
+    low, high = space.bounds.to(X)
+    slack = _SLACK * (high - low)
+    return ((low - slack <= X) & (high + slack >= X)).all(-1)
 
 
 def unvisited(space: Space, history: Tasks) -> str | None:

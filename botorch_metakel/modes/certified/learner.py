@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,6 +28,10 @@ from botorch_metakel.tasks import Tasks
 _FIT_ROUNDING = 1e-7
 # A group that all tasks use alike keeps this share of its weight, for the error of the mean.
 _SHARED_GROUP_WEIGHT = 1e-3
+_IMPRECISE = (
+    "some standard errors are above the one noise that all results are taken to have. Leave out "
+    "those rows, or give the largest error as noise_std."
+)
 
 
 def learn_certified(
@@ -82,6 +88,8 @@ def learn_certified(
     examination = Examination(basis, checking, options.noise_std is not None, least_noise)
     basis = examination.basis
     certificate = examination.certificate(unseen=count > 0, history=tasks)
+    if any((sems > basis.noise_std).any() for sems in tasks.sems):
+        certificate = replace(certificate, doubts=[*certificate.doubts, _IMPRECISE])
     for objection in certificate.objections(options.norm_bound):
         warn(f"The bounds are not guaranteed: {objection}", AssumptionWarning)
     provenance = Provenance(

@@ -5,8 +5,16 @@ import numpy as np
 import pytest
 
 from benchmarks import audit
-from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, MetaPrior, meta_learn
+from botorch_metakel import (
+    AssumptionWarning,
+    DualMixtureConfidence,
+    LegendreFeatures,
+    MetaGP,
+    MetaPrior,
+    meta_learn,
+)
 from botorch_metakel.bandits import Bandit
+from botorch_metakel.dynamics import DynamicsModel
 from botorch_metakel.safe import SafeOptimizer
 from tests.families import BOX, legendre_tasks, sample
 
@@ -75,31 +83,25 @@ def test_a_doubt_is_repeated_by_a_band():
         prior.confidence().interval(MetaGP(X, Y, prior), X)
 
 
-def test_a_doubt_is_repeated_by_a_bandit_that_still_answers():
+def test_a_doubt_keeps_a_bandit_from_certifying_an_arm():
     doubt = {"expected_warning": AssumptionWarning, "match": "neither noise_std nor replicates"}
     with pytest.warns(**doubt):
         prior = MetaPrior.from_json(certify().to_json())
     X, _ = sample(prior, 4)
     with pytest.warns(**doubt):
-        assert Bandit(prior, X).best_arm(1e9) is not None
-
-
-def test_a_doubt_is_repeated_by_a_safe_search_that_still_runs():
-    doubt = {"expected_warning": AssumptionWarning, "match": "neither noise_std nor replicates"}
+        assert Bandit(prior, X).best_arm(1e9) is None
     with pytest.warns(**doubt):
-        prior = MetaPrior.from_json(certify().to_json())
+        assert Bandit(prior, X, DualMixtureConfidence(99, 0.1)).best_arm(1e9) is None
+
+
+def test_a_doubt_stops_a_safe_search_and_a_planner_unless_it_is_accepted():
+    with pytest.warns(AssumptionWarning):
+        prior = MetaPrior.from_json(certify(norm_bound=1.0).to_json())
     X, _ = sample(prior, 4)
-    with pytest.warns(**doubt):
-        optimizer = SafeOptimizer(prior, [(prior, -100.0)], X[:1])
-    assert optimizer.is_safe(X).all()
-
-
-def test_a_safe_search_warns_of_every_doubt():
-    with pytest.warns(AssumptionWarning) as learning:
-        prior = certify(norm_bound=1.0)
-    X, _ = sample(prior, 1)
-    with pytest.warns(AssumptionWarning) as searching:
-        SafeOptimizer(prior, [(prior, -100.0)], X)
-    for record in (learning, searching):
-        said = " ".join(str(warning.message) for warning in record)
-        assert "neither noise_std nor replicates" in said and "norm_bound is 1, but" in said
+    doubts = "neither noise_std nor replicates.*norm_bound is 1, but.*accept_unproved"
+    with pytest.raises(ValueError, match=doubts):
+        SafeOptimizer(prior, [(prior, -100.0)], X[:1])
+    with pytest.raises(ValueError, match=doubts):
+        DynamicsModel([prior])
+    assert SafeOptimizer(prior, [(prior, -100.0)], X[:1], accept_unproved=True).is_safe(X).all()
+    assert "probability" not in prior.guarantee

@@ -23,7 +23,8 @@ def test_certified_finds_the_support_and_the_noise(noise, given):
     assert prior.kernel()(torch.linspace(2, 6, 101).double(), diag=True).max() == pytest.approx(1)
     assert prior.noise_std == pytest.approx(noise, rel=0.1)
     assert given or (
-        noise < prior.confidence().noise_std < 1.25 * noise and "upper estimate" in prior.guarantee
+        noise < prior.confidence().noise_std < 1.25 * noise
+        and "upper estimate" in prior.confidence().origin
     )
 
 
