@@ -18,7 +18,6 @@ from botorch_metakel.confidence import Confidence
 from botorch_metakel.confidence.observed import Observed, marginals
 from botorch_metakel.confidence.views import split_outputs, view_of
 from botorch_metakel.errors import check_positive
-from botorch_metakel.notes import warn
 from botorch_metakel.numerics.process import ConditionedProcess, Process
 
 # Points of a batch repel each other up to this distance, as a fraction of the box.
@@ -61,8 +60,9 @@ class MetaUCB(AcquisitionFunction):
         confidence: The band, or one for each outcome. The default is the prior's own, with a
             certified prior's delta = 0.1 shared between the outcomes.
         posterior_transform: A `ScalarizedPosteriorTransform`, required for several outcomes.
-        maximize: If False, the negative of the lower end is maximised. The default is True, except
-            that a lone `MetaGP` without a transform follows its prior's direction.
+        maximize: If False, the negative of the lower end is maximised. By default a transform's
+            value is maximised, and without one a `MetaGP` follows its prior. Any other model is
+            maximised, but must be told if its prior minimises.
         X_pending: `n x d` points that are being evaluated.
         constraints: Functions from `... x m` outcomes to values that are feasible where at most
             zero, as elsewhere in BoTorch. A point counts as feasible if the centre or a corner
@@ -414,9 +414,9 @@ def _default_direction(observed: Observed) -> bool:
     if observed.maximize is not None:
         return observed.maximize
     if observed.bands is not None and not observed.bands.maximize:
-        warn(
-            "The kernel's prior minimises, but MetaUCB maximises a stock model unless told "
-            "otherwise. Pass maximize=False, or maximize=True if you negated train_Y."
+        raise ValueError(
+            "The model's prior minimises, and a stock model does not show whether train_Y was "
+            "negated. Pass maximize=False if less train_Y is better, or else maximize=True."
         )
     return True
 

@@ -22,10 +22,9 @@ from linear_operator.operators import (
 )
 from torch import Tensor, nn
 
-from botorch_metakel.errors import AssumptionWarning, as_float, check_bounds
+from botorch_metakel.errors import as_float, check_bounds
 from botorch_metakel.features import Features
 from botorch_metakel.features.base import resize_to_saved
-from botorch_metakel.notes import warn
 
 if TYPE_CHECKING:
     from botorch_metakel.confidence.base import Bands
@@ -170,7 +169,7 @@ class MetaLearnedAdditiveKernel(Kernel):
         return gram
 
     def check_units(self, X: Tensor, remedy: str) -> None:
-        """Warn of points that seem normalised where natural ones are wanted, or the reverse."""
+        """Refuse points that seem normalised where natural ones are wanted, or the reverse."""
         box = self.features.bounds
         if box is None or not X.numel():
             return
@@ -181,8 +180,7 @@ class MetaLearnedAdditiveKernel(Kernel):
             problem = "All points lie in the unit cube, but this kernel's box is {box}."
             is_wrong = ((box[0] > 1) | (box[1] < 0)).any() and ((X >= 0) & (X <= 1)).all()
         if is_wrong:
-            message = f"{problem.format(box=box.tolist())} {remedy}"
-            warn(message, AssumptionWarning)
+            raise ValueError(f"{problem.format(box=box.tolist())} {remedy}")
 
     def prediction_strategy(self, *args: Any, **kwargs: Any) -> DefaultPredictionStrategy:
         return _FeatureSpaceStrategy(*args, **kwargs)

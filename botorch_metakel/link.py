@@ -7,7 +7,7 @@ both signs, the outcome with logarithmic tails. docs/model.md has what else was 
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,8 +48,9 @@ class Link:
     ends: tuple[float | None, float | None] = (None, None)
 
     @classmethod
-    def fit(cls, y: Tensor) -> Link:
-        """The link of `n` past results."""
+    def fit(cls, results: Sequence[Tensor]) -> Link:
+        """The link of some past tasks, from the `n` results of each."""
+        y = torch.cat(list(results))
         straight = cls(unit=_STRAIGHT_BELOW * float(y.abs().min()))
         if y.min() <= 0 <= y.max():
             # Runs that diverged are drawn in by the logarithmic tails.
@@ -65,7 +66,10 @@ class Link:
         plain, ranked = ((part - part[0]) / _extent(part[inner]) for part in (knots, scores))
         knots, values = _with_outer_pieces(knots, plain + ranked)
         return replace(
-            straight, knots=tuple(knots.tolist()), values=tuple(values.tolist()), ends=_ends(y)
+            straight,
+            knots=tuple(knots.tolist()),
+            values=tuple(values.tolist()),
+            ends=_ends(results),
         )
 
     def _straightened(self, y: Tensor) -> Tensor:
@@ -89,12 +93,12 @@ class Link:
         slope = _interpolate(self._straightened(y), self.knots, self.values)[1]
         return slope / (y - self.centre).hypot(y.new_tensor(self.unit)) if self.unit else slope
 
-    def range_given(self, y: Tensor) -> tuple[float, float]:
-        """The least and the greatest prediction. An end holds until a result lies beyond it."""
+    def within(self, ends: tuple[float, float], y: Tensor) -> tuple[float, float]:
+        """Some ends, narrowed by its own. Each of those holds until a result passes it."""
         low, high = self.ends
         return (
-            -math.inf if low is None or (y < low).any() else low,
-            math.inf if high is None or (y > high).any() else high,
+            ends[0] if low is None or (y < low).any() else max(low, ends[0]),
+            ends[1] if high is None or (y > high).any() else min(high, ends[1]),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -143,17 +147,20 @@ def _with_outer_pieces(knots: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def _ends(y: Tensor) -> tuple[float | None, float | None]:
-    """An extreme value at which many results tie, and otherwise zero for an outcome of one sign."""
+def _ends(results: Sequence[Tensor]) -> tuple[float | None, float | None]:
+    ceiling = _floor([-y for y in results])
+    return _floor(results), None if ceiling is None else -ceiling
 
-    def floor(values: Tensor) -> float | None:
-        least = values.min()
-        if (values == least).sum() >= max(_LEAST_TIED, _TIED_SHARE * len(values)):
-            return float(least)
-        return 0.0 if least > 0 else None
 
-    ceiling = floor(-y)
-    return floor(y), None if ceiling is None else -ceiling
+def _floor(results: Sequence[Tensor]) -> float | None:
+    """The least value if many results tie there, and otherwise zero if all are positive."""
+    least = min(float(y.min()) for y in results)
+    ties = [int((y == least).sum()) for y in results]
+    # A tie within one task is that task's own floor, such as its share of the commonest class.
+    is_shared = least == 0 or np.count_nonzero(ties) > 1
+    if is_shared and sum(ties) >= max(_LEAST_TIED, _TIED_SHARE * sum(map(len, results))):
+        return least
+    return 0.0 if least > 0 else None
 
 
 def _interpolate(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import deepcopy
+from typing import Any
 
 import torch
 from gpytorch.means import Mean
@@ -27,6 +28,8 @@ class MetaLearnedMean(Mean):
     """
 
     normalized_to: Tensor | None
+    # As for `MetaLearnedAdditiveKernel`.
+    bands: Any = None
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from copy import copy, deepcopy
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ from botorch_metakel.confidence.views import view
 from botorch_metakel.errors import AssumptionWarning, check_finite, check_results
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.leave_one_out import GivenNoise, leave_one_out
+from botorch_metakel.modes.leave_one_out import GivenNoise, LooPredictions, leave_one_out
 from botorch_metakel.notes import warn
 from botorch_metakel.numerics.posterior import ProcessPosterior
 from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, Process
@@ -33,6 +34,7 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.migrations import upgrade_state
 from botorch_metakel.space import Geometry
 from botorch_metakel.space.checks import check_column_order, check_log_scales
+from botorch_metakel.trials.penalties import REMEDY
 
 # Whether this thread is inside `MetaGP.fantasize`. BoTorch's own flag is shared by all threads.
 _FANTASIZING = ContextVar("fantasizing", default=False)
@@ -109,6 +111,10 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             )
         device = train_X.device
         self.prior = prior
+        self._check_shapes(train_X, train_Y)
+        if train_X.ndim == 2:
+            basis, mode = prior.inference.without_own_task(prior.basis, self._to_natural(train_X))
+            prior = self.prior = replace(prior, basis=basis, inference=mode)
         self.maximize = prior.maximize
         # The model keeps its own copy of each number that it uses, for its state dict.
         self.covar_module = prior.kernel().to(device)
@@ -133,14 +139,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         """Points across the space in the caller's coordinates, if those are known."""
         return self.prior.space.sample(count).to(self._data.X)
 
-    def _set_data(self, X: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
-        """Check and keep the observations.
-
-        Args:
-            X: `batch x n x d` points.
-            Y: `batch x n x 1` results.
-            Yvar: `batch x n x 1` noise variances, if any.
-        """
+    @staticmethod
+    def _check_shapes(X: Tensor, Y: Tensor) -> None:
         if X.ndim < 2 or Y.shape != (*X.shape[:-1], 1):
             raise ValueError(
                 "train_X must be batch x n x d and train_Y batch x n x 1, got "
@@ -150,15 +150,36 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         if not X.is_floating_point():
             raise TypeError(f"train_X has dtype {X.dtype}. Convert it with .double().")
         check_finite("train_X", X)
+
+    def _check_slips(self, natural: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
+        """Refuse what bare tensors make easy: other columns or units, and penalties."""
+        check_column_order(self.prior.space, natural)
+        self.covar_module.check_units(natural, _NATURAL_UNITS)
+        sems = None if Yvar is None else Yvar[..., 0].sqrt()
+        if Y.ndim == 2 and len(rows := self.prior.penalties(Y[:, 0], sems).nonzero()):
+            raise ValueError(
+                f"train_Y has {Y[rows[0]].item():.10g} in row {rows[0].item()}, which looks like "
+                "a penalty for a failed trial. Leave that row out, and give its point to MetaUCB "
+                f"as X_failed. {REMEDY}"
+            )
+
+    def _set_data(self, X: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
+        """Check and keep the observations.
+
+        Args:
+            X: `batch x n x d` points.
+            Y: `batch x n x 1` results.
+            Yvar: `batch x n x 1` noise variances, if any.
+        """
+        self._check_shapes(X, Y)
         check_results("train_Y", Y)
         if Yvar is not None:
             check_finite("train_Yvar", Yvar[~Yvar.isnan()])
             if Yvar.shape != Y.shape or (Yvar < 0).any():
                 raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
         natural = self._to_natural(X)
-        check_column_order(self.prior.space, natural)
+        self._check_slips(natural, Y, Yvar)
         check_log_scales(self.prior.space, natural)
-        self.covar_module.check_units(natural, _NATURAL_UNITS)
         self._data = _Data(X, Y, Yvar)
         self._fantasies: list[_Data] = []
         self._clear_cache()
@@ -267,13 +288,14 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             return self(X)
         if self._fantasies:
             raise ValueError("A fantasy model cannot be cross-validated. Use the one it came from.")
-        predictions = leave_one_out(
-            lambda *data: self.inference.condition(self._basis, *data), self.task
-        )
+        predictions = self._left_out()
         self.likelihood.variances = predictions.noise.to(X)
         return MultivariateNormal(
             predictions.mean.to(X), DiagLinearOperator(predictions.variance.to(X))
         )
+
+    def _left_out(self) -> LooPredictions:
+        return leave_one_out(lambda *data: self.inference.condition(self._basis, *data), self.task)
 
     def posterior(  # type: ignore[override]
         self,
@@ -371,6 +393,13 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     def custom_fit(self, mll: Any, **_: Any) -> Any:
         """Lets `fit_gpytorch_mll` pass, with nothing to do."""
         return mll.eval()
+
+
+class MatchedGP(MetaGP):
+    """A `MetaGP` of trials that were matched to the prior by name, and may have been warped."""
+
+    def _check_slips(self, natural: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
+        """Whoever matched the trials has ruled these out."""
 
 
 class _MetaObserved(Observed):

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import as_float, check_finite
+from botorch_metakel.parameters.meanings import direction_of
 from botorch_metakel.parameters.names import is_duration, match_name
 from botorch_metakel.region.noticing import few_levels
 from botorch_metakel.space import Space
@@ -87,6 +88,10 @@ class Spent(NamedTuple):
         """No trials, on the space of some `n x d` points."""
         return cls.of(like[:0], [], False)
 
+    def stopped_at(self, X: Tensor) -> Spent:
+        """The record, if the trials at `n x d` points turn out to have failed."""
+        return self._replace(stopped=self.stopped | (self.points[:, None] == X).all(-1).any(-1))
+
     def at(self, X: Tensor) -> Tensor:
         """The `n` costs of the finished trials at `n x d` points, or NaN where there is none."""
         points = map(tuple, self.points[~self.stopped].tolist())
@@ -134,7 +139,8 @@ class Tasks:
         names: The tasks' names.
         space: What the columns of X are, if known.
         objective: The outcome's name.
-        maximize: Whether larger outcomes are better.
+        maximize: Whether larger outcomes are better. They are by default, unless the name is that
+            of a loss. One that leaves a doubt, such as "time", needs this to be said.
         inferred: Whether the space is only the range of these tasks, and not the user's limits.
         skipped: How many rows of the source gave no result, by reason.
         notes: What else the reader decided or passed over.
@@ -157,13 +163,14 @@ class Tasks:
         sem: The name of the source's column of standard errors, if it had one.
         costs: For each task, what its trials cost; or empty if that is not known of any.
         cost: The cost's name, such as that of its column.
+        has_direction: False if neither the user nor a name has said which way is better.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
     names: Sequence[str] = ()
     space: Space | None = None
     objective: str = "y"
-    maximize: bool = True
+    maximize: bool = None  # type: ignore[assignment]
     inferred: bool = False
     skipped: dict[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
@@ -180,6 +187,7 @@ class Tasks:
     sem: str | None = None
     costs: Sequence[Spent] = ()
     cost: str = "cost"
+    has_direction: bool = True
 
     def __post_init__(self) -> None:
         given = list(self.pairs)
@@ -208,6 +216,10 @@ class Tasks:
             )
         object.__setattr__(self, "pairs", pairs)
         object.__setattr__(self, "names", names)
+        if self.maximize is None:
+            all_negative = all((Y < 0).all() for _, Y in pairs)
+            object.__setattr__(self, "maximize", direction_of(self.objective, all_negative))
+            object.__setattr__(self, "has_direction", self.objective != Tasks.objective)
         object.__setattr__(self, "bad", self._checked_bad())
         object.__setattr__(self, "sems", self._by_row("sems", self.sems, torch.float64))
         object.__setattr__(self, "feasible", self._by_row("feasible", self.feasible, torch.bool))

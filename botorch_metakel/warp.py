@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from botorch_metakel.errors import LARGEST
@@ -109,6 +110,16 @@ class Warp:
         worse ones would be bent is unknown, so their slope is the geometric mean of that and one.
         """
         return self._unbend(warped, stretch=math.sqrt(1 + self.reach))
+
+    def interval(
+        self, lower: Tensor, upper: Tensor, ends: tuple[float, float]
+    ) -> tuple[Tensor, Tensor]:
+        """A model's intervals in the outcome's units, and within its ends.
+
+        Beyond the worst result the bend is unknown, so they span the inverse and the estimate.
+        """
+        both = torch.stack([lower, upper])
+        return torch.cat([self.inverse(both), self.estimate(both)]).clamp(*ends).aminmax(dim=0)
 
     def _unbend(self, warped: Tensor, stretch: float) -> Tensor:
         bent = self._loss(warped)

@@ -12,7 +12,6 @@ from torch.testing import assert_close
 
 from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
 from botorch_metakel.ax.strategy import _inputs
-from botorch_metakel.errors import MetaKeLWarning
 from tests.families import bowl, sample, uniform
 
 QUICK = {"num_restarts": 3, "raw_samples": 64}
@@ -66,8 +65,11 @@ def test_a_stock_model_of_a_minimised_outcome_must_be_given_its_direction(adapti
         SingleTaskGP(*sample(prior, 4), covar_module=prior.kernel()),
         uniform(prior.bounds, 3, 1),
     )
-    with pytest.warns(MetaKeLWarning, match="Pass maximize=False"):
-        assert_close(MetaUCB(model)(test), MetaUCB(model, maximize=True)(test))
+    for stock in (model, ModelListGP(model)):
+        with pytest.raises(ValueError, match="Pass maximize=False"):
+            MetaUCB(stock)
+    lower, _ = prior.search_confidence().interval(model, test)
+    assert_close(MetaUCB(model, maximize=False)(test), -lower[:, 0])
 
 
 def test_a_bare_number_is_refused_as_a_band(adaptive):

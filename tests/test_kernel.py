@@ -11,7 +11,6 @@ from gpytorch.test import base_kernel_test_case
 from torch.testing import assert_close
 
 from botorch_metakel import CallableFeatures, LegendreFeatures, MetaLearnedAdditiveKernel
-from botorch_metakel.errors import AssumptionWarning, MetaKeLWarning
 from botorch_metakel.features import JoinedFeatures
 from tests.families import BOX, uniform
 
@@ -37,7 +36,7 @@ def stock(covariance, X, Y, noise=1e-2):
 
 
 def test_a_kernel_in_natural_units_notices_normalised_points(adaptive):
-    with pytest.warns(MetaKeLWarning, match="normalized=True"):
+    with pytest.raises(ValueError, match="normalized=True"):
         adaptive.kernel()(torch.rand(3, 2).double()).to_dense()
 
 
@@ -165,6 +164,6 @@ def test_a_point_below_a_log_scale_is_an_error_and_no_nan(mixed):
         mixed.covar_module(normalized=True)(unit).to_dense()
 
 
-def test_natural_points_under_a_normalised_kernel_get_a_warning(adaptive):
-    with pytest.warns(AssumptionWarning, match="far outside the unit cube"):
+def test_natural_points_under_a_normalised_kernel_are_refused(adaptive):
+    with pytest.raises(ValueError, match="far outside the unit cube"):
         adaptive.kernel(normalized=True)(adaptive.bounds).to_dense()

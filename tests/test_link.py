@@ -27,27 +27,27 @@ def around(past):
 
 
 def test_it_rises_everywhere(past):
-    assert (Link.fit(past)(around(past)).diff() > 0).all()
+    assert (Link.fit([past])(around(past)).diff() > 0).all()
 
 
 def test_the_inverse_undoes_it(past):
-    link, y = Link.fit(past), around(past)
+    link, y = Link.fit([past]), around(past)
     assert_close(link.inverse(link(y)), y)
 
 
 def test_the_slope_is_the_derivative(past):
-    link, y = Link.fit(past), around(past).requires_grad_()
+    link, y = Link.fit([past]), around(past).requires_grad_()
     assert_close(link.slope(y.detach()), torch.autograd.grad(link(y).sum(), y)[0])
 
 
 def test_a_change_of_scale_changes_no_linked_value(past):
-    assert_close(Link.fit(1e-6 * past)(1e-6 * past), Link.fit(past)(past))
+    assert_close(Link.fit([1e-6 * past])(1e-6 * past), Link.fit([past])(past))
 
 
 def test_a_pile_of_zeros_is_a_floor_until_a_result_lies_below_it():
-    link = Link.fit(torch.randn(500).double().clamp_min(0))
-    assert link.range_given(torch.tensor([3.0])) == (0, math.inf)
-    assert link.range_given(torch.tensor([-0.1])) == (-math.inf, math.inf)
+    link = Link.fit([torch.randn(500).double().clamp_min(0)])
+    assert link.within((-math.inf, math.inf), torch.tensor([3.0])) == (0, math.inf)
+    assert link.within((-math.inf, math.inf), torch.tensor([-0.1])) == (-math.inf, math.inf)
 
 
 def test_a_saved_link_that_falls_is_refused():

@@ -7,7 +7,6 @@ from tests import priced as priced_family
 from tests.families import read
 
 
-@pytest.mark.filterwarnings("ignore:Left out")
 def test_pruned_trials_are_told_from_failed_ones_in_any_selection():
     table = pd.DataFrame({"task": list("aaaabbb"), "x": range(7), "y": [1, 2, 0, 0, 3, 4, 0]})
     table["state"] = ["done", "done", "FAIL", "PRUNED", "done", "done", "PRUNED"]

@@ -11,9 +11,8 @@ from ax.core.arm import Arm
 from ax.core.experiment import Experiment
 from ax.core.generator_run import GeneratorRun
 from ax.generation_strategy.generation_node import GenerationNode
-from ax.generators.torch.botorch_modular.surrogate import SurrogateSpec
+from ax.generators.torch.botorch_modular.surrogate import Surrogate, SurrogateSpec
 
-from botorch_metakel.ax.surrogate import FeasibleFirstSurrogate
 from botorch_metakel.files import write_atomically
 
 
@@ -76,11 +75,11 @@ class FittedOnDemand(GenerationNode):
         return super()._fitted_adapter
 
 
-def set_surrogate(adapter: Any, spec: SurrogateSpec) -> None:
+def set_surrogate(adapter: Any, kind: type[Surrogate], spec: SurrogateSpec) -> None:
     """Make the adapter's next fit use this spec. An existing surrogate keeps its models."""
     generator = adapter.generator
     if generator._surrogate is None:
-        generator._surrogate = FeasibleFirstSurrogate(
+        generator._surrogate = kind(
             surrogate_spec=spec,
             refit_on_cv=generator.refit_on_cv,
             warm_start_refit=generator.warm_start_refit,

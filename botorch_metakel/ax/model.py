@@ -6,18 +6,23 @@ import base64
 import zlib
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from botorch.utils.datasets import SupervisedDataset
 from torch import Tensor
 
 from botorch_metakel.ax.matching import ColumnMap
+from botorch_metakel.confidence import ScaledConfidence
 from botorch_metakel.features import CallableFeatures
-from botorch_metakel.model import MetaGP
+from botorch_metakel.model import MatchedGP
+from botorch_metakel.modes.leave_one_out import LooPredictions
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.storage import MAX_BYTES
 
+# This many of the standard errors that Ax is given make an interval that misses this often.
+STANDARD_ERRORS = 1.96
+_DELTA = 0.05
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {}
 
 
@@ -42,12 +47,13 @@ def unpack(text: str) -> MetaPrior:
     return MetaPrior.from_json(data, _FUNCTIONS, "The strategy's prior")
 
 
-class AxMetaGP(MetaGP):
+class AxMetaGP(MatchedGP):
     """A `MetaGP` whose points are Ax's columns.
 
     Args:
         columns: The names of Ax's columns.
         sources: For each of the prior's parameters, how to get it from them.
+        warped: Whether the results have gone through the prior's warp for predictions.
     """
 
     def __init__(
@@ -58,7 +64,9 @@ class AxMetaGP(MetaGP):
         train_Yvar: Tensor | None,
         columns: list[str],
         sources: list[ColumnMap],
+        warped: bool,
     ) -> None:
+        self.warped = warped
         self.columns = columns
         self.sources = sources
         super().__init__(train_X, train_Y, prior, train_Yvar)
@@ -69,6 +77,7 @@ class AxMetaGP(MetaGP):
         training_data: SupervisedDataset,
         prior: MetaPrior,
         sources: list[ColumnMap],
+        warped: bool,
         categorical_features: Any = None,
     ) -> dict[str, Any]:
         X = training_data.X
@@ -85,7 +94,24 @@ class AxMetaGP(MetaGP):
             "prior": prior,
             "columns": training_data.feature_names,
             "sources": sources,
+            "warped": warped,
         }
+
+    def _widening(self) -> Tensor | float:
+        """The factor by which `predict` widens the model's standard deviations."""
+        if self.prior.inference.is_proved:  # Its band is no multiple of them.
+            return 1.0
+        band = cast(ScaledConfidence, self.prior.confidence(_DELTA, warped=self.warped))
+        return band.multiplier(self) / STANDARD_ERRORS
+
+    @torch.no_grad()
+    def result_variances(self, X: Tensor) -> Tensor:
+        """At `n x d` points, the `n` calibrated variances of a new result, noise included."""
+        return self._widening() ** 2 * self.marginals(X, observation_noise=True).variance
+
+    def _left_out(self) -> LooPredictions:
+        mean, variance, noise = super()._left_out()
+        return LooPredictions(mean, self._widening() ** 2 * (variance + noise), noise)
 
     def _sample(self, count: int) -> None:
         """The prior's points cannot be turned back into Ax's columns."""

@@ -35,11 +35,12 @@ class MetaKeLNode(FittedOnDemand):
         data = experiment.lookup_data().df
         if data.empty:
             return None
-        statuses = [trial.status for trial in experiment.trials.values()]
+        statuses = [(t.status, len(t.abandoned_arms)) for t in experiment.trials.values()]
         return (
             statuses,
             data["mean"].to_numpy(float).tobytes(),
             repr(experiment.optimization_config),
+            repr(experiment.search_space),
         )
 
     @property

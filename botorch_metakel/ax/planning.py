@@ -44,6 +44,12 @@ def to_space(theirs: SearchSpace, priors: Sequence[MetaPrior]) -> Space:
     return Space(parameters, rules)
 
 
+def _own_rules(space: Space, theirs: SearchSpace) -> list[Rule]:
+    """Ax's constraints, and the values of its disabled parameters."""
+    disabled = spaces.disabled_values(theirs)
+    return [*parse_rules(space.rules, space.parameters), *fixing(space, disabled)]
+
+
 def plan(
     experiment: Experiment,
     priors: Mapping[str, MetaPrior],
@@ -72,7 +78,7 @@ def plan(
     waiting = [point for point in pending if not _is_among(point, table)]
     table = pd.concat([table, pd.DataFrame(waiting).assign(**{STATUS: "RUNNING"})])
 
-    with collected():  # The model's fit has told of a changed space, and of the directions.
+    with collected():  # The model's fit has told of a changed space, and of penalties.
         reader = TaskReader([_prior(priors.get(name), name, space, weights) for name in metrics])
         trials = reader.trials(table.reset_index(drop=True))
     aims = Aims(
@@ -81,10 +87,10 @@ def plan(
             for constraint in goal.outcome_constraints
         ],
         weights=[abs(weights.get(name, 0.0)) for name in metrics] if len(weights) > 1 else None,
-        only_limited=len(metrics) - len(weights),
+        only_limited=frozenset(range(len(weights), len(metrics))),
         in_own_units=True,
     )
-    given = [*parse_rules(space.rules, space.parameters), *fixing(space, fixed)]
+    given = [*_own_rules(space, experiment.search_space), *fixing(space, fixed)]
     aims = replace(aims, rules=[*given, *kept_rules(list(priors.values()), space)])
     request = Request(count, progress=False, budget=budget, is_whole_budget=True)
     try:
@@ -105,9 +111,9 @@ def _prior(
     prior: MetaPrior | None, metric: str, space: Space, weights: Mapping[str, float]
 ) -> MetaPrior:
     if prior is None:
-        prior = MetaPrior.from_space(space, metric)
+        prior = MetaPrior.from_space(space, metric, maximize=True)
     if metric in weights:
-        prior = directed(prior, weights[metric] > 0, "quantity").prior
+        prior = directed(prior, weights[metric] > 0, metric)
     prior = prior.over(space)
     provenance = replace(prior.provenance, sem=metric + SEM, task=None, units=None)
     return replace(prior, objective=metric, provenance=provenance)
@@ -157,7 +163,7 @@ def obeying(
     stated: list[Rule] = kept_rules(priors, space)
     if not stated:
         return list(arms)
-    region = Region(space, [*parse_rules(space.rules, space.parameters), *stated])
+    region = Region(space, [*_own_rules(space, theirs), *stated])
     X = space.encode(pd.DataFrame(arms).reindex(columns=space.names))
     moved = region.repair(X)
     allowed = region.sample(len(X))

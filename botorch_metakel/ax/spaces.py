@@ -80,10 +80,19 @@ def _sum(weights: dict[str, float]) -> str:
     return " ".join(terms).removeprefix("+ ")
 
 
+def _relation(constraint: Any) -> str:
+    return "==" if constraint.is_equality else "<="
+
+
+def disabled_values(space: SearchSpace) -> dict[str, Any]:
+    """The values at which parameters have been disabled."""
+    return {name: p.default_value for name, p in space.parameters.items() if p.is_disabled}
+
+
 def rules_of(space: SearchSpace, names: Sequence[str]) -> list[str]:
     """The parameter constraints, as far as they name only these parameters."""
     return [
-        f"{_sum(constraint.constraint_dict)} <= {constraint.bound!r}"
+        f"{_sum(constraint.constraint_dict)} {_relation(constraint)} {constraint.bound!r}"
         for constraint in space.parameter_constraints
         if set(constraint.constraint_dict) <= set(names)
     ]

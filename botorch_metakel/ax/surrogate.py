@@ -1,4 +1,4 @@
-"""Ax's surrogate, with a best trial that meets the outcome constraints whenever one does."""
+"""Ax's surrogate, with calibrated errors, and a best trial that is feasible whenever one is."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from ax.generators.utils import best_in_sample_point
 from botorch.utils.datasets import SupervisedDataset
 from torch import Tensor
 
+from botorch_metakel.ax.model import AxMetaGP
+from botorch_metakel.confidence.views import split_outputs
+
 
 class FeasibleFirstSurrogate(Surrogate):
     """Applies Ax's rule for the best trial to the feasible trials alone, if there are any.
@@ -21,6 +24,14 @@ class FeasibleFirstSurrogate(Surrogate):
     worst is feasible, all score zero and any may be returned. An optimistic search makes that
     common, because it nears a limit from the wrong side.
     """
+
+    def predict(self, X: Tensor, use_posterior_predictive: bool = False) -> tuple[Tensor, Tensor]:
+        """At `n x d` points, the `n x m` means and `n x m x m` covariances."""
+        means, covariances = super().predict(X, use_posterior_predictive)
+        for j, output in enumerate(split_outputs(self.model)):
+            if isinstance(output, AxMetaGP):
+                covariances[:, j, j] = output.result_variances(X).to(covariances)
+        return means, covariances
 
     def best_in_sample_point(
         self,

@@ -24,12 +24,13 @@ from ax.generators.torch.botorch_modular.utils import ModelConfig
 from botorch_metakel.ax.acquisition import AvoidingAcquisition
 from botorch_metakel.ax.internals import experiment_of, set_surrogate
 from botorch_metakel.ax.matching import prior_on, source_of
-from botorch_metakel.ax.model import AxMetaGP, unpack
+from botorch_metakel.ax.model import STANDARD_ERRORS, AxMetaGP, unpack
 from botorch_metakel.ax.spaces import values_of
+from botorch_metakel.ax.surrogate import FeasibleFirstSurrogate
 from botorch_metakel.notes import about, warn
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.prior.limits import UNLIMITED
 from botorch_metakel.search.directions import directed
+from botorch_metakel.trials.penalties import REMEDY
 from botorch_metakel.warp import Warp
 
 # The key of a prior that was given without the name of a metric.
@@ -67,7 +68,7 @@ def metric_of(key: str, prior: MetaPrior, goal: Any) -> str:
     return metric
 
 
-def _without_result(experiment: Experiment) -> list[Arm]:
+def _without_result(experiment: Experiment, penalized: list[tuple[int, str]]) -> list[Arm]:
     """The arms of the trials that have ended without a finite result for every objective."""
     data = experiment.lookup_data().df
     objectives = set(experiment.optimization_config.objective.metric_names)  # type: ignore[union-attr]
@@ -78,6 +79,8 @@ def _without_result(experiment: Experiment) -> list[Arm]:
         for index, trial in experiment.trials.items()
         for arm in trial.arms
         if trial.status.is_failed
+        or arm in trial.abandoned_arms
+        or (index, arm.name) in penalized
         or (trial.status.is_terminal and counts.get((index, arm.name), 0) < len(objectives))
     ]
 
@@ -117,39 +120,58 @@ class MatchPrior(Transform):
         self.unfinished = [
             index for index, trial in trials.items() if not trial.status.is_completed
         ]
-        means = self._final(experiment_data).observation_data.get("mean", {})
-        for metric, packed in config["priors"].items():
+        priors = {}
+        for key, packed in config["priors"].items():
             prior = _prior_for(adapter, packed)
-            metric = metric_of(metric, prior, goal)
+            metric = metric_of(key, prior, goal)
             if metric in weights:
-                prior = directed(prior, weights[metric] > 0, "quantity").prior
-            self.limits[metric] = prior.limits.ends
+                prior = directed(prior, weights[metric] > 0, metric)
+            priors[metric] = replace(prior, objective=metric)
+        # The indices and arms' names of the trials whose results are penalties.
+        self.penalized: list[tuple[int, str]] = []
+        for metric, prior in priors.items():
+            self._find_penalties(self._results(experiment_data, metric), prior)
+        for metric, prior in priors.items():
+            y = torch.tensor(self._results(experiment_data, metric)["mean"].to_numpy())
+            self.limits[metric] = prior.ends(y)
             # Sums and thresholds need raw units.
             if list(weights) == [metric]:
-                y = torch.tensor(means[metric].dropna().to_numpy() if metric in means else [])
-                warp = self.warps[metric] = prior.inference.forecast_warp(
-                    y.double(), weights[metric] > 0
-                )
-                self.limits[metric] = prior.limits.within(warp.link.range_given(y))
+                warp = self.warps[metric] = prior.inference.forecast_warp(y, prior.maximize)
+                self.limits[metric] = warp.link.within(self.limits[metric], y)
                 prior = replace(prior, inference=prior.inference.for_forecast())
             # The declared space: the one given here has grown around any attached trials.
             declared = experiment_of(adapter).search_space
             sources = [source_of(p, declared) for p in prior.space]
-            options = {"prior": prior, "sources": sources}
+            options = {"prior": prior, "sources": sources, "warped": metric in self.warps}
             models[metric] = [
                 ModelConfig(AxMetaGP, options, input_transform_classes=None, name="MetaGP")
             ]
         spec = deepcopy(adapter.generator.surrogate_spec)  # the original is saved with each trial
         spec.metric_to_model_configs.update(models)
-        set_surrogate(adapter, spec)
+        set_surrogate(adapter, FeasibleFirstSurrogate, spec)
+
+    def _results(self, data: ExperimentData, metric: str) -> pd.DataFrame:
+        """The columns `mean` and `sem` of one metric's real results."""
+        observed = self._final(data).observation_data
+        if ("mean", metric) not in observed:
+            return pd.DataFrame({"mean": [], "sem": []}, dtype=float)
+        return observed.xs(metric, axis=1, level=1).dropna(subset="mean").astype(float)
+
+    def _find_penalties(self, results: pd.DataFrame, prior: MetaPrior) -> None:
+        y, sems = torch.tensor(results[["mean", "sem"]].to_numpy()).T
+        for (trial, arm, *_), value in results["mean"][prior.penalties(y, sems).numpy()].items():
+            self.penalized.append((trial, arm))
+            warn(f"The {prior.objective} of {value:.10g} counts as a failed trial. {REMEDY}")
 
     def _final(self, data: ExperimentData) -> ExperimentData:
-        """The data of complete trials. Ax also hands over that of running and stopped ones."""
-        arms, observations = (
-            part[~part.index.get_level_values("trial_index").isin(self.unfinished)]
-            for part in (data.arm_data, data.observation_data)
-        )
-        return ExperimentData(arms, observations)
+        """The real results. Ax also hands over those of running and stopped trials."""
+
+        def kept(part: pd.DataFrame) -> pd.DataFrame:
+            rows = [(trial, arm) for trial, arm, *_ in part.index]
+            real = [row[0] not in self.unfinished and row not in self.penalized for row in rows]
+            return part[np.array(real, dtype=bool)]
+
+        return ExperimentData(kept(data.arm_data), kept(data.observation_data))
 
     def transform_experiment_data(self, experiment_data: ExperimentData) -> ExperimentData:
         experiment_data = self._final(experiment_data)
@@ -175,31 +197,38 @@ class MatchPrior(Transform):
                 features.parameters.update(arm.parameters)
         return observation_features
 
-    def _rescale(self, observations: list[ObservationData], forward: bool) -> list[ObservationData]:
-        for data in observations:
-            for i, metric in enumerate(data.metric_signatures):
-                if warp := self.warps.get(metric):
-                    y = torch.tensor(data.means[i])
-                    new = warp(y) if forward else warp.estimate(y)
-                    slope = float(warp.slope(y) if forward else 1 / warp.slope(new))
-                    data.means[i] = float(new)
-                    data.covariance[i, :] *= slope
-                    data.covariance[:, i] *= slope
-        return observations
-
     def _transform_observation_data(
         self, observation_data: list[ObservationData]
     ) -> list[ObservationData]:
-        return self._rescale(observation_data, forward=True)
+        for data in observation_data:
+            for i, metric in enumerate(data.metric_signatures):
+                if warp := self.warps.get(metric):
+                    y = torch.tensor(data.means[i])
+                    _move(data, i, float(warp(y)), float(warp.slope(y)))
+        return observation_data
 
     def _untransform_observation_data(
         self, observation_data: list[ObservationData]
     ) -> list[ObservationData]:
-        natural = self._rescale(observation_data, forward=False)
-        for data in natural:
+        """Predictions as `predict` gives them. A standard error stands for its 95% interval."""
+        for data in observation_data:
             for i, metric in enumerate(data.metric_signatures):
-                data.means[i] = np.clip(data.means[i], *self.limits.get(metric, UNLIMITED.ends))
-        return natural
+                if metric in self.limits:
+                    warp = self.warps.get(metric, Warp())
+                    mean = torch.tensor(data.means[i])
+                    reach = STANDARD_ERRORS * math.sqrt(data.covariance[i, i])
+                    lower, upper = warp.interval(mean - reach, mean + reach, self.limits[metric])
+                    median = warp.estimate(mean).clamp(*self.limits[metric])
+                    stretch = float(upper - lower) / (2 * reach) if reach > 0 else 1.0
+                    _move(data, i, float(median), stretch)
+        return observation_data
+
+
+def _move(data: ObservationData, index: int, mean: float, stretch: float) -> None:
+    """Give one metric another mean, and multiply its standard error."""
+    data.means[index] = mean
+    data.covariance[index, :] *= stretch
+    data.covariance[:, index] *= stretch
 
 
 class StartWithoutData(Transform):
@@ -246,7 +275,7 @@ class StartWithoutData(Transform):
         self, optimization_config: Any, adapter: Any = None, fixed_features: Any = None
     ) -> Any:
         # Ax forgets a trial without a result, and would propose its point again.
-        arms = _without_result(experiment_of(adapter))
+        arms = _without_result(experiment_of(adapter), adapter.transforms["MatchPrior"].penalized)
         failed = [ObservationFeatures(dict(arm.parameters)) for arm in arms]
         points = adapter.transform_observation_features(failed) if failed else None
         adapter.generator.acquisition_class = partial(AvoidingAcquisition, points)

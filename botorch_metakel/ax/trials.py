@@ -10,6 +10,7 @@ from ax.core.experiment import Experiment
 from ax.core.types import ComparisonOp
 
 from botorch_metakel.parameters.names import is_duration
+from botorch_metakel.trials.unfinished import without_downtime
 
 # The suffix of a column of standard errors.
 SEM = " standard error"
@@ -28,20 +29,24 @@ def table_of(experiment: Experiment, cost: str | None = None) -> pd.DataFrame:
         own[row.metric_name] = row.mean
         own[row.metric_name + SEM] = row.sem
     rows = []
+    backfill = experiment.search_space.backfill_values()
     for index, trial in experiment.trials.items():
         for arm in trial.arms:
             own = results.get((index, arm.name), {})
-            status = trial.status.name
-            if trial.status.is_completed and not _has_objective(experiment, own):
+            status = "ABANDONED" if arm in trial.abandoned_arms else trial.status.name
+            if status == "COMPLETED" and not _has_objective(experiment, own):
                 status = "FAILED"
             bookkeeping = {"trial_index": index, "arm_name": arm.name, STATUS: status}
             feasible = not _breaks(experiment, own)
-            rows.append({**bookkeeping, **arm.parameters, **own, "is_feasible": feasible})
+            given = {name: value for name, value in arm.parameters.items() if value is not None}
+            rows.append({**bookkeeping, **backfill, **given, **own, "is_feasible": feasible})
     metrics = [*experiment.metrics, *(name + SEM for name in experiment.metrics)]
     columns = ["trial_index", "arm_name", STATUS, *experiment.parameters, *metrics, "is_feasible"]
     table = pd.DataFrame(rows, columns=columns)
     if cost and cost not in table and is_duration(cost):
-        table[cost] = [_seconds(experiment.trials[index]) for index in table["trial_index"]]
+        trials = [experiment.trials[index] for index in table["trial_index"]]
+        unwitnessed = [not (t.status.is_completed or t.status.is_early_stopped) for t in trials]
+        table[cost] = without_downtime(list(map(_seconds, trials)), unwitnessed)
     return table
 
 

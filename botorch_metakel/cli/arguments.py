@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+from botorch_metakel.passwords import shown
 from botorch_metakel.version import __version__
 
 _EXAMPLES = """examples:
@@ -159,6 +161,10 @@ def _add_candidates(add: Add) -> None:
     add("--candidates", metavar="FILE", help="rows to choose from (default: the whole space)")
 
 
+def _add_optimize(add: Add) -> None:
+    _repeated(add, "--optimize", "COLUMN", "a result to optimise although --where limits it")
+
+
 def _add_aims(add: Add) -> None:
     _add_where(add)
     _repeated(add, "--target", "COLUMN=X", "a value for a result to hit", type=_named(float))
@@ -198,6 +204,7 @@ def _suggest(add: Add) -> None:
     _add_candidates(add)
     add("-n", type=_whole(1), default=1, metavar="Q", help="how many (default: 1)")
     _add_aims(add)
+    _add_optimize(add)
     text = "how much a result counts, to seek their sum and not the trade-offs"
     _repeated(add, "--weight", "COLUMN=X", text, type=_named(float))
     add(
@@ -223,6 +230,7 @@ def _status(add: Add) -> None:
     _add_campaign(add, needs_results=True)
     text = "what would be worth another plate (default: a fifth of the results' spread)"
     _repeated(add, "--gain", "[COLUMN=]X", text, type=_gain)
+    _add_optimize(add)
     add("-n", type=_whole(1), default=4, metavar="Q", help="the next plate's size (default: 4)")
     _add_candidates(add)
     _add_where(add)
@@ -258,9 +266,18 @@ def _backtest(add: Add) -> None:
     add("--jobs", type=_whole(1), default=1, metavar="N", help="parallel processes (default: 1)")
 
 
+class _Parser(argparse.ArgumentParser):
+    """Repeats no argument that may be a storage's URL."""
+
+    def error(self, message: str) -> NoReturn:
+        super().error(
+            re.sub(r"\S*(:\S*[/@]|[/@]\S*[:=])\S*", lambda argument: shown(argument[0]), message)
+        )
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """The arguments, with the command's name as `command`. Bad ones exit with status 2."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="metakel",
         description="Learn from past experiments, so that the next one needs fewer trials.",
         epilog=_EXAMPLES,

@@ -58,7 +58,8 @@ def _reader(args: Namespace) -> TaskReader:
 def _results(args: Namespace, reader: TaskReader) -> Rows | None:
     if not args.results:
         return None
-    results = reader.rows(args.results, "the results", with_results=True, **_reading(args))
+    read = reader.rows(args.results, "the results", with_results=True, **_reading(args))
+    results = reader.results(read)
     counts = [f"{count} {state}" for state, count in Counter(results.states).items()]
     say(f"Results: {', '.join(counts) or 'none'}")
     return results
@@ -113,7 +114,12 @@ def _worksheet(args: Namespace, reader: TaskReader) -> Worksheet:
     candidates = _candidates(args, reader)
     if len(priors) == 1 and priors[0].stopping is not None:
         say(_stopping_advice(priors[0], results, candidates))
-    aims = {"where": args.where, "weights": dict(args.weight) or None, "targets": dict(args.target)}
+    aims = {
+        "where": args.where,
+        "weights": dict(args.weight) or None,
+        "targets": dict(args.target),
+        "optimize": args.optimize,
+    }
     request = Request(args.n, args.explore, args.repeats, budget=args.budget)
     planned = plan(
         reader, results, candidates, request, args.replicates, args.seed, args.same, **aims
@@ -136,9 +142,8 @@ def run_status(args: Namespace) -> None:
         for name in ([outcome] if outcome else reader.outcomes)
     }
     candidates = _candidates(args, reader)
-    print(
-        status(reader.priors, results, gains, args.n, candidates, where=args.where, seed=args.seed)
-    )
+    options = {"where": args.where, "optimize": args.optimize, "seed": args.seed}
+    print(status(reader.priors, results, gains, args.n, candidates, **options))
 
 
 def run_predict(args: Namespace) -> None:

@@ -192,7 +192,10 @@ class StockObserved(Observed):
 
 def _bands(model: Model) -> Bands | None:
     for module in model.modules():
-        if isinstance(module, MetaLearnedAdditiveKernel) and module.bands is not None:
+        if (
+            isinstance(module, MetaLearnedAdditiveKernel | MetaLearnedMean)
+            and module.bands is not None
+        ):
             return module.bands
     return None
 

@@ -64,6 +64,11 @@ class TaskModel(ABC):
         """The prior standard deviation of f, roughly."""
 
     @property
+    def usual_std(self) -> float:
+        """`outcome_std` as the history expects it, whatever the results are."""
+        return self.outcome_std
+
+    @property
     @abstractmethod
     def own_noise(self) -> Tensor:
         """`batch x 1`, the noise variance if the caller declares none."""
@@ -147,6 +152,14 @@ class Mode(nn.Module, ABC):
     def for_search(self) -> Mode:
         """The mode for a search, which needs only the order of the results."""
         return self
+
+    def for_other_quantity(self) -> Mode:
+        """The mode for an outcome that shares only its order with the history's."""
+        return self
+
+    def without_own_task(self, basis: Basis, X: Tensor) -> tuple[Basis, Mode]:
+        """The basis and the mode for a task with these `t x d` points, which may be a past one."""
+        return basis, self
 
     def forecast_warp(self, y: Tensor, maximize: bool) -> Warp:
         """What `warp` is to predictions. Its values need not be in the units of Y."""

@@ -42,7 +42,8 @@ class Provenance:
         task: The history's column of tasks. A new task's table may have it too.
         sem: The same for its column of standard errors.
         units: By column, the unit that the history's cells were written with.
-        fingerprints: The past tasks' numbers of results, by a digest of those results.
+        has_direction: As for `Tasks`.
+        span: The least and the greatest past result.
         cold: Whether a search starts cold.
         evidence: Adaptive only: the history's log Bayes factor against noise.
         transform: Adaptive only: how past results became scores.
@@ -71,7 +72,8 @@ class Provenance:
     task: str | None = None
     sem: str | None = None
     units: dict[str, str] | None = None
-    fingerprints: dict[str, int] | None = None
+    has_direction: bool = True
+    span: list[float] | None = None
 
     cold: bool = False
     evidence: float | None = None
@@ -82,11 +84,11 @@ class Provenance:
     raw_eta: list[float] | None = None
 
     def __post_init__(self) -> None:
-        for name, kind in [("task", str), ("sem", str), ("units", dict), ("fingerprints", dict)]:
+        for name, kind in [("task", str), ("sem", str), ("units", dict)]:
             if not isinstance(getattr(self, name), kind | None):
                 raise ValueError(f"its setting {name} has the wrong type")
-        if not all(isinstance(count, int) for count in (self.fingerprints or {}).values()):
-            raise ValueError("its setting fingerprints has a count that is no whole number")
+        if self.span is not None and not (len(self.span) == 2 and self.span[0] <= self.span[1]):
+            raise ValueError("its setting span is no range")
 
     @property
     def has_history(self) -> bool:

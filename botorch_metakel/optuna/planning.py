@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, cast
 
 import numpy as np
 import torch
+from optuna import TrialPruned
 from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 from torch import Tensor
@@ -17,7 +19,7 @@ from botorch_metakel.notes import warn
 from botorch_metakel.optuna import internals, ranges, spaces
 from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.spaces import Record
-from botorch_metakel.parameters.parameter import Parameter, is_number
+from botorch_metakel.parameters.parameter import Parameter, is_number, listing
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
 from botorch_metakel.region import Region
@@ -120,6 +122,7 @@ class Planner:
     Args:
         priors: For each objective its prior, or None if it has none.
         maximize: For each objective, whether the study seeks large values.
+        metrics: The objectives' names, if the study has any.
         space: The study's space.
         budget: What all of the study's trials may cost.
     """
@@ -128,6 +131,7 @@ class Planner:
         self,
         priors: Sequence[MetaPrior | None],
         maximize: Sequence[bool],
+        metrics: Sequence[str],
         space: Space,
         budget: float | None,
     ) -> None:
@@ -136,14 +140,12 @@ class Planner:
         self.stated = kept_rules([prior for prior in priors if prior], space)
         self.cold = MetaPrior.from_space(space, objective=_OUTCOME, maximize=False)
         self.priors: list[MetaPrior] = []
-        self.signs = []
-        for prior, larger in zip(priors, maximize, strict=True):
+        for prior, larger, metric in zip_longest(priors, maximize, metrics):
             if prior is None or not applies(prior, space):
                 prior = self.cold
-            turned, sign = directed(prior, larger, "order")
-            turned = replace(turned, objective=f"{_OUTCOME}{len(self.priors)}", stopping=None)
-            self.priors.append(turned.over(space))
-            self.signs.append(sign)
+            prior = directed(prior, larger, metric)
+            prior = replace(prior, objective=f"{_OUTCOME}{len(self.priors)}", stopping=None)
+            self.priors.append(prior.over(space))
 
     def point(self, trial: FrozenTrial) -> Tensor | None:
         """A trial's `d` point, with its plan for what it has yet to ask; or None if it has none."""
@@ -166,15 +168,12 @@ class Planner:
             points[state].append(point)
             if state == DONE:
                 measured = internals.constraints_of(trial)
-                values = [
-                    sign * value for sign, value in zip(self.signs, trial.values, strict=True)
-                ]
-                results.append([*values, *(measured.get(key, np.nan) for key in constraints)])
+                results.append([*trial.values, *(measured.get(key, np.nan) for key in constraints)])
         empty = torch.zeros(0, len(self.space), dtype=torch.float64)
         X, pending, failed, pruned = (
             torch.stack(part) if part else empty for part in points.values()
         )
-        Y = X.new_tensor(results).reshape(len(X), len(self.signs) + len(constraints))
+        Y = X.new_tensor(results).reshape(len(X), len(self.priors) + len(constraints))
         device = self.priors[0].eta.device
         X, Y, pending, failed, pruned = (
             part.to(device) for part in (X, _without_infinities(Y), pending, failed, pruned)
@@ -186,7 +185,7 @@ class Planner:
             return None
         ended = [t for t in others if t.state.is_finished() and self.point(t) is not None]
         X = torch.cat([empty, *(cast(Tensor, self.point(t))[None].to(empty) for t in ended)])
-        amounts = [internals.cost_of(trial, costs.name) for trial in ended]
+        amounts = internals.trial_costs(ended, costs.name)
         return Spent.of(X, amounts, np.array([state_of(t) != DONE for t in ended], dtype=bool))
 
     def _refused(self, others: Sequence[FrozenTrial], rules: list[Rule]) -> Tensor:
@@ -208,6 +207,7 @@ class Planner:
         within: Sequence[Parameter],
         seed: int,
         place: int = 0,
+        dictated: bool = False,
     ) -> dict[str, Any]:
         """The values of the parameters that exist at the next point.
 
@@ -217,6 +217,7 @@ class Planner:
             within: The ranges that it asks for now, which may be narrower than the space's.
             seed: For the search.
             place: Which point of a batch to take, if other processes take the earlier ones.
+            dictated: Whether the user has chosen some of the fixed values.
         """
         done = [trial for trial in others if state_of(trial) == DONE]
         constraints = sorted({key for trial in done for key in internals.constraints_of(trial)})
@@ -230,7 +231,7 @@ class Planner:
         given = [*fixing(self.space, fixed), *(rule for p in within for rule in self._narrowing(p))]
         aims = Aims(
             limits=[OutcomeConstraint(Linear((j,), (1.0,), "<=", 0.0)) for j in limited],
-            only_limited=len(limited),
+            only_limited=frozenset(limited),
         )
 
         budget = self.budget if costs_of(priors) else None
@@ -246,14 +247,17 @@ class Planner:
                 return {}
             return self.space.settings_at(point)
 
-        # A trial must get some values, so novelty gives way next, and the stated rules last.
+        # A trial must get some values, so novelty gives way next. The stated rules give way only to
+        # the user's own values.
         plan = find(self.stated, repeats=False) or find(self.stated, repeats=True)
         if plan or not self.stated:
             return plan
-        warn(
-            "A trial's fixed values or ranges leave no free point that obeys the rules of the "
-            "prior's space, so that trial may break them."
-        )
+        problem = f"leave no point that obeys {listing([rule.text for rule in self.stated])}"
+        if not fixed:
+            raise ValueError(f"The study's ranges {problem}. Change them, or the prior's space.")
+        if not dictated:
+            raise TrialPruned(f"This trial's values so far {problem}.")
+        warn(f"A trial's fixed values {problem}, so that trial breaks the rules.")
         return find([], repeats=False) or find([], repeats=True)
 
     def _narrowing(self, asked: Parameter) -> list[Rule]:

@@ -14,9 +14,10 @@ import math
 import os
 import secrets
 import threading
+import time
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -73,16 +74,21 @@ class MetaSampler(BaseSampler):
     studies met theirs. Where the prior does not apply, the search starts cold.
 
     With a prior that knows the costs, it seeks the most gain for the cost. A trial's cost is its
-    user attribute of the cost's name, or else its duration if that name means seconds.
+    user attribute of the cost's name, or else, if that name means seconds, its duration less the
+    sampler's own time.
+
+    A pickle of the sampler holds no server's URL, and so no password. It goes on with the study
+    that it has begun, and with any study in that same database.
 
     Args:
         prior: From `meta_learn`: one, or a list with one for each objective. They are matched to
             the study's objectives by their names, or else in order. In place of it, a storage as
             for `read_studies`: the sampler then learns at its first trial from the other studies
-            there that are like this one, and starts cold if there are none.
+            there that are like this one, and starts cold if there are none. It must exist by then.
         seed: Repeats a run of one process, resumed or not.
         constraints_func: Gives a finished trial's constraints, unless it uses `set_constraint`.
         studies: With a storage, the names of the studies to learn from, or patterns such as "gb-*".
+            Once the storage has other studies, each must match one.
         cost: With a storage, as for `read_studies`.
         budget: What all of the study's trials may cost, under a prior that knows the costs. Once no
             trial is likely to fit, the one that asks is pruned, and the study is stopped.
@@ -127,9 +133,11 @@ class MetaSampler(BaseSampler):
         self._warned: set[str] = set()
         self._logged: set[str] = set()
         self._planner: tuple[object, Planner] | None = None
+        # By the study and the number of each running trial, the seconds that sampling has taken.
+        self._sampling: dict[tuple[str, int], float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_planner": None, "_recorded": None}
+        return {**vars(self), "_planner": None, "_recorded": None, "_sampling": {}}
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -154,13 +162,16 @@ class MetaSampler(BaseSampler):
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
+        began_here = self._sampling.pop((study.study_name, trial.number), None) is not None
+        if began_here and state == TrialState.FAIL:
+            internals.save_attribute(study, trial, internals.WITNESSED, True)
         if state != TrialState.COMPLETE:
             return
         if self._constraints_func is not None:
             constraints = [float(value) for value in self._constraints_func(trial)]
             if any(map(math.isnan, constraints)):
                 raise ValueError(f"constraints_func gave {constraints}. Give numbers, and no NaN.")
-            internals.save_constraints(study, trial, constraints)
+            internals.save_attribute(study, trial, "constraints", constraints)
         costs = costs_of(self._priors)
         if (
             costs
@@ -199,11 +210,22 @@ class MetaSampler(BaseSampler):
             self._warned.add(message)
             warn(message, category)
 
+    @contextmanager
+    def _timed(self, study: Study, trial: FrozenTrial) -> Iterator[None]:
+        """Record the time that sampling takes, which Optuna counts into the trial's duration."""
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            key = (study.study_name, trial.number)
+            self._sampling[key] = self._sampling.get(key, 0.0) + time.perf_counter() - start
+            internals.save_attribute(study, trial, internals.SAMPLING, self._sampling[key])
+
     @entry_point
     def _sample(
         self, study: Study, trial: FrozenTrial, asked: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        with _PLANNING, collected() as remarks:
+        with self._timed(study, trial), _PLANNING, collected() as remarks:
             try:
                 plan = self._plan(study, trial, asked)
             except OverBudgetError as error:
@@ -284,7 +306,13 @@ class MetaSampler(BaseSampler):
         costs = costs_of(self._priors)
         name = costs.name if costs else self._cost
         if self._budget is not None and name is not None:
-            spent = np.nansum([internals.cost_of(other, name) for other in others])
+            amounts = internals.trial_costs(others, name)
+            spent = np.nansum(amounts)
+            if not costs and np.isnan(amounts).all() and DONE in map(state_of, others):
+                raise ValueError(
+                    f"No trial has a cost {name!r}, so the budget cannot be kept. Report it with "
+                    "trial.set_user_attr, or give cost='duration'."
+                )
             if spent >= self._budget:
                 raise OverBudgetError(f"The trials have spent {spent:.3g} of {self._budget:.3g}.")
 
@@ -309,9 +337,10 @@ class MetaSampler(BaseSampler):
         tell them which places in the next batch to take.
         """
         place = 0
+        dictated = bool(internals.enqueued(trial) or self._held[1])
         for _ in range(_TRIES):
             seen = {other.number: internals.plan_of(other) for other in others}
-            plan = planner.plan(others, fixed, within, self._seed + trial.number, place)
+            plan = planner.plan(others, fixed, within, self._seed + trial.number, place, dictated)
             internals.save_plan(study, trial, plan)
             trials = internals.all_trials(study)
             point = planner.point(next(other for other in trials if other.number == trial.number))
@@ -345,9 +374,10 @@ class MetaSampler(BaseSampler):
 
     def _planner_on(self, space: Space, priors: list[MetaPrior | None], study: Study) -> Planner:
         maximize = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
-        key = (space, priors, maximize)
+        metrics = internals.metric_names(study)
+        key = (space, priors, maximize, metrics)
         if self._planner is None or self._planner[0] != key:
-            self._planner = (key, Planner(priors, maximize, space, self._budget))
+            self._planner = (key, Planner(priors, maximize, metrics, space, self._budget))
         return self._planner[1]
 
 

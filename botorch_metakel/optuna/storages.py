@@ -5,29 +5,34 @@ from __future__ import annotations
 import json
 import logging
 import os
+import re
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import optuna
 from alembic.util import CommandError
-from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial
-from sqlalchemy import URL, make_url
+from sqlalchemy.engine import make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
+from botorch_metakel.optuna.sqlite import copy_database, is_sqlite
 from botorch_metakel.parameters.parameter import listing
+from botorch_metakel.passwords import may_hold_password, scrubbed, shown
 
 Storage: TypeAlias = BaseStorage | str | os.PathLike[str]
 
-_SQLITE_MAGIC = b"SQLite format 3\0"
 _DAMAGE = (optuna.exceptions.OptunaError, SQLAlchemyError, sqlite3.Error, UnicodeError)
+_URL_FORMS = (
+    "A URL is written as sqlite:///past.db, or as postgresql://user:password@host/database."
+)
 
 
 class PastStudy(NamedTuple):
@@ -48,9 +53,18 @@ class PastStudy(NamedTuple):
 
 
 def load(
-    source: Study | Sequence[Study] | Storage, patterns: Sequence[str] | None, needed: bool = True
+    source: Study | Sequence[Study] | Storage,
+    patterns: Sequence[str] | None,
+    running: str | None = None,
 ) -> list[PastStudy]:
-    """The studies whose names match some patterns. If they are `needed`, each must match one."""
+    """The studies whose names match some patterns, each of which must match one.
+
+    Args:
+        source: As for `read_studies`.
+        patterns: Names, or patterns such as "gb-*"; or None for all.
+        running: The name of a study that is looking for a history. On its first day a storage has
+            no other, and no pattern need match.
+    """
     if isinstance(source, Study):
         source = [source]
     if not isinstance(source, BaseStorage | str | os.PathLike):
@@ -58,21 +72,35 @@ def load(
         if not all(isinstance(study, Study) for study in listed):
             raise TypeError("source must be studies, or one storage: an object, a URL or a path.")
         studies = [PastStudy.of(study) for study in listed]
-        chosen = _matching([study.name for study in studies], patterns, needed)
+        chosen = _matching([study.name for study in studies], patterns)
         return [study for study in studies if study.name in chosen]
-    with _opened(source) as storage:
-        chosen = _matching(optuna.get_all_study_names(storage), patterns, needed)
-        return [PastStudy.of(optuna.load_study(study_name=n, storage=storage)) for n in chosen]
+    try:
+        with _opened(source) as storage:
+            names = optuna.get_all_study_names(storage)
+            if running is not None and set(names) <= {running}:
+                patterns = None
+            chosen = _matching(names, patterns)
+            return [PastStudy.of(optuna.load_study(study_name=n, storage=storage)) for n in chosen]
+    except (*_DAMAGE, ImportError) as error:
+        if isinstance(source, BaseStorage):
+            raise
+        cause = scrubbed(str(error.__cause__ or error).splitlines()[0], source)
+    # Outside the handler, the error keeps no trace of the driver's, which may repeat the URL.
+    if may_hold_password(source):
+        raise ValueError(f"{shown(source)} cannot be read: {cause}. {_URL_FORMS}")
+    raise ValueError(f"{source} is damaged, or is not a storage of Optuna's: {cause}")
 
 
-def _matching(names: list[str], patterns: Sequence[str] | None, needed: bool) -> list[str]:
+def _matching(names: list[str], patterns: Sequence[str] | None) -> list[str]:
     if patterns is None:
         return names
     chosen = []
     for pattern in patterns:
         matches = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
-        if needed and not matches:
-            raise ValueError(f"There is no study {pattern!r}. The studies are: {listing(names)}.")
+        if not matches:
+            raise ValueError(
+                f"There is no study {pattern!r}. The studies are: {listing(names) or 'none'}."
+            )
         chosen += matches
     return list(dict.fromkeys(chosen))
 
@@ -84,74 +112,52 @@ def _opened(source: Storage) -> Iterator[BaseStorage]:
         yield source
         return
     text = os.fspath(source)
-    url = _url(text) if "://" in text else None
-    shown = text if url is None else url.render_as_string(hide_password=True)
-    try:
-        with ExitStack() as stack:
-            if url is not None and url.get_backend_name() != "sqlite":
-                yield stack.enter_context(_database(text, shown, is_copy=False))
-                return
-            path = Path(text if url is None else (url.database or "").removeprefix("file:"))
-            if not path.is_file():
-                raise FileNotFoundError(f"There is no file {path.resolve()}. Check the path.")
-            if url is None and not _is_sqlite(path):
-                yield _journal(path)
-                return
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy.db")
-            _copy(path, copy)
-            yield stack.enter_context(_database(f"sqlite:///{copy}", shown, is_copy=True))
-    except _DAMAGE as error:
-        cause = str(error.__cause__ or error).splitlines()[0]
-        raise ValueError(f"{shown} is damaged, or is not a storage of Optuna's: {cause}") from None
-
-
-def _url(text: str) -> URL:
-    try:
-        return make_url(text)
-    except ArgumentError:
-        # The text is not repeated, since it may hold a password.
-        raise ValueError(
-            "The storage's URL cannot be read. Write it as sqlite:///past.db, or as "
-            "postgresql://user:password@host/database."
-        ) from None
-
-
-def _is_sqlite(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
-
-
-def _copy(path: Path, copy: Path) -> None:
-    """Take a consistent copy of an SQLite file, which others may be writing to."""
-    original = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
-    with closing(original), closing(sqlite3.connect(copy)) as target:
-        original.execute("SELECT count(*) FROM studies")
-        original.backup(target)
+    if "://" in text and not re.match(r"sqlite(\+\w+)?:///", text):
+        with _database(text, shown(text), is_copy=False) as storage:
+            yield storage
+        return
+    path = Path((make_url(text).database or "").removeprefix("file:") if "://" in text else text)
+    if not path.is_file():
+        place = shown(text) if may_hold_password(text) else path.resolve()
+        raise FileNotFoundError(f"There is no file {place}. Check the path. {_URL_FORMS}")
+    if "://" not in text and not is_sqlite(path):
+        yield _journal(path)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "copy.db")
+        if not copy_database(path, copy):
+            yield InMemoryStorage()
+            return
+        with _database(f"sqlite:///{copy}", shown(text), is_copy=True) as storage:
+            yield storage
 
 
 @contextmanager
-def _database(url: str, shown: str, is_copy: bool) -> Iterator[RDBStorage]:
+def _database(url: str, name: str, is_copy: bool) -> Iterator[RDBStorage]:
     """A database in today's schema. Only a copy is upgraded."""
-    storage = RDBStorage(url, skip_compatibility_check=True, skip_table_creation=True)
+    try:
+        storage = RDBStorage(url, skip_compatibility_check=True, skip_table_creation=True)
+    except (ValueError, TypeError) as error:  # of a port that is no number, or an unknown option
+        raise ArgumentError(str(error)) from None
     try:
         version = storage.get_current_version()
         if version not in storage.get_all_versions():
             raise ValueError(
-                f"{shown} was written by a newer Optuna than {optuna.__version__}. Upgrade Optuna."
+                f"{name} was written by a newer Optuna than {optuna.__version__}. Upgrade Optuna."
             )
         if version != storage.get_head_version():
-            _upgrade(storage, shown, is_copy)
+            _upgrade(storage, name, is_copy)
         yield storage
     finally:
         storage.remove_session()
         storage.engine.dispose()
 
 
-def _upgrade(storage: RDBStorage, shown: str, is_copy: bool) -> None:
+def _upgrade(storage: RDBStorage, name: str, is_copy: bool) -> None:
     version = storage.get_current_version()
     if not is_copy:
         raise ValueError(
-            f"{shown} has the schema {version} of an older Optuna, and reading never changes it. "
+            f"{name} has the schema {version} of an older Optuna, and reading never changes it. "
             "Back it up, and run `optuna storage upgrade` on it."
         )
     try:
@@ -159,7 +165,7 @@ def _upgrade(storage: RDBStorage, shown: str, is_copy: bool) -> None:
             storage.upgrade()
     except (SQLAlchemyError, CommandError, LookupError, ValueError) as error:
         raise ValueError(
-            f"{shown} has the schema {version} of an old Optuna, which today's cannot upgrade "
+            f"{name} has the schema {version} of an old Optuna, which today's cannot upgrade "
             f"({str(error).splitlines()[0]}). Export its trials with the release that wrote it, "
             "using study.trials_dataframe(), and read those with read_tasks."
         ) from None

@@ -12,7 +12,7 @@ from optuna.study import Study
 
 from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.optuna import selection, spaces, storages
-from botorch_metakel.optuna.internals import constraints_of, cost_of, has_bad_cost, state_of
+from botorch_metakel.optuna.internals import constraints_of, has_bad_cost, state_of, trial_costs
 from botorch_metakel.optuna.storages import PastStudy, Storage
 from botorch_metakel.parameters.parameter import Parameter, is_number, listing
 from botorch_metakel.space import Space
@@ -104,7 +104,7 @@ def histories_of(
     own_space = _space_of(past, notes) if space is None else _with_past_labels(space, past, notes)
     log = _log(past, own_space, bad_states, notes)
     if cost:
-        costs = [cost_of(trial, cost) for study in past for trial in study.trials]
+        costs = [amount for study in past for amount in trial_costs(study.trials, cost)]
         log = replace(log, costs=np.array(costs))
         if odd := [s.name for s in past if any(has_bad_cost(t, cost) for t in s.trials)]:
             notes.append(f"some {cost} of {listing(odd)} is negative or no number, and is not used")

@@ -15,9 +15,8 @@ from torch import Tensor
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
 from botorch_metakel.modes import MODES
-from botorch_metakel.modes.fingerprints import fingerprints_of
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
-from botorch_metakel.notes import entry_point, warn
+from botorch_metakel.notes import entry_point
 from botorch_metakel.prior.costs import learn_costs
 from botorch_metakel.prior.failures import learn_failures
 from botorch_metakel.prior.limits import UNLIMITED, Limits
@@ -28,6 +27,7 @@ from botorch_metakel.space import Space
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.tasks import Tasks
 from botorch_metakel.trials.guessing import is_logarithmic
+from botorch_metakel.trials.penalties import without_penalties
 
 
 @overload
@@ -61,9 +61,9 @@ def meta_learn(
         tasks: From `read_tasks`, or pairs of `n x d` X and `n x 1` Y, in natural units. A list
             with one history for each outcome gives a list of priors, all with the same options.
         bounds: `2 x d`. The default is the tasks' space, the dictionary's box, or else the
-            range of the points. With bounds above zero and the default dictionary, a column whose
-            values lie as on a log scale is modelled on one. `Tasks(pairs, space=...)` states the
-            names and scales.
+            range of the points. Under the default dictionary, a column whose range is above zero
+            and whose values lie as on a log scale is modelled on one. `Tasks(pairs, space=...)`
+            states the names and scales.
         features: The dictionary. Adaptive mode builds one from the history if there is none.
         mode: `"adaptive"` suits real logs: each task has its own offset and scale, and widths are
             measured, not proved. `"certified"` suits a dictionary that really holds the tasks, and
@@ -71,7 +71,8 @@ def meta_learn(
         maximize: Whether larger Y is better. The default is what the tasks say, or else True.
             Adaptive mode attends more to the better results.
         limits: The least and the greatest value that Y can take, such as `(0, 100)` or
-            `(0, None)`. `predict` stays within them.
+            `(0, None)`. `predict` stays within them, and no result that they admit is taken for a
+            penalty. Without them, a name such as "yield" or "auc" bounds the predictions.
         noise_std: The noise's standard deviation in the units of Y. Estimated if not given.
         norm_bound: Certified only: B under the learned kernel, whose weights are below one, so
             that B exceeds the coefficients' norm; see `MetaPrior.norm_bound_for`. If it is not
@@ -130,24 +131,11 @@ def meta_learn(
     given = {"noise_std": noise_std, "norm_bound": norm_bound, "penalty": penalty}
     numbers = {k: None if v is None else check_positive(k, v) for k, v in given.items()}
     seed = check_count("seed", seed, 0)
-    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)  # type: ignore[arg-type]
-    if maximize not in (None, history.maximize):
-        history = replace(history, maximize=bool(maximize))
+    history = history_of(tasks, maximize, limits)
     outcome_limits = Limits.parse(limits)
-    if history.sems and mode == "certified":
-        warn(
-            "Certified mode gives all past results one noise, so their standard errors are not "
-            "used. Leave out the imprecise rows, or give the largest error as noise_std."
-        )
     limit_notes = _check_limits(history, outcome_limits)
     space = space_of(history, bounds, features)
     unbounded = history.space is None and bounds is None and features is None
-    # Without bounds, a new task may yet try zero, which a log scale would refuse.
-    if unbounded and (names := _logarithmic(history, space)):
-        warn(
-            f"The past values of {', '.join(names)} lie as on a log scale, and are modelled on a "
-            "linear one. Give bounds=, with a lower end above zero, to have the log scale used."
-        )
     earlier = _earlier(warm_start, space)
     options = Options(
         **numbers, linear=False, shared_mean=shared_mean, warm_start=earlier, seed=seed
@@ -177,7 +165,8 @@ def meta_learn(
         task=history.task,
         sem=history.sem,
         units=dict(history.units),
-        fingerprints=fingerprints_of(Y[:, 0] for _, Y in history),
+        has_direction=history.has_direction,
+        span=[min(float(Y.min()) for _, Y in history), max(float(Y.max()) for _, Y in history)],
     )
     basis = learned.basis
     basis = replace(basis, eta=basis.eta.to(like), mean_weights=basis.mean_weights.to(like))
@@ -191,6 +180,16 @@ def meta_learn(
         costs=costs,
     )
     return prior.over(history.wanted or space)
+
+
+def history_of(
+    tasks: Any, maximize: bool | None = None, limits: Sequence[float | None] | None = None
+) -> Tasks:
+    """What is learned from: `Tasks` in the direction asked for, with penalties as failures."""
+    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+    if maximize is not None:
+        history = replace(history, maximize=bool(maximize), has_direction=True)
+    return without_penalties(history, Limits.parse(limits).ends)
 
 
 def _check_limits(tasks: Tasks, limits: Limits) -> list[str]:
@@ -249,7 +248,7 @@ def space_of(
     low = torch.stack([X.amin(0) for X, _ in tasks]).double().cpu()
     high = torch.stack([X.amax(0) for X, _ in tasks]).double().cpu()
     if bounds is None:
-        return Space.from_bounds(torch.stack([low.amin(0), high.amax(0)]))
+        bounds = torch.stack([low.amin(0), high.amax(0)])
     space = Space.from_bounds(bounds)
     if len(space) != width:
         raise ValueError(f"bounds have {len(space)} columns, but the tasks' X have {width}.")

@@ -51,10 +51,6 @@ class Limits(NamedTuple):
         high = math.inf if self.high is None else self.high
         return low, high
 
-    def within(self, others: tuple[float, float]) -> tuple[float, float]:
-        """The ends of the range that these limits share with some other ends."""
-        return max(self.ends[0], others[0]), min(self.ends[1], others[1])
-
     def beyond(self, y: Tensor) -> Beyond:
         """Which of one task's `n` results lie outside the limits. NaN lies inside."""
         inside = y.clamp(*self.ends)

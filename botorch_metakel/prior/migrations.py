@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, JoinedFeatures
+from botorch_metakel.link import Link
 from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Tuning
 from botorch_metakel.modes.certified.certificate import UNTESTED_DICTIONARY
 
@@ -105,8 +106,42 @@ def _inflations_2(calibration: Document) -> list[float]:
     return np.interp(range(21), calibration["counts"], ratios).tolist()
 
 
+# Version 3 did not keep the range of past results. They are taken to reach this many scales.
+_SCALES_3 = 2
+
+
+def _from_version_3(old: Document) -> Document:
+    """Version 3 had digests of the past results, and no means of the folds."""
+    settings = {key: value for key, value in old["settings"].items() if key != "fingerprints"}
+    if old["objective"] == "y" and old["maximize"]:  # both are the defaults
+        settings["has_direction"] = False
+    if old["mode"]["name"] == "adaptive" and settings.get("tasks"):
+        settings["span"] = _span_3(old["mode"])
+    costs = old["costs"]
+    if costs is not None and costs["prior"] is not None:
+        costs = {**costs, "prior": _without_folds(costs["prior"])}
+    return {**_without_folds(old), "settings": settings, "costs": costs}
+
+
+def _without_folds(learned: Document) -> Document:
+    mode = learned["mode"]
+    return {**learned, "mode": {**mode, "held_out": None}} if "adaptation" in mode else learned
+
+
+def _span_3(mode: Document) -> list[float]:
+    """Where past results lay: within the link's inner knots, or else around their usual level."""
+    if mode["linked"] is not None and len(mode["linked"]["link"]["knots"]) > 2:
+        link = Link.from_dict(mode["linked"]["link"])
+        return link.inverse(torch.tensor(link.values, dtype=torch.float64))[[1, -2]].tolist()
+    units = mode["adaptation"]
+    level = units["offset"] + units["ratio"] * units["scale"]
+    # An estimate must not cross zero, since many outcomes cannot.
+    reach = min(_SCALES_3 * units["scale"], abs(level))
+    return [level - reach, level + reach]
+
+
 # Step i turns version i + 1 into the next.
-_STEPS: list[Callable[[Document], Document]] = [_from_version_1, _from_version_2]
+_STEPS: list[Callable[[Document], Document]] = [_from_version_1, _from_version_2, _from_version_3]
 VERSION = len(_STEPS) + 1
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 import torch
@@ -25,15 +25,22 @@ from botorch_metakel.modes.certified.certificate import Certificate
 from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.modes.learning import Learned
 from botorch_metakel.modes.provenance import Provenance
+from botorch_metakel.parameters.meanings import direction_of, possible_ranges
 from botorch_metakel.prior import carrying, storage
 from botorch_metakel.prior.failures import SuccessModel
-from botorch_metakel.prior.limits import Limits
+from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.migrations import upgrade_dictionary
 from botorch_metakel.prior.parts import PriorParts
 from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.residual import with_residual
 from botorch_metakel.space import Geometry, Space
+from botorch_metakel.space.checks import remember_columns
+from botorch_metakel.trials.penalties import find_penalties
 from botorch_metakel.warp import Warp
+
+# A result within this many standard errors of zero is no penalty.
+_EXPLAINED = 3
+Module = TypeVar("Module", MetaLearnedAdditiveKernel, MetaLearnedMean)
 
 
 def _check_space(space: Space, objective: str) -> None:
@@ -91,7 +98,7 @@ class MetaPrior(PriorParts):
         cls,
         space: Space,
         objective: str = "y",
-        maximize: bool = True,
+        maximize: bool | None = None,
         limits: Sequence[float | None] | None = None,
     ) -> MetaPrior:
         """An adaptive prior without a history, for a first campaign. It searches like a cold GP.
@@ -99,7 +106,8 @@ class MetaPrior(PriorParts):
         Args:
             space: The parameters.
             objective: The outcome's name.
-            maximize: Whether larger outcomes are better.
+            maximize: Whether larger outcomes are better. The default follows the name, as in
+                `read_tasks`.
             limits: As for `meta_learn`.
 
         Example:
@@ -107,7 +115,7 @@ class MetaPrior(PriorParts):
             0
         """
         _check_space(space, objective)
-        cold = start_cold(space, bool(maximize))
+        cold = start_cold(space, direction_of(objective) if maximize is None else bool(maximize))
         return cls.of(cold, objective=objective, limits=Limits.parse(limits))
 
     def over(self, space: Space) -> MetaPrior:
@@ -152,9 +160,7 @@ class MetaPrior(PriorParts):
         """
         box = self.space.bounds if normalized else None
         kernel = MetaLearnedAdditiveKernel(self.features, self.eta, normalized_to=box, **options)
-        kernel.bands = self.inference.bands(self.basis)
-        kernel.register_load_state_dict_pre_hook(upgrade_dictionary)
-        return kernel
+        return self._marked(kernel)
 
     def covar_module(self, normalized: bool = False, **options: Any) -> AdditiveKernel:
         """The learned kernel plus a residual, for a stock model that `fit_gpytorch_mll` trains.
@@ -187,12 +193,44 @@ class MetaPrior(PriorParts):
         """
         box = self.space.bounds if normalized else None
         mean = MetaLearnedMean(self.features, self.mean_weights, normalized_to=box, **options)
-        mean.register_load_state_dict_pre_hook(upgrade_dictionary)
-        return mean
+        return self._marked(mean)
+
+    def _marked(self, module: Module) -> Module:
+        """A kernel or a mean that knows this prior's bands, and the columns that it is for."""
+        module.bands = self.inference.bands(self.basis)
+        module.register_load_state_dict_pre_hook(upgrade_dictionary)
+        remember_columns(module, self.space, self.eta.device)
+        return module
 
     def warp(self, Y: Tensor) -> Warp:
         """The `Warp` that a search applies to a new task with these results."""
         return self.inference.warp(Y, self.maximize)
+
+    def penalties(self, y: Tensor, sems: Tensor | None = None) -> Tensor:
+        """Which of a new task's `n` results stand in for a failed trial, as 1e9 or -999 may.
+
+        One that its own standard error could explain is a measurement.
+        """
+        if sems is not None:
+            y = y.masked_fill(_EXPLAINED * sems >= y.abs(), torch.nan)
+        values = y.detach().double().cpu().numpy()
+        found = find_penalties(values, self.maximize, self.limits.ends, self.provenance.span)
+        return torch.from_numpy(found).to(y.device)
+
+    def ends(self, y: Tensor) -> tuple[float, float]:
+        """The least and the greatest prediction, after a new task's `n` results.
+
+        They are the stated limits, or else the first range that the outcome's name suggests and
+        that no result refutes.
+        """
+        if self.limits != UNLIMITED:
+            return self.limits.ends
+        seen = torch.cat([y.detach().double().cpu(), torch.tensor(self.provenance.span or [])])
+        unit = (self.provenance.units or {}).get(self.objective)
+        for ends in possible_ranges(self.objective, unit):
+            if not Limits.parse(ends).beyond(seen).far.any():
+                return ends
+        return UNLIMITED.ends
 
     def success_model(self, succeeded: Tensor, failed: Tensor) -> SuccessModel | None:
         """The chance of a result after a new task's trials, unless none has ever failed.

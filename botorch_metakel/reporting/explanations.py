@@ -99,8 +99,7 @@ def describe_fit(response: Response) -> str:
     if response.prior.is_cold:
         return f"The history of {name} looks like noise, so the search started without it."
     task = response.model.task
-    certified = response.prior.inference.is_proved
-    if task.conflict or (certified and response.prior.confidence().contradicted(response.model)):
+    if task.conflict or response.refutes_certificate:
         return f"The history does not fit these results for {name}."
     if len(response.y) < _TELLING_RESULTS:
         return f"It is too early to say whether the history fits these results for {name}."

@@ -14,6 +14,7 @@ from botorch_metakel.notes import collected, entry_point
 from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.importance import importance
+from botorch_metakel.prior.learning import history_of
 from botorch_metakel.region import Region
 from botorch_metakel.reporting.explanations import format_table
 from botorch_metakel.search.aims import Aims
@@ -59,12 +60,13 @@ class Lessons:
         return "\n".join(parts)
 
 
-@torch.no_grad()
 @entry_point
+@torch.no_grad()
 def lessons(prior: MetaPrior, tasks: Tasks) -> Lessons:
     """What a prior has learned from its history, in the outcome's own units."""
     space = tasks.space or prior.space
     with collected():  # Learning has given those that concern the history.
+        tasks = history_of(tasks, prior.maximize, prior.limits)
         past = prior.over(space)
         shares = importance(prior.learned).shares
         effects = {name: _effect(prior, name) for name in shares}

@@ -9,14 +9,19 @@ import torch
 
 from botorch_metakel.notes import collected
 from botorch_metakel.numerics.process import ConditionedProcess
+from botorch_metakel.prior.limits import Limits
 from botorch_metakel.search.response import Prediction, Response, Results
 
 # A result surprises if it lies this many deviations from what the others predict. The deviations
-# are those of the intervals at this level, which allow for heavy tails.
-_SURPRISING = 4.0
+# are those of the intervals at this level. Real tasks have cliffs, and a campaign has many results,
+# so at 4 a sixth of all campaigns had one. `benchmarks.surprises` measures that.
+_SURPRISING = 7.0
 _LEVEL = 0.95
-# It must also be this share of the outcome's scale away, or a nearly exact model would cry wolf.
-_MATERIAL = 0.75
+# It must also be this many of a usual task's deviations away, or results that tie would cry wolf.
+_MATERIAL = 2.0
+# Results within the history's range may be in other units if they are this share of its top, as
+# fractions are of percentages.
+_TINY = 0.01
 # With fewer results than this, it cannot be told which of them is the odd one.
 _LEAST_RESULTS = 4
 # At most this many are pointed out.
@@ -74,9 +79,22 @@ def _is_far(response: Response, result: Results) -> bool:
     if result.sems is not None:
         std = std.hypot(response.warp.error(result.y, result.sems))
     gap = float((response.warp(result.y) - mean).abs())
-    return gap > max(
-        _SURPRISING * float(std), _MATERIAL * response.predictive_model.task.outcome_std
-    )
+    return gap > max(_SURPRISING * float(std), _MATERIAL * response.predictive_model.task.usual_std)
+
+
+def _in_other_units(response: Response) -> bool:
+    """Whether the model takes the results to be so, and the history's range bears that out."""
+    span = response.prior.provenance.span
+    if not (len(response.y) and span and response.prior.inference.knows_units):
+        return False
+    with collected():
+        if not response.predictive_model.task.in_other_units:
+            return False
+    low, high = span
+    is_outside = bool(Limits(low, high).beyond(response.y).far.any())
+    # The top is the good end of the range, since runs that diverged make the other one arbitrary.
+    top = high if response.prior.maximize else low
+    return is_outside or float(response.y.abs().max()) <= _TINY * abs(top)
 
 
 def remarks(response: Response, rows: Sequence[object]) -> list[str]:
@@ -91,13 +109,10 @@ def remarks(response: Response, rows: Sequence[object]) -> list[str]:
             f"what the other results predict, {median:.4g} ({lower:.4g} to {upper:.4g}). It is "
             "used as it stands. If it is a slip, correct it, or write 'lost'."
         )
-    if not surprising and len(response.y) and response.prior.inference.knows_units:
-        with collected():
-            in_other_units = response.predictive_model.task.in_other_units
-        if in_other_units:
-            lines.append(
-                f"The results for {name} have another level or scale than any past task's, as if "
-                "they were in other units. Predictions follow the results, and need a few more of "
-                "them than usual. If the units should be the same, check them."
-            )
+    if not surprising and _in_other_units(response):
+        lines.append(
+            f"The results for {name} have another level or scale than any past task's, as if they "
+            "were in other units. Predictions follow the results, and need a few more of them than "
+            "usual. If the units should be the same, check them."
+        )
     return lines

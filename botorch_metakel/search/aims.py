@@ -38,7 +38,7 @@ class Aims:
         limits: On the outcomes.
         weights: `m`, if the outcomes are to be added up and not traded off.
         targets: By outcome, a value to hit in place of its direction.
-        only_limited: How many of the outcomes, from the last, count for their limits alone.
+        only_limited: The outcomes that count for their limits alone.
         in_own_units: Whether the weights are for the outcomes as they are, not for their
             deviations.
     """
@@ -47,7 +47,7 @@ class Aims:
     limits: list[OutcomeConstraint] = field(default_factory=list)
     weights: list[float] | None = None
     targets: dict[int, float] = field(default_factory=dict)
-    only_limited: int = 0
+    only_limited: frozenset[int] = frozenset()
     in_own_units: bool = False
 
     @classmethod
@@ -57,6 +57,7 @@ class Aims:
         where: Where = None,
         weights: ByOutcome = None,
         targets: ByOutcome = None,
+        optimize: str | Sequence[str] = (),
         space: Space | None = None,
     ) -> Aims:
         """Parse what `suggest` takes. The space may have labels that the priors' lacks."""
@@ -78,11 +79,18 @@ class Aims:
                     wanted[limit.columns[0]] = limit.bound / limit.weights[0]
                 else:
                     limits.append(OutcomeConstraint(limit, rule.text))
+        names = [optimize] if isinstance(optimize, str) else optimize
+        asked = {*wanted, *by_outcome("optimize", dict.fromkeys(names, 1), outcomes)}
+        only_limited = {j for limit in limits for j in limit.linear.columns} - asked
+        # Weights say what counts. And if every outcome has a limit, there is nothing else to seek.
+        if weights is not None or len(only_limited) == len(outcomes):
+            only_limited = set()
         return cls(
             Region(space, rules).without_overruled().rules,
             limits,
             _weights(weights, outcomes),
             wanted,
+            frozenset(only_limited),
         )
 
     def within_limits(self, Y: Tensor) -> Tensor:
@@ -103,7 +111,7 @@ class Aims:
         ]
         objectives = torch.stack(columns, dim=-1) / outcome_stds
         if self.weights is None:
-            return objectives[..., : len(columns) - self.only_limited]
+            return objectives[..., [j for j in range(len(columns)) if j not in self.only_limited]]
         weights = Y.new_tensor(self.weights) * (outcome_stds if self.in_own_units else 1.0)
         return objectives @ weights[:, None] / weights.sum()
 

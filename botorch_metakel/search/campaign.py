@@ -11,7 +11,6 @@ from botorch.acquisition import AcquisitionFunction
 from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
-from botorch_metakel.modes.fingerprints import learned_from
 from botorch_metakel.notes import warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.failures import SuccessModel
@@ -29,6 +28,7 @@ from botorch_metakel.search.scores import pool_evaluator
 from botorch_metakel.search.spending import PRICED_OPTIMISM, Spending
 from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.tasks import Spent
+from botorch_metakel.trials.penalties import REMEDY
 
 # At the end of a budget, a search keeps this share of its optimism.
 _LAST_EXPLORATION = 0.5
@@ -47,12 +47,16 @@ SHORTLIST = 20_000
 _TYPICAL_POINTS = 1024
 
 
-def _warn_if_learned_from(prior: MetaPrior, y: Tensor) -> None:
-    if count := learned_from(prior.provenance.fingerprints or {}, y):
-        warn(
-            f"The prior was learned from this task's first {count} results too. They count twice, "
-            "so intervals are too narrow. Keep a task out of the history until it is finished."
-        )
+def _without_penalties(priors: Sequence[MetaPrior], trials: Trials, aims: Aims) -> Trials:
+    """The trials, with each penalty as a failure. A host's constraint may be coded in any way."""
+    failed = torch.zeros_like(trials.Y[:, 0], dtype=torch.bool)
+    for j, (prior, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
+        if j not in aims.only_limited:
+            penalties = prior.penalties(y, None if trials.sems is None else trials.sems[:, j])
+            failed |= penalties
+            for value in y[penalties].unique().tolist():
+                warn(f"A result of {value:.10g} counts as a failed trial. {REMEDY}")
+    return trials.failing(failed) if failed.any() else trials
 
 
 class Campaign:
@@ -78,8 +82,8 @@ class Campaign:
         self, prior: MetaPrior | Sequence[MetaPrior], trials: Trials, aims: Aims | None = None
     ) -> None:
         priors = as_priors(prior)
-        self.trials = trials
         self.aims = aims or Aims.of(priors)
+        trials = self.trials = _without_penalties(priors, trials, self.aims)
         self.space = priors[0].space
         self.region = Region(self.space, self.aims.rules)
         self.geometry = Geometry(self.space, trials.X.device)
@@ -90,7 +94,6 @@ class Campaign:
         for j, (outcome_prior, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
             sems = None if trials.sems is None else trials.sems[:, j]
             results = Results(trials.X, y, sems, pruned).rows(~y.isnan())
-            _warn_if_learned_from(outcome_prior, results.y)
             self.responses.append(
                 Response(outcome_prior, results, has_direction=j not in self.aims.targets)
             )

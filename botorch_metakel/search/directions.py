@@ -1,44 +1,47 @@
-"""What a history means for a search in the opposite direction. This is decided here alone."""
+"""The one rule for direction: settings that were good in the history stay good."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal, NamedTuple
 
-from botorch_metakel.notes import warn
+from botorch_metakel.parameters.names import match_name
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.limits import UNLIMITED
 
-# Where a host names its metrics, the new one is the same quantity as the history's. Where it does
-# not, only the order of the settings is known to carry over.
-Kept = Literal["quantity", "order"]
-
-_VERBS = {True: "maximize", False: "minimize"}
-_CONSEQUENCES = {
-    "quantity": "The two are taken to be the same quantity, so settings that were bad are now "
-    "sought. If that is wrong, correct the direction, or learn from the negated results.",
-    "order": "Settings that were good are taken to be good still. If it is the same quantity, "
-    "correct the direction.",
-}
+_VERBS = {True: "maximizes", False: "minimizes"}
 
 
-class Directed(NamedTuple):
-    """A prior for a search, and the factor that turns the host's results into its own."""
+def directed(prior: MetaPrior, maximize: bool, metric: str | None) -> MetaPrior:
+    """The prior for a host's objective.
 
-    prior: MetaPrior
-    sign: int
+    One with the opposite direction is another quantity, such as an accuracy after a history of
+    losses. It gets the history's order of the settings, and nothing of its units.
 
+    Args:
+        prior: The history's.
+        maximize: Whether the host seeks large values.
+        metric: The host's name for the objective, if it has one.
 
-def directed(prior: MetaPrior, maximize: bool, kept: Kept) -> Directed:
-    """The prior for a search that maximises, or does not."""
+    Raises:
+        ValueError: If the directions differ, and it cannot be known which settings are good.
+    """
     if prior.maximize == maximize:
-        return Directed(prior, 1)
-    # A prior from bare tensors has the default name, and a direction that nobody chose.
-    if prior.has_history and (kept == "order" or prior.objective != "y"):
-        warn(
-            f"The history's direction is to {_VERBS[prior.maximize]} {prior.objective}, but this "
-            f"search's is the opposite, to {_VERBS[maximize]}. {_CONSEQUENCES[kept]}"
+        return prior
+    if prior.has_history and not prior.provenance.has_direction:
+        raise ValueError(
+            f"This search {_VERBS[maximize]}, and the prior was learned without a direction. Learn "
+            "it with maximize=False if less was better in the history, or else with maximize=True."
         )
-    if kept == "quantity":
-        return Directed(replace(prior, basis=replace(prior.basis, maximize=maximize)), 1)
-    return Directed(replace(prior, limits=UNLIMITED), -1)
+    if prior.has_history and metric and match_name(metric, [prior.objective]):
+        raise ValueError(
+            f"This search {_VERBS[maximize]} {metric!r}, which the history "
+            f"{_VERBS[prior.maximize]}. Correct the search's direction, or learn the prior with "
+            f"maximize={maximize}. If the metric is another quantity now, give it another name."
+        )
+    return replace(
+        prior,
+        basis=replace(prior.basis, mean_weights=-prior.mean_weights, maximize=maximize),
+        inference=prior.inference.for_other_quantity(),
+        provenance=replace(prior.provenance, span=None),
+        limits=UNLIMITED,
+    )

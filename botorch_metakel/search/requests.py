@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
@@ -41,6 +42,17 @@ class Trials:
             y: `t` values of one outcome.
         """
         return cls(X, y[:, None], pending=X[:0], failed=X[:0], pruned=X[:0])
+
+    def failing(self, rows: Tensor) -> Trials:
+        """The trials, if the results that `t` flags mark turn out to be failures."""
+        return replace(
+            self,
+            X=self.X[~rows],
+            Y=self.Y[~rows],
+            failed=torch.cat([self.failed, self.X[rows]]),
+            sems=None if self.sems is None else self.sems[~rows],
+            spent=self.spent and self.spent.stopped_at(self.X[rows]),
+        )
 
 
 @dataclass(frozen=True)

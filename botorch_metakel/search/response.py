@@ -16,7 +16,7 @@ from scipy.stats import t as student
 from torch import Tensor
 
 from botorch_metakel.confidence import ScaledConfidence
-from botorch_metakel.model import MetaGP
+from botorch_metakel.model import MatchedGP, MetaGP
 from botorch_metakel.modes.adaptive.calibration import gaussian_multiplier
 from botorch_metakel.modes.base import Mode
 from botorch_metakel.prior import MetaPrior
@@ -112,7 +112,7 @@ class Response:
     def _model(self, mode: Mode, warp: Warp) -> MetaGP:
         X, y, sems, pruned = self.results
         variances = None if sems is None else warp.error(y, sems).square()[:, None]
-        model = MetaGP(X, warp(y)[:, None], replace(self.prior, inference=mode), variances)
+        model = MatchedGP(X, warp(y)[:, None], replace(self.prior, inference=mode), variances)
         if not (self.has_direction and mode.allows_imputation and len(y) and len(pruned)):
             return model
         # A pruned trial is taken to be no better than the worst result. That is a guess, so like a
@@ -131,10 +131,15 @@ class Response:
         """Whether the history or the results give the outcome a scale."""
         return self.prior.has_history or len(self.y.unique()) > 1
 
+    @property
+    def refutes_certificate(self) -> bool:
+        """Whether the prior is certified, and no function that it allows fits the results."""
+        return self.prior.inference.is_proved and self.prior.confidence().contradicted(self.model)
+
     @cached_property
     def ends(self) -> tuple[float, float]:
         """The least and the greatest prediction."""
-        return self.prior.limits.within(self.warp.link.range_given(self.y))
+        return self.warp.link.within(self.prior.ends(self.y), self.y)
 
     @cached_property
     def outcome_std(self) -> float:
@@ -162,11 +167,8 @@ class Response:
         intervals = self.prior.confidence(delta, warped=self.has_direction).bind(
             self.predictive_model
         )
-        ends = torch.cat([torch.stack(intervals(part)) for part in X.split(_CHUNK)], dim=-1)
-        # Beyond the worst result the warp's bend is unknown, so the interval spans both readings.
-        readings = torch.cat([self.warp.inverse(ends), self.warp.estimate(ends)])
-        lower, upper = readings.clamp(*self.ends).aminmax(dim=0)
-        return Prediction(self.median(X), lower, upper)
+        bands = torch.cat([torch.stack(intervals(part)) for part in X.split(_CHUNK)], dim=-1)
+        return Prediction(self.median(X), *self.warp.interval(bands[0], bands[1], self.ends))
 
     def normal(self, X: Tensor, level: float = _CHANCE_LEVEL) -> tuple[Tensor, Tensor]:
         """A new warped result's `n` means and deviations, as wide as the intervals of a level."""

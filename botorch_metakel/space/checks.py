@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from scipy.optimize import linear_sum_assignment
-from torch import Tensor
+import zlib
+from typing import Any
 
-from botorch_metakel.errors import AssumptionWarning
-from botorch_metakel.notes import warn
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor, nn
+
 from botorch_metakel.space.space import Space
 
 # Fewer points than this may fit another order of the columns by chance.
@@ -22,12 +24,13 @@ def check_log_scales(space: Space, X: Tensor) -> None:
             raise ValueError(
                 f"train_X has {X[..., column][tuple(places[0])].item():.6g} in row "
                 f"{places[0, -1].item()} for {parameter.name}, which is on a log scale and must be "
-                "above zero. Give the value itself, and not its logarithm."
+                "above zero. Give the value itself, and not its logarithm; or learn with bounds= "
+                "that reach zero."
             )
 
 
 def check_column_order(space: Space, X: Tensor) -> None:
-    """Warn if most of `batch x n x d` points miss the space, and all fit it in another order."""
+    """Refuse `batch x n x d` points if most miss the space, and all fit it in another order."""
     points = X.detach().flatten(0, -2)
     if len(points) < _LEAST_POINTS:
         return
@@ -40,8 +43,25 @@ def check_column_order(space: Space, X: Tensor) -> None:
     # A row is a column of the points, and a column is a parameter.
     fits = (low <= points.amin(0)[:, None]) & (points.amax(0)[:, None] <= high)
     if fits[linear_sum_assignment(fits.cpu().numpy(), maximize=True)].all():
-        warn(
+        raise ValueError(
             "Most points lie outside the prior's bounds, and all would lie inside if their columns "
-            f"had another order. The order is {space.names}, within {space.bounds.T.tolist()}.",
-            AssumptionWarning,
+            f"had another order. The order is {space.names}, within {space.bounds.T.tolist()}. "
+            "Reorder train_X, or else widen the space with prior.over."
+        )
+
+
+def remember_columns(module: nn.Module, space: Space, device: torch.device) -> None:
+    """Make a module refuse the state of one whose columns or labels are in another order."""
+    digests = [zlib.crc32(repr((p.name, list(map(str, p.choices)))).encode()) for p in space]
+    module.register_buffer("columns", torch.tensor(digests, device=device))
+    module.register_load_state_dict_pre_hook(_check_columns)
+
+
+def _check_columns(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    # A state that was saved without them, or from a module built by hand, is taken on trust.
+    saved = state.setdefault(prefix + "columns", module.columns)
+    if saved.tolist() != module.columns.tolist():
+        raise ValueError(
+            "This state was saved for a space with other parameters or choices, or with them in "
+            "another order. Save the prior itself, and carry it here with prior.over(space)."
         )

@@ -41,6 +41,7 @@ class Export:
         between: Two columns that enclose the parameters, and the column that must then come next.
         feasible: The column that says whether each trial met its constraints.
         minimizes: Whether the tool always minimises its objective.
+        nameless: The objectives whose names say nothing, and that may have had either direction.
         all_ended: Whether no trial can still be running, so that one without a result has failed.
         others: How many columns it may have besides its signs' and its bookkeeping, if that is
             what tells it from a plain table.
@@ -61,6 +62,7 @@ class Export:
     between: tuple[str, str, str] | None = None
     feasible: str | None = None
     minimizes: bool = False
+    nameless: str | None = None
     all_ended: bool = False
     others: float = math.inf
 
@@ -73,6 +75,7 @@ _OPTUNA = Export(
     status="state",
     bookkeeping="number|state|values?(_.+)?|datetime_.+|duration|(user|system)_attrs_.+",
     blank_is_none=True,
+    nameless=r"values?(_\d+)?",
 )
 # Each comment names the function that writes the table.
 EXPORTS = [
@@ -85,6 +88,7 @@ EXPORTS = [
         signs=("Number", "State", "Param .+"),
         parameters="Param ",
         objective="Value",
+        nameless=r"value|objective \d+",
         status="State",
         blank_is_none=True,
     ),

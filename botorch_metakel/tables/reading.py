@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 
-from botorch_metakel.notes import entry_point, warn
+from botorch_metakel.notes import entry_point
 from botorch_metakel.parameters.names import split_unit
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
@@ -16,9 +17,9 @@ from botorch_metakel.tables import descriptors as describing
 from botorch_metakel.tables.past_trials import TrialTable
 from botorch_metakel.tables.sources import Opener, Source, Sources
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import TASK, Tasks, describe_left_out
+from botorch_metakel.tasks import TASK, Tasks
 from botorch_metakel.trials import unfinished
-from botorch_metakel.trials.log import Outcome, TrialLog
+from botorch_metakel.trials.log import Outcome
 
 # The objective of a table that is no export, if the user names none.
 _DEFAULT_OBJECTIVES = ["y", "value", "mean_test_score"]
@@ -58,8 +59,9 @@ def read_tasks(
             used. A file, sheet or DataFrame that lacks the column is one task.
         objective: The column of results. The default is an export's own, or else "y". With a list
             of columns, there is one history for each, and a row may lack some of them.
-        maximize: Whether larger results are better. For several objectives, a list. The default is
-            True, except for an export's own objective where its tool always minimises.
+        maximize: Whether larger results are better. For several objectives, a list. By default
+            they are, unless the column is named like a loss. A name that leaves a doubt, such as
+            "time" or an Optuna export's "value", needs this to be said.
         space: The parameters. If not given, it is inferred from the values. A task may lack a
             parameter, which then has its default or is unknown, and may have further labels.
         parameters: The columns to infer it from, where that is unclear.
@@ -172,19 +174,16 @@ def read_tasks(
     ]
     if cost and not histories[0].costs:
         raise ValueError(f"No trial of {table.where} has a cost above zero in {cost!r}.")
-    _report(log, histories[0])
     return histories if several else histories[0]
 
 
 def _directions(
     maximize: bool | Sequence[bool] | None, table: Table, objectives: list[str]
-) -> list[bool]:
+) -> list[bool | None]:
+    """Each objective's direction, or None where its name is to decide."""
     count = len(objectives)
-    if maximize is None:
-        exported = [block.export for block in table.blocks if block.export]
-        maximize = not any(
-            export.minimizes and export.objective in objectives for export in exported
-        )
+    if maximize is None and count == 1:
+        return [_exported_direction(table, objectives[0])]
     if isinstance(maximize, list | tuple) and len(maximize) == count:
         return [bool(larger) for larger in maximize]
     if count > 1 or isinstance(maximize, list | tuple):
@@ -193,6 +192,19 @@ def _directions(
             f"as [True, False]; got {maximize!r}."
         )
     return [bool(maximize)]
+
+
+def _exported_direction(table: Table, objective: str) -> bool | None:
+    """What a tool's export says of the direction of its own objective."""
+    for export in (block.export for block in table.blocks if block.export):
+        if export.minimizes and export.objective == objective:
+            return False
+        if export.nameless and re.fullmatch(export.nameless, objective, re.IGNORECASE):
+            raise ValueError(
+                f"{table.where} is an export of {export.tool}, which does not say whether more "
+                f"{objective!r} is better, or less. Say so with maximize=True or maximize=False."
+            )
+    return None
 
 
 def _for_each(option: str, given: Any, objectives: list[str], several: bool) -> list[Any]:
@@ -255,18 +267,3 @@ def _with_unit(table: Table, name: str) -> str:
     column = table.find(name)
     spellings = table.spellings[column].values() if column and not split_unit(name)[1] else []
     return next((spelling for spelling in spellings if split_unit(spelling)[1]), name)
-
-
-def _report(log: TrialLog, tasks: Tasks) -> None:
-    """Warn of the rows that look like experiments and are not results."""
-    counts = ", ".join(f"{count} {state}" for state, count in log.skipped.items())
-    if used := sum(map(len, tasks.bad)):
-        message = (
-            f"Left out of the results: {counts}. {used} of these trials are used to mark bad "
-            "settings; --count-as-bad (count_as_bad=) changes that."
-        )
-        warn(message)
-    elif counts:
-        warn(f"Left out trials: {counts}.")
-    for line in describe_left_out([row for row in tasks.left_out if row.reason == layout.TOTALS]):
-        warn(f"Left out {line}.")

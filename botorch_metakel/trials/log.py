@@ -22,13 +22,13 @@ class Outcome(NamedTuple):
 
     Attributes:
         name: Its name.
-        maximize: Whether larger values are better.
+        maximize: Whether larger values are better, or None if only the name says.
         values: `n`, NaN where a trial has none.
         sems: `n` standard errors, NaN where a trial has none; or None if none has.
     """
 
     name: str
-    maximize: bool
+    maximize: bool | None
     values: np.ndarray
     sems: np.ndarray | None = None
 
@@ -138,7 +138,7 @@ class TrialLog:
             names=[self.task_names[task] for task in rows],
             space=self.space,
             objective=outcome.name,
-            maximize=outcome.maximize,
+            maximize=outcome.maximize,  # type: ignore[arg-type]
             skipped=dict(self.skipped + lacking),
             bad=[self._points[bad.get(task, slice(0))] for task in rows],
             pruned=merge_pruned(

@@ -1,8 +1,9 @@
-"""Which past trials without a result mark bad settings."""
+"""Trials without a result: which mark bad settings, and what they cost."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 
 from botorch_metakel.trials.states import FAILED, PRUNED
 
@@ -18,3 +19,14 @@ def check_states(count_as_bad: Collection[str]) -> list[str]:
             f"got {count_as_bad!r}."
         )
     return list(states)
+
+
+def without_downtime(seconds: Sequence[float], unwitnessed: Sequence[bool]) -> list[float]:
+    """One task's durations, with NaN for any that may include the time after a worker's death.
+
+    Such a trial is marked as failed whenever someone notices. So if nobody saw it end, its duration
+    is believed only if some other trial took as long.
+    """
+    pairs = list(zip(seconds, unwitnessed, strict=True))
+    longest = max((time for time, unseen in pairs if time > 0 and not unseen), default=0.0)
+    return [math.nan if unseen and time > longest else time for time, unseen in pairs]

@@ -14,7 +14,7 @@ from botorch_metakel.errors import check_count
 from botorch_metakel.notes import collected, entry_point
 from botorch_metakel.parameters.parameter import label_key
 from botorch_metakel.prior import MetaPrior, meta_learn
-from botorch_metakel.prior.learning import space_of
+from botorch_metakel.prior.learning import history_of, space_of
 from botorch_metakel.progress import bar
 from botorch_metakel.region import Region
 from botorch_metakel.reporting.verdict import COLD, OURS, RANDOM, Backtest
@@ -142,7 +142,7 @@ def backtest(
     Returns:
         The regrets and the coverage. Print it for the verdict.
     """
-    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+    history = history_of(tasks, options.get("maximize"), options.get("limits"))
     budget = check_count("budget", budget)
     max_tasks = check_count("max_tasks", max_tasks)
     space = space_of(history, options.get("bounds"), options.get("features"))

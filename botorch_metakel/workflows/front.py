@@ -42,9 +42,8 @@ def front(
     reader = TaskReader(prior)
     rows = reader.results(results)
     reader.points(rows)  # A rule may name a label that only the results have.
-    return best_rows(
-        reader, rows, Aims.of(reader.priors, where, targets=targets, space=reader.space)
-    )
+    aims = Aims.of(reader.priors, where, None, targets, reader.outcomes, reader.space)
+    return best_rows(reader, rows, aims)
 
 
 def best_rows(reader: TaskReader, rows: Rows, aims: Aims) -> pd.DataFrame:

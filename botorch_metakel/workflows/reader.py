@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.tasks import Spent, describe_left_out
 from botorch_metakel.trials.guessing import likely_meant
+from botorch_metakel.trials.penalties import REMEDY
 from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
 
 # Rows that are left out for these reasons are no cause for a warning.
@@ -140,7 +142,18 @@ class TaskReader:
     def results(self, results: Source | Rows | None) -> Rows:
         if results is None or (isinstance(results, pd.DataFrame) and len(results) == 0):
             results = pd.DataFrame(columns=[*self.space.names, *self.outcomes], dtype=float)
-        return self.rows(results, "the results", with_results=True)
+        rows = self.rows(results, "the results", with_results=True)
+        states = rows.states.copy()
+        for j, prior in enumerate(self.priors):
+            y = np.where(states == DONE, rows.outcomes[:, j], np.nan)
+            sems = None if rows.sems is None else torch.tensor(rows.sems[:, j])
+            for row in np.flatnonzero(prior.penalties(torch.from_numpy(y), sems)):
+                states[row] = FAILED
+                warn(
+                    f"In {rows.where}, the {prior.objective} of {y[row]:.10g} in row "
+                    f"{rows.parameters.index[row]} counts as a failed trial. {REMEDY}"
+                )
+        return replace(rows, states=states)
 
     def trials(self, results: Source | Rows | None) -> Trials:
         rows = self.results(results)

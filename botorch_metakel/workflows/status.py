@@ -47,6 +47,7 @@ def status(
     candidates: Source | Rows | None = None,
     *,
     where: Where = None,
+    optimize: str | Sequence[str] = (),
     seed: int = 0,
 ) -> Status:
     """Answer "am I done?" for any campaign. Unlike a `StoppingRule`, this proves nothing.
@@ -62,6 +63,7 @@ def status(
         q: The next plate's size.
         candidates: As for `suggest`.
         where: As for `suggest`.
+        optimize: As for `suggest`.
         seed: As for `suggest`.
     """
     check_batch(q)
@@ -72,14 +74,14 @@ def status(
     rows = reader.results(results)
     listed = None if candidates is None else reader.rows(candidates, "the candidates")
     with collected():  # The status says the same.
-        campaign, pool = campaign_of(reader, rows, listed, where=where)
+        campaign, pool = campaign_of(reader, rows, listed, where=where, optimize=optimize)
         plate = _next_plate(campaign, pool, q if pool is None else min(q, len(pool)), seed)
         best = best_under(campaign, reader, rows)
         surprises = results_to_check(campaign, rows)
         outlooks = {}
         for j, response in enumerate(campaign.responses):
             name = response.prior.objective
-            if len(best) and response.can_predict:
+            if len(best) and response.can_predict and j not in campaign.aims.only_limited:
                 wanted = gains.get(j, float(f"{_USUAL_GAIN * response.outcome_std:.1g}"))
                 check_positive("gain", wanted, or_zero=True)
                 bar = response.sign * ((response.sign * best[name]).max() + wanted)

@@ -19,7 +19,7 @@ from botorch_metakel.errors import check_count, check_probability
 from botorch_metakel.features import AnovaFeatures
 from botorch_metakel.notes import entry_point
 from botorch_metakel.prior import MetaPrior, meta_learn
-from botorch_metakel.prior.learning import space_of
+from botorch_metakel.prior.learning import history_of, space_of
 from botorch_metakel.prior.threshold import Goal, StoppingThreshold
 from botorch_metakel.progress import bar
 from botorch_metakel.region import Region
@@ -94,9 +94,7 @@ def certify_stopping(
     goal = Goal(tolerance, top)
     check_probability("delta", delta)
     check_count("q", q)
-    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
-    if options.get("maximize") is not None:
-        history = replace(history, maximize=bool(options["maximize"]))
+    history = history_of(tasks, options.get("maximize"), options.get("limits"))
     _check_unlearned(options)
     count = _replayed_count(len(history), delta)
     space = space_of(history, options.pop("bounds", None), options.get("features"))
@@ -279,7 +277,10 @@ class StoppingRule:
     def _nothing_to_gain(self, y: Tensor) -> bool:
         """Whether the outcome's limit settles the matter, whatever the search and the pool."""
         low, high = self.prior.limits.ends
-        if not len(y):
+        seen = torch.cat([y, y.new_tensor(self.prior.provenance.span or [])])
+        # A result beyond the limit shows that others can pass it too.
+        is_passed = self.prior.limits.beyond(seen).slightly & ((seen > high) == self.prior.maximize)
+        if not len(y) or is_passed.any():
             return False
         room = high - float(y.max()) if self.prior.maximize else float(y.min()) - low
         return room <= (self._threshold.goal.tolerance or 0.0)

@@ -43,6 +43,7 @@ def suggest(
     where: Where = None,
     weights: ByOutcome = None,
     targets: ByOutcome = None,
+    optimize: str | Sequence[str] = (),
     confidence: Confidence | None = None,
     explore: float = 1.0,
     replicates: int = 1,
@@ -60,7 +61,8 @@ def suggest(
         results: The new task so far, as a DataFrame or a file, with the parameters' columns and
             the objective's. A row without a result is pending. One whose result is "failed" or
             infinite, or whose `status` says so, lowers the chance of a result near it. One that is
-            "lost" or "cancelled" is ignored. With several outcomes, a row may lack some of them.
+            "lost" or "cancelled" is ignored, and a penalty such as 1e9 or -999 has failed. With
+            several outcomes, a row may lack some of them.
             Standard errors go in the column that the history's were in, and so do costs. With a
             prior that knows the costs, the suggestions promise the most gain for theirs.
         q: How many.
@@ -69,10 +71,12 @@ def suggest(
         seed: For the search of the space.
         where: A rule or a list of rules that every suggestion obeys, such as "a + b <= 100",
             "solvent != 'THF' or temperature <= 66" or "pressure == 2". One on an outcome, such as
-            "cost <= 5", holds by probability; `predict` gives each row's chance.
+            "cost <= 5", holds by probability; `predict` gives each row's chance. That outcome is
+            then only a limit, and is not optimised as well.
         weights: By outcome, how much a typical change in it counts. Their sum is then sought, and
             not the front. An outcome that is left out counts only for its limits.
         targets: By outcome, a value to hit, in place of the most or the least.
+        optimize: Outcomes that are to be traded off against the others although they have a limit.
         confidence: The band to be optimistic in, if not the prior's own.
         explore: How far to explore. 0 gives the best bets only, 1 mixes them with rows that teach
             something, and 2 or more gives mostly the latter.
@@ -100,7 +104,12 @@ def suggest(
     """
     reader = TaskReader(prior)
     request = Request(q, explore, repeats, confidence, budget=budget)
-    aims: dict[str, Any] = {"where": where, "weights": weights, "targets": targets}
+    aims: dict[str, Any] = {
+        "where": where,
+        "weights": weights,
+        "targets": targets,
+        "optimize": optimize,
+    }
     if not (append or annotate):
         return plan(reader, results, candidates, request, replicates, seed, same, **aims).rows
     if not (append and isinstance(results, str | os.PathLike)):
@@ -212,6 +221,12 @@ def predict(
     aims = Aims(limits=Aims.of(reader.priors, where).limits)
     campaign = Campaign(reader.priors, reader.trials(read), aims)
     _point_out(campaign, read)
+    for response in campaign.responses:
+        if response.refutes_certificate:
+            raise ValueError(
+                f"The results for {response.prior.objective} contradict its certified prior, so "
+                "its intervals would be wrong. Check them, or learn with mode='adaptive'."
+            )
     listed = reader.rows(rows, "the rows")
     columns = predictions(campaign, reader.points(listed), delta, not isinstance(prior, MetaPrior))
     return pd.DataFrame(columns, index=listed.source.index)

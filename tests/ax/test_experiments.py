@@ -5,7 +5,6 @@ from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
 from ax.service.ax_client import AxClient, ObjectiveProperties
 
 from botorch_metakel.ax import read_experiments
-from botorch_metakel.errors import MetaKeLWarning
 from tests.ax.clients import PARAMETERS, advance, client_for, height
 from tests.families import mixed_rows, score
 
@@ -41,7 +40,6 @@ def test_two_objectives_are_offered_as_a_list():
     assert [own.maximize for own in read_experiments(client, objective=["y", "z"])] == [True, False]
 
 
-@pytest.mark.filterwarnings("ignore:Left out of the results")
 def test_partial_data_is_no_result_in_a_history():
     client = past()
     for b in (0.2, 0.3):
@@ -102,9 +100,9 @@ def test_past_clients_files_and_summaries_become_tasks(tmp_path):
             client.complete_trial(index, {"loss": -value, "seconds": 3.0 * index})
     client.mark_trial_failed(client.attach_trial({"site": "here", "kernel": "rbf", "C": 1.0}))
     clients[1].save_to_json_file(str(tmp_path / "old.json"))
-    with pytest.warns(MetaKeLWarning, match="1 failed"):
-        tasks = read_experiments([clients[0], tmp_path / "old.json", client.summarize()])
+    tasks = read_experiments([clients[0], tmp_path / "old.json", client.summarize()])
     assert (tasks.objective, tasks.maximize, len(tasks)) == ("loss", False, 3)
+    assert tasks.skipped == {"failed": 1}
     assert str(tasks.space).splitlines() == [
         "C: float in [0.1, 50], log",
         "degree: int in [2, 5], when kernel is poly",

@@ -1,9 +1,9 @@
+import numpy as np
 import pandas as pd
 import pytest
-import torch
 from ax.api.configs import ChoiceParameterConfig, DerivedParameterConfig, RangeParameterConfig
 
-from botorch_metakel import MetaGP
+from botorch_metakel import MetaGP, predict
 from botorch_metakel.ax import refit
 from botorch_metakel.errors import MetaKeLWarning
 from tests.ax.clients import PARAMETERS, PLANE, advance, client_for, height
@@ -40,10 +40,10 @@ def test_the_model_sees_the_priors_coordinates(mixed, changes):
     points = advance(client, 2, lambda point: {"y": float(point["C"]) ** 0.1})
     refit(client)
     rows = pd.DataFrame(points).reindex(columns=MIXED.names)
-    X = MIXED.encode(rows)
-    expected = MetaGP(X, X[:, 1:2] ** 0.1, mixed).posterior(X)
-    found = torch.tensor([p["y"] for p in client.predict(points)], dtype=torch.float64)
-    torch.testing.assert_close(found, torch.cat([expected.mean, expected.variance.sqrt()], -1))
+    expected = predict(mixed, rows.assign(y=rows["C"] ** 0.1), rows, delta=0.05)
+    means, errors = np.array([p["y"] for p in client.predict(points)]).T
+    np.testing.assert_allclose(means, expected["prediction"])
+    np.testing.assert_allclose(2 * 1.96 * errors, expected["upper"] - expected["lower"])
 
 
 @pytest.mark.parametrize(

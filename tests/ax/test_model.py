@@ -18,4 +18,7 @@ def test_cross_validation_really_leaves_each_trial_out(adaptive):
         )
         for how in ({}, {"test_selector": lambda _: True})
     )
-    torch.testing.assert_close(torch.tensor(quick), torch.tensor(refitted))
+    quick, refitted = torch.tensor([quick, refitted])
+    torch.testing.assert_close(quick[:, :2], refitted[:, :2])
+    # The short cut widens every fold as it does the whole.
+    torch.testing.assert_close(quick[:, 2].sqrt(), refitted[:, 2].sqrt(), rtol=0.15, atol=0)

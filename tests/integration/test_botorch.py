@@ -31,7 +31,6 @@ from torch.testing import assert_close
 
 from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
 from botorch_metakel.confidence.views import split_outputs, view_of
-from botorch_metakel.errors import AssumptionWarning
 from tests.families import sample, uniform
 from tests.integration.stock import QUICK, fit
 
@@ -267,9 +266,9 @@ def test_sample_around_best_follows_the_direction(adaptive, maximize):
     assert_close(points, best.expand(4, -1), rtol=0, atol=1e-3)
 
 
-def test_normalised_points_get_a_warning(prior):
+def test_normalised_points_are_refused(prior):
     X, Y = sample(prior, 2)
-    with pytest.warns(AssumptionWarning, match="MetaGP takes natural units"):
+    with pytest.raises(ValueError, match="MetaGP takes natural units"):
         MetaGP(normalize(X, prior.bounds), Y, prior)
 
 

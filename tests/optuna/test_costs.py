@@ -1,13 +1,17 @@
+import math
+import pickle
 from dataclasses import replace
 from datetime import timedelta
+from itertools import count
+from unittest.mock import Mock
 
 import optuna
 import pytest
 
 from botorch_metakel.datasets import load_tasks
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.optuna import MetaSampler, read_studies
-from tests.optuna.studies import run, studies_of, study_of
+from botorch_metakel.optuna import MetaSampler, internals, read_studies
+from tests.optuna.studies import bowl, run, sampler_after, studies_of, study_of
 
 
 def objective(trial):
@@ -88,3 +92,38 @@ def test_a_value_outside_a_given_space_gets_a_warning():
     own = study_of(lambda trial: trial.suggest_categorical("max_depth", [-1, 8]), "own")
     with pytest.warns(MetaKeLWarning, match="own has -1, outside max_depth"):
         read_studies(own, space=load_tasks("lightgbm").space)
+
+
+def test_the_samplers_own_time_is_no_cost(monkeypatch):
+    sampler = sampler_after(bowl)
+    # By this clock each question to the sampler takes a minute.
+    monkeypatch.setattr(
+        "botorch_metakel.optuna.sampler.time", Mock(perf_counter=count(0, 60).__next__)
+    )
+    study = optuna.create_study()
+    for trial in run(sampler, bowl, 2).trials:
+        trial.datetime_complete = trial.datetime_start + timedelta(seconds=2 * 60 + 7)
+        study.add_trial(trial)
+    assert read_studies(study, cost="duration").costs[0].amounts.tolist() == [7, 7]
+
+
+@pytest.mark.parametrize(("seconds", "witnessed", "known"), [(2, 0, 1), (9e4, 0, 0), (9e4, 1, 1)])
+def test_a_dead_workers_downtime_is_no_cost(seconds, witnessed, known):
+    done, failed = study_of(bowl, trials=2).trials
+    done.datetime_complete = done.datetime_start + timedelta(seconds=5)
+    failed.datetime_complete = failed.datetime_start + timedelta(seconds=seconds)
+    failed.state = optuna.trial.TrialState.FAIL
+    failed.system_attrs[internals.WITNESSED] = witnessed
+    expected = [5, seconds if known else math.nan]
+    assert internals.trial_costs([done, failed], "duration") == pytest.approx(expected, nan_ok=True)
+
+
+def test_a_failure_is_witnessed_only_by_the_sampler_that_began_it():
+    study = optuna.create_study(sampler=sampler_after(bowl))
+    own, orphan = study.ask(), study.ask()
+    for trial in (own, orphan):
+        bowl(trial)
+    study.tell(own, state=optuna.trial.TrialState.FAIL)
+    study.sampler = pickle.loads(pickle.dumps(study.sampler))
+    study.tell(orphan, state=optuna.trial.TrialState.FAIL)
+    assert [internals.WITNESSED in trial.system_attrs for trial in study.trials] == [True, False]

@@ -8,6 +8,7 @@ from botorch_metakel import MetaPrior, Space, meta_learn
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, read_studies
 from botorch_metakel.region.noticing import Noticed
+from tests.optuna import studies
 from tests.optuna.networks import apart, loss, past, tune
 
 
@@ -90,7 +91,7 @@ def test_a_rule_that_fixed_values_break_is_warned_of(tuned):
     prior = with_rule(tuned, "lr <= 0.001")
     study = optuna.create_study(sampler=MetaSampler(prior, 0))
     study.enqueue_trial({"lr": 0.5})
-    with pytest.warns(MetaKeLWarning, match="that trial may break them"):
+    with pytest.warns(MetaKeLWarning, match="that trial breaks the rules"):
         study.optimize(loss, n_trials=1)
     assert study.trials[0].params["lr"] == 0.5
 
@@ -110,3 +111,21 @@ def test_once_all_points_are_tried_a_repeat_keeps_to_a_noticed_rule():
     assert sorted(tried[:2]) == [1, 2]
     assert tried[2] == 3  # The rule gives way before novelty does.
     assert max(tried[3:]) <= 2
+
+
+def test_ranges_that_break_a_stated_rule_are_an_error():
+    space = Space.from_dicts([{"name": "x", "type": "float", "bounds": [0, 1]}], rules=["x <= 0.3"])
+    with pytest.raises(ValueError, match="ranges leave no point that obeys x <= 0.3"):
+        studies.run(
+            MetaSampler(MetaPrior.from_space(space)), lambda t: t.suggest_float("x", 0.5, 1), 1
+        )
+
+
+def test_a_penalty_is_a_failure_and_moves_no_later_trial():
+    sampler = studies.sampler_after(studies.bowl)
+    with pytest.warns(MetaKeLWarning, match="-999 counts as a failed trial"):
+        found = studies.run(
+            sampler, lambda t: studies.bowl(t) if t.number else 0 * studies.bowl(t) - 999, 3
+        )
+    failed = studies.run(sampler, lambda t: studies.bowl(t) + (0 if t.number else math.inf), 3)
+    assert found.trials[-1].params == failed.trials[-1].params

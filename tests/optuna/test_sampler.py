@@ -101,9 +101,9 @@ def test_where_the_prior_does_not_apply_the_search_is_cold_and_says_so_once(tune
     assert len(messages) == 1 and "cold" in messages[0] and study.best_value < 1e-3
 
 
-def test_an_opposite_direction_is_reported_once_and_good_settings_stay_good(tuned):
+def test_an_opposite_direction_keeps_good_settings_good(tuned):
     study, messages = said(tuned, lambda trial: -loss(trial), 4, direction="maximize")
-    assert len(messages) == 1 and "direction" in messages[0] and study.best_value > -0.1
+    assert not messages and study.best_value > -0.1
 
 
 def test_a_small_space_is_repeated_once_it_is_used_up_and_hyperband_is_no_obstacle(tuned):

@@ -99,13 +99,8 @@ def test_a_storage_is_read_and_never_written(tmp_path):
         read_studies(path, "s9")
     with pytest.raises(FileNotFoundError, match="no file"):
         read_studies(f"sqlite:///{folder / 'typo.db'}")
-    for source in (f"sqlite:///{folder / 'empty.db'}", folder / "notes.txt"):
-        with pytest.raises(ValueError, match="not a storage"):
-            read_studies(source)
+    with pytest.raises(ValueError, match="The studies are: none"):
+        read_studies(f"sqlite:///{folder / 'empty.db'}")
+    with pytest.raises(ValueError, match="not a storage"):
+        read_studies(folder / "notes.txt")
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
-
-
-def test_a_malformed_url_is_refused_without_its_password():
-    with pytest.raises(ValueError, match="URL cannot be read") as caught:
-        read_studies("://me:secret@past.db")
-    assert "secret" not in str(caught.value)

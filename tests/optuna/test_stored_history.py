@@ -1,11 +1,12 @@
 import hashlib
+import pickle
 
 import optuna
 import pytest
 
 from botorch_metakel import meta_learn
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.optuna import MetaSampler, read_studies
+from botorch_metakel.optuna import MetaSampler, read_studies, stored_history
 from tests.optuna.studies import bowl, run, studies_of
 
 RECORD = "botorch_metakel:prior"
@@ -84,3 +85,29 @@ def test_stored_studies_that_teach_nothing_leave_the_search_cold(url):
     with pytest.warns(MetaKeLWarning, match="cannot be learned from"):
         study = run(MetaSampler(url, seed=0), bowl, 2)
     assert study.user_attrs[RECORD] == []
+
+
+def test_a_mistyped_storage_is_an_error(url):
+    with pytest.raises(FileNotFoundError, match="past.db"):
+        run(MetaSampler(url), bowl, 1)
+
+
+def test_a_filter_must_match_once_there_are_other_studies(url):
+    assert run(MetaSampler(url, studies="gb_*"), bowl, 1, storage=url).user_attrs[RECORD] == []
+    with pytest.raises(ValueError, match="no study 'gb_"):
+        run(MetaSampler(url, studies="gb_*"), bowl, 1, storage=url)
+
+
+def test_a_budget_whose_cost_no_trial_reports_is_an_error(url):
+    with pytest.raises(ValueError, match="No trial has a cost 'dollars'"):
+        run(MetaSampler(url, cost="dollars", budget=5), bowl, 2, storage=url)
+
+
+def test_a_pickle_without_its_url_serves_its_own_database_alone(url, monkeypatch):
+    monkeypatch.setattr(stored_history, "may_hold_password", lambda _: True)
+    studies_of(bowl, storage=url)
+    saved = pickle.dumps(MetaSampler(url, seed=0))
+    assert b"past.db" not in saved
+    assert run(pickle.loads(saved), bowl, 1, storage=url).user_attrs[RECORD][0]["tasks"] == 3
+    with pytest.raises(ValueError, match="pickled without its storage's URL"):
+        run(pickle.loads(saved), bowl, 1)

@@ -11,7 +11,6 @@ from botorch_metakel.datasets import load_tasks
 from botorch_metakel.prior.costs import LogCost
 from tests.priced import SPACE, history, log_error, rows_of, run, table
 
-pytestmark = pytest.mark.filterwarnings("ignore:Left out of the results")
 ROWS = rows_of(20, seed=50)
 
 

@@ -3,7 +3,6 @@ import torch
 from torch.testing import assert_close
 
 from botorch_metakel import LegendreFeatures, MetaGP, Tasks, meta_learn
-from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features import CosineFeatures
 from tests.families import BOWL, BOX, bowl_tasks, legendre_tasks, sample, uniform
 
@@ -69,6 +68,5 @@ def test_a_range_from_zero_stays_linear():
     assert not meta_learn(rates(), bounds=[[0, 0.01], [0.1, 1.01]]).space["x0"].log
 
 
-def test_tensors_without_bounds_are_told_of_a_log_scale():
-    with pytest.warns(MetaKeLWarning, match="values of x0 lie as on a log scale"):
-        meta_learn(rates())
+def test_tensors_without_bounds_get_their_log_scale_too():
+    assert [parameter.log for parameter in meta_learn(rates()).space] == [True, False]

@@ -71,7 +71,7 @@ def test_version_1_files_still_open_whole(name):
     assert torch.tensor(probe(prior)).isfinite().all()
     assert probe(MetaPrior.from_json(prior.to_json(), {"cube": cube})) == probe(prior)
     assert prior.guarantee.startswith("No guarantee")  # this certified one estimated its noise
-    assert prior.settings == json.loads(path.read_text())["settings"]
+    assert prior.settings.items() >= json.loads(path.read_text())["settings"].items()
 
 
 def test_a_missing_function_is_named():
@@ -127,7 +127,7 @@ def test_a_broken_file_is_refused_with_its_cause(prior):
         (b"\x80\x04\x95pickle", "not a saved prior"),
         ("[" * 10**5, "not a saved prior"),
         ('{"a": 1}', "not a saved prior"),
-        ({**data, "version": 4}, "version 4.*Upgrade"),
+        ({**data, "version": 5}, "version 5.*Upgrade"),
         ({**data, "version": "2"}, "damaged"),
         ({**data, "mode": {"name": "other"}}, "damaged"),
         ({**data, "features": {"kind": "os.system", "command": "true"}}, "damaged"),

@@ -1,6 +1,8 @@
 import pytest
+import torch
 
 from botorch_metakel import suggest
+from botorch_metakel.search.aims import Aims
 
 
 @pytest.mark.parametrize(
@@ -16,3 +18,20 @@ from botorch_metakel import suggest
 def test_a_bad_aim_is_named(trade_offs, options, cause):
     with pytest.raises(ValueError, match=cause):
         suggest(trade_offs, **options)
+
+
+def sought(priors, **options):
+    aims = Aims.of(priors, **options)
+    return aims.objectives(torch.tensor([[3.0, 7.0]]), [1, -1])[0].tolist()
+
+
+def test_an_outcome_with_a_limit_is_only_a_limit(trade_offs):
+    assert sought(trade_offs, where="cost <= 5") == [3]
+    assert sought(trade_offs, where="gain >= 50") == [-7]
+
+
+@pytest.mark.parametrize(
+    "options", [{"where": "cost <= 5", "optimize": "cost"}, {"where": ["cost <= 5", "gain >= 9"]}]
+)
+def test_it_is_optimised_too_if_asked_or_if_nothing_else_is_left(trade_offs, options):
+    assert sought(trade_offs, **options) == [3, -7]

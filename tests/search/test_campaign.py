@@ -1,10 +1,9 @@
 import pandas as pd
 import pytest
 
-from botorch_metakel import MetaPrior, meta_learn, predict, status, suggest
-from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel import predict, suggest
 from botorch_metakel.search import campaign
-from tests.families import bowl, bowl_tasks, mixed_rows
+from tests.families import bowl, mixed_rows
 from tests.search.samples import CANDIDATES, gaps
 
 
@@ -41,13 +40,3 @@ def test_the_rule_that_no_candidate_meets_is_named(mixed):
     candidates = mixed_rows(60)
     with pytest.raises(ValueError, match='No candidate meets "C > 99.9"'):
         suggest(mixed, candidates=candidates, where=["depth > 1", "C > 99.9"])
-
-
-@pytest.mark.parametrize("ask", [suggest, status])
-def test_a_campaign_that_its_prior_was_learned_from_gets_a_warning(ask, tmp_path):
-    *past, (X, Y) = bowl_tasks(4)
-    meta_learn([*past, (X[:5], Y[:5])]).save(tmp_path / "prior.json")
-    prior = MetaPrior.load(tmp_path / "prior.json")
-    results = prior.space.decode(X[:6]).assign(y=Y[:6, 0].numpy())
-    with pytest.warns(MetaKeLWarning, match="first 5 results too"):
-        ask(prior, results)

@@ -1,18 +1,26 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
-from botorch_metakel import MetaGP
-from botorch_metakel.errors import AssumptionWarning
+from botorch_metakel import MetaGP, Space
 from tests.families import bowl
 
 
-def test_swapped_columns_get_a_warning(adaptive):
+def test_swapped_columns_are_refused(adaptive):
     X = adaptive.space.sample(3)
-    with pytest.warns(AssumptionWarning, match=r"The order is \['x0', 'x1'\]"):
+    with pytest.raises(ValueError, match=r"The order is \['x0', 'x1'\]"):
         MetaGP(X.flip(-1), bowl(X), adaptive)
 
 
-def test_points_beyond_one_range_are_not_taken_for_swapped(adaptive, recwarn):
+def test_points_beyond_one_range_are_not_taken_for_swapped(adaptive):
     X = adaptive.space.sample(3) + torch.tensor([12.0, 0.0])
-    MetaGP(X, bowl(X), adaptive)
-    assert not [warning for warning in recwarn if "order" in str(warning.message)]
+    assert MetaGP(X, bowl(X), adaptive).posterior(X).mean.isfinite().all()
+
+
+@pytest.mark.parametrize("part", ["covar_module", "mean"])
+def test_a_state_of_labels_in_another_order_is_refused(mixed, part):
+    kernel, *others = mixed.space
+    turned = mixed.over(Space([replace(kernel, choices=kernel.choices[::-1]), *others]))
+    with pytest.raises(ValueError, match="choices, or with them in another order"):
+        getattr(turned, part)().load_state_dict(getattr(mixed, part)().state_dict())

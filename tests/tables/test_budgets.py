@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from botorch_metakel import LegendreFeatures, meta_learn, read_tasks
-from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.tables import read_rows
 from tests.families import read
 
@@ -38,8 +37,7 @@ def ray_csv(path, lengths, epochs=None):
 def test_results_at_smaller_budgets_count_as_pruned_unless_the_budget_was_tuned(tmp_path):
     path = tmp_path / "ray.jsonl"
     path.write_text("\n".join(map(json.dumps, ray_records(epochs_tuned=False))))
-    with pytest.warns(MetaKeLWarning, match="2 pruned"):
-        tasks = read_tasks(path, objective="loss")
+    tasks = read_tasks(path, objective="loss")
     assert tasks[0][1][:, 0].tolist() == [1.125, 2.125] and tasks.bad[0].tolist() == [[3], [4]]
     assert len(read_tasks(path, objective="loss", budget=None)[0][1]) == 4
     path.write_text("\n".join(map(json.dumps, ray_records(epochs_tuned=True))))
@@ -56,13 +54,12 @@ def test_a_budget_column_is_compared_within_each_task_and_promoted_settings_are_
     ]
     rows += [("b", 2, 3, 0.5), ("b", 6, 3, 0.4)]
     table = pd.DataFrame(rows, columns=["task", "x", "epochs", "y"])
-    with pytest.warns(MetaKeLWarning, match="3 pruned. 1 of these"):
-        tasks = read(table, budget="epochs")
+    tasks = read(table, budget="epochs")
     assert [Y[:, 0].tolist() for _, Y in tasks] == [[0.7, 0.6], [0.5, 0.4]]
     assert [points.tolist() for points in tasks.bad] == [[[7]], []]
+    assert tasks.skipped == {"pruned": 3}
 
 
-@pytest.mark.filterwarnings("ignore:Left out")
 @pytest.mark.parametrize(
     ("lengths", "epochs", "results"),
     [
@@ -82,7 +79,6 @@ def test_ray_tunes_budgets_in_a_file(tmp_path, lengths, epochs, results):
     )
 
 
-@pytest.mark.filterwarnings("ignore:Left out")
 def test_budgets_span_files_and_stopped_trials_may_hold_anything():
     table = pd.DataFrame({"task": "a", "x": np.arange(6) / 10, "epochs": [1, 1, 1, 9, 9, 9]})
     table["y"] = table["x"]
@@ -94,7 +90,6 @@ def test_budgets_span_files_and_stopped_trials_may_hold_anything():
     assert prior.settings["bad_trials"] == 3
 
 
-@pytest.mark.filterwarnings("ignore:Left out")
 def test_the_budget_is_no_parameter():
     table = pd.DataFrame({"task": "a", "x": np.arange(6) / 10, "epochs": [1, 1, 1, 9, 9, 9]})
     table["y"] = table["x"]

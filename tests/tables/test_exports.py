@@ -9,11 +9,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeClassifier
 
 from botorch_metakel import meta_learn, read_tasks, suggest
-from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.tables import read_rows
 from tests.tables.samples import contents, write
-
-pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 
 
 def hyperopt_trials():
@@ -138,7 +135,7 @@ def test_a_row_of_units_may_hold_only_dashes(tmp_path):
 @pytest.mark.parametrize("tool", EXPORTS)
 def test_an_export_says_what_its_parameters_are(read_texts, tool):
     told = {"objective": "value", "parameters": ["y", "task"]} if tool == "Summit" else {}
-    tasks = read_texts(EXPORTS[tool], **told)
+    tasks = read_texts(EXPORTS[tool], maximize=True, **told)
     assert tasks.space.names == ["y", "task"] and contents(tasks) == [([[1, 0], [4, 1]], [7, 8])]
 
 
@@ -166,7 +163,9 @@ def test_a_list_is_read_as_a_label(tmp_path):
 
 def test_optunas_blank_is_none_among_a_few_numbers(read_texts):
     rows = "".join(f"{i},{i % 5},{['', 3, 9][i % 3]},COMPLETE\n" for i in range(9))
-    assert read_texts("number,value,params_depth,state\n" + rows).space["depth"].choices == (
+    assert read_texts("number,value,params_depth,state\n" + rows, maximize=True).space[
+        "depth"
+    ].choices == (
         3,
         9,
         None,
@@ -184,8 +183,10 @@ def test_optunas_dataframe_is_read():
             "state": ["COMPLETE", "COMPLETE", "PRUNED", "FAIL", "RUNNING"],
         }
     )
-    with pytest.warns(MetaKeLWarning, match="1 pruned, 1 failed, 1 running"):
-        tasks = read_tasks(table)
+    with pytest.raises(ValueError, match="does not say whether more 'value' is better"):
+        read_tasks(table)
+    tasks = read_tasks(table, maximize=False)
+    assert sorted(tasks.skipped) == ["failed", "pruned", "running or without a result"]
     assert tasks.space.names == ["lr"] and contents(tasks) == [([[0.1], [0.2]], [1, 2])]
 
 

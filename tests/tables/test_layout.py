@@ -7,9 +7,6 @@ from botorch_metakel import Space, read_tasks
 from botorch_metakel.tables import read_rows
 from tests.tables.samples import labels, number, write
 
-pytestmark = pytest.mark.filterwarnings("ignore:Left out")
-
-
 DECORATIONS = ["", "x,c,y,state", "---,---,---,---", "7,a,,running", "8,b,1,pruned", "?,a,,failed"]
 
 

@@ -4,7 +4,6 @@ import pytest
 
 from botorch_metakel import meta_learn, read_tasks
 from botorch_metakel.cli import main
-from botorch_metakel.errors import MetaKeLWarning
 
 
 def table(last, **more):
@@ -45,8 +44,8 @@ def test_another_word_asks(cell, remedy):
 
 
 def test_a_lost_run_is_no_bad_setting():
-    with pytest.warns(MetaKeLWarning, match="1 lost"):
-        assert not read_tasks(table("lost")).bad
+    tasks = read_tasks(table("lost"))
+    assert tasks.skipped == {"lost": 1} and not tasks.bad
 
 
 def test_a_result_slightly_outside_the_limits_is_used_with_a_note():
@@ -62,8 +61,7 @@ def test_a_result_far_outside_the_limits_is_refused_by_its_row():
 
 
 def test_standard_errors_stay_with_their_results():
-    with pytest.warns(MetaKeLWarning, match="1 failed"):
-        tasks = read_tasks(table(5, se=["?", 0.5, None]).assign(y=["failed", 1, 2]), sem="se")
+    tasks = read_tasks(table(5, se=["?", 0.5, None]).assign(y=["failed", 1, 2]), sem="se")
     both = (tasks + read_tasks(table(5).assign(x=[2, 3, 4]), space=tasks.space)).select([1, 0])
     np.testing.assert_equal([sems.tolist() for sems in both.sems], [[np.nan] * 3, [0.5, np.nan]])
 

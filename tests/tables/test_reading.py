@@ -37,7 +37,6 @@ def test_each_outcome_needs_its_direction():
         read_tasks(table, objective=["gain", "cost"])
 
 
-@pytest.mark.filterwarnings("ignore:Left out row 8.*sums up")
 @pytest.mark.parametrize("name", MESSY)
 def test_messy_text_reads_like_clean(name, tmp_path):
     tasks = read_tasks(write(tmp_path / "runs.csv", MESSY[name]), task="task", objective="yield")

@@ -11,7 +11,6 @@ from tests.tables.samples import contents
     "odd", ["", "Mean,,{},\n", "task,c,x,y\n", "a,u,1_0,2\n", "a,u,1,2,9\n", "\n"]
 )
 @pytest.mark.parametrize("european", [False, True])
-@pytest.mark.filterwarnings("ignore:Left out")
 def test_the_short_cut_for_long_files_changes_nothing(read_texts, monkeypatch, odd, european):
     rng = np.random.default_rng(0)
     x = rng.random(300).round(4)

@@ -12,9 +12,6 @@ from botorch_metakel.cli import main
 from botorch_metakel.optuna import read_studies
 from tests.optuna.studies import study_of
 
-pytestmark = pytest.mark.filterwarnings("ignore:Left out of the results")
-
-
 PARAMETERS = [
     ChoiceParameterConfig("kind", ["a", "b"], "str", is_ordered=False),
     RangeParameterConfig("rate", (1e-4, 1), "float", scaling="log"),
@@ -85,7 +82,7 @@ def test_clients_give_the_studies_prior(clients, expected):
 def test_listed_numbers_get_the_same_scale_from_a_study_and_its_dataframe():
     study = study_of(lambda t: t.suggest_categorical("rate", [1e-4, 1e-3, 1e-2, 0.1]), trials=30)
     assert read_studies(study).space["rate"].log
-    assert read_tasks(study.trials_dataframe()).space["rate"].log
+    assert read_tasks(study.trials_dataframe(), maximize=False).space["rate"].log
 
 
 def test_the_command_reads_a_database(storage, expected, tmp_path):

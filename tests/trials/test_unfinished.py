@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from botorch_metakel import meta_learn, predict
-from botorch_metakel.errors import MetaKeLWarning
 from tests.families import MIXED, mixed_rows, mixed_table, read
 
 
@@ -17,8 +16,7 @@ def pruned_table():
 def test_pruned_trials_mark_bad_settings_and_their_values_are_not_results(space):
     table = pruned_table()
     count = (table["state"] == "PRUNED").sum()
-    with pytest.warns(MetaKeLWarning, match=f"{count} of these trials are used"):
-        tasks = read(table, space=space)
+    tasks = read(table, space=space)
     prior = meta_learn(tasks)
     assert max(Y.max() for _, Y in tasks) < 10
     assert f"{count} pruned or failed" in str(tasks) and f"{count} pruned or failed" in str(prior)
@@ -33,9 +31,8 @@ def test_the_user_chooses_which_stopped_trials_count():
     table.loc[0, "C"] = np.nan  # it crashed before it had all its parameters
     pruned = (table["state"] == "PRUNED").sum()
     for states, count in [(("pruned", "failed"), pruned + 2), (["failed"], 2), ((), 0)]:
-        with pytest.warns(MetaKeLWarning, match="3 failed"):
-            tasks = read(table, space=MIXED, count_as_bad=states)
-        assert sum(map(len, tasks.bad)) == count
+        tasks = read(table, space=MIXED, count_as_bad=states)
+        assert sum(map(len, tasks.bad)) == count and tasks.skipped["failed"] == 3
         both = tasks.select([1, 0]) + tasks.select([2, 3, 4]) + [tasks[0]]
         assert sum(map(len, both.bad)) == count
 

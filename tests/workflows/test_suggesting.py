@@ -62,7 +62,7 @@ def test_suggesting_needs_no_gradients_from_the_caller(switch):
 @pytest.mark.parametrize("diverged", [1, 4, 6])
 @pytest.mark.filterwarnings("ignore:The y of .* is far from", "ignore:.*in other units")
 def test_diverged_results_rank_last(mixed, six_results, diverged):
-    six_results.loc[: diverged - 1, "y"] = -1e200
+    six_results.loc[: diverged - 1, "y"] = -1.37e200
     found = predict(mixed, six_results, six_results).prediction
     assert np.isfinite(found).all() and len(suggest(mixed, six_results)) == 1
     assert diverged == 6 or found[:diverged].mean() < found[diverged:].mean()
@@ -188,3 +188,10 @@ def test_rows_that_were_read_for_one_objective_are_results(priced):
     results = priced_family.run(priced_family.rows_of(5)).drop(columns="seconds")
     rows = read_rows(results, priced.space, "y")
     pd.testing.assert_frame_equal(suggest(priced, rows), suggest(priced, results))
+
+
+@pytest.mark.filterwarnings("ignore::botorch_metakel.errors.AssumptionWarning")
+def test_a_certified_prior_that_the_results_contradict_predicts_nothing(certified):
+    results = pd.DataFrame({"x0": [3.0, 3.0], "y": [-7.3, 7.3]})
+    with pytest.raises(ValueError, match="contradict its certified prior"):
+        predict(certified, results, results)

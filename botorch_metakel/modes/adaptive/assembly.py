@@ -60,6 +60,16 @@ def with_departure(basis: Basis, loadings: Tensor, explained: float) -> Basis:
     return replace(basis, eta=eta, mean_weights=weights)
 
 
+@torch.no_grad()
+def without_patterns(basis: Basis) -> tuple[Basis, float]:
+    """The basis with next to no weight on its patterns, and the variance that they had."""
+    patterns = _group(basis, PATTERNS)
+    values = basis.features(basis.space.sample(_PROBES).to(basis.eta))
+    variances = basis.eta * basis.features.sum_groups(values.var(0))
+    eta = basis.eta.where(~patterns, NEGLIGIBLE * basis.eta)
+    return replace(basis, eta=eta), basis.amplitude * float(variances[patterns].sum())
+
+
 class Assembled(NamedTuple):
     """A prior's p groups of d features, and what was learned in their terms."""
 
@@ -168,6 +178,15 @@ class Fitted:
             uncertainty=pad((mixing @ uncertainty).round(decimals=_DECIMALS), (0, 0, *around)),
             positions=positions,
         )
+
+    def held_out_mean_weights(self, probes: Tasks) -> Tensor:
+        """`k x d`, `assemble`'s weights of the mean without each fold, levelled on some tasks."""
+        rows = []
+        for posterior in self.mean.held_out:
+            mean = replace(self.mean, weights=posterior.mean)
+            level = self.coefficient * mean.average(probes)
+            rows.append(replace(self, mean=mean, level=level).assemble().mean_weights)
+        return torch.stack(rows)
 
     @torch.no_grad()
     def with_mean_in_groups(self, basis: Basis, tasks: Tasks) -> Basis:

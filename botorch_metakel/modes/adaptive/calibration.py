@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
 from botorch_metakel.errors import check_probability
@@ -25,6 +25,8 @@ COUNTS = [0, 1, 2, 3, 5, 10, 20]
 LEVELS = [0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99]
 # The ratio that is assumed where nothing was measured.
 UNMEASURED_RATIO = 1.2
+# One past task shows nothing of how tasks differ, and counts as this many degrees of freedom.
+_LONE_TASK_FREEDOM = 0.8
 # A selection bias counts as at most this far below and above the replays'.
 _BIAS_LIMITS = (-1.0, 1.5)
 
@@ -117,20 +119,28 @@ class Calibration:
             raise ValueError("an inflation is not positive")
         return calibration
 
-    def _ratios(self, level: float, warped: bool) -> np.ndarray:
-        rows = self.warped if warped else self.raw
-        return np.array([np.interp(level, LEVELS, row) for row in rows])
+    def multiplier(self, level: float, count: int, warped: bool) -> float:
+        """The half width of an interval after `count` results, in posterior standard deviations.
 
-    def ratio(self, level: float, count: int, warped: bool) -> float:
-        """The ratio after `count` results."""
-        return float(np.interp(count, self.counts, self._ratios(level, warped)))
+        The replayed tasks have set the priors too, so their errors do not show how little a few
+        tasks say of the next one. The quantile is therefore Student's: m tasks give m - 1 degrees
+        of freedom, and each new result as many again.
+        """
+        ratios = [np.interp(level, LEVELS, row) for row in (self.warped if warped else self.raw)]
+        quantile = gaussian_multiplier(level)
+        if self.tasks:
+            freedom = max(self.tasks + self.checked - 1, _LONE_TASK_FREEDOM)
+            quantile = stdtrit(freedom * (1 + count), (1 + level) / 2)
+        return float(quantile * np.interp(count, self.counts, ratios))
 
     def multipliers(self, delta: float, warped: bool) -> dict[int, float]:
-        """nu_t for `MetaGP`'s standard deviations, at each measured t."""
+        """nu_t for `MetaGP`'s standard deviations, at some t between which it is interpolated."""
         level = 1 - check_probability("delta", delta)
-        inflations = np.interp(self.counts, range(len(self.inflations)), self.inflations)
-        values = gaussian_multiplier(level) * self._ratios(level, warped) / inflations
-        return dict(zip(self.counts, values.tolist(), strict=True))
+        inflations = np.interp(COUNTS, range(len(self.inflations)), self.inflations)
+        return {
+            count: self.multiplier(level, count, warped) / float(inflation)
+            for count, inflation in zip(COUNTS, inflations, strict=True)
+        }
 
     def widening(self, count: int, selection_bias: Tensor, warped: bool) -> Tensor:
         """A factor on the multipliers. Results that are all good hide how bad the rest can be."""

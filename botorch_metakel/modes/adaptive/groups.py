@@ -20,7 +20,7 @@ from botorch_metakel.features import Features
 from botorch_metakel.features.anova import matern
 from botorch_metakel.modes.adaptive.gls import centre, mean_squares, real_rows
 from botorch_metakel.modes.adaptive.mean import NystromFeatures, SharedMean, equal_groups
-from botorch_metakel.modes.adaptive.pilot import Pilot
+from botorch_metakel.modes.adaptive.pilot import OWN_SHARE, Pilot
 from botorch_metakel.modes.adaptive.weights import Groups
 from botorch_metakel.solver import Design
 from botorch_metakel.space import Geometry
@@ -112,6 +112,17 @@ def arrange_groups(
         start=torch.cat([start, start.new_tensor(guesses)]),
         guesses=torch.cat([torch.zeros_like(start), start.new_tensor(guesses)]),
     )
+
+
+def lone_task_variances(variances: Tensor, groups: Groups, dictionary: Features) -> Tensor:
+    """The dictionary's `p` weights as a departure, if they were learned from a single task.
+
+    That task met no mean, so they describe its whole shape, which the mean now holds. They say
+    where tasks may differ, and not how much. So they get the usual share of the scores' variance.
+    """
+    squares = mean_squares(groups.design)[: dictionary.num_features]
+    total = float(dictionary.spread(variances) @ squares)
+    return OWN_SHARE * variances / max(total, 1.0)
 
 
 def _roots(

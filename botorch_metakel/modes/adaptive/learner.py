@@ -32,7 +32,8 @@ from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.cold import start_cold
 from botorch_metakel.modes.adaptive.descriptors import embed_labels, regress_tasks
 from botorch_metakel.modes.adaptive.dictionary import default_dictionary
-from botorch_metakel.modes.adaptive.groups import Parts, arrange_groups
+from botorch_metakel.modes.adaptive.groups import Parts, arrange_groups, lone_task_variances
+from botorch_metakel.modes.adaptive.held_out import HeldOut
 from botorch_metakel.modes.adaptive.mean import SAMPLED_TASKS, fit_mean, nystrom_features
 from botorch_metakel.modes.adaptive.mode import Adaptive
 from botorch_metakel.modes.adaptive.pilot import Pilot, fit_pilot
@@ -90,6 +91,10 @@ def learn_adaptive(
     sampled = raw.select(range(min(len(raw), SAMPLED_TASKS)))
     candidates = {robust: scored(sampled, robust) for robust in (False, True)}
     embeddings, notes = embed_labels(candidates[True], space)
+    if flat := np.delete(tasks.names, informative).tolist():
+        notes.append(
+            f"Left out {len(flat)} task(s) that are constant or have one point: {flat[:5]}"
+        )
     geometry = Geometry(space, tasks[0][0].device, LearnedGeometry(embeddings))
 
     step("transform and lengthscales")
@@ -122,6 +127,8 @@ def learn_adaptive(
         groups = groups._replace(coefficient_std=0.0)
     weights = learn_weights(groups, options.penalty)
     variances, others = weights.variances.split([dictionary.num_groups, len(Parts._fields)])
+    if len(sample) == 1:
+        variances = lone_task_variances(variances, groups, dictionary)
     probes = _probes(sample, options.seed)
     fitted = Fitted(
         dictionary=dictionary,
@@ -153,7 +160,7 @@ def learn_adaptive(
     # A link would bend results that add up as they are, and a noise that is given in their units.
     link = IDENTITY
     if robust and not noise_given:
-        link = Link.fit(torch.cat([Y[:, 0] for _, Y in sampled]).double())
+        link = Link.fit([Y[:, 0].double() for _, Y in sampled])
     mode = Adaptive(
         adaptation.replaced(**units_of(replays, IDENTITY, adaptation, geometry)._asdict()),
         Calibration.unmeasured(),
@@ -161,6 +168,7 @@ def learn_adaptive(
         geometry.learned_geometry,
         regression,
         Linked(link, units_of(replays, link, adaptation, geometry)),
+        HeldOut.of(sampled, space, fitted.held_out_mean_weights(probes)),
     )
     mode = mode.replaced(calibration=calibrate(replays, mode, geometry, tasks.maximize))
     basis = Basis(
@@ -277,8 +285,7 @@ def _informative(tasks: Tasks) -> list[int]:
         bad = tasks.pruned_trials(s).points
         moves = (torch.cat([X, bad]) != X[0]).any()
         varies.append(bool(moves and (len(bad) or Y.min() < Y.max())))
-    flat = [name for name, kept in zip(tasks.names, varies, strict=True) if not kept]
-    if len(flat) == len(tasks):
+    if not any(varies):
         if tasks.bad:  # the failures may still teach where to search
             return []
         raise ValueError(
@@ -286,8 +293,6 @@ def _informative(tasks: Tasks) -> list[int]:
             "Add a task with two settings whose results differ, or start cold with "
             "MetaPrior.from_space."
         )
-    if flat:
-        warn(f"Left out {len(flat)} task(s) that are constant or have one point: {flat[:5]}.")
     return np.flatnonzero(varies).tolist()
 
 

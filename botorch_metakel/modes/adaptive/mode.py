@@ -12,10 +12,11 @@ from torch import Tensor
 from botorch_metakel.features.base import resize_to_saved
 from botorch_metakel.features.embeddings import with_unseen_label
 from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, WIDE_MARGIN, Adaptation
-from botorch_metakel.modes.adaptive.assembly import with_departure
+from botorch_metakel.modes.adaptive.assembly import with_departure, without_patterns
 from botorch_metakel.modes.adaptive.bands import AdaptiveBands
 from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.adaptive.descriptors import TaskRegression
+from botorch_metakel.modes.adaptive.held_out import HeldOut
 from botorch_metakel.modes.adaptive.task import AdaptiveTask, TaskPrior
 from botorch_metakel.modes.adaptive.units import Linked
 from botorch_metakel.modes.base import Mode
@@ -29,7 +30,14 @@ from botorch_metakel.warp import Warp
 # After a link, results are bent only if one lies this many deviations beyond the knee. A bend for
 # less made predictions worse in `benchmarks.predictions`.
 _DIVERGED = 25.0
-_SHARED_ARGUMENTS = ("adaptation", "calibration", "learned_geometry", "regression", "linked")
+_SHARED_ARGUMENTS = (
+    "adaptation",
+    "calibration",
+    "learned_geometry",
+    "regression",
+    "linked",
+    "held_out",
+)
 
 
 class Adaptive(Mode):
@@ -42,6 +50,7 @@ class Adaptive(Mode):
         learned_geometry: Which labels are alike, and which part of the space the history covers.
         regression: How a task's descriptors bear on its departure, if past tasks had any.
         linked: The history's link, and a task's units under it, if they were learned.
+        held_out: The mean without each fold, for a task that is in the history.
     """
 
     name = "adaptive"
@@ -58,8 +67,10 @@ class Adaptive(Mode):
         learned_geometry: LearnedGeometry = UNLEARNED,
         regression: TaskRegression | None = None,
         linked: Linked | None = None,
+        held_out: HeldOut | None = None,
     ) -> None:
         super().__init__()
+        self.held_out = held_out
         self.linked = linked
         self.learned_geometry = learned_geometry
         self.regression = regression
@@ -101,6 +112,18 @@ class Adaptive(Mode):
 
     def for_search(self) -> Adaptive:
         return self.replaced(adaptation=self.adaptation.replaced(scale_std=0.0), linked=None)
+
+    def for_other_quantity(self) -> Adaptive:
+        return self.for_search().replaced(held_out=None)
+
+    def without_own_task(self, basis: Basis, X: Tensor) -> tuple[Basis, Mode]:
+        weights = self.held_out.mean_without(basis.space, X) if self.held_out else None
+        if weights is None:
+            return basis, self
+        # The task's own departure is among the patterns, so the residual takes their place.
+        basis, variance = without_patterns(replace(basis, mean_weights=weights.to(basis.eta)))
+        adaptation = self.adaptation.replaced(residual=self.adaptation.residual + variance)
+        return basis, self.replaced(adaptation=adaptation, held_out=None)
 
     def for_forecast(self) -> Adaptive:
         if self.linked is None:
@@ -155,6 +178,7 @@ class Adaptive(Mode):
             "terrain": self.learned_geometry.to_dict(),
             "regression": None if self.regression is None else self.regression.to_dict(),
             "linked": None if self.linked is None else self.linked.to_dict(),
+            "held_out": None if self.held_out is None else self.held_out.to_dict(),
         }
 
     @classmethod
@@ -164,6 +188,9 @@ class Adaptive(Mode):
         learned_geometry = LearnedGeometry.from_dict(entry["terrain"], basis.space)
         regression = None if entry["regression"] is None else TaskRegression(**entry["regression"])
         linked = None if entry["linked"] is None else Linked.from_dict(entry["linked"])
+        held_out = None
+        if entry["held_out"] is not None:
+            held_out = HeldOut.from_dict(entry["held_out"], basis.features.num_features)
         return cls(
             adaptation,
             calibration,
@@ -171,4 +198,5 @@ class Adaptive(Mode):
             learned_geometry,
             regression,
             linked,
+            held_out,
         )

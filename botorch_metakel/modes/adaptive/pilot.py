@@ -34,6 +34,7 @@ _STEPS = 7
 # Before the data, tasks are expected to be mostly alike. These are variances of the scores. Their
 # logarithms, like those of the lengthscales, have a standard deviation of one.
 _GUESSES = {"shared": 0.8, "own": 0.35, "noise": 0.1}
+OWN_SHARE = _GUESSES["own"] / (_GUESSES["shared"] + _GUESSES["own"])
 # Labels that descriptors place get a lengthscale near this, if the usual guess is shorter. The
 # likeliest one follows the tried labels so closely that it says too little about the untried ones.
 _EMBEDDED_LENGTHSCALE = 1.4

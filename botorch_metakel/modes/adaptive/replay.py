@@ -52,7 +52,7 @@ _CHECKED_FROM = 5
 _FAVOURED = 3
 # It may be luck unless it beats random rows by this many standard errors: a one-sided test at 5%.
 _BEYOND_LUCK = 1.645
-# Few tasks are weak evidence, so this many pseudo-tasks have the ratio that is assumed.
+# Few tasks are weak evidence, so this many pseudo-tasks have the model's own ratio, of one.
 _PSEUDO_COUNT = 2
 # After t results, a width is multiplied by exp(slope_t * (selection bias - the replays' usual
 # one)). These are the slopes by t for warped results, and the factor on them for raw ones. The
@@ -226,7 +226,7 @@ def _ratios(errors: np.ndarray, owners: np.ndarray) -> list[float]:
     if not tasks:
         return [UNMEASURED_RATIO] * len(LEVELS)
     measured = np.quantile(errors[known], LEVELS) / gaussian_multiplier(np.array(LEVELS))
-    total = tasks * measured + _PSEUDO_COUNT * UNMEASURED_RATIO
+    total = tasks * measured + _PSEUDO_COUNT
     return (total / (tasks + _PSEUDO_COUNT)).tolist()
 
 
@@ -236,11 +236,11 @@ def _check(calibration: Calibration, errors: list[_Errors], owners: np.ndarray) 
     tasks = set()
     for step in errors:
         if step.count >= _CHECKED_FROM:
-            ratio = calibration.ratio(_CHECKED_LEVEL, step.count, warped=True)
+            multiplier = calibration.multiplier(_CHECKED_LEVEL, step.count, warped=True)
             widening = calibration.widening(
                 step.count, torch.from_numpy(step.selection_bias), warped=True
             )
-            limit = gaussian_multiplier(_CHECKED_LEVEL) * ratio * widening.numpy()[:, None]
+            limit = multiplier * widening.numpy()[:, None]
             known = np.isfinite(step.warped)
             hits += (step.warped <= limit)[known].tolist()
             tasks |= set(owners[known.any(1)])

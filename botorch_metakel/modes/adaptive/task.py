@@ -134,6 +134,11 @@ class AdaptiveTask(TaskModel):
         return float(self.hyperparameters.scale.max())
 
     @property
+    def usual_std(self) -> float:
+        units = self.prior.adaptation.units
+        return self.outcome_std if units.are_flat else units.scale
+
+    @property
     def own_noise(self) -> Tensor:
         expected = (self.std.square() * self.hyperparameters.noise)[..., None]
         if self.prior.noise_std is not None:

@@ -173,7 +173,7 @@ def test_the_path_is_flat_if_no_group_survives(without_kernel):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_diverged_past_runs_do_not_move_the_optimum(sign):
-    tasks = [(X, sign * Y.masked_fill(Y.quantile(0.2) > Y, -1e200)) for X, Y in bowl_tasks(6)]
+    tasks = [(X, sign * Y.masked_fill(Y.quantile(0.2) > Y, -1.37e200)) for X, Y in bowl_tasks(6)]
     prior = meta_learn(tasks, bounds=BOWL, maximize=sign > 0)
     assert suggest(prior, explore=0).x0[0] == pytest.approx(1.4, abs=0.3)
     assert predict(prior, None, suggest(prior)).abs().max(axis=None) < 100
@@ -181,7 +181,7 @@ def test_diverged_past_runs_do_not_move_the_optimum(sign):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_runs_that_diverged_in_the_good_direction_are_refused(sign):
-    tasks = [(X, sign * Y.masked_fill(Y.quantile(0.2) > Y, -1e200)) for X, Y in bowl_tasks(6)]
+    tasks = [(X, sign * Y.masked_fill(Y.quantile(0.2) > Y, -1.37e200)) for X, Y in bowl_tasks(6)]
     with pytest.raises(ValueError, match="too large.*direction"):
         meta_learn(tasks, bounds=BOWL, maximize=sign < 0)
 
@@ -236,7 +236,7 @@ def test_adaptive_learns_the_shared_shape_from_any_number_of_tasks(count):
 
 def test_adaptive_with_uneven_tasks_diverged_runs_and_an_optimisers_logs():
     tasks = [bowl_tasks(1, size, seed)[0] for seed, size in enumerate([3, 4, 9, 30, 31, 2000])]
-    tasks[3][1][tasks[3][1].argmin()] = -1e12
+    tasks[3][1][tasks[3][1].argmin()] = -1.37e12
     X, Y = bowl_tasks(1, 400, seed=9)[0]
     best = Y[:, 0].argsort()[-30:]
     assert skill(meta_learn([*tasks, (X[best], Y[best])], bounds=BOWL)) > 0.9
@@ -270,8 +270,8 @@ def test_adaptive_with_the_users_dictionary_keeps_its_groups():
 
 def test_flat_tasks_are_left_out_and_named():
     X = uniform(BOWL, 30)
-    with pytest.warns(MetaKeLWarning, match=r"Left out 2 task.*\['3', '4'\]"):
-        meta_learn([*bowl_tasks(3), (X, torch.ones(30, 1)), (X[:1], torch.ones(1, 1))])
+    prior = meta_learn([*bowl_tasks(3), (X, torch.ones(30, 1)), (X[:1], torch.ones(1, 1))])
+    assert "Left out 2 task(s) that are constant or have one point: ['3', '4']" in str(prior)
 
 
 def test_a_history_without_structure_starts_cold():
@@ -279,3 +279,10 @@ def test_a_history_without_structure_starts_cold():
     with pytest.warns(MetaKeLWarning, match="no more structure than noise"):
         prior = meta_learn([(uniform(BOWL, 30), torch.randn(30, 1)) for _ in range(8)], bounds=BOWL)
     assert MetaGP(X[:0], X[:0, :1], prior).task.hyperparameters.mean_coefficient == 0
+
+
+@pytest.mark.parametrize("points", [50, 300])
+def test_one_exact_past_task_sends_the_first_trial_near_its_optimum(points):
+    X = uniform(BOWL, points)
+    prior = meta_learn([(X, bowl(X))], bounds=BOWL)
+    assert bowl(prior.space.encode(suggest(prior))) > -0.02

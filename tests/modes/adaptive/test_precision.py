@@ -57,8 +57,8 @@ def test_errors_may_be_given_for_the_doubtful_rows_alone():
     assert mean_error(replace(tasks, sems=[s.where(s > 1, torch.nan) for s in tasks.sems])) < 0.005
 
 
-def test_certified_mode_says_that_it_does_not_use_them():
-    options = {"features": LegendreFeatures(unit_box(1), 8), "noise_std": 0.05, "norm_bound": 9}
-    with collected() as caught:
-        meta_learn(history(slice(0)), mode="certified", **options)
-    assert any("standard errors are not used" in str(warning.message) for warning in caught)
+def test_errors_above_the_noise_put_a_certificate_in_doubt():
+    options = {"features": LegendreFeatures(unit_box(1), 8), "noise_std": 0.01, "norm_bound": 9}
+    with collected():
+        prior = meta_learn(history(slice(None)), mode="certified", **options)
+    assert "some standard errors are above the one noise" in prior.guarantee
