@@ -79,13 +79,16 @@ def main():
         help="shipped families, or FILE:COLUMN:max|min",
     )
     add("--situation", default="random", choices=list(SITUATIONS))
+    add("--past", type=int, help="how many past tasks to keep (default: all)")
     add("--episodes", type=int, default=36)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
+    situation = SITUATIONS[options.situation]
+    situation = situation._replace(tasks=options.past or situation.tasks)
     for family, tasks in map(load, options.tables):
         runs = defaultdict(list)
-        for history, X, y, seed in episodes(tasks, options.episodes, SITUATIONS[options.situation]):
+        for history, X, y, seed in episodes(tasks, options.episodes, situation):
             order = table_searches.play(peers.past_bests(history, X, seed), y, COUNTS[-1])
             prior = meta_learn(history, seed=seed, progress=False)
             for name, model in MODELS.items():
