@@ -60,9 +60,9 @@ class MetaUCB(AcquisitionFunction):
         confidence: The band, or one for each outcome. The default is the prior's own, with a
             certified prior's delta = 0.1 shared between the outcomes.
         posterior_transform: A `ScalarizedPosteriorTransform`, required for several outcomes.
-        maximize: If False, the negative of the lower end is maximised. By default a transform's
-            value is maximised, and without one a `MetaGP` follows its prior. Any other model is
-            maximised, but must be told if its prior minimises.
+        maximize: If False, the negative of the lower end is maximised. By default a lone `MetaGP`
+            without a transform follows its prior. Anything else is maximised, but this must be said
+            if that would seek more of an outcome whose prior minimises.
         X_pending: `n x d` points that are being evaluated.
         constraints: Functions from `... x m` outcomes to values that are feasible where at most
             zero, as elsewhere in BoTorch. A point counts as feasible if the centre or a corner
@@ -109,7 +109,7 @@ class MetaUCB(AcquisitionFunction):
         self._observed = [view_of(output) for output in self.outputs]
         weights, offset = _scalarization(posterior_transform, count)
         if maximize is None:
-            maximize = posterior_transform is not None or _default_direction(self._observed[0])
+            maximize = _default_direction(self._observed, weights, posterior_transform is None)
         sign = 1.0 if maximize else -1.0
         self.weights = [sign * weight for weight in weights]
         self.offset = sign * offset
@@ -410,14 +410,17 @@ def _scalarization(transform: PosteriorTransform | None, count: int) -> tuple[li
     return cast(Tensor, transform.weights).tolist(), float(transform.offset)
 
 
-def _default_direction(observed: Observed) -> bool:
-    if observed.maximize is not None:
-        return observed.maximize
-    if observed.bands is not None and not observed.bands.maximize:
-        raise ValueError(
-            "The model's prior minimises, and a stock model does not show whether train_Y was "
-            "negated. Pass maximize=False if less train_Y is better, or else maximize=True."
-        )
+def _default_direction(outcomes: Sequence[Observed], weights: list[float], is_bare: bool) -> bool:
+    """Whether to maximise. A lone `MetaGP` without a transform follows its prior."""
+    if is_bare and outcomes[0].maximize is not None:
+        return outcomes[0].maximize
+    for index, (observed, weight) in enumerate(zip(outcomes, weights, strict=True)):
+        if weight > 0 and observed.bands is not None and not observed.bands.maximize:
+            raise ValueError(
+                f"The prior of outcome {index} minimises, and MetaUCB would seek more of it. Pass "
+                "maximize=False, or give it a negative weight. If more is better now, as for a "
+                "negated train_Y, pass maximize=True."
+            )
     return True
 
 

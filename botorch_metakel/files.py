@@ -1,4 +1,4 @@
-"""Writing a file without ever leaving half of one."""
+"""Finding a file, and writing one without ever leaving half of it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,15 @@ import os
 import shutil
 import uuid
 from pathlib import Path
+
+from botorch_metakel.passwords import shown
+
+
+def existing(path: str | os.PathLike[str]) -> Path:
+    """A path that exists. The error does not repeat a URL that was given in its place."""
+    if not os.path.exists(path):
+        raise FileNotFoundError(f"There is no file or folder {shown(path)}.")
+    return Path(path)
 
 
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
@@ -16,7 +25,7 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
     """
     target = Path(path).resolve()
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
+        raise FileNotFoundError(f"Cannot write {shown(path)}: there is no such folder.")
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {path}: it is not a regular file. Choose another name.")
     data = content.encode() if isinstance(content, str) else content

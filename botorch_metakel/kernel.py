@@ -25,6 +25,7 @@ from torch import Tensor, nn
 from botorch_metakel.errors import as_float, check_bounds
 from botorch_metakel.features import Features
 from botorch_metakel.features.base import resize_to_saved
+from botorch_metakel.space.checks import check_columns
 
 if TYPE_CHECKING:
     from botorch_metakel.confidence.base import Bands
@@ -80,6 +81,8 @@ class MetaLearnedAdditiveKernel(Kernel):
     """
 
     normalized_to: Tensor | None
+    # The `column_digests` of the space, if a prior made the module.
+    columns: Tensor | None
     # The bands of the prior that made the kernel. A stock model has no other trace of that prior,
     # and `MetaUCB` takes its defaults from them.
     bands: Bands | None = None
@@ -119,6 +122,8 @@ class MetaLearnedAdditiveKernel(Kernel):
         self.features = deepcopy(features).requires_grad_(False).to(weights.device)
         box = None if normalized_to is None else check_bounds(normalized_to).to(weights.device)
         self.register_buffer("normalized_to", box)
+        self.register_buffer("columns", None)
+        self.register_load_state_dict_pre_hook(check_columns)
         self.register_load_state_dict_pre_hook(resize_to_saved)
 
     def root(self, X: Tensor) -> Tensor:

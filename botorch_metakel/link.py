@@ -93,6 +93,14 @@ class Link:
         slope = _interpolate(self._straightened(y), self.knots, self.values)[1]
         return slope / (y - self.centre).hypot(y.new_tensor(self.unit)) if self.unit else slope
 
+    def negated(self) -> Link:
+        """The link of minus the outcome, which is y -> -link(-y)."""
+        if self == IDENTITY:
+            return self
+        high, low = (None if end is None else -end for end in self.ends)
+        knots, values = (tuple(-x for x in reversed(part)) for part in (self.knots, self.values))
+        return Link(knots, values, self.unit, -self.centre, (low, high))
+
     def within(self, ends: tuple[float, float], y: Tensor) -> tuple[float, float]:
         """Some ends, narrowed by its own. Each of those holds until a result passes it."""
         low, high = self.ends

@@ -14,6 +14,7 @@ from botorch_metakel.errors import check_bounds
 from botorch_metakel.features import Features
 from botorch_metakel.features.base import resize_to_saved
 from botorch_metakel.kernel import frozen, unnormalize
+from botorch_metakel.space.checks import check_columns
 
 
 class MetaLearnedMean(Mean):
@@ -28,6 +29,8 @@ class MetaLearnedMean(Mean):
     """
 
     normalized_to: Tensor | None
+    # The `column_digests` of the space, if a prior made the module.
+    columns: Tensor | None
     # As for `MetaLearnedAdditiveKernel`.
     bands: Any = None
 
@@ -51,6 +54,8 @@ class MetaLearnedMean(Mean):
         self.active_dims = None if active_dims is None else list(map(int, active_dims))
         box = None if normalized_to is None else check_bounds(normalized_to).to(device)
         self.register_buffer("normalized_to", box)
+        self.register_buffer("columns", None)
+        self.register_load_state_dict_pre_hook(check_columns)
         self.register_load_state_dict_pre_hook(resize_to_saved)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -110,21 +110,20 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
                 "train_X and train_Y must be tensors. Convert them with torch.as_tensor."
             )
         device = train_X.device
-        self.prior = prior
-        self._check_shapes(train_X, train_Y)
-        if train_X.ndim == 2:
-            basis, mode = prior.inference.without_own_task(prior.basis, self._to_natural(train_X))
-            prior = self.prior = replace(prior, basis=basis, inference=mode)
-        self.maximize = prior.maximize
-        # The model keeps its own copy of each number that it uses, for its state dict.
-        self.covar_module = prior.kernel().to(device)
-        self.mean_module = prior.mean().to(device)
-        self.inference = deepcopy(prior.inference).to(device)
+        self._use(prior, device)
         for name, value in [("amplitude", prior.amplitude), ("noise_std", prior.noise_std)]:
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64, device=device))
         self.register_load_state_dict_pre_hook(upgrade_state)
         self._set_data(train_X, train_Y, train_Yvar)
         self.eval()
+
+    def _use(self, prior: MetaPrior, device: torch.device) -> None:
+        self.prior = prior
+        self.maximize = prior.maximize
+        # The model keeps its own copy of each number that it uses, for its state dict.
+        self.covar_module = prior.kernel().to(device)
+        self.mean_module = prior.mean().to(device)
+        self.inference = deepcopy(prior.inference).to(device)
 
     def _to_natural(self, X: Tensor) -> Tensor:
         """The prior's coordinates of the caller's points. Subclasses may use others."""
@@ -138,18 +137,6 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     def _sample(self, count: int) -> Tensor | None:
         """Points across the space in the caller's coordinates, if those are known."""
         return self.prior.space.sample(count).to(self._data.X)
-
-    @staticmethod
-    def _check_shapes(X: Tensor, Y: Tensor) -> None:
-        if X.ndim < 2 or Y.shape != (*X.shape[:-1], 1):
-            raise ValueError(
-                "train_X must be batch x n x d and train_Y batch x n x 1, got "
-                f"{tuple(X.shape)} and {tuple(Y.shape)}. Give a vector of results as "
-                "train_Y.unsqueeze(-1). For several outcomes, put one MetaGP each in a ModelListGP."
-            )
-        if not X.is_floating_point():
-            raise TypeError(f"train_X has dtype {X.dtype}. Convert it with .double().")
-        check_finite("train_X", X)
 
     def _check_slips(self, natural: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
         """Refuse what bare tensors make easy: other columns or units, and penalties."""
@@ -171,7 +158,15 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             Y: `batch x n x 1` results.
             Yvar: `batch x n x 1` noise variances, if any.
         """
-        self._check_shapes(X, Y)
+        if X.ndim < 2 or Y.shape != (*X.shape[:-1], 1):
+            raise ValueError(
+                "train_X must be batch x n x d and train_Y batch x n x 1, got "
+                f"{tuple(X.shape)} and {tuple(Y.shape)}. Give a vector of results as "
+                "train_Y.unsqueeze(-1). For several outcomes, put one MetaGP each in a ModelListGP."
+            )
+        if not X.is_floating_point():
+            raise TypeError(f"train_X has dtype {X.dtype}. Convert it with .double().")
+        check_finite("train_X", X)
         check_results("train_Y", Y)
         if Yvar is not None:
             check_finite("train_Yvar", Yvar[~Yvar.isnan()])
@@ -183,8 +178,11 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         self._data = _Data(X, Y, Yvar)
         self._fantasies: list[_Data] = []
         self._clear_cache()
-        # A conditioned model is a shallow copy, which must not share its likelihood.
+        # A conditioned model is a shallow copy, which must not share its table of modules.
         self._modules = {**self._modules, "likelihood": GivenNoise(self._noise).to(X)}
+        basis, mode = self.inference.without_own_task(self._basis, natural.flatten(0, -2))
+        if mode is not self.inference:
+            self._use(replace(self.prior, basis=basis, inference=mode), X.device)
         if self.task.conflict is not None:
             warn(_CONFLICTS[self.task.conflict], AssumptionWarning)
 

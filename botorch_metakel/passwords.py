@@ -7,17 +7,21 @@ import re
 from urllib.parse import unquote
 
 HIDDEN = "***"
-# These start the name of a local file: a drive, or SQLite's URL.
-_LOCAL = re.compile(r"(sqlite(\+\w+)?:///)?(file:)?([A-Za-z]:(?=[\\/]))?")
+_SQLITE_FILE = re.compile(r"sqlite(\+\w+)?:///")
+_DRIVE = re.compile(r"^[A-Za-z]:(?=[\\/])")
 _KEYWORD = re.compile(r"(?i)(pass|pwd|secret|token)\w*\s*=")
 _DIALECT = re.compile(r"(?i)(postgres|mysql|mariadb|mssql|oracle|sqlite|cockroach)[\w+]*(?=[:/])")
+
+
+def is_sqlite_url(text: str) -> bool:
+    return bool(_SQLITE_FILE.match(text))
 
 
 def may_hold_password(source: str | os.PathLike[str]) -> bool:
     """Whether a text may be the URL of a server, or an attempt at one."""
     text = os.fspath(source)
-    rest = _LOCAL.sub("", text, count=1)
-    return (":" in rest or bool(_KEYWORD.search(rest))) and not os.path.exists(text)
+    is_url = not is_sqlite_url(text) and (":" in _DRIVE.sub("", text) or "@" in text)
+    return (is_url or bool(_KEYWORD.search(text))) and not os.path.exists(text)
 
 
 def shown(source: str | os.PathLike[str]) -> str:

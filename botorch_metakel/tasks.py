@@ -218,8 +218,9 @@ class Tasks:
         object.__setattr__(self, "names", names)
         if self.maximize is None:
             all_negative = all((Y < 0).all() for _, Y in pairs)
-            object.__setattr__(self, "maximize", direction_of(self.objective, all_negative))
-            object.__setattr__(self, "has_direction", self.objective != Tasks.objective)
+            implied = direction_of(self.objective, all_negative)
+            object.__setattr__(self, "maximize", implied is not False)
+            object.__setattr__(self, "has_direction", implied is not None)
         object.__setattr__(self, "bad", self._checked_bad())
         object.__setattr__(self, "sems", self._by_row("sems", self.sems, torch.float64))
         object.__setattr__(self, "feasible", self._by_row("feasible", self.feasible, torch.bool))

@@ -68,6 +68,8 @@ def test_a_stock_model_of_a_minimised_outcome_must_be_given_its_direction(adapti
     for stock in (model, ModelListGP(model)):
         with pytest.raises(ValueError, match="Pass maximize=False"):
             MetaUCB(stock)
+    with pytest.raises(ValueError, match="negative weight"):
+        MetaUCB(MetaGP(*sample(prior, 4), prior), None, ScalarizedPosteriorTransform(torch.ones(1)))
     lower, _ = prior.search_confidence().interval(model, test)
     assert_close(MetaUCB(model, maximize=False)(test), -lower[:, 0])
 

@@ -4,9 +4,11 @@ from copy import deepcopy
 
 import pytest
 
-from botorch_metakel import read_tasks
+from botorch_metakel import MetaPrior, read_tasks
+from botorch_metakel.ax import read_experiments
 from botorch_metakel.optuna import MetaSampler, read_studies
 from botorch_metakel.passwords import scrubbed, shown
+from botorch_metakel.tables import read_space
 
 # There is no such driver, so nothing is connected to.
 URLS = [
@@ -17,6 +19,8 @@ URLS = [
     "postgresql+absent://me:tiger77/db",
     "postgresql+absent:/me:tiger77@localhost/db",
     "postgresql+absent//me:tiger77@localhost/db",
+    "postgresql+absent//me/tiger77@localhost/db",
+    "postgresql+absent://me:a\ttiger77/db",
     "://me:tiger77@past.db",
     "me:tiger77@localhost/db",
     "sqlite://me:tiger77/past.db",
@@ -31,7 +35,9 @@ def whole_story(error):
     )
 
 
-@pytest.mark.parametrize("read", [read_studies, read_tasks])
+@pytest.mark.parametrize(
+    "read", [read_studies, read_tasks, read_experiments, read_space, MetaPrior.load]
+)
 @pytest.mark.parametrize("url", URLS)
 def test_no_error_shows_a_password(url, read):
     with pytest.raises((ValueError, OSError)) as caught:
@@ -51,7 +57,7 @@ def test_the_command_shows_no_password(run, url):
 
 def test_a_stray_argument_shows_no_password(run, capsys):
     with pytest.raises(SystemExit):
-        run("demo", URLS[0])
+        run("demo", "postgresql+absent://me:a tiger77 b@localhost/db")
     assert "tiger77" not in capsys.readouterr().err
 
 
@@ -60,6 +66,6 @@ def test_a_drivers_message_loses_the_words_of_the_url():
     assert message == 'no host "*** ***@***"'
 
 
-@pytest.mark.parametrize("path", ["runs/lr=0.1/past.db", "sqlite:///past.db", "C:\\runs\\past.db"])
+@pytest.mark.parametrize("path", ["runs/lr=0.1/past.db", "sqlite:///12:30.db", "C:\\runs\\past.db"])
 def test_a_path_is_shown(path):
     assert shown(path) == path

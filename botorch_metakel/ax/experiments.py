@@ -19,6 +19,7 @@ from ax.storage.json_store.decoder import object_from_json
 from botorch_metakel.ax.internals import experiment_of
 from botorch_metakel.ax.spaces import parameters_of, rules_of
 from botorch_metakel.ax.trials import SEM, table_of
+from botorch_metakel.files import existing
 from botorch_metakel.notes import entry_point
 from botorch_metakel.space import Space
 from botorch_metakel.tables import read_tasks
@@ -142,7 +143,7 @@ def _open(source: Past) -> Experiment | pd.DataFrame:
         return experiment_of(source)
     if isinstance(source, AxClient):
         return source.experiment
-    text = read_text(Path(source))
+    text = read_text(existing(source))
     try:
         experiment = object_from_json(json.loads(text)["experiment"])
     except (ValueError, LookupError, TypeError, AxError) as error:

@@ -88,6 +88,7 @@ def plan(
         ],
         weights=[abs(weights.get(name, 0.0)) for name in metrics] if len(weights) > 1 else None,
         only_limited=frozenset(range(len(weights), len(metrics))),
+        breaking_fails=len(metrics) > len(weights),
         in_own_units=True,
     )
     given = [*_own_rules(space, experiment.search_space), *fixing(space, fixed)]

@@ -134,6 +134,7 @@ def _inputs(
             for o in outputs
         ],
         "posterior_transform": _standardized(posterior_transform, outputs),
+        "maximize": True,
         "X_pending": X_pending,
         "constraints": constraints,
     }

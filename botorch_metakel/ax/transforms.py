@@ -161,7 +161,10 @@ class MatchPrior(Transform):
         y, sems = torch.tensor(results[["mean", "sem"]].to_numpy()).T
         for (trial, arm, *_), value in results["mean"][prior.penalties(y, sems).numpy()].items():
             self.penalized.append((trial, arm))
-            warn(f"The {prior.objective} of {value:.10g} counts as a failed trial. {REMEDY}")
+            warn(
+                f"The {prior.objective} of {value:.10g} counts as a failed trial. Ax itself may "
+                f"still report it as the best, so mark trial {trial} as failed. {REMEDY}"
+            )
 
     def _final(self, data: ExperimentData) -> ExperimentData:
         """The real results. Ax also hands over those of running and stopped trials."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -269,10 +269,17 @@ def _backtest(add: Add) -> None:
 class _Parser(argparse.ArgumentParser):
     """Repeats no argument that may be a storage's URL."""
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self.given = sys.argv[1:] if args is None else list(args)
+        return super().parse_known_args(args, namespace)
+
     def error(self, message: str) -> NoReturn:
-        super().error(
-            re.sub(r"\S*(:\S*[/@]|[/@]\S*[:=])\S*", lambda argument: shown(argument[0]), message)
-        )
+        for argument in self.given:
+            if "/" in argument or "@" in argument:
+                # An argument may be quoted with escapes, and an option's value alone.
+                for text in (argument, repr(argument)[1:-1], argument.partition("=")[2]):
+                    message = message.replace(text, shown(text))
+        super().error(message)
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from botorch_metakel.passwords import shown
+
 # An earlier output of each kind has one of these in its first or last bytes.
 _MARKS = {
     "prior": [b'"botorch_metakel.prior"'],
@@ -28,7 +30,9 @@ def check_output(
         return
     target = Path(path).resolve()
     if not target.parent.is_dir() or target.is_dir():
-        raise ValueError(f"Cannot write {path}: it is a folder, or its folder does not exist.")
+        raise ValueError(
+            f"Cannot write {shown(path)}: it is a folder, or its folder does not exist."
+        )
     named = [Path(name) for name in inputs if name]
     inside = [
         file for name in named for file in name.glob("*") if file.suffix not in (".json", ".html")

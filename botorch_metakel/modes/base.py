@@ -153,8 +153,8 @@ class Mode(nn.Module, ABC):
         """The mode for a search, which needs only the order of the results."""
         return self
 
-    def for_other_quantity(self) -> Mode:
-        """The mode for an outcome that shares only its order with the history's."""
+    def negated(self) -> Mode:
+        """The mode for minus the outcome."""
         return self
 
     def without_own_task(self, basis: Basis, X: Tensor) -> tuple[Basis, Mode]:

@@ -232,6 +232,7 @@ class Planner:
         aims = Aims(
             limits=[OutcomeConstraint(Linear((j,), (1.0,), "<=", 0.0)) for j in limited],
             only_limited=frozenset(limited),
+            breaking_fails=bool(limited),
         )
 
         budget = self.budget if costs_of(priors) else None

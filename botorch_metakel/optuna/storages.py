@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 import os
-import re
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -25,7 +24,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from botorch_metakel.optuna.sqlite import copy_database, is_sqlite
 from botorch_metakel.parameters.parameter import listing
-from botorch_metakel.passwords import may_hold_password, scrubbed, shown
+from botorch_metakel.passwords import is_sqlite_url, may_hold_password, scrubbed, shown
 
 Storage: TypeAlias = BaseStorage | str | os.PathLike[str]
 
@@ -112,7 +111,7 @@ def _opened(source: Storage) -> Iterator[BaseStorage]:
         yield source
         return
     text = os.fspath(source)
-    if "://" in text and not re.match(r"sqlite(\+\w+)?:///", text):
+    if "://" in text and not is_sqlite_url(text):
         with _database(text, shown(text), is_copy=False) as storage:
             yield storage
         return
@@ -137,8 +136,8 @@ def _database(url: str, name: str, is_copy: bool) -> Iterator[RDBStorage]:
     """A database in today's schema. Only a copy is upgraded."""
     try:
         storage = RDBStorage(url, skip_compatibility_check=True, skip_table_creation=True)
-    except (ValueError, TypeError) as error:  # of a port that is no number, or an unknown option
-        raise ArgumentError(str(error)) from None
+    except (ValueError, TypeError):  # Their text may quote the password, as a port or an option.
+        raise ArgumentError("its port or one of its options is not valid") from None
     try:
         version = storage.get_current_version()
         if version not in storage.get_all_versions():

@@ -165,7 +165,7 @@ def meta_learn(
         task=history.task,
         sem=history.sem,
         units=dict(history.units),
-        has_direction=history.has_direction,
+        has_direction=history.has_direction or not history.maximize,
         span=[min(float(Y.min()) for _, Y in history), max(float(Y.max()) for _, Y in history)],
     )
     basis = learned.basis

@@ -6,6 +6,7 @@ A change to the format adds one step here, and one folder to `tests/fixtures`.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, JoinedFea
 from botorch_metakel.link import Link
 from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Tuning
 from botorch_metakel.modes.certified.certificate import UNTESTED_DICTIONARY
+from botorch_metakel.parameters.meanings import direction_of
 
 Document = dict[str, Any]
 
@@ -113,8 +115,10 @@ _SCALES_3 = 2
 def _from_version_3(old: Document) -> Document:
     """Version 3 had digests of the past results, and no means of the folds."""
     settings = {key: value for key, value in old["settings"].items() if key != "fingerprints"}
-    if old["objective"] == "y" and old["maximize"]:  # both are the defaults
-        settings["has_direction"] = False
+    # It did not say whether anybody chose to maximise. Optuna's studies, of a "value", did.
+    if old["maximize"] and old["objective"] != "value":
+        with suppress(ValueError):
+            settings["has_direction"] = direction_of(old["objective"]) is not None
     if old["mode"]["name"] == "adaptive" and settings.get("tasks"):
         settings["span"] = _span_3(old["mode"])
     costs = old["costs"]

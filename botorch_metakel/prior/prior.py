@@ -34,7 +34,7 @@ from botorch_metakel.prior.parts import PriorParts
 from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.residual import with_residual
 from botorch_metakel.space import Geometry, Space
-from botorch_metakel.space.checks import remember_columns
+from botorch_metakel.space.checks import column_digests
 from botorch_metakel.trials.penalties import find_penalties
 from botorch_metakel.warp import Warp
 
@@ -115,7 +115,9 @@ class MetaPrior(PriorParts):
             0
         """
         _check_space(space, objective)
-        cold = start_cold(space, direction_of(objective) if maximize is None else bool(maximize))
+        if maximize is None:
+            maximize = direction_of(objective) is not False
+        cold = start_cold(space, bool(maximize))
         return cls.of(cold, objective=objective, limits=Limits.parse(limits))
 
     def over(self, space: Space) -> MetaPrior:
@@ -199,7 +201,7 @@ class MetaPrior(PriorParts):
         """A kernel or a mean that knows this prior's bands, and the columns that it is for."""
         module.bands = self.inference.bands(self.basis)
         module.register_load_state_dict_pre_hook(upgrade_dictionary)
-        remember_columns(module, self.space, self.eta.device)
+        module.columns = column_digests(self.space).to(self.eta.device)
         return module
 
     def warp(self, Y: Tensor) -> Warp:

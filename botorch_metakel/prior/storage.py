@@ -10,7 +10,6 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +18,7 @@ from torch import Tensor
 from botorch_metakel import features as dictionaries
 from botorch_metakel.errors import check_positive
 from botorch_metakel.features import CallableFeatures, Features
+from botorch_metakel.files import existing
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.modes import MODES
@@ -268,7 +268,7 @@ def _features(entry: dict[str, Any], functions: Functions) -> Features:
 
 def read(path: str | os.PathLike[str]) -> bytes:
     """The bytes of a file that is small enough to be a saved prior."""
-    with Path(path).open("rb") as stream:
+    with existing(path).open("rb") as stream:
         if os.fstat(stream.fileno()).st_size > MAX_BYTES:
             raise ValueError(f"{path} is above {MAX_BYTES >> 20} MB, the limit for a saved prior.")
         return stream.read(MAX_BYTES)

@@ -39,6 +39,8 @@ class Aims:
         weights: `m`, if the outcomes are to be added up and not traded off.
         targets: By outcome, a value to hit in place of its direction.
         only_limited: The outcomes that count for their limits alone.
+        breaking_fails: Whether a trial that breaks a limit has failed, as it has in the history of
+            a host with constraints.
         in_own_units: Whether the weights are for the outcomes as they are, not for their
             deviations.
     """
@@ -48,6 +50,7 @@ class Aims:
     weights: list[float] | None = None
     targets: dict[int, float] = field(default_factory=dict)
     only_limited: frozenset[int] = frozenset()
+    breaking_fails: bool = False
     in_own_units: bool = False
 
     @classmethod
@@ -82,9 +85,15 @@ class Aims:
         names = [optimize] if isinstance(optimize, str) else optimize
         asked = {*wanted, *by_outcome("optimize", dict.fromkeys(names, 1), outcomes)}
         only_limited = {j for limit in limits for j in limit.linear.columns} - asked
-        # Weights say what counts. And if every outcome has a limit, there is nothing else to seek.
-        if weights is not None or len(only_limited) == len(outcomes):
+        if weights is not None and names:
+            raise ValueError("weights say which outcomes are optimised, so leave out optimize.")
+        if weights is not None or len(outcomes) == 1:
             only_limited = set()
+        if len(only_limited) == len(outcomes):
+            raise ValueError(
+                f"Each of {outcomes} has a limit, and an outcome with a limit is only a limit. "
+                "Name those to optimise as well, with optimize= (--optimize)."
+            )
         return cls(
             Region(space, rules).without_overruled().rules,
             limits,

@@ -48,7 +48,7 @@ _TYPICAL_POINTS = 1024
 
 
 def _without_penalties(priors: Sequence[MetaPrior], trials: Trials, aims: Aims) -> Trials:
-    """The trials, with each penalty as a failure. A host's constraint may be coded in any way."""
+    """The trials, with each penalty as a failure. A mere limit may be coded as 1e9, too."""
     failed = torch.zeros_like(trials.Y[:, 0], dtype=torch.bool)
     for j, (prior, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
         if j not in aims.only_limited:
@@ -113,7 +113,7 @@ class Campaign:
             (candidate for candidate in priors if candidate.failures is not None), priors[0]
         )
         X = self.trials.X
-        if prior.failures is None or not self.aims.only_limited:
+        if prior.failures is None or not self.aims.breaking_fails:
             return prior.success_model(X, self._failed)
         # The history counts a broken constraint as a failure, so this task must too.
         feasible = self.aims.within_limits(self.trials.Y.nan_to_num(0.0))

@@ -14,8 +14,8 @@ _VERBS = {True: "maximizes", False: "minimizes"}
 def directed(prior: MetaPrior, maximize: bool, metric: str | None) -> MetaPrior:
     """The prior for a host's objective.
 
-    One with the opposite direction is another quantity, such as an accuracy after a history of
-    losses. It gets the history's order of the settings, and nothing of its units.
+    One with the opposite direction gets the prior of minus the history's outcome. If it is not just
+    that, as an accuracy after a history of losses is not, its results overrule the units.
 
     Args:
         prior: The history's.
@@ -41,7 +41,7 @@ def directed(prior: MetaPrior, maximize: bool, metric: str | None) -> MetaPrior:
     return replace(
         prior,
         basis=replace(prior.basis, mean_weights=-prior.mean_weights, maximize=maximize),
-        inference=prior.inference.for_other_quantity(),
+        inference=prior.inference.negated(),
         provenance=replace(prior.provenance, span=None),
         limits=UNLIMITED,
     )

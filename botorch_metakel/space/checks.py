@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from scipy.optimize import linear_sum_assignment
-from torch import Tensor, nn
+from torch import Tensor
 
 from botorch_metakel.space.space import Space
 
@@ -50,17 +50,19 @@ def check_column_order(space: Space, X: Tensor) -> None:
         )
 
 
-def remember_columns(module: nn.Module, space: Space, device: torch.device) -> None:
-    """Make a module refuse the state of one whose columns or labels are in another order."""
-    digests = [zlib.crc32(repr((p.name, list(map(str, p.choices)))).encode()) for p in space]
-    module.register_buffer("columns", torch.tensor(digests, device=device))
-    module.register_load_state_dict_pre_hook(_check_columns)
+def column_digests(space: Space) -> Tensor:
+    """`d` numbers that tell a space's parameters, and their labels' order, from others."""
+    names = [repr((parameter.name, list(map(str, parameter.choices)))) for parameter in space]
+    return torch.tensor([zlib.crc32(name.encode()) for name in names])
 
 
-def _check_columns(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    # A state that was saved without them, or from a module built by hand, is taken on trust.
-    saved = state.setdefault(prefix + "columns", module.columns)
-    if saved.tolist() != module.columns.tolist():
+def check_columns(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A `load_state_dict` hook that compares a module's `columns`, if both sides know theirs."""
+    saved = state.pop(prefix + "columns", None)
+    if module.columns is None:
+        return
+    state[prefix + "columns"] = module.columns
+    if saved is not None and saved.tolist() != module.columns.tolist():
         raise ValueError(
             "This state was saved for a space with other parameters or choices, or with them in "
             "another order. Save the prior itself, and carry it here with prior.over(space)."

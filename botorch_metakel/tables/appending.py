@@ -21,6 +21,7 @@ from filelock import SoftFileLock, Timeout
 
 from botorch_metakel.files import write_atomically
 from botorch_metakel.parameters.parameter import is_number
+from botorch_metakel.passwords import shown
 from botorch_metakel.space import Space
 from botorch_metakel.tables import files, layout, numbers
 from botorch_metakel.tables.rows import Rows
@@ -44,9 +45,9 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
     """Have a results file alone, from reading it to adding to it."""
     target = Path(path).resolve()
     if target.suffix.lower() not in (*files.TEXT, ".xlsx"):
-        raise ValueError(f"Cannot append to {path}. Use a .csv, .tsv, .txt or .xlsx file.")
+        raise ValueError(f"Cannot append to {shown(path)}. Use a .csv, .tsv, .txt or .xlsx file.")
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
+        raise FileNotFoundError(f"Cannot write {shown(path)}: there is no such folder.")
     _check_writable(Path(path))
     lock = target.with_name(f".{target.name}.lock")
     # A lock that is only a file works on shared drives too, and leaves nothing behind.

@@ -17,7 +17,7 @@ import chardet
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.passwords import shown
+from botorch_metakel.files import existing
 
 MAX_BYTES = 2**31
 MAX_ROWS = 5_000_000
@@ -83,8 +83,7 @@ def check_size(where: str, rows: int = 0, columns: int = 0, size: int = 0) -> No
 
 
 def check_file(path: Path) -> None:
-    if not path.exists():
-        raise FileNotFoundError(f"There is no file or folder {shown(path)}.")
+    existing(path)
     if path.suffix.lower() not in SUFFIXES and path.is_file() and path.name != RAY_TRIAL:
         raise ValueError(f"Cannot read {path}. Save it as one of {', '.join(SUFFIXES)}.")
     check_size(str(path), size=path.stat().st_size)

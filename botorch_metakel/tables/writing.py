@@ -7,12 +7,11 @@ import io
 import json
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
-from botorch_metakel.files import write_atomically
+from botorch_metakel.files import existing, write_atomically
 from botorch_metakel.space import Space
 from botorch_metakel.tables.cells import status_column
 from botorch_metakel.tables.files import read_text
@@ -79,7 +78,7 @@ def write_space(space: Space, path: str | os.PathLike[str]) -> None:
 
 def read_space(path: str | os.PathLike[str]) -> Space:
     """Load a space saved by `write_space`, or written by hand like it."""
-    text = read_text(Path(path))
+    text = read_text(existing(path))
     try:
         entries = json.loads(text)
         if not isinstance(entries, list):

@@ -5,13 +5,15 @@ it is a number that a measurement would hardly hit, and it also lies apart from 
 
 Terms:
     marker: A row of nines, or the largest number of some type.
-    round number: One with a single significant digit, from 100 on.
+    round number: 99, or one with a single significant digit, from 100 on.
+    huge number: One from a million on, with few digits, or a power of two, or that comes twice.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,26 +27,50 @@ _NINES = [999, 9999, 99999, 999999, 999.9, 999.99, 999.999, 9999.9, 9999.99, 999
 _LARGEST = [2.0**bits - 1 for bits in (15, 16, 31, 32, 63, 64)]
 _LARGEST += [float(np.finfo(kind).max) for kind in (np.float16, np.float32, np.float64)]
 _MARKERS = np.array([*_NINES, *_LARGEST])
+# These are markers only where nothing else is negative.
+_SMALL_MARKERS = [-1, -99, -99.9]
 # A number may have passed through float32.
 _ROUNDING = 2e-7
-_LEAST_ROUND = 100
-# A marker is a penalty if it is this many times the size of its task's real results.
+_LEAST_HUGE = 1e6
+_HUGE_DIGITS = 3
+# How many times the size of the real results each kind must be. A round number is compared with the
+# history's too, and the others with their own task's.
 _MARKER_FACTOR = 3
-# A round number is one at this many times the size of all real results, or if it is the best, at
-# the second factor.
 _ROUND_FACTOR = 50
-_ROUND_FACTOR_IF_BEST = 1e4
-REMEDY = "If such a value is real, give limits= (--limits) that include it."
+_HUGE_FACTOR = 1e4
+# Without a history, it takes this many real results to judge a round number.
+_LEAST_KNOWN = 3
+REMEDY = "If such a value is real, give limits= (--limits) whose two ends enclose it."
 
 
-def _are_markers(sizes: np.ndarray) -> np.ndarray:
-    return np.isclose(sizes[:, None], _MARKERS, rtol=_ROUNDING, atol=0).any(-1)
+class _Kinds(NamedTuple):
+    """Which of `n` numbers are of each kind."""
+
+    small_marker: np.ndarray
+    marker: np.ndarray
+    round: np.ndarray
+    huge: np.ndarray
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> _Kinds:
+        sizes = np.abs(y).clip(min=1)
+        digits = sizes / 10 ** np.floor(np.log10(sizes))
+        _, places, counts = np.unique(y, return_inverse=True, return_counts=True)
+        is_short = _close(digits, digits.round(_HUGE_DIGITS - 1)) | (np.frexp(sizes)[0] == 0.5)
+        return cls(
+            small_marker=_among(y, _SMALL_MARKERS),
+            marker=_among(sizes, _MARKERS),
+            round=(sizes == 99) | ((sizes >= 100) & _close(digits, digits.round())),
+            huge=(sizes >= _LEAST_HUGE) & (is_short | (counts[places] > 1)),
+        )
 
 
-def _are_round(sizes: np.ndarray) -> np.ndarray:
-    sizes = sizes.clip(min=1)
-    digits = sizes / 10 ** np.floor(np.log10(sizes))
-    return (sizes >= _LEAST_ROUND) & np.isclose(digits, digits.round(), rtol=_ROUNDING, atol=0)
+def _close(values: np.ndarray, others: Any) -> np.ndarray:
+    return np.isclose(values, others, rtol=_ROUNDING, atol=0)
+
+
+def _among(values: np.ndarray, listed: Iterable[float]) -> np.ndarray:
+    return np.logical_or.reduce([_close(values, other) for other in listed])
 
 
 def find_penalties(
@@ -62,51 +88,61 @@ def find_penalties(
         usual: The least and the greatest real result of the history.
 
     Example:
-        >>> y = np.array([0.31, 1e9, 4.7e8 + 1, -999])
-        >>> find_penalties(y, False, (-np.inf, np.inf)).tolist()
-        [False, False, False, True]
+        >>> find_penalties(np.array([0.31, 1e9, 4.7, -999]), False, (-np.inf, np.inf)).tolist()
+        [False, True, False, True]
     """
     finite = np.isfinite(y)
-    sizes = np.abs(np.where(finite, y, 0.0), dtype=float)
+    y = np.where(finite, y, 0.0).astype(float)
     low, high = limits
     admitted = np.where(y < 0, np.isfinite(low) & (y >= low), np.isfinite(high) & (y <= high))
-    markers = _are_markers(sizes)
-    suspect = (markers | _are_round(sizes) | (y == -1)) & ~admitted
+    kinds = _Kinds.of(y)
+    suspect = np.any(kinds, axis=0) & ~admitted
     real = finite & ~suspect
     # A suspect that proves real is a yardstick for the larger ones.
     for value in sorted(set(y[suspect].tolist()), key=abs):
         rows = y == value
-        known = np.concatenate([y[real], usual or []])
-        if not _is_apart(value, markers[rows].any(), y[real], known, maximize):
+        own_kinds = _Kinds(*(kind[rows].any() for kind in kinds))
+        if not _is_apart(value, own_kinds, y[real], list(usual or []), maximize):
             real |= rows
     return suspect & ~real
 
 
 def _is_apart(
-    value: float, is_marker: bool, own: np.ndarray, known: np.ndarray, maximize: bool
+    value: float, kinds: _Kinds, own: np.ndarray, usual: list[float], maximize: bool
 ) -> bool:
-    """Whether a suspect lies apart from its task's `own` real results, and from all `known`."""
+    """Whether a suspect lies apart from its task's `own` real results, and the `usual` ones."""
+    known = np.concatenate([own, usual])
     if not known.any():
         return False
+    size = abs(value)
+    own_size = np.abs(own if own.any() else known).max()
     has_other_sign = bool((np.sign(value) * known <= 0).all())
-    if value == -1:  # Among small whole numbers it is just the next one.
-        is_next = not (known % 1).any() and known.min() <= 1
-        return has_other_sign and not is_next and len(known) > len(own)
-    if is_marker:
-        size = np.abs(own if own.any() else known).max()
-        return has_other_sign or abs(value) / _MARKER_FACTOR > size
     is_best = (value > 0) == maximize and not has_other_sign
-    return abs(value) / (_ROUND_FACTOR_IF_BEST if is_best else _ROUND_FACTOR) > np.abs(known).max()
+    if is_best and usual and usual[0] <= value <= usual[1]:
+        return False
+    is_judged = bool(usual) or len(own) >= _LEAST_KNOWN
+    # Among small whole numbers, -1 is just the next one.
+    is_next = value == -1 and not (known % 1).any() and known.min() <= 1
+    return bool(
+        (kinds.small_marker and has_other_sign and is_judged and not is_next)
+        or (kinds.marker and (has_other_sign or size / _MARKER_FACTOR > own_size))
+        or (kinds.round and is_judged and not is_best and size / _ROUND_FACTOR > abs(known).max())
+        or (kinds.huge and size / _HUGE_FACTOR > own_size)
+    )
 
 
 def without_penalties(tasks: Tasks, limits: tuple[float, float]) -> Tasks:
     """The tasks, with each penalty as a failed trial. A task of nothing else is left out."""
     results = [Y[:, 0].double().cpu().numpy() for _, Y in tasks]
     pooled = np.concatenate(results)
-    pooled = pooled[pooled != -1]  # It is judged by the others.
-    real = pooled[~find_penalties(pooled, tasks.maximize, limits)]
-    usual = [real.min(), real.max()] if len(real) else None
-    found = [find_penalties(y, tasks.maximize, limits, usual) for y in results]
+    # The whole history shows repeats and judges a task of penalties alone. Each task is then judged
+    # by itself, since their sizes may differ.
+    anywhere = find_penalties(pooled, tasks.maximize, limits)
+    usual = [pooled[~anywhere].min(), pooled[~anywhere].max()]
+    found = [
+        np.isin(y, pooled[anywhere]) | find_penalties(y, tasks.maximize, limits, usual)
+        for y in results
+    ]
     values = np.concatenate([y[rows] for y, rows in zip(results, found, strict=True)])
     if not len(values):
         return tasks

@@ -10,11 +10,12 @@ import pandas as pd
 from torch import Tensor
 
 from botorch_metakel.errors import (
+    AssumptionWarning,
     NothingLeftError,
     check_count,
     check_positive,
 )
-from botorch_metakel.notes import collected, entry_point
+from botorch_metakel.notes import collected, entry_point, warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.reporting.explanations import describe_fit
 from botorch_metakel.reporting.status import Outlook, Status
@@ -73,7 +74,7 @@ def status(
     gains = by_outcome("gain", stated, reader.outcomes)
     rows = reader.results(results)
     listed = None if candidates is None else reader.rows(candidates, "the candidates")
-    with collected():  # The status says the same.
+    with collected() as remarks:
         campaign, pool = campaign_of(reader, rows, listed, where=where, optimize=optimize)
         plate = _next_plate(campaign, pool, q if pool is None else min(q, len(pool)), seed)
         best = best_under(campaign, reader, rows)
@@ -87,6 +88,9 @@ def status(
                 bar = response.sign * ((response.sign * best[name]).max() + wanted)
                 outlooks[name] = Outlook(wanted, _chance(campaign, response, plate, bar))
         fits = list(map(describe_fit, campaign.responses))
+    for remark in remarks:
+        if remark.category is not AssumptionWarning:  # The status says those itself.
+            warn(*remark)
     return Status(dict(Counter(rows.states)), best, surprises, fits, len(plate), outlooks)
 
 

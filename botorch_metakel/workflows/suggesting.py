@@ -218,7 +218,7 @@ def predict(
     """
     reader = TaskReader(prior)
     read = reader.results(results)
-    aims = Aims(limits=Aims.of(reader.priors, where).limits)
+    aims = Aims(limits=Aims.of(reader.priors, where, optimize=reader.outcomes).limits)
     campaign = Campaign(reader.priors, reader.trials(read), aims)
     _point_out(campaign, read)
     for response in campaign.responses:

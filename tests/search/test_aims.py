@@ -13,6 +13,8 @@ from botorch_metakel.search.aims import Aims
         ({"weights": {"price": 1}}, "names 'price'"),
         ({"weights": [1, -1]}, "direction comes from its prior"),
         ({"targets": 5}, "must map"),
+        ({"where": ["cost <= 5", "gain >= 9"]}, "Name those to optimise"),
+        ({"weights": [1, 1], "optimize": "cost"}, "leave out optimize"),
     ],
 )
 def test_a_bad_aim_is_named(trade_offs, options, cause):
@@ -30,8 +32,5 @@ def test_an_outcome_with_a_limit_is_only_a_limit(trade_offs):
     assert sought(trade_offs, where="gain >= 50") == [-7]
 
 
-@pytest.mark.parametrize(
-    "options", [{"where": "cost <= 5", "optimize": "cost"}, {"where": ["cost <= 5", "gain >= 9"]}]
-)
-def test_it_is_optimised_too_if_asked_or_if_nothing_else_is_left(trade_offs, options):
-    assert sought(trade_offs, **options) == [3, -7]
+def test_it_is_optimised_too_if_that_is_asked(trade_offs):
+    assert sought(trade_offs, where="cost <= 5", optimize="cost") == [3, -7]

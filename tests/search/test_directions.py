@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from torch.testing import assert_close
 
-from botorch_metakel import MetaGP, MetaUCB, meta_learn
+from botorch_metakel import MetaGP, MetaUCB, meta_learn, predict
+from botorch_metakel.link import IDENTITY
 from botorch_metakel.search.directions import directed
 from botorch_metakel.tasks import Tasks
 from tests.families import BOWL, bowl_tasks, sample
@@ -15,9 +17,20 @@ def losses():
 def test_a_score_is_sought_where_the_loss_was_low(losses):
     X, Y = sample(losses, 3)
     points = losses.space.sample(20)[:, None]
-    same = losses.with_learned(losses.learned._replace(mode=losses.inference.for_search()))
     turned = directed(losses, True, "accuracy")
-    assert_close(MetaUCB(MetaGP(X, Y, turned))(points), MetaUCB(MetaGP(X, -Y, same))(points))
+    assert_close(MetaUCB(MetaGP(X, Y, turned))(points), MetaUCB(MetaGP(X, -Y, losses))(points))
+
+
+def test_a_negated_loss_is_predicted_as_minus_the_loss():
+    history = Tasks([(X, (-9 * Y).exp()) for X, Y in bowl_tasks(5, seed=2)], objective="loss")
+    prior = meta_learn(history, bounds=BOWL)
+    X, Y = history[0]
+    rows = prior.space.decode(X[:9])
+    results = rows[:3].assign(loss=1.1 * Y[:3, 0].numpy())
+    expected = predict(prior, results, rows)
+    found = predict(directed(prior, True, None), results.assign(loss=-results.loss), rows)
+    assert prior.inference.linked.link != IDENTITY
+    np.testing.assert_allclose(-found[["prediction", "upper", "lower"]], expected, rtol=1e-5)
 
 
 def test_the_same_metric_in_the_other_direction_is_asked_about(losses):

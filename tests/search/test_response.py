@@ -23,8 +23,8 @@ def test_nearly_equal_results_do_not_blow_predictions_up(mixed):
 
 def test_predictions_are_in_the_users_units_despite_a_diverged_run(mixed):
     done, rows = results(15), results(100, 9)
-    done.loc[done["y"].idxmin(), "y"] = -1.37e6
-    with pytest.warns(MetaKeLWarning, match="-1.37e.06 in row"):
+    done.loc[done["y"].idxmin(), "y"] = -1.3712e6
+    with pytest.warns(MetaKeLWarning, match="-1.3712e.06 in row"):
         found = predict(mixed, done, rows)
     good = rows["y"] > rows["y"].median()
     assert (found["prediction"] - rows["y"])[good].abs().median() < 4

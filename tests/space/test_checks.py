@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from botorch_metakel import MetaGP, Space
+from botorch_metakel import MetaGP, MetaLearnedAdditiveKernel, Space
 from tests.families import bowl
 
 
@@ -24,3 +24,9 @@ def test_a_state_of_labels_in_another_order_is_refused(mixed, part):
     turned = mixed.over(Space([replace(kernel, choices=kernel.choices[::-1]), *others]))
     with pytest.raises(ValueError, match="choices, or with them in another order"):
         getattr(turned, part)().load_state_dict(getattr(mixed, part)().state_dict())
+
+
+def test_a_priors_state_loads_into_a_kernel_that_was_built_by_hand(mixed):
+    kernel = MetaLearnedAdditiveKernel(mixed.features, 2 * mixed.eta)
+    kernel.load_state_dict(mixed.kernel().state_dict())
+    assert torch.equal(kernel.eta, mixed.eta)

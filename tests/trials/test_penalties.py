@@ -14,11 +14,11 @@ from tests.search.samples import results
 
 UNLIMITED = (-math.inf, math.inf)
 LOSSES = [0.31, 0.127, 1.9]
-PENALTIES = [1e9, 2147483647, -999, 9999.9, 1e30, 3.4028235e38, 1.7976931348623157e308, 1000, -1]
+PENALTIES = [1e9, 2147483647, -999, 9999.9, 1.5e9, 2**30, 3.4e38, 1000, -99, -1]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("value", PENALTIES[:6])
+@pytest.mark.parametrize("value", PENALTIES)
 def test_a_penalty_is_found_in_either_precision(value, dtype):
     y = np.array([*LOSSES, value], dtype)
     assert find_penalties(y, False, UNLIMITED).tolist() == [False, False, False, True]
@@ -34,10 +34,11 @@ def test_a_first_result_is_judged_by_the_history(value):
     [
         ([0.0, 0.1, 0.3, 100.0], True),
         ([10, 100, 1000, 1e4, 1e5], False),
-        ([0.31, 0.127, 4.71e8], False),
+        ([0.31, 0.127, 4.7138e8], False),
         ([512.5, 870.1, 999], False),
         ([-1, 0, 2, 3], True),
         ([0, 0, 0, 200], False),
+        ([3, 200, 5000, 40000], False),
     ],
 )
 def test_real_results_are_no_penalties(y, maximize):
@@ -50,6 +51,17 @@ def test_a_heavy_tail_is_no_penalty(digits):
     for _ in range(200):
         y = np.array([float(f"{value:.{digits}g}") for value in 1 + rng.pareto(0.7, 50)])
         assert not find_penalties(y, False, UNLIMITED).any()
+
+
+def test_a_best_result_within_the_historys_range_is_real():
+    assert not find_penalties(np.array([52.0, 107, 999]), True, UNLIMITED, usual=[53, 3038]).any()
+
+
+def test_a_run_that_once_diverged_hides_no_penalty():
+    y = np.array([*LOSSES, 1e9, 123456789, 123456789])
+    assert find_penalties(y, False, UNLIMITED, usual=[0.1, 3.7e7]).tolist() == 3 * [False] + 3 * [
+        True
+    ]
 
 
 def test_stated_limits_make_a_value_real():

@@ -5,6 +5,7 @@ import pytest
 
 from botorch_metakel import MetaPrior, Space, status
 from botorch_metakel.cli import main
+from botorch_metakel.errors import MetaKeLWarning
 from tests.families import bowl
 
 
@@ -57,3 +58,9 @@ def test_the_command_takes_a_gain(adaptive, tmp_path, capsys):
     results(adaptive).to_csv(path := tmp_path / "new.csv", index=False)
     assert main(["status", str(prior), "--results", str(path), "--gain", "0.25", "-n", "6"]) == 0
     assert "another 6 trial(s) beat the best y by more than 0.25" in capsys.readouterr().out
+
+
+def test_a_mistyped_label_is_still_warned_of(mixed):
+    results = pd.DataFrame({"kernel": ["rbg"], "C": [1.0], "depth": [3], "y": [1.5]})
+    with pytest.warns(MetaKeLWarning, match="'rbg'"):
+        status(mixed, results, q=1)

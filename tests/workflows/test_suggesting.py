@@ -62,7 +62,7 @@ def test_suggesting_needs_no_gradients_from_the_caller(switch):
 @pytest.mark.parametrize("diverged", [1, 4, 6])
 @pytest.mark.filterwarnings("ignore:The y of .* is far from", "ignore:.*in other units")
 def test_diverged_results_rank_last(mixed, six_results, diverged):
-    six_results.loc[: diverged - 1, "y"] = -1.37e200
+    six_results.loc[: diverged - 1, "y"] = -1.3712e200 * np.linspace(1, 1.00123, diverged)
     found = predict(mixed, six_results, six_results).prediction
     assert np.isfinite(found).all() and len(suggest(mixed, six_results)) == 1
     assert diverged == 6 or found[:diverged].mean() < found[diverged:].mean()

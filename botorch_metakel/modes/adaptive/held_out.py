@@ -1,57 +1,47 @@
 """The shared mean without each fold of the history, for a campaign that is in that history.
 
 Its results would otherwise count twice: once in the mean, and once as results. A past task is known
-by a digest of its settings, so nothing here says what its results were. If a new task merely
-repeats a past one's settings, it loses that fold, whose rows it then has itself.
+by a few of its settings, its *witnesses*, so nothing here says what its results were. If a new task
+merely repeats a past one's settings, it loses that fold, whose rows it then has itself.
 """
 
 from __future__ import annotations
 
-import zlib
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.stats import binom
 from torch import Tensor
 
-from botorch_metakel.space import Space
+from botorch_metakel.space import Geometry, Space
 from botorch_metakel.tasks import Tasks
 
-# Two tasks may have fewer settings than this in common by chance.
-_LEAST_ROWS = 4
+# A task has at most this many witnesses, and is not looked for if it has under the second number.
+_WITNESSES = 8
+_LEAST_WITNESSES = 4
+# A campaign must have this share of them, since a row may have been deleted or have failed.
+_LEAST_FOUND = 0.75
+# It has one if a point is this close in the unit box, which forgives a sheet's rounding.
+_NEAR = 2e-3
+# On a grid it has some of every task's. It must have so many that chance would give fewer.
+_BY_CHANCE = 1e-3
 # Among more tasks than this, one has little say in the mean and the patterns.
 _MOST_TASKS = 64
-
-
-def _digests(space: Space, X: Tensor, counts: set[int]) -> dict[int, str]:
-    """For each count, a digest of that many first points. No order of rows or labels matters."""
-    columns = {}
-    for parameter, values in zip(space, X.detach().cpu().numpy().T, strict=True):
-        if parameter.is_label:
-            codes = [zlib.crc32(str(label).encode()) for label in parameter.choices]
-            values = np.take(codes, values.astype(int), mode="clip")
-        if len(parameter.choices) != 1:  # A host may add a fixed one.
-            columns[parameter.name] = values
-    # Single precision forgives the rounding of a file, or of a log scale.
-    rows = np.array([columns[name] for name in sorted(columns)], dtype="<f4").T
-    return {
-        count: f"{count}:{zlib.crc32(np.unique(rows[:count], axis=0).tobytes()):08x}"
-        for count in counts
-    }
+_DECIMALS = 4
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The history's k folds.
+    """A history of m tasks in k folds. Task s is in fold s mod k.
 
     Attributes:
-        folds: By the digest of a past task's settings, its fold.
-        mean_weights: `k x d`, those of the mean without each fold.
+        witnesses: For each task, `n x d` of its points, in the coordinates of the history's space.
+        mean_weights: `k x features`, those of the mean without each fold.
     """
 
-    folds: dict[str, int]
+    witnesses: list[Tensor]
     mean_weights: Tensor
 
     def __deepcopy__(self, memo: dict[int, Any]) -> HeldOut:
@@ -59,39 +49,42 @@ class HeldOut:
 
     @classmethod
     def of(cls, tasks: Tasks, space: Space, mean_weights: Tensor) -> HeldOut | None:
-        """The record of tasks that are in the order of the folds, if any can be told apart."""
+        """The record of tasks that are in the order of the folds, unless they are too many."""
         if len(tasks) > _MOST_TASKS:
             return None
-        digests = [_digests(space, X, {len(X)})[len(X)] for X, _ in tasks]
-        # Settings that several tasks share are a standard design, and point to none of them.
-        uses = Counter(digests)
-        folds = {
-            digest: s % len(mean_weights)
-            for s, digest in enumerate(digests)
-            if uses[digest] == 1 and len(tasks[s][0]) >= _LEAST_ROWS
-        }
-        return cls(folds, mean_weights.cpu()) if folds else None
+        witnesses = []
+        geometry = Geometry(space)
+        for X, _ in tasks:
+            points = geometry.coordinates(X.double().cpu()).round(decimals=_DECIMALS).unique(dim=0)
+            rows = np.linspace(0, len(points) - 1, min(len(points), _WITNESSES)).astype(int)
+            witnesses.append(points[rows])
+        return cls(witnesses, mean_weights.cpu())
 
-    def mean_without(self, space: Space, X: Tensor) -> Tensor | None:
-        """The mean's `d` weights for a task whose first `n x d` points make up a past one."""
-        counts = {int(digest.partition(":")[0]) for digest in self.folds}
-        if counts := {count for count in counts if count <= len(X)}:
-            for digest in _digests(space, X, counts).values():
-                if digest in self.folds:
-                    return self.mean_weights[self.folds[digest]]
-        return None
+    def mean_without(self, points: Tensor) -> Tensor | None:
+        """The mean's weights for a task with these `n x d` coordinates, if it is a past one."""
+        counts = np.array(list(map(len, self.witnesses)))
+        gaps = torch.cdist(torch.cat(self.witnesses), points.cpu(), p=torch.inf)
+        found = np.add.reduceat((gaps <= _NEAR).any(-1).int().numpy(), counts.cumsum() - counts)
+        shares = np.where(counts >= _LEAST_WITNESSES, found / counts, 0.0)
+        task = int(shares.argmax())
+        if shares[task] < _LEAST_FOUND:
+            return None
+        usual = (found.sum() - found[task]) / max(counts.sum() - counts[task], 1)
+        if len(counts) * binom.sf(found[task] - 1, counts[task], usual) > _BY_CHANCE:
+            return None
+        return self.mean_weights[task % len(self.mean_weights)]
+
+    def negated(self) -> HeldOut:
+        return replace(self, mean_weights=-self.mean_weights)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"folds": self.folds, "mean_weights": self.mean_weights}
+        return {"witnesses": self.witnesses, "mean_weights": self.mean_weights}
 
     @classmethod
-    def from_dict(cls, entry: dict[str, Any], features: int) -> HeldOut:
+    def from_dict(cls, entry: dict[str, Any], parameters: int, features: int) -> HeldOut:
         weights = torch.tensor(entry["mean_weights"], dtype=torch.float64)
-        folds = dict(entry["folds"])
-        is_sound = all(
-            digest.partition(":")[0].isdecimal() and fold in range(len(weights))
-            for digest, fold in folds.items()
-        )
-        if weights.shape[1:] != (features,) or not is_sound:
-            raise ValueError("its folds do not fit its mean")
-        return cls(folds, weights)
+        witnesses = [torch.tensor(points, dtype=torch.float64) for points in entry["witnesses"]]
+        shapes = {points.shape[1:] for points in witnesses}
+        if weights.shape[1:] != (features,) or shapes != {(parameters,)}:
+            raise ValueError("its folds do not fit its mean or its space")
+        return cls(witnesses, weights)

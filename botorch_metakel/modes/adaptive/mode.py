@@ -113,11 +113,22 @@ class Adaptive(Mode):
     def for_search(self) -> Adaptive:
         return self.replaced(adaptation=self.adaptation.replaced(scale_std=0.0), linked=None)
 
-    def for_other_quantity(self) -> Adaptive:
-        return self.for_search().replaced(held_out=None)
+    def negated(self) -> Adaptive:
+        return self.replaced(
+            adaptation=self.adaptation.replaced(**self.adaptation.units.negated()._asdict()),
+            linked=self.linked and Linked(self.linked.link.negated(), self.linked.units.negated()),
+            held_out=self.held_out and self.held_out.negated(),
+        )
 
     def without_own_task(self, basis: Basis, X: Tensor) -> tuple[Basis, Mode]:
-        weights = self.held_out.mean_without(basis.space, X) if self.held_out else None
+        if self.held_out is None or not len(X):
+            return basis, self
+        space = basis.space
+        X = X.detach().cpu()
+        if (explored := self.learned_geometry.explored) is not None:
+            X, _ = Matching(explored, space).read(X)
+            space = explored
+        weights = self.held_out.mean_without(Geometry(space).coordinates(X))
         if weights is None:
             return basis, self
         # The task's own departure is among the patterns, so the residual takes their place.
@@ -190,7 +201,8 @@ class Adaptive(Mode):
         linked = None if entry["linked"] is None else Linked.from_dict(entry["linked"])
         held_out = None
         if entry["held_out"] is not None:
-            held_out = HeldOut.from_dict(entry["held_out"], basis.features.num_features)
+            width = len(learned_geometry.explored or basis.space)
+            held_out = HeldOut.from_dict(entry["held_out"], width, basis.features.num_features)
         return cls(
             adaptation,
             calibration,

@@ -63,6 +63,9 @@ class Units(NamedTuple):
     def are_flat(self) -> bool:
         return not self.scale_std
 
+    def negated(self) -> Units:
+        return self._replace(offset=-self.offset, ratio=-self.ratio)
+
     def check(self) -> None:
         if self.scale <= 0 or min(self.offset_std, self.scale_std, self.ratio_std) < 0:
             raise ValueError("a scale or a deviation is not positive")

@@ -37,8 +37,21 @@ def test_the_order_of_its_rows_and_columns_does_not_matter(prior):
     assert_close(found, MetaGP(X, Y, prior).mean_module.weights)
 
 
+def test_it_may_be_rounded_and_have_lost_or_gained_rows(prior):
+    rows = [8, 5, 1, 2, 3, 4, 6, 7, 7]
+    found = MetaGP(X[rows].round(decimals=3), Y[rows], prior).mean_module.weights
+    assert_close(found, MetaGP(X, Y, prior).mean_module.weights)
+
+
+def test_a_model_that_is_given_it_row_by_row_is_the_same(prior):
+    first = MetaGP(X[:3], Y[:3], prior)
+    grown = first.condition_on_observations(X[3:], Y[3:])
+    assert_close(grown.marginals(X + 0.01), MetaGP(X, Y, prior).marginals(X + 0.01))
+    assert_close(first.mean_module.weights, prior.mean_weights)
+
+
 def test_any_other_campaign_meets_the_whole_mean(prior):
-    assert_close(MetaGP(X[1:], Y[1:], prior).mean_module.weights, prior.mean_weights)
+    assert_close(MetaGP(X[4:], Y[4:], prior).mean_module.weights, prior.mean_weights)
 
 
 def test_a_design_that_all_tasks_share_points_to_none():
@@ -46,7 +59,9 @@ def test_a_design_that_all_tasks_share_points_to_none():
     assert_close(MetaGP(X, 4 * Y, prior).mean_module.weights, prior.mean_weights)
 
 
-def test_the_saved_digests_owe_nothing_to_the_results(prior):
+def test_the_saved_witnesses_owe_nothing_to_the_results(prior):
     other = meta_learn([*PAST, (X[:8], -(Y[:8] ** 2))], bounds=BOWL)
-    first, second = (json.loads(p.to_json())["mode"]["held_out"]["folds"] for p in (prior, other))
+    first, second = (
+        json.loads(p.to_json())["mode"]["held_out"]["witnesses"] for p in (prior, other)
+    )
     assert len(first) == 4 and first == second

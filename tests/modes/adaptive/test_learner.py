@@ -171,9 +171,16 @@ def test_the_path_is_flat_if_no_group_survives(without_kernel):
     assert not plots.plot_path(without_kernel).lines[0].get_ydata().any()
 
 
+def diverged_tasks(sign):
+    return [
+        (X, sign * Y.where(Y.quantile(0.2) <= Y, -1e200 * (1 + torch.rand_like(Y))))
+        for X, Y in bowl_tasks(6)
+    ]
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_diverged_past_runs_do_not_move_the_optimum(sign):
-    tasks = [(X, sign * Y.masked_fill(Y.quantile(0.2) > Y, -1.37e200)) for X, Y in bowl_tasks(6)]
+    tasks = diverged_tasks(sign)
     prior = meta_learn(tasks, bounds=BOWL, maximize=sign > 0)
     assert suggest(prior, explore=0).x0[0] == pytest.approx(1.4, abs=0.3)
     assert predict(prior, None, suggest(prior)).abs().max(axis=None) < 100
@@ -181,7 +188,7 @@ def test_diverged_past_runs_do_not_move_the_optimum(sign):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_runs_that_diverged_in_the_good_direction_are_refused(sign):
-    tasks = [(X, sign * Y.masked_fill(Y.quantile(0.2) > Y, -1.37e200)) for X, Y in bowl_tasks(6)]
+    tasks = diverged_tasks(sign)
     with pytest.raises(ValueError, match="too large.*direction"):
         meta_learn(tasks, bounds=BOWL, maximize=sign < 0)
 
@@ -236,7 +243,7 @@ def test_adaptive_learns_the_shared_shape_from_any_number_of_tasks(count):
 
 def test_adaptive_with_uneven_tasks_diverged_runs_and_an_optimisers_logs():
     tasks = [bowl_tasks(1, size, seed)[0] for seed, size in enumerate([3, 4, 9, 30, 31, 2000])]
-    tasks[3][1][tasks[3][1].argmin()] = -1.37e12
+    tasks[3][1][tasks[3][1].argmin()] = -1.3712e12
     X, Y = bowl_tasks(1, 400, seed=9)[0]
     best = Y[:, 0].argsort()[-30:]
     assert skill(meta_learn([*tasks, (X[best], Y[best])], bounds=BOWL)) > 0.9
