@@ -25,9 +25,7 @@ _BURDENS = _set(
     "emission overhead makespan gap rank ic50 ec50 ae"
 )
 # These are found anywhere, as in "valloss" or "Score (lower is better)".
-_HINTS = re.compile(
-    r"(?<!\bg)(?<!co)loss(?!om)|error|rmse|latenc|elapsed|wallclock|minimi|lower is"
-)
+_HINTS = re.compile(r"(?<!\bg)loss(?!om|al)|error|rmse|latenc|elapsed|wallclock|minimi|lower is")
 # These say how a loss was measured, and leave it a loss.
 _QUALIFIERS = _set(
     "val valid validation test train training eval dev cv oob holdout mean median avg average best "
@@ -44,14 +42,8 @@ _AMOUNTS = _set("yield selectivity recovery efficiency impurity error")
 # These cannot be negative.
 _SIZES = _set("mse rmse mae mape crps perplexity time runtime duration seconds latency memory")
 # More of these is better, also after a burden, as in "space-time yield".
-_GAINS = (
-    _SHARES
-    | _FRACTIONS
-    | _set(
-        "r2 yield selectivity recovery efficiency reward return profit throughput bandwidth density "
-        "strength"
-    )
-)
+_MERITS = _set("r2 reward return profit throughput bandwidth density strength")
+_GAINS = _SHARES | _FRACTIONS | _MERITS | (_AMOUNTS - _LOSSES - _BURDENS)
 # With one of these, a name is that of some function of the quantity.
 _DERIVED = _NEGATIONS | _set("log ln logit delta change diff difference gain improvement ratio z")
 # So it is with a sum or a quotient, such as "1 - error".
