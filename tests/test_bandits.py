@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, MetaPrior
+from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, MetaPrior, Space
 from botorch_metakel.bandits import Bandit
 from tests.arms import ARMS
 from tests.families import legendre_function
@@ -80,5 +80,6 @@ def test_a_bandit_needs_a_certified_prior(adaptive):
 
 
 def test_no_arm_is_certified_beside_one_beyond_the_priors_box(certified):
-    assert Bandit(certified, torch.tensor([[3.0], [6.0]])).best_arm(1e9) is not None
-    assert Bandit(certified, torch.tensor([[3.0], [6.5]])).best_arm(1e9) is None
+    narrower = certified.over(Space.from_bounds([[2], [5]]))
+    assert Bandit(narrower, torch.tensor([[3.0], [5.0]])).best_arm(1e9) is not None
+    assert Bandit(narrower, torch.tensor([[3.0], [5.5]])).best_arm(1e9) is None

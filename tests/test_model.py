@@ -118,9 +118,9 @@ def test_a_new_task_may_have_any_offset_and_scale(adaptive, scale, offset):
 
 def test_the_first_result_fixes_the_offset(adaptive):
     X, _ = sample(adaptive, 1)
-    assert MetaGP(X, torch.tensor([[1.23e6]]).double(), adaptive).posterior(
+    assert MetaGP(X, torch.tensor([[1234567.8]]).double(), adaptive).posterior(
         X
-    ).mean.item() == pytest.approx(1.23e6)
+    ).mean.item() == pytest.approx(1234567.8)
 
 
 def test_many_results_are_absorbed(adaptive):

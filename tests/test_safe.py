@@ -2,7 +2,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from botorch_metakel import AssumptionWarning, LegendreFeatures, MetaGP, MetaPrior, MetaUCB, safe
+from botorch_metakel import (
+    AssumptionWarning,
+    LegendreFeatures,
+    MetaGP,
+    MetaPrior,
+    MetaUCB,
+    Space,
+    safe,
+)
 from botorch_metakel.safe import AtLeast, AtMost, SafeOptimizer, SafetyError
 from tests.arms import ARMS
 from tests.families import BOX, sample
@@ -93,5 +101,6 @@ def test_a_safety_limit_is_refused_as_a_constraint_of_meta_ucb():
 
 
 def test_no_point_beyond_the_priors_box_is_known_to_be_safe(certified):
-    optimizer = SafeOptimizer(certified, [(certified, -1e9)], torch.tensor([[2.2]]).double())
-    assert optimizer.is_safe(torch.tensor([[6.0], [6.5]]).double()).tolist() == [True, False]
+    narrower = certified.over(Space.from_bounds([[2], [5]]))
+    optimizer = SafeOptimizer(narrower, [(narrower, -1e9)], torch.tensor([[2.2]]).double())
+    assert optimizer.is_safe(torch.tensor([[5.0], [5.5]]).double()).tolist() == [True, False]

@@ -14,7 +14,7 @@ def overlapping():
     """A prior that knows y, on a range that fits few of the suites' own."""
     space = Space.from_dicts([{"name": "y", "type": "float", "bounds": [-2, 3]}])
     rows = space.decode(space.sample(12))
-    return meta_learn(read_tasks(rows.assign(value=rows.y**2), objective="value", space=space))
+    return meta_learn(read_tasks(rows.assign(loss=rows.y**2), objective="loss", space=space))
 
 
 class TestMetaSampler(

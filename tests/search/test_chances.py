@@ -96,7 +96,7 @@ def test_nine_in_ten_best_bets_meet_a_limit_from_the_first_plate_on(priors):
 )
 def test_a_limit_that_nothing_is_likely_to_meet_is_named(priors, new, where, named):
     with pytest.warns(MetaKeLWarning, match=f"likely to meet {named}:"):
-        suggest(priors, new[0], where=where)
+        suggest(priors, new[0], where=where, optimize="gain")
 
 
 @pytest.mark.parametrize("where", ["gain <= 50", "gain >= 0"])

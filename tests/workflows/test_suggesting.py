@@ -192,6 +192,6 @@ def test_rows_that_were_read_for_one_objective_are_results(priced):
 
 @pytest.mark.filterwarnings("ignore::botorch_metakel.errors.AssumptionWarning")
 def test_a_certified_prior_that_the_results_contradict_predicts_nothing(certified):
-    results = pd.DataFrame({"x0": [3.0, 3.0], "y": [-7.3, 7.3]})
+    results = pd.DataFrame({"x0": [3.0, 4.0], "y": [-73.1, 73.1]})
     with pytest.raises(ValueError, match="contradict its certified prior"):
         predict(certified, results, results)
