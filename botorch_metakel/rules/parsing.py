@@ -363,6 +363,11 @@ class _Parser:
         if relation in (">", ">="):
             left, right = right, left
             relation = relation.replace(">", "<")
+        first, second = self.column(left), self.column(right)
+        # A word that is a label of the first parameter means that label, and not a column.
+        both = self.is_label(first) and self.is_label(second)
+        if both and relation in ("==", "!=") and not self.is_choice(first, right):
+            return self.same_label(cast(int, first), cast(int, second), relation == "==")
         for subject, other, direction in [(left, right, 1), (right, left, -1)]:
             column = self.column(subject)
             if column is None or not self.is_label(column):
@@ -378,6 +383,16 @@ class _Parser:
         return self.arithmetic(
             self.numeric(left).plus(self.numeric(right).times(-1)), sign, relation
         )
+
+    def is_choice(self, column: int | None, side: _Sum) -> bool:
+        word = side.token.text.strip("'\"") if side.token else ""
+        return self.parameters[column or 0].position(word) >= 0
+
+    def same_label(self, first: int, second: int, holds: bool) -> Condition:
+        """The condition that two categorical parameters have the same label, or do not."""
+        positions = map(self.parameters[second].position, self.parameters[first].choices)
+        pairs = [(float(i), float(j)) for i, j in enumerate(positions) if j >= 0]
+        return Among((first, second), tuple(pairs), holds)
 
     def arithmetic(self, gap: _Sum, sign: Token, relation: str) -> Condition:
         """The condition that a gap stands in a relation to zero."""

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from botorch_metakel import Space
+from botorch_metakel.region import Region
 from botorch_metakel.rules.parsing import parse_rules
 from tests.families import LAB
 from tests.rules.samples import MEANINGS, A, region
@@ -86,3 +88,12 @@ def test_any_sequence_of_tokens_is_a_rule_or_an_error():
         else:
             parsed += found.holds(found.repair(X)).shape == (4,)
     assert parsed > 30
+
+
+@pytest.mark.parametrize(("relation", "count"), [("==", 2), ("!=", 7)])
+def test_two_categorical_parameters_are_compared_by_their_labels(relation, count):
+    labels = {"first": ["THF", "DMF", "water"], "second": ["water", "MeCN", "THF"]}
+    entries = [{"name": k, "type": "categorical", "choices": v} for k, v in labels.items()]
+    space = Space.from_dicts(entries, f"first {relation} second")
+    rows = space.decode(Region.of(space).all_points())
+    assert len(rows.query(f"first {relation} second")) == len(rows) == count
