@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,9 +15,11 @@ from botorch_metakel.acquisition import MetaUCB
 from botorch_metakel.notes import warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.failures import SuccessModel
+from botorch_metakel.prior.importance import importance
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.progress import bar
 from botorch_metakel.region import Region
+from botorch_metakel.rules.conditions import Among, Linear, Rule, leaves
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
 from botorch_metakel.search.choices import Choices
@@ -26,6 +29,7 @@ from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.search.response import Response, Results
 from botorch_metakel.search.scores import pool_evaluator
 from botorch_metakel.search.spending import PRICED_OPTIMISM, Spending
+from botorch_metakel.space import Space
 from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.tasks import Spent
 from botorch_metakel.trials.penalties import REMEDY
@@ -59,6 +63,21 @@ def _without_penalties(priors: Sequence[MetaPrior], trials: Trials, aims: Aims) 
     return trials.failing(failed) if failed.any() else trials
 
 
+def _with_stated_values(space: Space, rules: Sequence[Rule]) -> Space:
+    """An inferred space, without the step of any number that a rule sets between its steps."""
+    stated: list[tuple[int, float]] = []
+    for leaf in (leaf for rule in rules if not rule.noticed for leaf in leaves(rule.condition)):
+        if isinstance(leaf, Among) and leaf.inside:
+            stated += [pair for row in leaf.rows for pair in zip(leaf.columns, row, strict=True)]
+        elif isinstance(leaf, Linear) and leaf.relation == "==" and len(leaf.columns) == 1:
+            stated.append((leaf.columns[0], leaf.bound / leaf.weights[0]))
+    parameters = list(space)
+    for column, value in stated:
+        if (step := parameters[column].step) and abs(math.remainder(value, step)) > 1e-9 * step:
+            parameters[column] = replace(parameters[column], step=None)
+    return space if parameters == list(space) else Space(parameters, space.rules)
+
+
 class Campaign:
     """Priors on one space, a new task's trials, and its aims.
 
@@ -85,6 +104,8 @@ class Campaign:
         self.aims = aims or Aims.of(priors)
         trials = self.trials = _without_penalties(priors, trials, self.aims)
         self.space = priors[0].space
+        if priors[0].provenance.inferred:
+            self.space = _with_stated_values(self.space, self.aims.rules)
         self.region = Region(self.space, self.aims.rules)
         self.geometry = Geometry(self.space, trials.X.device)
         self._costs = costs_of(priors)
@@ -271,7 +292,21 @@ class Campaign:
             last_resort: As for `Choices`.
         """
         spending = self._budgeted(request)
-        return Choices(self.geometry, pool, self.trials, batch, request, last_resort, spending)
+        idle = self._idle if request.q > 1 else []
+        return Choices(
+            self.geometry, pool, self.trials, batch, request, last_resort, spending, idle
+        )
+
+    @cached_property
+    def _idle(self) -> list[int]:
+        """The columns that the history varied, and found to matter to no outcome."""
+        idle = set(self.space.names)
+        for response in self.responses:
+            prior = response.prior
+            shares = importance(prior.learned).shares
+            explored = prior.inference.learned_geometry.explored or prior.space
+            idle &= set(explored.names) - set(shares) if shares else set()
+        return [column for column, name in enumerate(self.space.names) if name in idle]
 
     def _preferences(self, pool: Tensor, request: Request) -> list[Tensor]:
         """Masks of the `n x d` points that are likely enough to meet the limits."""

@@ -28,6 +28,7 @@ class Choices:
         request: What is wanted.
         last_resort: Whether a point with a result may be taken once no other is left.
         spending: The costs, if there is a budget.
+        idle: The columns that hardly matter. Points that differ only in these are near-copies.
     """
 
     def __init__(
@@ -39,13 +40,17 @@ class Choices:
         request: Request,
         last_resort: bool = False,
         spending: Spending | None = None,
+        idle: Sequence[int] = (),
     ) -> None:
         self.geometry = geometry
         self.pool = pool
         self.request = request
         self.count = len(batch)
         self.spending = spending
-        self.distance = geometry.distance(pool, torch.cat([trials.pending, batch]))
+        self.idle = list(idle)
+        self.essentials = self._essentials(pool)
+        others = self._essentials(torch.cat([trials.pending, batch]))
+        self.distance = geometry.distance(self.essentials, others)
         self.open = ~geometry.is_among(pool, torch.cat([trials.pending, batch]))
         self.open &= ~geometry.is_among(pool, torch.cat([trials.failed, trials.pruned]))
         self.untried = torch.ones_like(self.open)
@@ -59,6 +64,12 @@ class Choices:
             self.costs = spending.predicted(pool)
             self.at_most = spending.at_most(pool)
             self.left = spending.left - float(spending.predicted(batch).sum())
+
+    def _essentials(self, X: Tensor) -> Tensor:
+        """`n x d` points, all with the same values in the idle columns."""
+        X = X.clone()
+        X[:, self.idle] = self.geometry.space.resting.to(X)[self.idle]
+        return X
 
     def turns(self, count: int) -> Iterator[int]:
         """`range(count)`, which ends early once no point is likely to fit into the budget."""
@@ -108,7 +119,8 @@ class Choices:
                 allowed &= preference
         pick = int(values.masked_fill(~allowed, -torch.inf).argmax())
         taken = self.pool[pick, None]
-        self.distance = self.distance.minimum(self.geometry.distance(self.pool, taken))
+        distance = self.geometry.distance(self.essentials, self.essentials[pick, None])
+        self.distance = self.distance.minimum(distance)
         self.open &= ~self.geometry.is_among(self.pool, taken)
         self.left -= float(self.costs[pick])
         self.count += 1
