@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from botorch_metakel.reporting.drift import drift
 from botorch_metakel.reporting.surprises import surprises
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.chances import LIKELY, SURE
@@ -85,15 +88,25 @@ def explain(
     return pd.DataFrame({**predictions(campaign, X, 0.1, len(responses) > 1), "role": roles})
 
 
+def legible(estimates: pd.DataFrame, digits: int) -> pd.DataFrame:
+    """Round estimates to some digits, or to as many more as the narrowest interval needs."""
+    lower, upper = (estimates.filter(regex=f"{end}$").to_numpy(float) for end in ("lower", "upper"))
+    sizes = abs(upper[upper > lower]) / (upper - lower)[upper > lower]
+    digits = max(digits, 2 + math.ceil(math.log10(sizes[np.isfinite(sizes)].max(initial=1))))
+    return estimates.map(lambda c: float(f"{c:.{digits}g}") if isinstance(c, float) else c)
+
+
 def format_table(title: str, rows: pd.DataFrame) -> str:
-    """A table as text, under a title."""
-    text = rows.astype(object).map(lambda c: f"{c:.5g}" if isinstance(c, float) else str(c))
+    """A table as text under a title, with every digit of its numbers."""
+    text = rows.astype(object).map(lambda c: f"{c:.15g}" if isinstance(c, float) else str(c))
     return f"{title}\n{text.where(rows.notna(), '').to_string(index=False)}\n"
 
 
 def describe_fit(response: Response) -> str:
     """Whether an outcome's results so far follow the history, as a sentence."""
     name = response.prior.objective
+    if drift(response):
+        return f"A repeated setting shows that {name} shifts or drifts, so trust no comparison."
     if not response.prior.has_history:
         return f"There is no history of {name}, so the search rests on these results alone."
     if response.prior.is_cold:

@@ -9,7 +9,9 @@ import torch
 
 from botorch_metakel.notes import collected
 from botorch_metakel.numerics.process import ConditionedProcess
+from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.prior.limits import Limits
+from botorch_metakel.reporting.drift import drift
 from botorch_metakel.search.response import Prediction, Response, Results
 
 # A result surprises if it lies this many deviations from what the others predict. The deviations
@@ -100,6 +102,13 @@ def _in_other_units(response: Response) -> bool:
 def remarks(response: Response, rows: Sequence[object]) -> list[str]:
     """What to tell a person of one outcome's results, which lie in these rows of their table."""
     name = response.prior.objective
+    if shifted := drift(response):  # Against that, any result may surprise.
+        repeats = [f"{float(response.y[i]):.5g} in row {rows[i]}" for i in shifted]
+        return [
+            f"The same settings gave a {name} of {listing(repeats)}, so its level has shifted or "
+            "drifts. Early and late results cannot be compared: find the cause, or give each "
+            "result relative to its own plate's reference."
+        ]
     surprising = surprises(response)
     lines = []
     for position, prediction in surprising:
