@@ -241,20 +241,41 @@ def plot_regret(result: Backtest | Mapping[str, pd.DataFrame], ax: Axes | None =
     return ax
 
 
-def plot_effect(effect: pd.Series, ax: Axes | None = None, *, parameter: Parameter) -> Axes:
-    """One of the `effects` of `lessons`: bars for the ranked labels, or a curve for a number."""
+def plot_effect(
+    effect: pd.Series,
+    ax: Axes | None = None,
+    *,
+    parameter: Parameter,
+    margins: pd.Series | None = None,
+) -> Axes:
+    """One of the `effects` of `lessons`, with its `margins`: ranked labels, or a number's curve."""
     ax = _axes(ax)
     if parameter.is_label:
-        best = effect[:_MOST_BARS]
-        bars = ax.barh(range(len(best)), best, tick_label=list(map(_text, best.index)))
-        ax.bar_label(bars, fmt="{:.3g}", padding=3)
-        ax.margins(x=0.1, y=0.02)
+        best = effect.iloc[:_MOST_BARS]
+        errors = None if margins is None else margins.iloc[:_MOST_BARS]
+        ax.errorbar(best, range(len(best)), xerr=errors, fmt="o", capsize=3)
+        ax.set_yticks(range(len(best)), list(map(_text, best.index)))
+        ax.grid(axis="y", color="0.9")
+        ax.set_ylim(-0.5, len(best) - 0.5)
         ax.invert_yaxis()
         ax.set(xlabel=_text(effect.name))
     else:
-        ax.plot(effect.index.astype(float), effect, "o-")
+        ax.errorbar(effect.index.astype(float), effect, margins, fmt="o-", capsize=3)
         scale = "log" if parameter.log else "linear"
         ax.set(xlabel=_text(parameter.name), ylabel=_text(effect.name), xscale=scale)
+    return ax
+
+
+def plot_progress(results: pd.Series, ax: Axes | None = None, *, maximize: bool) -> Axes:
+    """A campaign's results in their order, and the best so far."""
+    ax = _axes(ax)
+    trials = np.arange(1, len(results) + 1)
+    best = (results.cummax() if maximize else results.cummin()).ffill()
+    ax.plot(trials, results, "o", color="0.6", label="result")
+    ax.step(trials, best, where="post", label="highest so far" if maximize else "lowest so far")
+    ax.set(xlabel="finished trial", ylabel=_text(results.name))
+    ax.locator_params(axis="x", integer=True)
+    ax.legend()
     return ax
 
 

@@ -1,4 +1,4 @@
-"""A backtest, or what a history teaches, as one self-contained HTML page."""
+"""A backtest, what a history teaches, or a campaign's status, as one self-contained HTML page."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ from botorch_metakel import plots
 from botorch_metakel.files import write_atomically
 from botorch_metakel.prior import MetaPrior, summary
 from botorch_metakel.prior.importance import Importance, importance
+from botorch_metakel.reporting.explanations import legible
 from botorch_metakel.reporting.lessons import Lessons
+from botorch_metakel.reporting.status import Status
 from botorch_metakel.reporting.verdict import COLD, OURS, RANDOM, Backtest
 
 _STYLE = """
@@ -33,6 +35,8 @@ details { margin-top: 2.2rem } summary { font-size: 1.2rem; font-weight: bold; c
 """
 # The table of past tasks has this many of the most typical, and all that were held out.
 _SHOWN_TASKS = 40
+# The table of all outcomes has this many of the best settings for each.
+_SHOWN_TOGETHER = 3
 
 
 def _figure(
@@ -131,38 +135,70 @@ def _draw_gaps(result: Backtest, ax: Any) -> None:
     ax.yaxis.set_major_formatter("{x:.0%}")
 
 
+def _wide_table(rows: pd.DataFrame) -> str:
+    """A table that may scroll, with every digit of its numbers."""
+    texts = rows.astype(object).map(lambda c: f"{c:.15g}" if isinstance(c, float) else c)
+    return f'<div class="wide">{_table(texts.where(rows.notna(), ""))}</div>'
+
+
+def _as_written(lessons: Lessons, rows: pd.DataFrame) -> pd.DataFrame:
+    """Settings as the prior's summary writes them, and estimates to four digits."""
+    space = lessons.past.prior.space
+    settings = {p.name: rows[p.name].astype(object).map(p.written) for p in space}
+    return legible(rows, 4).assign(**settings).where(rows.notna())
+
+
 def _general_settings(lessons: Lessons) -> str:
-    table = lessons.general.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell)
+    table = _as_written(lessons, lessons.general)
     table["measured"] = lessons.general["measured"].map("{:.0%}".format)
     return f"""<h2>The best general settings for {escape(lessons.prior.objective)}</h2>
 <p>These do best over all past tasks together. On a typical task they gave the median result, and
 on a hard one the result that four tasks in five beat. Where a task did not measure them, its
 result is predicted. They were picked on these same tasks, so expect a little less on a new one.</p>
-<div class="wide">{_table(table.where(lessons.general.notna()))}</div>"""
+{_wide_table(table)}"""
+
+
+def _together(outcomes: Sequence[Lessons]) -> str:
+    """Each outcome's best settings, with all outcomes there."""
+    spaces = [outcome.past.prior.space for outcome in outcomes]
+    if len(outcomes) < 2 or any(space.parameters != spaces[0].parameters for space in spaces):
+        return ""
+    tops = [outcome.general[spaces[0].names].head(_SHOWN_TOGETHER) for outcome in outcomes]
+    rows = pd.concat(tops).drop_duplicates(ignore_index=True)
+    rows = rows.assign(**{outcome.prior.objective: outcome.typical(rows) for outcome in outcomes})
+    return f"""<h2>The outcomes together</h2>
+<p>The best settings for each outcome in turn, and what a typical task gives there.</p>
+{_wide_table(_as_written(outcomes[0], rows))}"""
 
 
 def _effects(lessons: Lessons) -> str:
     prior = lessons.prior
     name = escape(prior.objective)
-    if not lessons.effects:
-        return (
-            f"<h2>What changes {name}</h2><p>No parameter's effect stands out from the noise.</p>"
-        )
-    text = f"""<h2>What changes {name}</h2>
-<p>A typical task's predicted {name}, averaged over the other settings. The parameter that matters
-most comes first. Where tasks disagree, it can matter much and still look flat.</p>"""
+    text = f"<h2>What changes {name}</h2>"
+    if lessons.effects:
+        text += f"""<p>The predicted {name}, averaged over past tasks and the other settings, with
+90% intervals for each value's distance from the average. The parameter that matters most comes
+first. Where tasks disagree, it can matter much and still look flat, with wide intervals.</p>"""
     shares = importance(prior.learned).shares
     for key, effect in lessons.effects.items():
         parameter = prior.space[key]
-        ranked = list(effect.sort_values(ascending=prior.maximize).items())
-        ends = [f"{value:.3g} at {setting}" for setting, value in (ranked[0], ranked[-1])]
-        words = f"{shares[key]:.0%} of the effects. From {ends[0]} to {ends[1]}."
-        height = min(0.9 + 0.24 * len(effect), 8) if parameter.is_label else 2.6
-        draw = partial(plots.plot_effect, parameter=parameter)
-        text += (
-            f"<h3>{escape(key)}</h3>{_paragraphs([words])}{_figure(draw, effect, words, height)}"
+        margins = lessons.margins[key]
+        ranked = effect.to_numpy().argsort()[:: 1 if prior.maximize else -1]
+        worst, best = (
+            f"{effect.iloc[i]:.3g} ± {margins.iloc[i]:.2g} at {parameter.written(effect.index[i])}"
+            for i in ranked[[0, -1]]
         )
-    return text
+        words = f"{shares[key]:.0%} of the effects. From {worst} to {best}."
+        height = min(0.9 + 0.24 * len(effect), 8) if parameter.is_label else 2.6
+        draw = partial(plots.plot_effect, parameter=parameter, margins=margins)
+        text += f"<h3>{escape(key)}</h3>{_paragraphs([words])}"
+        text += _figure(draw, effect, words, height)
+    return text + _too_small(lessons.too_small)
+
+
+def _too_small(names: Sequence[str]) -> str:
+    sentence = f"<p>Too small to matter, or to tell from the noise: {_names(names)}.</p>"
+    return sentence if names else ""
 
 
 def _lessons_page(outcomes: Sequence[Lessons]) -> str:
@@ -171,10 +207,31 @@ def _lessons_page(outcomes: Sequence[Lessons]) -> str:
     trust = _paragraphs(dict.fromkeys(outcome.prior.guarantee for outcome in outcomes))
     body = f"""<h1>What the history teaches</h1>
 <p class="lead">From {provenance.points} results on {provenance.tasks} past task(s).</p>
-{"".join(parts)}
+{_together(outcomes)}{"".join(parts)}
 <h2>How far to trust it</h2>
 {trust}"""
     return _page(f"Lessons on {', '.join(outcome.prior.objective for outcome in outcomes)}", body)
+
+
+def _status_page(status: Status) -> str:
+    def numbered(rows: pd.DataFrame) -> str:
+        return _wide_table(rows.rename_axis("row").reset_index(allow_duplicates=True))
+
+    body = f"""<h1>The campaign so far</h1>
+<p class="lead">{escape(status.tally)}</p>
+{_paragraphs([*status.surprises, *status.fits])}
+<h2>Is it done?</h2>
+{_paragraphs(status.verdict())}"""
+    if len(status.best):
+        title = "The best trade-offs" if len(status.maximize) > 1 else "The best result"
+        body += f"<h2>{title}</h2>{numbered(status.best)}"
+    if len(status.results):
+        body += "<h2>Progress</h2>"
+        for name, maximize in status.maximize.items():
+            draw = partial(plots.plot_progress, maximize=maximize)
+            body += _figure(draw, status.results[name], f"{name}, by trial", height=2.8)
+        body += f"<details><summary>All results</summary>{numbered(status.results)}</details>"
+    return _page(f"Status of {', '.join(status.maximize)}", body)
 
 
 def _page(title: str, body: str) -> str:
@@ -190,14 +247,16 @@ def _page(title: str, body: str) -> str:
 
 
 def write_report(
-    result: Backtest | Lessons | Sequence[Lessons], path: str | os.PathLike[str]
+    result: Backtest | Status | Lessons | Sequence[Lessons], path: str | os.PathLike[str]
 ) -> None:
-    """Write a backtest's verdict and its details, or the lessons of one or more outcomes.
+    """Write a backtest's verdict, a campaign's status, or the lessons of one or more outcomes.
 
     The page has no scripts and loads nothing.
     """
     if isinstance(result, Backtest):
         write_atomically(path, _backtest_page(result))
+    elif isinstance(result, Status):
+        write_atomically(path, _status_page(result))
     else:
         write_atomically(path, _lessons_page([result] if isinstance(result, Lessons) else result))
 
@@ -214,7 +273,8 @@ def _backtest_page(result: Backtest) -> str:
         )
         matters = f"""<h2>What matters</h2>
 <p>Each parameter's share of the effects on a task, whether past tasks agree on them or differ.</p>
-{_table(table)}"""
+{_table(table)}
+{_too_small([name for name in prior.space.names if name not in shares])}"""
     aim = "highest" if prior.maximize else "lowest"
     body = f"""<h1>{escape(headline)}</h1>
 <p class="lead">{escape(detail)}</p>

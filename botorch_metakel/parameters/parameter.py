@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -29,9 +30,14 @@ class _Unset(Enum):
     UNSET = "unset"
 
 
+def cased_key(text: object) -> str:
+    """A text up to spacing, Unicode form and a final stop."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).split()).removesuffix(".")
+
+
 def text_key(text: object) -> str:
-    """What two spellings share: case, spacing, Unicode form and a final stop do not matter."""
-    return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold().removesuffix(".")
+    """What two spellings share: `cased_key`, in any case."""
+    return cased_key(text).casefold()
 
 
 def label_key(label: object) -> str:
@@ -266,8 +272,15 @@ class Parameter:
             codes, labels = pd.factorize(values.to_numpy(object))
         positions = [exact.get(str(label), -1) for label in labels]
         if -1 in positions:
-            loose = {label_key(choice): i for i, choice in enumerate(self.choices)}
-            positions = [exact.get(str(label), loose.get(label_key(label), -1)) for label in labels]
+            # Where choices differ only by case, a label must have the case of one of them.
+            keys = list(map(label_key, self.choices))
+            shared = Counter(keys)
+            loose = {key: i for i, key in enumerate(keys) if shared[key] == 1}
+            cased = {cased_key(choice): i for i, choice in enumerate(self.choices)}
+            positions = [
+                cased.get(cased_key(label), loose.get(label_key(label), -1)) if i < 0 else i
+                for i, label in zip(positions, labels, strict=True)
+            ]
         return np.array([*positions, np.nan])[codes]
 
     def position(self, label: object) -> int:
@@ -279,6 +292,12 @@ class Parameter:
         if self.is_label:
             return self.choices[int(x)]
         return int(x) if self.type == "int" else float(x)
+
+    def written(self, value: Any) -> str:
+        """A value as text: exactly if it is one of a list or on a step, and else to five digits."""
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value:.15g}" if self.is_discrete else f"{value:.5g}"
 
     def nearest(self, x: Tensor, shift: int = 0) -> Tensor:
         """The allowed value nearest to each x, or the one that is `shift` places above it."""

@@ -82,7 +82,7 @@ def _history(prior: PriorParts) -> str:
 def best_settings(prior: PriorParts, ranking: Importance) -> dict[str, str]:
     """The best known settings as text, by name. It is empty if past tasks have none in common."""
     best = (prior.provenance.best if ranking.has_mean else None) or {}
-    return {name: f"{v:.5g}" if isinstance(v, float) else str(v) for name, v in best.items()}
+    return {name: prior.space[name].written(value) for name, value in best.items()}
 
 
 def findings(prior: PriorParts) -> list[str]:

@@ -34,6 +34,8 @@ class Status:
         fits: For each outcome, a sentence on whether the history still fits.
         q: The size of the next plate. It is smaller than asked if fewer settings are left.
         outlooks: By the name of each outcome that can be predicted and has a result.
+        results: The settings and the outcomes of the finished trials.
+        maximize: For each outcome, whether more is better.
     """
 
     counts: dict[str, int]
@@ -42,18 +44,25 @@ class Status:
     fits: list[str]
     q: int
     outlooks: dict[str, Outlook]
+    results: pd.DataFrame
+    maximize: dict[str, bool]
 
     @property
     def chance(self) -> float:
         """The largest of the outcomes' chances, or NaN while it is too early to say."""
         return max((outlook.chance for outlook in self.outlooks.values()), default=math.nan)
 
-    def __repr__(self) -> str:
+    @property
+    def tally(self) -> str:
         counts = ", ".join(f"{count} {state}" for state, count in self.counts.items())
-        lines = [f"Results: {counts or 'none'}", *best_so_far(self.best, len(self.fits))]
-        return "\n".join([*lines, *self.surprises, *self.fits, "", *self._verdict()])
+        return f"Results: {counts or 'none'}"
 
-    def _verdict(self) -> list[str]:
+    def __repr__(self) -> str:
+        lines = [self.tally, *best_so_far(self.best, len(self.fits))]
+        return "\n".join([*lines, *self.surprises, *self.fits, "", *self.verdict()])
+
+    def verdict(self) -> list[str]:
+        """Whether to go on, in some sentences."""
         if not self.q:
             return ["You are done: every setting has been tried, or is running."]
         if not self.outlooks:

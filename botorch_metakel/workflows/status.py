@@ -25,6 +25,7 @@ from botorch_metakel.search.requests import Request
 from botorch_metakel.search.response import Response
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
+from botorch_metakel.trials.states import DONE
 from botorch_metakel.workflows.front import best_rows
 from botorch_metakel.workflows.reader import TaskReader
 from botorch_metakel.workflows.suggesting import campaign_of, check_batch, results_to_check
@@ -91,7 +92,17 @@ def status(
     for remark in remarks:
         if remark.category is not AssumptionWarning:  # The status says those itself.
             warn(*remark)
-    return Status(dict(Counter(rows.states)), best, surprises, fits, len(plate), outlooks)
+    outcomes = dict(zip(reader.outcomes, rows.outcomes.T, strict=True))
+    return Status(
+        counts=dict(Counter(rows.states)),
+        best=best,
+        surprises=surprises,
+        fits=fits,
+        q=len(plate),
+        outlooks=outlooks,
+        results=rows.parameters.assign(**outcomes)[rows.states == DONE],
+        maximize={prior.objective: prior.maximize for prior in reader.priors},
+    )
 
 
 def _next_plate(campaign: Campaign, pool: Tensor | None, q: int, seed: int) -> Tensor:

@@ -1,9 +1,13 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from botorch_metakel import MetaPrior, Space, lessons, meta_learn, plots, read_tasks
 from botorch_metakel.cli import main
+from botorch_metakel.report import write_report
 
 LIGANDS = {"<b>steady</b>": 60, "fair": 40, "poor": 10, "gambler": 0}
 
@@ -98,3 +102,28 @@ def test_general_settings_lie_in_todays_ranges():
 def test_printed_lessons_have_a_table_for_each_effect(found):
     titles = [line for line in repr(found).splitlines() if line.endswith(":")]
     assert titles == ["The best general settings:", "The effect of Ligand:", "The effect of Temp:"]
+
+
+def test_the_first_general_settings_are_those_of_the_summary(found):
+    assert found.general.iloc[0][["Ligand", "Temp"]].to_dict() == found.prior.provenance.best
+
+
+def test_an_effects_interval_is_as_wide_as_the_tasks_disagree(found):
+    means = screens().pivot_table("y", "task", "Ligand")
+    expected = stats.t.ppf(0.95, 9) * means.sub(means.mean(axis=1), axis=0).sem()
+    margins = found.margins["Ligand"]
+    assert margins.tolist() == pytest.approx(expected[margins.index].tolist(), rel=0.25)
+
+
+def test_the_page_names_a_parameter_without_an_effect(tmp_path):
+    tasks = read_tasks(screens().assign(Stirring=np.random.default_rng(1).random(120)))
+    write_report(lessons(meta_learn(tasks), tasks), tmp_path / "page.html")
+    assert "tell from the noise: <b>Stirring</b>" in (tmp_path / "page.html").read_text()
+
+
+def test_the_page_shows_two_outcomes_at_the_same_settings(learn, tmp_path):
+    learn("--report", "page.html")
+    first_table = (tmp_path / "page.html").read_text().split("</table>")[0]
+    assert re.findall("<th>(.*)</th>", first_table) == ["Ligand", "Temp", "y", "z"]
+    y, z = np.array(re.findall(r"<td>([\d.]+)</td>", first_table), float).reshape(-1, 3).T[1:]
+    assert np.sqrt(z) == pytest.approx(y, rel=0.05)
