@@ -6,7 +6,10 @@ Bad input raises `ValueError` or `TypeError`.
 from __future__ import annotations
 
 import math
+import shlex
+from collections.abc import Mapping, Sequence
 from numbers import Integral
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,6 +28,49 @@ class ConvergenceWarning(MetaKeLWarning):
 
 class AssumptionWarning(MetaKeLWarning):
     """The data or the model contradict what a prior or a bound assumes."""
+
+
+class Question(NamedTuple):
+    """A doubt about a table, the option that settles it, and that option's likelier value."""
+
+    doubt: str
+    option: str
+    answer: bool | list[str]
+
+
+class UnclearError(ValueError):
+    """A table has more than one reading.
+
+    Attributes:
+        flags: The command line's options for the likelier one.
+    """
+
+    def __init__(self, message: str, flags: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.flags = flags
+
+    @classmethod
+    def of(cls, where: str, questions: Sequence[Question]) -> UnclearError:
+        answers = {question.option: question.answer for question in questions}
+        flags = _flags(answers)
+        keywords = ", ".join(f"{option}={answer!r}" for option, answer in answers.items())
+        lines = [
+            f"There is more than one way to read {where}.",
+            *dict.fromkeys(f"- {question.doubt}" for question in questions),
+            f"Check and give these answers: {shlex.join(flags)} (in Python, {keywords}).",
+        ]
+        return cls("\n".join(lines), flags)
+
+
+def _flags(answers: Mapping[str, bool | list[str]]) -> list[str]:
+    flags = []
+    for option, answer in answers.items():
+        name = option.replace("_", "-")
+        if isinstance(answer, list):
+            flags += [f"--{name}", ",".join(answer)]
+        else:
+            flags.append(f"--{name}" if answer else f"--no-{name}")
+    return flags
 
 
 class OverBudgetError(ValueError):

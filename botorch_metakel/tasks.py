@@ -164,6 +164,7 @@ class Tasks:
         costs: For each task, what its trials cost; or empty if that is not known of any.
         cost: The cost's name, such as that of its column.
         has_direction: False if neither the user nor a name has said which way is better.
+        answers: How its tables were read, for those of a new task to be read alike.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
@@ -188,6 +189,7 @@ class Tasks:
     costs: Sequence[Spent] = ()
     cost: str = "cost"
     has_direction: bool = True
+    answers: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         given = list(self.pairs)

@@ -23,7 +23,7 @@ from botorch_metakel.files import existing
 from botorch_metakel.notes import entry_point
 from botorch_metakel.space import Space
 from botorch_metakel.tables import read_tasks
-from botorch_metakel.tables.files import read_text
+from botorch_metakel.tables.files import decode
 from botorch_metakel.tasks import Tasks
 from botorch_metakel.trials.unfinished import STOPPED
 
@@ -143,7 +143,7 @@ def _open(source: Past) -> Experiment | pd.DataFrame:
         return experiment_of(source)
     if isinstance(source, AxClient):
         return source.experiment
-    text = read_text(existing(source))
+    text = decode(existing(source)).text
     try:
         experiment = object_from_json(json.loads(text)["experiment"])
     except (ValueError, LookupError, TypeError, AxError) as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -41,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 1
         except (ValueError, OSError, ImportError) as error:
             say(f"metakel: error: {error}")
+            if flags := getattr(error, "flags", None):
+                say(f"  metakel {shlex.join([*(sys.argv[1:] if argv is None else argv), *flags])}")
             return 1
         except KeyboardInterrupt:
             say("metakel: interrupted")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import re
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,16 +20,18 @@ _EXAMPLES = """examples:
   metakel learn runs.csv --task substrate --maximize yield --minimize cost -o prior.json
   metakel suggest prior.json --results new.csv -n 4 --where "cost <= 5"
   metakel suggest prior.json --results new.xlsx -n 4 --append
-  metakel status prior.json --results new.xlsx --gain 5
+  metakel status prior.json --results new.xlsx --gain 5 --report status.html
+  metakel suggest @campaign.txt -n 4     (a file of arguments, with one option on each line)
   metakel predict prior.json temp=80 solvent=THF --results new.csv
   metakel front prior.json --results new.csv --plot front.png
 
 Data goes to standard output, and progress to standard error. The exit status is 0 for success,
 1 for bad input, 2 for bad arguments and 130 if interrupted."""
 
-_SOURCES = "folders, or .csv, .tsv, .txt, .xlsx, .parquet or .jsonl files"
+_SOURCES = "folders, or .csv, .tsv, .txt, .xlsx, .parquet, .jsonl, .gz or .zip files"
 _SOURCES += "; or an Optuna database, journal or URL; or Ax's saved Clients"
 _OPTUNA_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".log", ".journal")
+_SEARCHED_BYTES = 4096
 DEMO_PLOT = "metakel_demo.png"
 BAD_STATES = {"both": ["pruned", "failed"], "pruned": ["pruned"], "failed": ["failed"], "none": []}
 
@@ -46,8 +50,10 @@ def host_of(source: str) -> str | None:
     path = Path(source)
     if "://" in source or path.suffix.lower() in _OPTUNA_SUFFIXES:
         return "Optuna"
-    # Ray Tune's result.json is a table.
-    return "Ax" if path.suffix.lower() == ".json" and path.name != "result.json" else None
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return None
+    with path.open("rb") as stream:  # Ax names the class of each object that it saves.
+        return "Ax" if re.search(rb'"__?type"', stream.read(_SEARCHED_BYTES)) else None
 
 
 def _whole(least: int) -> Callable[[str], int]:
@@ -105,6 +111,9 @@ def _add_history(add: Add) -> None:
         )
     _repeated(add, "--studies", "PATTERN", 'the studies of an Optuna storage, such as "gb-*"')
     add("--parameters", metavar="A,B", help="the parameters' columns, where that is unclear")
+    either = argparse.BooleanOptionalAction
+    add("--join-plates", action=either, help="whether 'Plate 1' and 'Plate 2' are one task")
+    add("--merge-spellings", action=either, help="whether 'DMF' and 'dmf' are one label or task")
     add("--space", metavar="FILE", help="the parameters' types and ranges (default: inferred)")
     add("--save-space", metavar="FILE", help="write the space here, to edit and pass as --space")
     text = "a table that describes a column's labels, or the tasks"
@@ -234,6 +243,8 @@ def _status(add: Add) -> None:
     add("-n", type=_whole(1), default=4, metavar="Q", help="the next plate's size (default: 4)")
     _add_candidates(add)
     _add_where(add)
+    add("--report", metavar="FILE", help="also write the campaign so far, as an HTML page")
+    _add_force(add)
 
 
 def _front(add: Add) -> None:
@@ -273,6 +284,16 @@ class _Parser(argparse.ArgumentParser):
         self.given = sys.argv[1:] if args is None else list(args)
         return super().parse_known_args(args, namespace)
 
+    def convert_arg_line_to_args(self, arg_line: str) -> list[str]:
+        """A line of an @file is one argument, or an option with its value as a shell takes it."""
+        line = arg_line.removeprefix("\ufeff").strip()
+        try:
+            arguments = shlex.split(line) if re.match(r"-[\w-]+\s", line) else [line]
+        except ValueError as error:
+            self.error(f"an @file has a line for {line.split()[0]} that cannot be read: {error}")
+        self.given += arguments
+        return arguments if line else []
+
     def error(self, message: str) -> NoReturn:
         for argument in self.given:
             if "/" in argument or "@" in argument:
@@ -288,6 +309,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         prog="metakel",
         description="Learn from past experiments, so that the next one needs fewer trials.",
         epilog=_EXAMPLES,
+        fromfile_prefix_chars="@",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")

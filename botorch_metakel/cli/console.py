@@ -11,7 +11,7 @@ from botorch_metakel.passwords import shown
 # An earlier output of each kind has one of these in its first or last bytes.
 _MARKS = {
     "prior": [b'"botorch_metakel.prior"'],
-    "report": [b"<title>Backtest of ", b"<title>Lessons on "],
+    "report": [b"<title>Backtest of ", b"<title>Lessons on ", b"<title>Status of "],
     "plot": [b"botorch_metakel"],
     "space": [],
 }

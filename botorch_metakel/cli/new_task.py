@@ -13,7 +13,7 @@ import pandas as pd
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.notes import about, collected
 from botorch_metakel.prior import MetaPrior, load_priors
-from botorch_metakel.reporting.explanations import describe_fit, format_table
+from botorch_metakel.reporting.explanations import describe_fit, format_table, legible
 from botorch_metakel.reporting.status import best_so_far
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Request
@@ -129,11 +129,14 @@ def _worksheet(args: Namespace, reader: TaskReader) -> Worksheet:
     sheet = Worksheet.of(planned, reader, args.explore)
     settings = sheet.rows[planned.campaign.space.names].reset_index(drop=True)
     title = "Next, with 90% intervals:" if sheet.reasons.columns[0] != "role" else "Next:"
-    say(format_table(title, pd.concat([settings, sheet.reasons], axis=1)))
+    say(format_table(title, pd.concat([settings, legible(sheet.reasons, 5)], axis=1)))
     return sheet
 
 
 def run_status(args: Namespace) -> None:
+    check_output(args.report, "report", [args.prior, args.results, args.candidates], args.force)
+    if args.report:
+        from botorch_metakel.report import write_report  # first, since its extra may be missing
     reader = _reader(args)
     results = reader.rows(args.results, "the results", with_results=True, **_reading(args))
     gains = {
@@ -143,7 +146,11 @@ def run_status(args: Namespace) -> None:
     }
     candidates = _candidates(args, reader)
     options = {"where": args.where, "optimize": args.optimize, "seed": args.seed}
-    print(status(reader.priors, results, gains, args.n, candidates, **options))
+    found = status(reader.priors, results, gains, args.n, candidates, **options)
+    print(found)
+    if args.report:
+        write_report(found, args.report)
+        say(f"Saved the report as {args.report}")
 
 
 def run_predict(args: Namespace) -> None:
@@ -163,9 +170,7 @@ def run_predict(args: Namespace) -> None:
         priors if priors[1:] else priors[0], results, rows, args.delta, where=args.where
     )
     settings = with_integers(rows.parameters, reader.space)
-    sys.stdout.write(
-        to_csv(pd.concat([settings, predicted.map("{:.6g}".format).astype(float)], axis=1))
-    )
+    sys.stdout.write(to_csv(pd.concat([settings, legible(predicted, 6)], axis=1)))
 
 
 def run_front(args: Namespace) -> None:

@@ -12,6 +12,7 @@ from botorch_metakel.cli.arguments import BAD_STATES, DEMO_PLOT, Goal
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.cli.sources import read_from_host
 from botorch_metakel.parameters.names import match_name
+from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.prior import MetaPrior, meta_learn, save_priors
 from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.progress import is_watched
@@ -32,9 +33,10 @@ def _histories(args: Namespace, output: str | None, kind: str) -> list[Tasks]:
     histories = read_from_host(args, space) or _read_tables(args, space)
     args.goals = args.goals or [Goal(tasks.objective, tasks.maximize) for tasks in histories]
     first, *others = histories
-    say(first)
-    for other in others:
-        say(repr(other).splitlines()[0])
+    headline, *details = repr(first).splitlines()
+    column = f", by the column {first.task!r}" if first.task else ""
+    headlines = [headline, *(repr(other).splitlines()[0] for other in others)]
+    say("\n".join([*headlines, f"  tasks{column}: {listing(first.names)}", *details]))
     if args.save_space and (space := first.wanted or first.space):
         _save_space(space, args.save_space, args.force)
     return histories
@@ -58,6 +60,8 @@ def _read_tables(args: Namespace, space: Space | None) -> list[Tasks]:
         sem=_by_outcome(args, "--sem", args.sem, "its_error"),
         limits=_limits(args),
         cost=args.cost,
+        join_plates=args.join_plates,
+        merge_spellings=args.merge_spellings,
     )
 
 

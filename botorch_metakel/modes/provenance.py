@@ -42,7 +42,7 @@ class Provenance:
         task: The history's column of tasks. A new task's table may have it too.
         sem: The same for its column of standard errors.
         units: By column, the unit that the history's cells were written with.
-        has_direction: As for `Tasks`.
+        has_direction: As for `Tasks`, like `answers`.
         span: The least and the greatest past result.
         cold: Whether a search starts cold.
         evidence: Adaptive only: the history's log Bayes factor against noise.
@@ -73,6 +73,7 @@ class Provenance:
     sem: str | None = None
     units: dict[str, str] | None = None
     has_direction: bool = True
+    answers: dict[str, Any] | None = None
     span: list[float] | None = None
 
     cold: bool = False
@@ -84,7 +85,7 @@ class Provenance:
     raw_eta: list[float] | None = None
 
     def __post_init__(self) -> None:
-        for name, kind in [("task", str), ("sem", str), ("units", dict)]:
+        for name, kind in [("task", str), ("sem", str), ("units", dict), ("answers", dict)]:
             if not isinstance(getattr(self, name), kind | None):
                 raise ValueError(f"its setting {name} has the wrong type")
         if self.span is not None and not (len(self.span) == 2 and self.span[0] <= self.span[1]):

@@ -17,6 +17,8 @@ _SPELLINGS = {
     "d": "day days",
     "eq": "equiv equivs",
 }
+# In a symbol, milli and mega, or metres and molar, differ only by case.
+_SYMBOL = re.compile(r".?(.|hz|pa|ev)(/.+)?", re.IGNORECASE)
 _UNIT_NAMES = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
 
 
@@ -37,12 +39,20 @@ def split_unit(name: object) -> tuple[str, str]:
     """The keys of a name without its unit, and of that unit."""
     text = unicodedata.normalize("NFKC", str(name)).strip()
     bare = stem(text)
-    return name_key(bare), re.sub(r"^/|[\s()\[\]]", "", name_key(text[len(bare) :]))
+    return name_key(bare), unit_key(text[len(bare) :])
+
+
+def unit_key(unit: str) -> str:
+    """What two ways of typing a unit share."""
+    text = re.sub(r"^/|[\s()\[\]_\-]|\.$", "", unicodedata.normalize("NFKC", unit).strip())
+    if _SYMBOL.fullmatch(text):
+        return "M".join(part.casefold() for part in text.split("M"))
+    return text.casefold()
 
 
 def same_unit(first: str, second: str) -> bool:
     """Whether two spellings are one unit. A prefix makes another: mM is not M."""
-    keys = [re.sub(r"[\s°º]|^deg", "", name_key(unit)) for unit in (first, second)]
+    keys = [re.sub(r"[°º]|^deg", "", unit_key(unit)) for unit in (first, second)]
     first, second = (_UNIT_NAMES.get(key, key) for key in keys)
     # A share may say what it is a share of, as in mol%.
     return first == second or ("%" in (first, second) and "%" in first and "%" in second)

@@ -165,6 +165,7 @@ def meta_learn(
         task=history.task,
         sem=history.sem,
         units=dict(history.units),
+        answers=dict(history.answers),
         has_direction=history.has_direction or not history.maximize,
         span=[min(float(Y.min()) for _, Y in history), max(float(Y.max()) for _, Y in history)],
     )

@@ -277,13 +277,11 @@ def _pairing_text(parameters: Sequence[Parameter], rows: list[list[Any]]) -> str
 def few_levels(space: Space, X: np.ndarray) -> Iterator[str]:
     """For each number that took only a few values in `n x d` points, how to keep to them."""
     for parameter, column in zip(space, X.T, strict=True):
-        if parameter.is_label or parameter.values or parameter.step is not None:
+        if parameter.is_label or parameter.values:
             continue
         used = column[column != parameter.resting] if parameter.active_when else column
         levels = np.sort(pd.unique(used))
-        low, high = parameter.bounds
-        every_integer = parameter.type == "int" and len(levels) > high - low
-        if 1 < len(levels) <= min(_FEW_LEVELS, len(used) / _USES) and not every_integer:
+        if 1 < len(levels) <= min(_FEW_LEVELS, len(used) / _USES, parameter.count - 1):
             values = ", ".join(f"{level:.10g}" for level in levels)
             yield (
                 f"{parameter.name} took only a few values, and suggestions may lie between them. "

@@ -24,13 +24,12 @@ from botorch_metakel.parameters.parameter import is_number
 from botorch_metakel.passwords import shown
 from botorch_metakel.space import Space
 from botorch_metakel.tables import files, layout, numbers
+from botorch_metakel.tables.exports import OWN
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.table import Block, Table, is_blank
 from botorch_metakel.tables.text_editing import edited_text
 from botorch_metakel.tables.writing import Edits, Quantity, to_csv
 
-# The names of the package's own columns start with this.
-OWN = "metakel "
 PLATE = OWN + "plate"
 # One command waits for another until that has had the lock for this many seconds. It says so after
 # the second number.
@@ -91,10 +90,7 @@ def _check_writable(path: Path) -> None:
 
 def _workbooks(path: Path) -> ModuleType | None:
     """The module that writes workbooks, if this is one. It needs an extra."""
-    if path.suffix.lower() != ".xlsx":
-        return None
-    files.optional("openpyxl", path)
-    return files.optional("botorch_metakel.tables.sheet_editing", path)
+    return files.needing_openpyxl("sheet_editing", path) if path.suffix.lower() == ".xlsx" else None
 
 
 def start_file(path: Path, rows: pd.DataFrame) -> None:
@@ -143,7 +139,9 @@ def append_rows(
         content = workbooks.edited_workbook(path, block, edits)
     else:
         mark = numbers.mark_of(block) or table.decimal or ("," if block.delimiter == ";" else ".")
-        content = edited_text(path, edits, block, mark, encoding)
+        content = edited_text(
+            path, edits, block, mark, files.decode(path, encoding, table.answers.encoding)
+        )
     _check_draft(path, content, rows[space.names], space, read)
     _check_writable(path)
     write_atomically(path, content)

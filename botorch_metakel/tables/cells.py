@@ -20,6 +20,9 @@ _STATUS_KEYS = ("state", "status", "trial status")
 _ORDER = np.array([DONE, PENDING, FAILED, PRUNED, LOST], dtype=object)
 _DONE, _PENDING, _FAILED = range(3)
 _UNKNOWN = -1
+# How programs write a result that is not a number.
+_NAN = ["nan", "NaN", "NAN", "-nan"]
+_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _INFEASIBLE = {label_key(False), label_key(0)}
 
 
@@ -32,13 +35,13 @@ def numbers(table: Table, name: str) -> np.ndarray:
 
 
 def labels(table: Table, name: str) -> pd.Categorical:
-    """A column's labels. Only an empty cell is missing: "None" and "NA" are labels."""
+    """A column's labels. Only an empty cell or NaN is missing: "None" and "NA" are labels."""
     key = ("labels", name)
     if key not in table.parsed:
         codes, distinct = pd.factorize(table.cells[name])
         labelled = pd.Categorical.from_codes(codes, pd.Index(distinct.astype(object), dtype=object))
-        table.parsed[key] = (
-            labelled.remove_categories("") if "" in labelled.categories else labelled
+        table.parsed[key] = labelled.remove_categories(
+            labelled.categories.intersection(["", *_NAN])
         )
     return table.parsed[key]
 
@@ -85,7 +88,7 @@ def feasible(table: Table) -> np.ndarray | None:
 def _outcome(
     table: Table, name: str, status: np.ndarray, limits: Limits
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The results, and each trial's state. An infinite result is a failed trial."""
+    """The results, and each trial's state. An infinite result, or a written NaN, has failed."""
     parsed = parse_checked(table, name)
     values = parsed.values
     states = status.copy()
@@ -93,7 +96,12 @@ def _outcome(
         written = _states(table.cells[name][parsed.words].astype(object))
         states[parsed.words] = np.where(written > _DONE, written, states[parsed.words])
         unread = parsed.words & (states == _DONE)
-        values = np.where(unread, measurements.censored(table, name, unread, limits), values)
+        truths = [_TRUTHS.get(label_key(cell)) for cell in table.cells[name][unread]]
+        if np.isnan(values).all() and None not in truths:
+            values = values.copy()
+            values[unread] = truths
+        else:
+            values = np.where(unread, measurements.censored(table, name, unread, limits), values)
         remedy = (
             "Correct it, or write 'failed' if the setting gives no result, 'lost' if the run was "
             "spoilt by accident, or nothing if it is pending."
@@ -101,8 +109,9 @@ def _outcome(
         table.complain(unread & np.isnan(values), name, f"that is not a number. {remedy}")
     states[(states == _DONE) & np.isinf(values)] = _FAILED
     blank = (states == _DONE) & np.isnan(values) & ~parsed.words
+    diverged = pd.Series(table.cells[name][blank]).isin(_NAN).to_numpy() if blank.any() else False
     all_ended = np.array([bool(block.export and block.export.all_ended) for block in table.blocks])
-    states[blank] = np.where(all_ended[table.origin[blank]], _FAILED, _PENDING)
+    states[blank] = np.where(all_ended[table.origin[blank]] | diverged, _FAILED, _PENDING)
     if limits != UNLIMITED:
         measurements.check_limits(table, name, np.where(states == _DONE, values, np.nan), limits)
     return values, states

@@ -7,19 +7,24 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from botorch_metakel.tables.files import Grid, check_size
+from botorch_metakel.tables.files import Grid, check_size, parser_warnings
 from botorch_metakel.tables.layout import HEADER_ROWS, column_key, is_word, repeats
+from botorch_metakel.tables.numbers import plain_numbers
 
 _DELIMITERS = "\t;|,"
 # The delimiter is judged by the start of a text.
 _SAMPLE_CHARACTERS = 2**20
 # Rows become an array this many at a time, which spares the garbage collector.
 _CHUNK = 512
+# So many of those are always kept as they are spelled, which shows what each column holds.
+_SPELLED_CHUNKS = 8
 # The apostrophe that `to_csv` puts before what a spreadsheet would run.
 _ESCAPED = re.compile(r"'+[=+\-@]")
 
@@ -78,25 +83,62 @@ def _end(text: str, fit: _Fit) -> int:
 
 def _grid(text: str, where: str, delimiter: str, first: int) -> Grid:
     reader = _rows(text, delimiter)
-    parts = []
+    parts: list[np.ndarray] = []
     while rows := list(islice(reader, _CHUNK)):
         check_size(where, columns=max(map(len, rows)))
-        parts.append(Grid.of(rows).cells)
+        part = Grid.of(rows).cells
+        _check_quotes(part, where, delimiter, first + len(parts) * _CHUNK)
+        parts.append(_tidied(part))
+        if len(parts) == _SPELLED_CHUNKS and '"' not in text:
+            with suppress(ValueError):  # A row is wider than those so far.
+                parts.append(_rest(text, delimiter, parts[-1], sum(map(len, parts))))
+                break
     width = max(part.shape[1] for part in parts)
-    cells = np.full((sum(map(len, parts)), width), "", dtype=object)
+    cells = np.full((sum(map(len, parts)), width), "", dtype=object, order="F")
     for index, part in enumerate(parts):
-        cells[index * _CHUNK : (index + 1) * _CHUNK, : part.shape[1]] = part
-    if '"' in text:
-        _check_quotes(cells, where, delimiter, first)
-    if not text.isascii() or any(mark in text for mark in (" ", '"', "'", "\t" * 2)):
-        np.frompyfunc(tidy, 1, 1)(cells, out=cells)
+        cells[index * _CHUNK :][: len(part), : part.shape[1]] = part
     return Grid(cells, first + np.arange(len(cells)), delimiter)
 
 
-def tidy(cell: str) -> str:
+def _rest(text: str, delimiter: str, above: np.ndarray, skipped: int) -> np.ndarray:
+    """A long text's later cells. Columns that have shown decimal points come as numbers.
+
+    Millions of texts would take many times as long.
+    """
+    width = above.shape[1]
+    has_points = [
+        "." in "".join(column) and plain_numbers(column) is not None for column in above.T
+    ]
+    with parser_warnings() as caught:
+        frame = pd.read_csv(
+            io.BytesIO(text.encode()),
+            sep=delimiter,
+            names=range(width),
+            index_col=False,
+            skiprows=skipped,
+            dtype={j: object for j in range(width) if not has_points[j]},
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    if any(remark.category is pd.errors.ParserWarning for remark in caught):
+        raise ValueError("A row is too wide.")
+    cells = np.empty(frame.shape, dtype=object, order="F")
+    for j, column in frame.items():
+        cells[:, j] = column.to_numpy()
+        if column.dtype.kind not in "if":
+            codes, distinct = pd.factorize(cells[:, j])
+            cells[:, j] = _tidied(distinct.astype(str).astype(object))[codes]
+    return cells
+
+
+def _tidy(cell: str) -> str:
     """A cell without the spaces around it, or the apostrophe that kept it from being a formula."""
     cell = cell.strip().removeprefix("\ufeff")
     return cell[1:] if cell[:1] == "'" and _ESCAPED.match(cell) else cell
+
+
+_tidied = np.frompyfunc(_tidy, 1, 1)
 
 
 def _check_quotes(cells: np.ndarray, where: str, delimiter: str, first: int) -> None:

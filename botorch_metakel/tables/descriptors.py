@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.notes import warn
-from botorch_metakel.parameters.names import match_name, name_key
+from botorch_metakel.parameters.names import match_name
 from botorch_metakel.parameters.parameter import MAX_LABELS, label_key, listing
 from botorch_metakel.space import Space
 from botorch_metakel.tables import cells, numbers
-from botorch_metakel.tables.exports import BOOKKEEPING
+from botorch_metakel.tables.exports import is_bookkeeping
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.sources import Opener, Source
 from botorch_metakel.tables.table import Table
@@ -31,7 +31,7 @@ def read_descriptors(source: Source, key: str, opener: Opener) -> pd.DataFrame:
         column = next(iter(table.cells))
     items = table.rows if column is None else np.asarray(cells.labels(table, column), object)
     rest = [name for name in table.cells if name != column]
-    if remarks := [name for name in rest if BOOKKEEPING.fullmatch(name_key(name))]:
+    if remarks := [name for name in rest if is_bookkeeping(name)]:
         table.notes.append(f"not descriptors: {listing(remarks)}")
     found = {name: _column(table, name) for name in rest if name not in remarks}
     table.check()

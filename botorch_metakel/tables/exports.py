@@ -8,12 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from botorch_metakel.parameters.names import name_key
+
+# The names of the package's own columns start with this.
+OWN = "metakel "
 # The keys of columns that are never parameters, in any table.
 BOOKKEEPING = re.compile(
     r"unnamed: \d+|index level \d+|#|id|index|row|no\.?|number|name"
     r"|(run|trial|exp|experiment|entry|well|vial|plate)( (id|no\.?|number|index|name|#))?"
     r"|date|datetime.*|timestamp|created|updated|notes?|comments?|remarks?|user|operator|tags|sweep"
-    r"|metadata/.*|metakel .*"
+    rf"|(std|standard|run) ?order|center ?pt|pt ?type|metadata/.*|{OWN}.*"
 )
 # Summit starts its second row with this, and then says which columns are data.
 TYPE_ROW = "TYPE"
@@ -180,6 +184,10 @@ def bare(name: str) -> str:
     """A column's name without any exporter's prefix."""
     prefix = _PREFIX.match(name)
     return name[prefix.end() :] if prefix else name
+
+
+def is_bookkeeping(name: str) -> bool:
+    return bool(BOOKKEEPING.fullmatch(name_key(name)))
 
 
 def typed(name: str, kind: str) -> str:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import codecs
+import gzip
 import json
 import re
 import threading
 import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -23,7 +26,8 @@ MAX_BYTES = 2**31
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5000
 TEXT = (".csv", ".tsv", ".txt")
-RECORDS = (".jsonl", ".ndjson")
+RECORDS = (".jsonl", ".ndjson", ".json")
+PACKED = (".gz", ".zip")
 # Ray Tune writes each trial's steps as lines of JSON, in a folder of its own.
 RAY_TRIAL = "result.json"
 # What stands for a formula that no spreadsheet has calculated.
@@ -34,6 +38,8 @@ SUFFIXES = (*TEXT, *RECORDS, ".xlsx", ".parquet")
 # What Excel and Windows write in the West. A table has too few letters to tell more apart.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _WARNING_FILTERS = threading.RLock()
+# By a key of their JSON, tools whose logs are no tables.
+_OTHER_TOOLS = {'"configs"': "SMAC's run history", '"trialJobId"': "an export of NNI"}
 
 
 class Grid(NamedTuple):
@@ -45,12 +51,16 @@ class Grid(NamedTuple):
         delimiter: Of a text.
         waiting: The row's number and the column of each formula that shows a number, but is read
             as a blank, since some of its inputs are empty.
+        tables: The header's row number and the columns of each Excel table.
+        is_hidden: Whether it is a hidden sheet.
     """
 
     cells: np.ndarray
     rows: np.ndarray
     delimiter: str = ""
     waiting: tuple[tuple[int, int], ...] = ()
+    tables: tuple[tuple[int, range], ...] = ()
+    is_hidden: bool = False
 
     @classmethod
     def of(cls, rows: list[list[Any]]) -> Grid:
@@ -82,11 +92,35 @@ def check_size(where: str, rows: int = 0, columns: int = 0, size: int = 0) -> No
             )
 
 
+def unpacked_name(path: Path) -> Path:
+    """A file's name without a last .gz or .zip."""
+    return path.with_suffix("") if path.suffix.lower() in PACKED else path
+
+
 def check_file(path: Path) -> None:
     existing(path)
-    if path.suffix.lower() not in SUFFIXES and path.is_file() and path.name != RAY_TRIAL:
+    if path.suffix.lower() not in (*SUFFIXES, *PACKED) and path.is_file():
         raise ValueError(f"Cannot read {path}. Save it as one of {', '.join(SUFFIXES)}.")
     check_size(str(path), size=path.stat().st_size)
+
+
+def _unpacked(path: Path) -> bytes:
+    """A file's bytes, or those of the one text in a .gz or .zip, up to just past the limit."""
+    if path.suffix.lower() not in PACKED:
+        return path.read_bytes()
+    try:
+        if path.suffix.lower() == ".gz":
+            with gzip.open(path) as stream:
+                return stream.read(MAX_BYTES + 1)
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if not re.search("^__MACOSX|/$", name)]
+            if len(names) != 1:
+                raise ValueError(
+                    f"{path} holds {len(names)} files. Unpack it, and name the folder."
+                )
+            return archive.open(names[0]).read(MAX_BYTES + 1)
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"Cannot unpack {path}: {error}. Get the file again.") from None
 
 
 class Text(NamedTuple):
@@ -96,13 +130,17 @@ class Text(NamedTuple):
     encoding: str
 
 
-def decode(path: Path, encoding: str | None = None) -> Text:
+def decode(path: Path, encoding: str | None = None, legacy: str | None = None) -> Text:
+    """A file's text. If it is not Unicode, it is in the `legacy` encoding or else a Western one."""
     check_size(str(path), size=path.stat().st_size)
-    data = path.read_bytes()
+    data = _unpacked(path)
+    check_size(f"{path}, unpacked,", size=len(data))
     codec = encoding
     if not codec:
         guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
-        codec = guess["encoding"] or "utf-8"
+        codec = guess["encoding"] or ""
+        if not codec.lower().startswith(("ascii", "utf")):
+            codec = legacy or codec or "utf-8"
     try:
         text = data.decode(codec)
     except LookupError:
@@ -117,17 +155,21 @@ def decode(path: Path, encoding: str | None = None) -> Text:
     return Text(text.removeprefix("\ufeff"), codecs.lookup(codec).name)
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    return decode(path, encoding).text
-
-
 def records(text: str, path: Path) -> pd.DataFrame:
     """One JSON object a line, indexed by the lines' numbers."""
+    lines = re.split(r"\r\n|\r|\n", text)
+    is_alone = path.suffix == ".json" and path.name != RAY_TRIAL and not any(lines[1:])
+    if is_alone or re.match(r"\s*(\[|\{\s*[\r\n])", text):
+        kind = next((kind for key, kind in _OTHER_TOOLS.items() if key in text), "nested JSON")
+        raise ValueError(
+            f"{path} seems to be {kind}, which is not a table. Export a row for each trial and a "
+            "column for each parameter and result, as CSV or as JSON lines."
+        )
     rows = {}
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+    for number, line in enumerate(lines, 1):
         if line.strip():
             try:
-                rows[number] = json.loads(line)
+                rows[number] = json.loads(line, parse_constant=str)  # NaN is not null
             except (ValueError, RecursionError) as error:
                 raise ValueError(f"In {path}, row {number} is not JSON: {error}.") from None
             if not isinstance(rows[number], dict):
@@ -144,6 +186,12 @@ def optional(module: str, path: Path) -> Any:
     except ImportError:
         package = module.split(".")[0]
         raise ImportError(f"{path} needs {package}. Run: pip install {package}") from None
+
+
+def needing_openpyxl(module: str, path: Path) -> Any:
+    """One of the modules here that need an extra."""
+    optional("openpyxl", path)
+    return import_module(f"{__package__}.{module}")
 
 
 def parquet(path: Path) -> pd.DataFrame:

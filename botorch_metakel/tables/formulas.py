@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from openpyxl.formula.tokenizer import Token, Tokenizer, TokenizerError
 from openpyxl.utils import column_index_from_string
+from openpyxl.worksheet.cell_range import CellRange
+from openpyxl.worksheet.formula import ArrayFormula
 
 from botorch_metakel.tables.files import AGGREGATE, UNCALCULATED
 
@@ -86,6 +88,14 @@ def _empty_inputs(formula: str, row: int, name: str, sheets: Sheets) -> list[boo
     return empty
 
 
+def _spread(formula: ArrayFormula) -> Iterator[tuple[tuple[int, int], str]]:
+    """Each cell of an array formula, with the formula as it holds for that cell's row."""
+    area = CellRange(formula.ref)
+    alongside = rf"([A-Z])\$?{area.min_row}:(\$?[A-Z]+)\$?{area.max_row}\b"
+    for row, column in area.cells:
+        yield (row, column - 1), re.sub(alongside, rf"\g<1>{row}:\g<2>{row}", formula.text or "")
+
+
 def resolve_formulas(
     book: Any, sheets: Sheets, recalculates: bool
 ) -> dict[str, tuple[tuple[int, int], ...]]:
@@ -103,9 +113,15 @@ def resolve_formulas(
     for sheet in book.worksheets:
         sheet.reset_dimensions()
         rows = zip(sheet.iter_rows(), sheets[sheet.title], strict=False)
+        arrays: dict[tuple[int, int], str] = {}
         for number, (cells, row) in enumerate(rows, 1):
             row += [""] * (len(cells) - len(row))
-            formulas = {j: str(cell.value) for j, cell in enumerate(cells) if cell.data_type == "f"}
+            formulas = {}
+            for j, cell in enumerate(cells):
+                if isinstance(cell.value, ArrayFormula):
+                    arrays.update(_spread(cell.value))
+                if cell.data_type == "f" or (number, j) in arrays:
+                    formulas[j] = arrays.get((number, j), str(cell.value))
             is_unused = all(value == "" for j, value in enumerate(row) if j not in formulas)
             for column, formula in formulas.items():
                 is_void = not row[column] or bool(_VOID.fullmatch(str(row[column])))

@@ -4,16 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.parameters.parameter import MAX_LABELS, Parameter, label_key
+from botorch_metakel.errors import Question
+from botorch_metakel.parameters.names import stem
+from botorch_metakel.parameters.parameter import (
+    MAX_LABELS,
+    Parameter,
+    cased_key,
+    label_key,
+    text_key,
+)
 from botorch_metakel.region.noticing import constant_sums
 from botorch_metakel.space import Space
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.table import Table
-from botorch_metakel.trials.guessing import FEW_VALUES, condition_of, is_logarithmic, likely_meant
+from botorch_metakel.trials.guessing import (
+    FEW_VALUES,
+    common_step,
+    condition_of,
+    is_logarithmic,
+    labels_with_an_amount,
+    likely_meant,
+    without_remark,
+)
 
 # An integer can explain blank cells if its values are used this often on average.
 _USES_OF_A_PARENT = 2
@@ -24,7 +41,7 @@ _COMMON_USES = 5
 def infer_space(
     table: Table, names: Sequence[str], owners: np.ndarray, keep_constants: bool
 ) -> Space:
-    """Bounds are the range seen.
+    """Bounds are the range seen, and a number keeps the step of its values.
 
     Blank cells mean an inactive parameter if they follow from another one in their rows, and an
     unknown one if they fill whole tasks. Among labels, any other blank is the label None.
@@ -40,7 +57,9 @@ def infer_space(
                 raise ValueError(f"Column {name!r} of {table.where} is empty. Leave it out.")
             table.notes.append(f"not a parameter, since it is empty: {name}")
             continue
-        parameter = _label(name, values, table) if values.dtype != float else _number(name, values)
+        parameter = (
+            _label(name, values, table, owners) if values.dtype != float else _number(name, values)
+        )
         if name in unused:
             parameter = Parameter(name, "float", (0, unused[name]))
             table.notes.append(f"{name} is always zero, and is taken for an untried ingredient")
@@ -48,6 +67,8 @@ def infer_space(
             table.notes.append(f"not a parameter, since it never varies: {name}")
             continue
         parameters.append(parameter)
+        if parameter.is_label and table.answers.merge_spellings:
+            values = values.map(partial(without_remark, choices=parameter.choices), "ignore")
         columns[name] = values
     if not parameters:
         table.check()
@@ -69,7 +90,23 @@ def infer_space(
                 f"{new.name} may hold the positions of hp.choice, and is read as a number. To make "
                 "them labels, give a space"
             )
-    return Space(explained)
+    return Space([_as_amount(parameter, explained, columns) for parameter in explained])
+
+
+def _as_amount(
+    child: Parameter, parameters: list[Parameter], columns: dict[str, pd.Series]
+) -> Parameter:
+    """A number that is zero wherever its ingredient is "none" exists only under the others."""
+    if child.is_label or child.active_when or child.bounds[0] != 0:
+        return child
+    amounts = columns[child.name]
+    for parent in (p for p in parameters if p.is_label and not p.active_when):
+        x = parent.positions(columns[parent.name])
+        labels = labels_with_an_amount(amounts.fillna(0).to_numpy(), parent, x)
+        used = amounts[np.isin(x, list(map(parent.position, labels)))]
+        if used.nunique() > 1:
+            return replace(_number(child.name, used), active_when={parent.name: labels})
+    return child
 
 
 def _unused_ingredients(table: Table, names: Sequence[str]) -> dict[str, float]:
@@ -121,11 +158,21 @@ def _values(table: Table, name: str) -> pd.Series:
     return pd.Series(parsed.values)
 
 
-def _label(name: str, values: pd.Series, table: Table) -> Parameter:
+def _label(name: str, values: pd.Series, table: Table, owners: np.ndarray) -> Parameter:
+    merges = table.answers.merge_spellings
     spellings: dict[str, list[object]] = {}
     uses = values.value_counts()
     for label in uses.index:  # the commonest spelling comes first
-        spellings.setdefault(label_key(label), []).append(label)
+        key = cased_key(label) if merges is False and _has_case(label) else label_key(label)
+        spellings.setdefault(key, []).append(label)
+    for label in uses.index if len(spellings) <= MAX_LABELS else []:
+        bare = stem(str(label))
+        is_remark = bare != str(label) and bare in uses.index
+        if is_remark and merges:
+            spellings[label_key(bare)] += spellings.pop(label_key(label), [])
+        elif merges is None:
+            rivals = [bare] if is_remark else spellings[label_key(label)][:1]
+            _ask_if_one(table, name, values, owners, label, rivals[0])
     if len(spellings) > MAX_LABELS:
         raise ValueError(
             f"Column {name!r} of {table.where} has {len(spellings):,} labels; the limit is "
@@ -137,7 +184,7 @@ def _label(name: str, values: pd.Series, table: Table) -> Parameter:
     table.notes += [
         f"{rare!r} is read as a label of {name}, but occurs once, and may be meant for {common!r}"
         for rare, common in _slips(uses).items()
-        if len(spellings[label_key(rare)]) == 1
+        if [rare] in spellings.values()
     ]
     chosen = [spellings[key][0] for key in sorted(spellings)]
     choices: list[object] = [
@@ -148,6 +195,23 @@ def _label(name: str, values: pd.Series, table: Table) -> Parameter:
         # These are Python's values, which an estimator must get back.
         choices = [None if choice == "None" else choice for choice in choices]
     return Parameter(name, "categorical", choices=tuple(choices))
+
+
+def _has_case(label: object) -> bool:
+    """Whether a label may mean something else in another case, as Co and CO do."""
+    return label_key(label) == text_key(label) and text_key(label) not in ("true", "false", "none")
+
+
+def _ask_if_one(
+    table: Table, name: str, values: pd.Series, owners: np.ndarray, label: object, rival: object
+) -> None:
+    """Ask about two cases of a label in one task, or a remark that only other tasks add to it."""
+    if cased_key(label) == cased_key(rival) or not _has_case(label):
+        return
+    share_a_task = np.isin(owners[values == label], owners[values == rival]).any()
+    if share_a_task == (label_key(label) == label_key(rival)):
+        doubt = f"{rival!r} and {label!r} may be one label of {name}, or two."
+        table.questions.append(Question(doubt, "merge_spellings", True))
 
 
 def _slips(uses: pd.Series) -> dict[str, object]:
@@ -166,7 +230,8 @@ def _number(name: str, values: pd.Series) -> Parameter:
     whole = bool((distinct == distinct.round()).all())
     if low == high:
         return Parameter(name, "categorical", choices=(int(low) if whole else low,))
-    return Parameter(name, "int" if whole else "float", (low, high), is_logarithmic(distinct))
+    kind = "int" if whole else "float"
+    return Parameter(name, kind, (low, high), is_logarithmic(distinct), step=common_step(distinct))
 
 
 def _with_blanks(
@@ -186,8 +251,10 @@ def _with_blanks(
     if filled.all():
         return child
     recording = np.isin(owners, owners[filled])
-    for rows in (np.ones_like(filled), recording):
-        if filled[rows].all():
+    # A task may be older than the choice that this parameter depends on.
+    with_all = [np.isin(owners, owners[values.notna()]) for values in columns.values()]
+    for rows in (np.ones_like(filled), recording, np.all(with_all, axis=0)):
+        if rows is recording and filled[rows].all():
             return child
         parents = _possible_parents(child, parameters, columns, rows, owners)
         if when := condition_of(filled[rows], parents):

@@ -80,6 +80,7 @@ class Known:
 
 def blocks(grid: Grid, known: Known, where: str, name: str) -> list[Block]:
     """A grid's experiments, in one block for each header. There are none without a wanted name."""
+    grid = _without_cells_beside(grid, known)
     filled = grid.cells != ""
     kept = filled.any(-1)
     if not kept.all():
@@ -106,12 +107,25 @@ def blocks(grid: Grid, known: Known, where: str, name: str) -> list[Block]:
     return parts
 
 
+def _without_cells_beside(grid: Grid, known: Known) -> Grid:
+    """Blank what lies beside an Excel table, but for named columns that adjoin it or are wanted."""
+    for row, columns in grid.tables:
+        keys = [column_key(cell) for cell in _texts(grid.cells[row - 1 : row].ravel())]
+        if not known.wanted.isdisjoint(keys[columns.start : columns.stop]):
+            named = np.array([bool(key) for key in keys])
+            gaps = np.cumsum(~named)
+            wanted = np.array([key in known.wanted or key.startswith(exports.OWN) for key in keys])
+            kept = wanted | (named & (gaps == gaps[columns.start]))
+            return grid._replace(cells=np.where(kept, grid.cells, ""))
+    return grid
+
+
 def has_wanted(block: Block, known: Known) -> bool:
     return any(column_key(name) in known.wanted for name in block.cells)
 
 
 def _texts(row: np.ndarray) -> list[str]:
-    return [str(cell) for cell in row]
+    return [" ".join(str(cell).split()) for cell in row]
 
 
 def _header_row(top: np.ndarray, known: Known) -> int:

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.parameters.names import same_unit
+from botorch_metakel.parameters.names import same_unit, unit_key
 from botorch_metakel.tables.table import Block, Table
 
-_MISSING = {"", "nan", "na", "n/a", "null", "<na>", "-"}
+_MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "<na>", "-"}
 _UNIT = re.compile(r"(?:\s*%|\s*°\s*[a-z]?|\s+[a-zμ][a-zμ/%]{0,7})$")
 # A point in such a place cannot separate thousands.
 _DECIMAL_POINT = re.compile(r"(?:^[-+]?0?|\d{4})\.|\.(?:\d{0,2}$|\d{4}|\d*[eE])", re.MULTILINE)
@@ -62,11 +62,12 @@ def _read(cell: Any) -> _Cell:
 
 @lru_cache(maxsize=4096)
 def _read_text(cell: str) -> _Cell:
-    text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip().lower()
+    written = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip()
+    text = written.lower()
     bare = _UNIT.sub("", text) if len(text) < _LONGEST_NUMBER else ""
     point = float(bare.translate(_FROM_POINT)) if _WITH_POINT.fullmatch(bare) else math.nan
     comma = float(bare.translate(_FROM_COMMA)) if _WITH_COMMA.fullmatch(bare) else math.nan
-    return _Cell(point, comma, text[len(bare) :].replace(" ", ""), text in _MISSING)
+    return _Cell(point, comma, unit_key(written[len(bare) :]), text in _MISSING)
 
 
 def _votes(cells: list[_Cell]) -> Counter[str]:
@@ -108,10 +109,10 @@ class Parsed(NamedTuple):
     grouped: np.ndarray
 
 
-def _quickly(cells: np.ndarray) -> np.ndarray | None:
-    """The numbers, if every cell is a text that Python reads and no point can be in doubt."""
+def plain_numbers(cells: np.ndarray) -> np.ndarray | None:
+    """The numbers, if Python reads every cell and no point can be in doubt."""
     try:
-        text = "\n".join(cells.tolist())
+        text = "\n".join([cell for cell in cells.tolist() if type(cell) is not float])
         if "_" in text or ("." in text and not _DECIMAL_POINT.search(text)):
             return None
         has_blanks = "\n\n" in f"\n{text}\n"
@@ -137,7 +138,7 @@ def _parse(table: Table, name: str) -> Parsed:
     values = np.full(len(column), np.nan)
     units = None
     for block, span in table.spans():
-        if (quick := _quickly(column[span])) is not None:
+        if (quick := plain_numbers(column[span])) is not None:
             values[span] = quick
             continue
         codes, distinct = pd.factorize(column[span].astype(object))
@@ -145,12 +146,15 @@ def _parse(table: Table, name: str) -> Parsed:
         point, comma, own_units, blank = map(np.array, zip(*cells, strict=True))
         either = np.isfinite(point) & np.isfinite(comma) & (point != comma)
         mark = _mark(table, block, cells) if either.any() or _votes(cells) else "."
-        if not mark:
+        # This package writes points, so 1.234 outside a file with semicolons may be its own.
+        if not mark and (block.delimiter == ";" or (abs(point) > abs(comma)).any()):
+            mark = table.answers.decimal or ""
+        if not mark and table.answers.decimal != ".":
             unsure[span] = _in_doubt(point, comma, either, block)[codes]
         chosen = comma if mark == "," else point
         values[span] = chosen[codes]
         words[span] = (np.isnan(chosen) & ~blank)[codes]
-        if mark == "." and not table.decimal:
+        if mark == "." and not (table.decimal or table.answers.decimal):
             grouped[span] = (either & (abs(point) > abs(comma)))[codes]
         if (own_units[~np.isnan(chosen)] != "").any():
             units = np.full(len(column), "", dtype=object) if units is None else units

@@ -15,6 +15,7 @@ from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.space import Space
 from botorch_metakel.tables import cells, points
 from botorch_metakel.tables.inference import infer_space
+from botorch_metakel.tables.owners import owners_of
 from botorch_metakel.tables.table import Table
 from botorch_metakel.tasks import LeftOut
 from botorch_metakel.trials.log import Outcome, TrialLog
@@ -46,7 +47,7 @@ class TrialTable:
         self.stopped[self.stopped] = [state in bad_states for state in states[self.stopped]]
         self.finished = table.select(self.done)
         self.bad_states = bad_states
-        self.owners, self.names, spellings = points.task_codes(table, task)
+        self.owners, self.names, spellings = owners_of(table, task)
         if task is not None:
             column = table.require(task, "task")
             blank = self.done & (self.owners < 0)
@@ -56,9 +57,9 @@ class TrialTable:
                     table.notes.append(f"{block.where} has no column {column!r}, so it is one task")
             if not self.names:
                 table.check()
-        if spellings > len(self.names):
+        if len(set(spellings)) > len(self.names):
             table.notes.append(
-                f"{spellings} spellings of task names were read as {len(self.names)} tasks"
+                f"{len(set(spellings))} spellings of tasks were read as {len(self.names)} tasks"
             )
         if task is None and len(self.names) == 1:
             table.notes.append(

@@ -2,45 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from botorch_metakel.parameters.parameter import Parameter, text_key
+from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.space import Space
 from botorch_metakel.tables import cells, numbers
+from botorch_metakel.tables.exports import is_bookkeeping
+from botorch_metakel.tables.layout import column_key
 from botorch_metakel.tables.table import Table
-from botorch_metakel.trials.guessing import likely_meant
-
-
-def task_codes(table: Table, task: str | None) -> tuple[np.ndarray, list[str], int]:
-    """Each row's task, the tasks' names, and how many spellings they had.
-
-    A task is its position among the names, which are sorted. A row whose task is blank has -1.
-    A table without the tasks' column, such as a finished campaign's, is one task of its own name.
-    """
-    key = ("task", task)
-    if key not in table.parsed:
-        codes = table.origin
-        spelled = [block.name for block in table.blocks]
-        if task is not None:
-            column = table.require(task, "task")
-            labelled = cells.labels(table, column)
-            codes = labelled.codes.astype(int)
-            spelled = [" ".join(str(name).split()) for name in labelled.categories]
-            for index, block in enumerate(table.blocks):
-                if index not in table.spellings[column]:
-                    start, end = np.searchsorted(table.origin, [index, index + 1])
-                    codes[start:end] = len(spelled)
-                    spelled.append(block.name)
-        names: dict[str, str] = {}
-        for name in spelled:
-            names.setdefault(text_key(name), name)
-        places = {name: place for place, name in enumerate(sorted(names))}
-        positions = np.array([*(places[text_key(name)] for name in spelled), -1])
-        table.parsed[key] = (positions[codes], [names[name] for name in places], len(set(spelled)))
-    return table.parsed[key]
+from botorch_metakel.trials.guessing import likely_meant, without_remark
 
 
 def parameter_cells(table: Table, space: Space, strict: bool = True) -> pd.DataFrame:
@@ -56,15 +33,57 @@ def parameter_cells(table: Table, space: Space, strict: bool = True) -> pd.DataF
             values = pd.Series(np.full(len(table), np.nan))
         elif parameter.is_label:
             values = pd.Series(cells.labels(table, column))
+            if table.answers.merge_spellings:
+                values = values.map(partial(without_remark, choices=parameter.choices), "ignore")
         elif strict:
             values = pd.Series(cells.numbers(table, column), copy=False)
         else:
             values = pd.Series(numbers.parse(table, column).values, copy=False)
         if parameter.has_default:
-            absent = np.ones(len(table), dtype=bool) if column is None else ~table.has(column)
-            values = _filled(values, parameter, absent, parameter.default)
+            values = _filled(values, parameter, _absent(table, parameter.name), parameter.default)
         columns[parameter.name] = values
+    for child in space:
+        for name, values in child.active_when.items():
+            # A source from before a choice was made shows it by the parameter that depends on it.
+            implied = columns[child.name].notna().to_numpy() & _absent(table, name)
+            if space[name].has_default or not implied.any():
+                continue
+            if len(values) > 1:
+                remedy = f"Add the column {name!r}, or give that parameter a default."
+                table.complain(implied, child.name, f"it depends on {name}, which lacks. {remedy}")
+            columns[name] = _filled(columns[name], space[name], implied, values[0])
     return pd.DataFrame(columns, copy=False)
+
+
+def _absent(table: Table, name: str) -> np.ndarray:
+    """Which rows are from a source that lacks a column."""
+    column = table.find(name)
+    return np.ones(len(table), dtype=bool) if column is None else ~table.has(column)
+
+
+def check_renamed(table: Table, space: Space, used: Sequence[str | None]) -> None:
+    """Refuse to assume a parameter's value where a column of no known role may hold it."""
+    ignored = {column_key(name) for name in [*table.answers.ignored, *space.names]}
+    strangers = [
+        name
+        for name in table.cells
+        if name not in used and column_key(name) not in ignored and not is_bookkeeping(name)
+    ]
+    for parameter, name in product(space, strangers):
+        absent = _absent(table, parameter.name)
+        if not absent[table.has(name)].all():
+            continue
+        if parameter.is_label:
+            fits = parameter.positions(pd.Series(cells.labels(table, name))) >= 0
+        else:
+            values = numbers.parse(table, name).values
+            fits = (parameter.bounds[0] <= values) & (values <= parameter.bounds[1])
+        if fits.any() and 2 * fits.sum() >= cells.labels(table, name).notna().sum():
+            raise ValueError(
+                f"{table.blocks[table.origin[fits.argmax()]].where} has no column "
+                f"{parameter.name!r}, but has {name!r}, which may hold it. Rename that column if "
+                f"it does. If not, add a column {parameter.name!r}."
+            )
 
 
 def _filled(values: pd.Series, parameter: Parameter, rows: np.ndarray, value: object) -> pd.Series:

@@ -10,19 +10,19 @@ import numpy as np
 
 from botorch_metakel.notes import entry_point
 from botorch_metakel.parameters.names import split_unit
+from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
-from botorch_metakel.tables import budgets, cells, columns, exports, layout, measurements
+from botorch_metakel.tables import budgets, cells, exports, layout, measurements, owners, points
 from botorch_metakel.tables import descriptors as describing
+from botorch_metakel.tables.answers import AUTO, Answers
 from botorch_metakel.tables.past_trials import TrialTable
+from botorch_metakel.tables.roles import DEFAULT_OBJECTIVES, Roles
 from botorch_metakel.tables.sources import Opener, Source, Sources
 from botorch_metakel.tables.table import Table
 from botorch_metakel.tasks import TASK, Tasks
 from botorch_metakel.trials import unfinished
 from botorch_metakel.trials.log import Outcome
-
-# The objective of a table that is no export, if the user names none.
-_DEFAULT_OBJECTIVES = ["y", "value", "mean_test_score"]
 
 
 @overload
@@ -44,14 +44,17 @@ def read_tasks(
     encoding: str | None = None,
     decimal: str | None = None,
     count_as_bad: Collection[str] = unfinished.STOPPED,
-    budget: str | None = budgets.AUTO,
+    budget: str | None = AUTO,
     sem: str | Sequence[str | None] | None = None,
     limits: Sequence[Any] | None = None,
     cost: str | None = None,
+    join_plates: bool | None = None,
+    merge_spellings: bool | None = None,
 ) -> Tasks | list[Tasks]:
     """Read past tasks from tables. Print the result to see the space and what was left out.
 
-    docs/files.md lists the formats and exports that it knows, and how it reads messy files.
+    docs/files.md lists the formats and exports that it knows, and how it reads messy files. What
+    has more than one reading is asked about, in one `ValueError` that names the options to give.
 
     Args:
         source: A DataFrame, a file or a folder, or a list or dict of these.
@@ -72,14 +75,17 @@ def read_tasks(
         count_as_bad: Which trials without a result mark bad settings: "pruned", "failed", both or
             neither. Leave "failed" out if failures have nothing to do with the settings.
         budget: The column that says how long each trial ran, such as its epochs. A result below
-            its task's largest budget counts as pruned. By default this is Ray Tune's
-            `training_iteration` or scikit-learn's `n_resources`. None compares all results.
+            its task's largest budget counts as pruned. By default this is the column
+            of steps in a log of them, or scikit-learn's `n_resources`. None compares all rows.
         sem: The column of the results' standard errors, in which a cell may be empty. A new task's
             results may then have it too. For several objectives, a list with None where one lacks.
         limits: As for `meta_learn`; for several objectives, a list of such pairs. With them "trace"
             and "n.d." can be read, and a result outside them is named by its row.
         cost: The column of what each trial spent, such as its seconds, in which a cell may be
             empty. The prior then models the cost too, and a search seeks the most gain for it.
+        join_plates: Whether files or sheets such as "Plate 1" and "Plate 2" are one task.
+        merge_spellings: Whether labels or tasks such as "DMF" and "dmf" are one, and labels such as
+            "NMP" and "NMP (5)".
 
     Returns:
         The tasks, in the order of their names; or such a history for each of a list of objectives.
@@ -102,42 +108,41 @@ def read_tasks(
     bad_states = unfinished.check_states(count_as_bad)
     names = list(space.names if space else parameters or [])
     implied = [export.objective for export in exports.EXPORTS if export.objective]
-    needed = objectives or [*_DEFAULT_OBJECTIVES, *implied]
+    needed = objectives or [*DEFAULT_OBJECTIVES, *implied]
     known = layout.Known.of([*needed, *names, task or TASK], space.parameters if space else ())
-    table = budgets.last_steps(Opener(known, needed, encoding, decimal).table(source, "the table"))
-    objectives = objectives or [_default_objective(table)]
-    directions = _directions(maximize, table, objectives)
-    task = _task_column(table, task, objectives, names)
+    answers = Answers(encoding, decimal, budget, merge_spellings)
+    opener = Opener(known, needed, encoding, decimal, answers)
+    table = opener.table(source, "the table")
+    if opener.hidden:
+        table.notes.append(f"hidden, so not read: {listing(opener.hidden)}")
     sems = _for_each("sem", sem, objectives, several)
+    roles = Roles(objectives, task, names, sems, cost).with_defaults(table)
+    objectives, task = roles.objectives, roles.task
+    directions = _directions(maximize, table, objectives)
     ends = [Limits.parse(stated) for stated in _for_each("limits", limits, objectives, several)]
-    _check_roles(table, names, objectives, task, sems, cost)
-    cost_column = cost and table.require(cost, "cost")
-    costs = measurements.costs(table, cost_column) if cost_column else None
-    sem_columns = [name and table.require(name, "standard errors") for name in sems]
+    table = owners.without_copies(table, objectives[0])
+    owners.settle_tasks(table, task, join_plates)
+    table = budgets.last_steps(table, objectives, names, task)
+    costs = measurements.costs(table, table.require(cost, "cost")) if cost else None
+    for name in filter(None, sems):
+        table.require(name, "standard errors")
+    if budget and budget != AUTO:
+        table.require(budget, "budget")
 
     values, states = cells.results(table, objectives, "objective", ends)
     errors = measurements.standard_errors(table, sems, values)
-    budget_column = budgets.column_of(table, budget, names)
-    states = budgets.mark_short_runs(
-        table, states, budget_column, task, implied=budget == budgets.AUTO
-    )
+    states = budgets.mark_short_runs(table, states, budgets.column_of(table, names), task)
     history = TrialTable(table, task, states, bad_states)
     for name, column in zip(objectives, values[history.done].T, strict=True):
         if np.isnan(column).all():
             table.check()
             raise ValueError(f"No row of {table.where} has a finished result in {name!r}.")
 
-    taken = [
-        *map(table.find, objectives),
-        task and table.find(task),
-        cells.status_column(table),
-        cells.feasibility_column(table),
-        budget_column,
-        cost_column,
-        *sem_columns,
-    ]
-    names = names or columns.parameter_names(history.finished, task, taken)
-    columns.note_unused(table, [*taken, *map(table.find, names)])
+    roles = roles.with_parameters(history.finished)
+    names = roles.parameters
+    if space is not None and parameters is None:
+        points.check_renamed(table, space, roles.columns(table))
+    answers = answers._replace(ignored=roles.unused(table))
     history_space = space or history.infer(names, keep_constants=parameters is not None)
     history_space = tried = history.with_further_labels(history_space, inferred=space is None)
     described = describing.attach(
@@ -161,6 +166,7 @@ def read_tasks(
         "inferred": space is None,
         "wanted": None if space in (None, history_space) else space,
         "task": task,
+        "answers": answers._asdict(),
         "cost": _with_unit(table, cost) if cost else Tasks.cost,
         "units": {
             name: table.units[column_name]
@@ -210,56 +216,13 @@ def _exported_direction(table: Table, objective: str) -> bool | None:
 def _for_each(option: str, given: Any, objectives: list[str], several: bool) -> list[Any]:
     """An option's value for each objective."""
     if given is None or not several:
-        return [given] * len(objectives)
+        return [given] * max(len(objectives), 1)
     if not isinstance(given, list | tuple) or len(given) != len(objectives):
         raise ValueError(
             f"{option} must be a list with an entry, or None, for each of {objectives}; got "
             f"{given!r}."
         )
     return list(given)
-
-
-def _default_objective(table: Table) -> str:
-    implied = [block.export.objective for block in table.blocks if block.export]
-    declared = {name for block in table.blocks for name in block.declared}
-    names = [name for name in [*implied, *_DEFAULT_OBJECTIVES] if name and name not in declared]
-    return next((name for name in names if table.find(name)), _DEFAULT_OBJECTIVES[0])
-
-
-def _task_column(
-    table: Table, task: str | None, objectives: list[str], parameters: list[str]
-) -> str | None:
-    """The name of the tasks' column, if there is one."""
-    declared = [name for block in table.blocks for name in block.declared]
-    if task is None and TASK not in [*parameters, *objectives, *declared]:
-        task = TASK if table.find(TASK) else None
-    return task
-
-
-def _check_roles(
-    table: Table,
-    parameters: list[str],
-    objectives: list[str],
-    task: str | None,
-    sems: list[str | None],
-    cost: str | None,
-) -> None:
-    """Refuse a column that has two roles, however its name is spelt."""
-
-    def columns_of(*names: str | None) -> set[str]:
-        return {table.find(name) or name for name in names if name}
-
-    settings = columns_of(*parameters)
-    if clash := columns_of(*objectives, task) & settings:
-        raise ValueError(
-            f"{clash.pop()!r} is the objective or the task, so it cannot be a parameter."
-        )
-    if len(columns_of(*objectives)) < len(objectives):
-        raise ValueError(f"The objectives {objectives} name a column twice. Name each once.")
-    if columns_of(cost) & settings:
-        raise ValueError(f"{cost!r} holds the costs, so it cannot be a parameter.")
-    if clash := columns_of(*sems) & (settings | columns_of(*objectives)):
-        raise ValueError(f"{clash.pop()!r} holds standard errors, so it can have no other role.")
 
 
 def _with_unit(table: Table, name: str) -> str:

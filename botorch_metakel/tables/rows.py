@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ import pandas as pd
 from botorch_metakel.parameters.names import same_unit, split_unit
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
-from botorch_metakel.tables import budgets, cells, measurements, points
+from botorch_metakel.tables import budgets, cells, measurements, numbers, points
+from botorch_metakel.tables.answers import Answers
 from botorch_metakel.tables.layout import Known
+from botorch_metakel.tables.owners import owners_of
 from botorch_metakel.tables.sources import Opener, Source
 from botorch_metakel.tables.table import Table
 from botorch_metakel.tasks import TASK, LeftOut
@@ -57,10 +60,12 @@ def open_rows(
     called: str,
     encoding: str | None,
     decimal: str | None,
+    answers: Mapping[str, Any] | None,
 ) -> Table:
     """The one table of a source that has a space's columns."""
     known = Known.of(objectives, space.parameters)
-    return Opener(known, objectives or space.names, encoding, decimal).one(source, called)
+    opener = Opener(known, objectives or space.names, encoding, decimal, Answers(**answers or {}))
+    return opener.one(source, called)
 
 
 def read_rows(
@@ -76,6 +81,7 @@ def read_rows(
     sems: Sequence[str | None] = (),
     limits: Sequence[Limits] = (),
     cost: str | None = None,
+    answers: Mapping[str, Any] | None = None,
 ) -> Rows:
     """Read one table of a new task, as leniently as `read_tasks` reads past ones.
 
@@ -91,26 +97,30 @@ def read_rows(
         sems: For each objective, the column of its standard errors, which the table may lack.
         limits: For each objective, the values that it can take.
         cost: The column of what each trial spent, which the table may lack.
+        answers: Those of the history's `Tasks`.
     """
     objectives = [objective] if isinstance(objective, str) else list(objective or [])
-    table = open_rows(source, space, objectives, called, encoding, decimal)
+    table = open_rows(source, space, objectives, called, encoding, decimal, answers)
     values = np.zeros(0)
     states = np.zeros(0, dtype=object)
     errors = costs = None
     if objectives:
         _check_one_task(table, [name for name in (task, TASK) if name and name not in space.names])
-        table = budgets.last_steps(table)
+        table = budgets.last_steps(table, objectives, space.names, None)
         values, states = cells.results(table, objectives, "results", limits)
         errors = measurements.standard_errors(table, sems, values)
         if cost and (column := table.find(cost)):
             costs = measurements.costs(table, column)
-        budget_column = budgets.column_of(table, budgets.AUTO, space.names)
-        states = budgets.mark_short_runs(table, states, budget_column, None, implied=True)
+        states = budgets.mark_short_runs(table, states, budgets.column_of(table, space.names), None)
         values = values[:, 0] if isinstance(objective, str) else values
     for parameter in space:
         if not (parameter.active_when or parameter.has_default):
             table.require(parameter.name, "parameter")
+    named = [*objectives, *sems, task, TASK, cost]
+    points.check_renamed(table, space, [name and table.find(name) for name in named])
     parameters = points.parameter_cells(table, space)
+    if not (objectives or isinstance(source, pd.DataFrame)):
+        _check_digits(table, space)
     if table.problems or not space.encodable(parameters).all():
         points.encode(table, parameters, space.widened(parameters))
     in_names = {name: split_unit(name)[1] for name in [*space.names, *objectives]}
@@ -136,9 +146,18 @@ def _row_names(table: Table) -> Sequence[object] | np.ndarray:
     return [f"{row} of {table.blocks[index].sheet}" for row, index in places]
 
 
+def _check_digits(table: Table, space: Space) -> None:
+    """Complain of whole numbers that would not come back as they were written."""
+    for column in filter(None, (table.find(p.name) for p in space if p.type == "int")):
+        lossy = abs(numbers.parse(table, column).values) >= 2**53
+        texts = map(str, table.cells[column][lossy])
+        lossy[lossy] = [text.isdigit() and int(text) != float(text) for text in texts]
+        table.complain(lossy, column, "a number has at most 15 digits. Make the parameter a label.")
+
+
 def _check_one_task(table: Table, names: list[str]) -> None:
     for name in names:
-        if table.find(name) and (count := len(points.task_codes(table, name)[1])) > 1:
+        if table.find(name) and (count := len(owners_of(table, name).names)) > 1:
             raise ValueError(
                 f"{table.where} holds {count} tasks in its column {name!r}. Keep only the new "
                 "task's rows."
@@ -149,8 +168,8 @@ def _check_units(table: Table, units: Mapping[str, str]) -> None:
     for name, unit in units.items():
         column = table.find(name)
         written = column and (table.units.get(column) or table.unit(column))
-        if written and unit and not same_unit(written, unit):
+        if written and unit and not (same_unit(written, unit) or written.lower() == unit):
             raise ValueError(
-                f"In {table.where}, {name!r} is in {written!r}, but the history's is in {unit!r}, "
-                "both in small letters. Convert the column."
+                f"In {table.where}, {name!r} is in {written!r}, but the history's is in {unit!r}. "
+                "Convert the column."
             )

@@ -7,7 +7,6 @@ formulas' values. openpyxl only reads here.
 from __future__ import annotations
 
 import io
-import posixpath
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -27,7 +26,15 @@ from botorch_metakel.parameters.parameter import is_number
 from botorch_metakel.tables.files import parser_warnings
 from botorch_metakel.tables.formulas import works_by_row
 from botorch_metakel.tables.table import Block
-from botorch_metakel.tables.workbooks import RECALCULATES, WORKBOOK_PART, has_formulas, is_percent
+from botorch_metakel.tables.workbooks import (
+    RECALCULATES,
+    WORKBOOK_PART,
+    elements,
+    excel_tables,
+    has_formulas,
+    is_percent,
+    sheet_part,
+)
 from botorch_metakel.tables.writing import Edits, Quantity
 from botorch_metakel.trials.states import state_named
 
@@ -72,16 +79,14 @@ def edited_workbook(path: Path, block: Block, edits: Edits) -> bytes:
     table grows with its rows.
     """
     with zipfile.ZipFile(path) as old:
-        sheets = _elements(minidom.parseString(old.read(WORKBOOK_PART)), "sheet")
-        sheet_entry = next(
-            element for element in sheets if element.getAttribute("name") == block.sheet
-        )
-        key = next(value for name, value in sheet_entry.attributes.items() if name.endswith(":id"))
-        member = _links(old, WORKBOOK_PART)[key]
+        member = sheet_part(old, block.sheet)
         sheet = _Sheet(path, block, old.read(member))
         for row, cells in edits.items():
             sheet.write(row, cells)
-        changed = {member: _xml(sheet.document), **dict(_grown_tables(old, member, sheet, edits))}
+        changed = {
+            member: _xml(sheet.document),
+            **dict(_grown_tables(old, block.sheet, sheet, edits)),
+        }
         if has_formulas(old):
             changed[WORKBOOK_PART] = _recalculating(old.read(WORKBOOK_PART))
         content = io.BytesIO()
@@ -91,23 +96,8 @@ def edited_workbook(path: Path, block: Block, edits: Edits) -> bytes:
     return content.getvalue()
 
 
-def _elements(parent: Any, tag: str) -> list[Any]:
-    return list(parent.getElementsByTagNameNS("*", tag))
-
-
 def _xml(document: minidom.Document) -> bytes:
     return document.toxml("utf-8", standalone=True)
-
-
-def _links(archive: zipfile.ZipFile, member: str) -> dict[str, str]:
-    """The parts of an archive that one part refers to, by their keys."""
-    folder, name = posixpath.split(member)
-    if (listed := f"{folder}/_rels/{name}.rels") not in archive.namelist():
-        return {}
-    links = _elements(minidom.parseString(archive.read(listed)), "Relationship")
-    paths = (posixpath.join(f"/{folder}", link.getAttribute("Target")) for link in links)
-    keys = (link.getAttribute("Id") for link in links)
-    return {key: posixpath.normpath(path)[1:] for key, path in zip(keys, paths, strict=True)}
 
 
 def _recalculating(workbook: bytes) -> bytes:
@@ -115,22 +105,18 @@ def _recalculating(workbook: bytes) -> bytes:
     if RECALCULATES.search(workbook):
         return workbook
     document = minidom.parseString(workbook)
-    for settings in _elements(document, "calcPr"):
+    for settings in elements(document, "calcPr"):
         settings.setAttribute("fullCalcOnLoad", "1")
     return _xml(document)
 
 
 def _grown_tables(
-    archive: zipfile.ZipFile, member: str, sheet: _Sheet, edits: Edits
+    archive: zipfile.ZipFile, name: str, sheet: _Sheet, edits: Edits
 ) -> Iterator[tuple[str, bytes]]:
     """The Excel table that holds the experiments, if the new rows pass its end."""
     rows = sorted(set(edits) - {sheet.header_row})
     first_column = min(edits[rows[0]]) + 1
-    for part in _links(archive, member).values():
-        if not part.startswith("xl/tables/"):
-            continue
-        document = minidom.parseString(archive.read(part))
-        (table,) = _elements(document, "table")
+    for part, table in excel_tables(archive, name).items():
         area = CellRange(table.getAttribute("ref"))
         has_totals = table.getAttribute("totalsRowCount") not in ("", "0")
         beyond = [row for row in rows if row > area.max_row - has_totals]
@@ -143,9 +129,9 @@ def _grown_tables(
                 f"since totals or a remark lie in its way. Insert {len(beyond)} empty row(s) in it."
             )
         area.expand(down=len(beyond))
-        for element in [table, *_elements(document, "autoFilter")]:
+        for element in [table, *elements(table, "autoFilter")]:
             element.setAttribute("ref", area.coord)
-        yield part, _xml(document)
+        yield part, _xml(table.ownerDocument)
 
 
 class _Sheet:
@@ -159,10 +145,10 @@ class _Sheet:
         self.experiments = block.rows.tolist()
         self.old = _formulas(path, block)
         self.document = minidom.parseString(xml)
-        (self.data,) = _elements(self.document, "sheetData")
+        (self.data,) = elements(self.document, "sheetData")
         self.prefix = self.data.tagName.removesuffix("sheetData")
         self.namespace = self.data.namespaceURI
-        for size in _elements(self.document, "dimension"):
+        for size in elements(self.document, "dimension"):
             size.parentNode.removeChild(size)
         # A list beside the table, beyond a column without a name, is no part of a row.
         named = [not name.startswith("Unnamed: ") for name in block.header]
@@ -173,9 +159,9 @@ class _Sheet:
         element = self._child(self.data, "row", str(row), int)
         if element.hasAttribute("spans"):
             element.removeAttribute("spans")
-        for cell in _elements(element, "c"):
+        for cell in elements(element, "c"):
             # What a formula of this row showed is out of date now.
-            for value in _elements(cell, "v") if _elements(cell, "f") else []:
+            for value in elements(cell, "v") if elements(cell, "f") else []:
                 cell.removeChild(value)
         for column, value in values.items():
             self._set(row, column + 1, value)
@@ -242,7 +228,7 @@ class _Sheet:
     @cached_property
     def _last_styles(self) -> dict[str, str]:
         """The formats of the last experiment's cells, by their names."""
-        cells = _elements(self._child(self.data, "row", str(self.last_row), int), "c")
+        cells = elements(self._child(self.data, "row", str(self.last_row), int), "c")
         return {cell.getAttribute("r"): cell.getAttribute("s") for cell in cells}
 
     def _new(self, tag: str) -> Any:

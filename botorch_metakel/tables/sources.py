@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,9 +15,9 @@ import pandas as pd
 from botorch_metakel.notes import Note
 from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.progress import bar
-from botorch_metakel.tables import delimited, files, frames, layout, workbooks
+from botorch_metakel.tables import delimited, files, frames, layout
+from botorch_metakel.tables.answers import Answers
 from botorch_metakel.tables.layout import Known
-from botorch_metakel.tables.regular import regular_block
 from botorch_metakel.tables.table import Block, Table
 from botorch_metakel.tasks import LeftOut
 
@@ -34,17 +34,20 @@ class Opener:
         needed: A sheet, or a file in a folder, is passed over if it has none of these columns.
         encoding: Of text files, if the user named it.
         decimal: The decimal mark, if the user named it.
+        answers: What the user said of the history. Files that speak for themselves overrule it.
     """
 
     known: Known
     needed: Sequence[str] = ()
     encoding: str | None = None
     decimal: str | None = None
+    answers: Answers = field(default_factory=Answers)
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', got {self.decimal!r}.")
         self.notes: list[str] = []
+        self.hidden: list[str] = []
 
     def table(self, sources: Sources, called: str) -> Table:
         """All the sources' blocks, one below the other."""
@@ -52,7 +55,7 @@ class Opener:
         if any(isinstance(part, np.ndarray) for part in parts):  # as in scikit-learn's cv_results_
             sources = pd.DataFrame(sources)
         if isinstance(sources, pd.DataFrame):
-            return Table.of([self._frame(sources, called, "0")], self.decimal, self.notes)
+            return self._joined([self._frame(sources, called, "0")])
         listed = [sources] if isinstance(sources, str | os.PathLike) else sources
         blocks: list[Block] = []
         places: set[str] = set()
@@ -68,9 +71,9 @@ class Opener:
             if twice := own & places:
                 raise ValueError(f"{twice.pop()} is given twice. Leave one out.")
             places |= own
-            if isinstance(key, str) and len(own) == 1:
-                for block in opened:
-                    block.name = key
+            for block in opened if len(own) == 1 else []:
+                block.name = key if isinstance(key, str) else block.name
+                block.is_named = isinstance(key, str) or not isinstance(source, str | os.PathLike)
             blocks += opened
         if not blocks:
             raise ValueError("There are no tables. Give at least one file or DataFrame.")
@@ -78,7 +81,10 @@ class Opener:
         for block in blocks:
             if names[block.name] > 1 and not block.where.endswith(files.RAY_TRIAL):
                 block.name = block.where
-        return Table.of(blocks, self.decimal, self.notes)
+        return self._joined(blocks)
+
+    def _joined(self, blocks: list[Block]) -> Table:
+        return replace(Table.of(blocks, self.decimal, self.notes), answers=self.answers)
 
     def one(self, source: Source, called: str) -> Table:
         """A single file or DataFrame. A workbook may have a sheet for each plate."""
@@ -98,14 +104,20 @@ class Opener:
             return self._ray_trials(path)
         if not path.is_dir():
             parts = self._file(path)
+            if not any(parts.values()) and self.hidden:
+                raise ValueError(f"All rows of {path} are in hidden sheets. Show the right one.")
             if not any(parts.values()):
                 raise ValueError(
                     f"{path} is empty. If a command wrote to it with '>' while it was also that "
                     "command's input, the shell has emptied it: restore it, and use --append."
                 )
-            return self._useful(parts, path.stem)
+            return self._useful(parts, path)
         entries = [entry for entry in sorted(path.iterdir()) if entry.name[0] not in ".~"]
-        tables = [e for e in entries if e.suffix.lower() in files.SUFFIXES and e.is_file()]
+        # Plain .json files beside tables are mostly priors and spaces.
+        suffixes = [suffix for suffix in files.SUFFIXES if suffix != ".json"]
+        tables = [
+            e for e in entries if files.unpacked_name(e).suffix.lower() in suffixes and e.is_file()
+        ]
         if others := sorted({entry.name for entry in entries} - {table.name for table in tables}):
             self.notes.append(f"not tables, so not read: {listing(others)}")
         opened = [(file, self._file(file)) for file in bar(tables, "files")]
@@ -113,11 +125,11 @@ class Opener:
         blocks = []
         for file, parts in opened:
             if file in fitting or not fitting:
-                blocks += self._useful(parts, file.stem)
+                blocks += self._useful(parts, file)
             else:
                 self.notes.append(f"not read, for want of the columns: {file}")
         if not blocks:
-            raise ValueError(f"The folder {path} has no table: {', '.join(files.SUFFIXES)}.")
+            raise ValueError(f"The folder {path} has no table: {', '.join(suffixes)}.")
         return blocks
 
     def _ray_trials(self, path: Path) -> list[Block]:
@@ -143,7 +155,7 @@ class Opener:
         keys = (layout.column_key(name) for block in blocks for name in block.cells)
         return any(key in self.known.parameters or not self.known.parameters for key in keys)
 
-    def _useful(self, parts: dict[str, list[Block]], stem: str) -> list[Block]:
+    def _useful(self, parts: dict[str, list[Block]], path: Path) -> list[Block]:
         """The blocks of the sheets that have the needed columns, or else of the first."""
         fitting = [where for where, blocks in parts.items() if self._fits(blocks)]
         kept = fitting or [where for where, blocks in parts.items() if blocks][:1]
@@ -153,7 +165,7 @@ class Opener:
         blocks = [block for where in kept for block in parts[where]]
         if len(kept) == 1:
             for block in blocks:
-                block.name = stem
+                block.name = files.unpacked_name(path).stem
         return blocks
 
     def _file(self, path: Path) -> dict[str, list[Block]]:
@@ -165,24 +177,25 @@ class Opener:
             return {where: [self._frame(files.parquet(path), where, path.stem)]}
         if suffix == ".xlsx":
             sheets = {}
-            for name, grid in workbooks.workbook(path).items():
+            for name, grid in files.needing_openpyxl("workbooks", path).workbook(path).items():
                 place = f"sheet {name!r} of {path}"
+                if grid.is_hidden:
+                    self.hidden.append(place)
+                    continue
                 sheets[place] = [replace(b, sheet=name) for b in self._grids([grid], place, name)]
                 self._note_waiting(grid, sheets[place])
             return sheets
-        text, encoding = files.decode(path, self.encoding)
-        if encoding == "cp1252" and not self.encoding:
+        text, encoding = files.decode(path, self.encoding, self.answers.encoding)
+        if encoding == "cp1252" and not (self.encoding or self.answers.encoding):
             remedy = "if letters look wrong, give --encoding (encoding=)"
             guess = f"{path} was read as cp1252; {remedy}"
             self.notes.append(Note(guess, "encoding"))
         files.check_size(where, rows=text.count("\n"))
         if not text or text.isspace():
             return {where: []}
-        if suffix in files.RECORDS or path.name == files.RAY_TRIAL:
+        suffix = files.unpacked_name(path).suffix.lower()
+        if suffix in files.RECORDS:
             return {where: [self._frame(files.records(text, path), where, path.stem)]}
-        if block := regular_block(text, self.known, where, path.stem):
-            frames.unpack(block)
-            return {where: [block]}
         grids = delimited.grids(text, where, self.known.wanted, spaces=suffix == ".txt")
         return {where: self._grids(grids, where, path.stem)}
 

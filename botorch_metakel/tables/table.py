@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.errors import Question, UnclearError
 from botorch_metakel.notes import about
 from botorch_metakel.parameters.names import match_name, same_unit, split_unit
 from botorch_metakel.tables import exports
+from botorch_metakel.tables.answers import Answers
 from botorch_metakel.tables.files import UNCALCULATED
 from botorch_metakel.tasks import LeftOut
 
@@ -39,6 +41,8 @@ class Block:
         export: The tool that wrote it, if that shows.
         declared: The columns that this tool marks as parameters.
         mark: Its decimal mark, once that is known, or "" if nothing shows it.
+        is_named: Whether the user made it a task, as a DataFrame or by a key.
+        steps: The column of steps, if it had a row for each step of a run.
     """
 
     where: str
@@ -55,6 +59,8 @@ class Block:
     export: exports.Export | None = None
     declared: list[str] = field(default_factory=list)
     mark: str | None = None
+    is_named: bool = False
+    steps: str | None = None
 
     def add(self, columns: Iterable[tuple[str, np.ndarray]]) -> None:
         for name, values in columns:
@@ -74,6 +80,8 @@ class Table:
         rows: For each row, its number or index there.
         spellings: For each column, its name in each block that has it, by the block's position.
         decimal: The decimal mark, if the user named it.
+        answers: What the user said of the history.
+        questions: What is unclear so far.
         notes: What was decided or passed over on the way, for the user.
         left_out: The rows that are not used.
         problems: The bad cells found so far, by their block, row and column.
@@ -87,6 +95,8 @@ class Table:
     rows: np.ndarray
     spellings: dict[str, dict[int, str]]
     decimal: str | None = None
+    answers: Answers = field(default_factory=Answers)
+    questions: list[Question] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     problems: dict[tuple[int, Any, str], str] = field(default_factory=dict)
@@ -158,8 +168,8 @@ class Table:
         if other := next((unit for unit in units[1:] if not same_unit(unit, units[0])), None):
             first, second = (self.blocks[named[unit]].where for unit in (units[0], other))
             raise ValueError(
-                f"In {second}, {column!r} is in another unit, {other!r}, than in {first}, where "
-                f"it is in {units[0]!r}. Convert one of the columns."
+                f"In {second}, {self.spellings[column][named[other]]!r} is in another unit than "
+                f"{column!r} in {first}. Convert one of the columns, or spell the units alike."
             )
         return units[0] if units else ""
 
@@ -215,7 +225,9 @@ class Table:
             self.problems.setdefault(key, f"{place} {contents}: {problem}")
 
     def check(self) -> None:
-        """Raise one error for all the bad cells found so far."""
+        """Raise one error for all that is unclear so far, or else for all the bad cells."""
+        if self.questions:
+            raise UnclearError.of(self.where, self.questions)
         lines = [self.problems[key] for key in sorted(self.problems)]
         if len(lines) > MAX_PROBLEMS:
             lines[MAX_PROBLEMS:] = [f"There are more bad cells than these {MAX_PROBLEMS}."]

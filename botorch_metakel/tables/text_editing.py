@@ -16,10 +16,10 @@ from botorch_metakel.tables.writing import Edits, Quantity, as_text, to_lines
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
-def edited_text(path: Path, edits: Edits, block: Block, mark: str, encoding: str | None) -> bytes:
+def edited_text(path: Path, edits: Edits, block: Block, mark: str, old: files.Text) -> bytes:
     """The file's bytes with these cells, in its delimiter, decimal mark, line ends and encoding."""
     delimiter = block.delimiter
-    text, codec = files.decode(path, encoding)
+    text, codec = old
     first_ending = re.search(r"\r\n|\n|\r", text)
     ending = first_ending[0] if first_ending else "\n"
     records = _records(text if text.endswith(("\n", "\r")) else text + ending, delimiter)

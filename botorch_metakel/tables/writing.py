@@ -14,7 +14,7 @@ import pandas as pd
 from botorch_metakel.files import existing, write_atomically
 from botorch_metakel.space import Space
 from botorch_metakel.tables.cells import status_column
-from botorch_metakel.tables.files import read_text
+from botorch_metakel.tables.files import decode
 from botorch_metakel.tables.frames import from_frame
 from botorch_metakel.tables.table import Table
 
@@ -78,7 +78,7 @@ def write_space(space: Space, path: str | os.PathLike[str]) -> None:
 
 def read_space(path: str | os.PathLike[str]) -> Space:
     """Load a space saved by `write_space`, or written by hand like it."""
-    text = read_text(existing(path))
+    text = decode(existing(path)).text
     try:
         entries = json.loads(text)
         if not isinstance(entries, list):

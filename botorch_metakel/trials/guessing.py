@@ -1,14 +1,15 @@
-"""What some trials show of a parameter: its scale, its condition, and slips among its labels."""
+"""What some trials show of a parameter: its scale, step and condition, and slips in its labels."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
+from botorch_metakel.parameters.names import stem
 from botorch_metakel.parameters.parameter import MAX_LABELS, Parameter, label_key
 
 # A number with at most this many values may have been chosen from a list.
@@ -20,6 +21,12 @@ _WIDE_LIST = 8
 _JUDGED_VALUES = 10_000
 # A label this alike to another may be a misspelling of it.
 _ALIKE = 0.85
+# Numbers that need more than this many of their last digit were not rounded.
+_MOST_STEPS = 1e6
+# A pattern is no accident if its chance is below this.
+_CHANCE = 0.01
+# A label that says that an ingredient is left out.
+_NOTHING = re.compile(r"none|no|nil|neat|blank|n/?a|-+|(no|without) .+")
 
 
 def is_logarithmic(values: Sequence[float] | np.ndarray) -> bool:
@@ -33,6 +40,49 @@ def is_logarithmic(values: Sequence[float] | np.ndarray) -> bool:
     linear = (judged - low) / (high - low)
     logarithmic = np.log(judged / low) / np.log(high / low)
     return bool(np.abs(logarithmic - even).mean() < np.abs(linear - even).mean())
+
+
+def common_step(values: np.ndarray) -> float | None:
+    """The greatest step of which some distinct numbers are all multiples, unless that is chance.
+
+    n numbers that end at one digit share a further factor g with probability g^-n.
+    """
+    decimals = 0
+    scaled = values
+    while not np.allclose(scaled, scaled.round(), rtol=1e-11, atol=0):
+        decimals += 1
+        scaled = values * 10.0**decimals
+        if abs(scaled).max() > _MOST_STEPS:
+            return None
+    if abs(scaled).max() >= 2**53:
+        return None
+    factor = int(np.gcd.reduce(scaled.round().astype(int)))
+    # Two values are the ends of a range, and say nothing of what lies between.
+    if len(values) < 3 or float(factor) ** -np.count_nonzero(values) >= _CHANCE:
+        factor = 1
+    return None if factor == 1 and not decimals else factor / 10**decimals
+
+
+def labels_with_an_amount(amounts: np.ndarray, parent: Parameter, x: np.ndarray) -> list[Any]:
+    """A parameter's labels but for those like "none", if an amount is always zero under these.
+
+    Args:
+        amounts: `n` numbers.
+        parent: The parameter that may say of what they are amounts.
+        x: Its `n` positions, or NaN where its cell is blank.
+    """
+    nothing = [i for i, label in enumerate(parent.choices) if _NOTHING.fullmatch(label_key(label))]
+    without = np.isin(np.where(np.isnan(x), parent.blank, x), nothing)
+    others = amounts[~without]
+    zero_rate = (np.count_nonzero(others == 0) + 1) / (len(others) + 2)
+    if amounts[without].any() or zero_rate ** without.sum() >= _CHANCE or np.ptp([*others, 0]) == 0:
+        return []
+    return [label for i, label in enumerate(parent.choices) if i not in nothing]
+
+
+def without_remark(label: object, choices: Collection[object]) -> object:
+    """A label without what it has in brackets, as in "NMP (5)", if only that is a choice."""
+    return stem(str(label)) if label not in choices and stem(str(label)) in choices else label
 
 
 def likely_meant(label: object, choices: Iterable[object]) -> object | None:

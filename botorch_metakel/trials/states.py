@@ -15,7 +15,8 @@ _WORDS = {
     DONE: "complete, completed, finished, terminated, done, ok, success",
     PENDING: "running, waiting, pending, candidate, staged, queued, paused, scheduled, new, "
     "suspended",
-    FAILED: "fail, failed, crashed, killed, error, abandoned, stale, diverged",
+    FAILED: "fail, failed, crashed, killed, error, abandoned, stale, diverged, timeout, "
+    "time out, timed out, memout, oom, out of memory",
     PRUNED: "pruned, early stopped",
     LOST: "lost, cancelled, canceled",
 }

@@ -18,7 +18,7 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.search.requests import Trials
 from botorch_metakel.space import Space
-from botorch_metakel.tables import layout
+from botorch_metakel.tables import budgets, layout
 from botorch_metakel.tables.points import outside
 from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
@@ -28,7 +28,7 @@ from botorch_metakel.trials.penalties import REMEDY
 from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
 
 # Rows that are left out for these reasons are no cause for a warning.
-_ORDINARY = (layout.HEADER, layout.UNUSED)
+_ORDINARY = (layout.ABOVE, layout.HEADER, layout.UNITS, layout.UNUSED, budgets.LATER_STEP)
 
 
 def on_one_space(prior: MetaPrior | Sequence[MetaPrior]) -> list[MetaPrior]:
@@ -89,6 +89,7 @@ class TaskReader:
         history: dict[str, Any] = {
             "task": provenance.task,
             "units": provenance.units,
+            "answers": provenance.answers,
             "sems": [prior.provenance.sem for prior in self.priors],
             "cost": self.cost,
             "limits": [prior.limits for prior in self.priors],

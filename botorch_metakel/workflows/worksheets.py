@@ -7,19 +7,35 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from botorch_metakel.notes import collected
+from botorch_metakel.parameters.parameter import label_key
 from botorch_metakel.region.rounding import round_rows
-from botorch_metakel.reporting.explanations import explain
+from botorch_metakel.reporting.explanations import explain, legible
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.tables import appending
+from botorch_metakel.tables.exports import OWN, is_bookkeeping
+from botorch_metakel.tables.layout import is_word
 from botorch_metakel.tables.rows import open_rows, read_rows
 from botorch_metakel.tables.table import is_blank
 from botorch_metakel.tables.writing import worksheet
 from botorch_metakel.tasks import TASK
+from botorch_metakel.trials.states import state_named
 from botorch_metakel.workflows.reader import TaskReader
+
+# A column is taken to name the task once it has one text in this many rows.
+_LEAST_NAMED = 3
+
+
+def _names_the_task(column: str, cells: np.ndarray) -> bool:
+    """Whether every row has the same word there, and that is no verdict on its run."""
+    if len(cells) < _LEAST_NAMED or len(set(cells)) > 1 or is_bookkeeping(column):
+        return False
+    is_verdict = state_named(cells[0]) or label_key(cells[0]) in ("yes", "no", "true", "false", "x")
+    return is_word(cells[0]) and not is_verdict
 
 
 class Plan(NamedTuple):
@@ -66,12 +82,16 @@ class Worksheet(NamedTuple):
             appending.start_file(path, self._annotated(1) if annotate else self.rows)
             return
         space = reader.priors[0].space
-        table = open_rows(path, space, reader.outcomes, str(path), encoding, decimal)
+        provenance = reader.priors[0].provenance
+        answers = provenance.answers
+        table = open_rows(path, space, reader.outcomes, str(path), encoding, decimal, answers)
         rows = self._annotated(appending.next_plate(table)) if annotate else self.rows
-        task = reader.priors[0].provenance.task or TASK
-        if task not in space.names and (column := table.find(task)):
-            names = [cell for cell in table.cells[column] if not is_blank(cell)]
-            rows = rows.assign(**{column: names[-1] if names else ""})
+        used = [table.find(str(name)) for name in self.rows]
+        task = table.find(provenance.task or TASK)
+        for column, cells in table.cells.items():
+            if column not in used and (column == task or _names_the_task(column, cells)):
+                names = [cell for cell in cells if not is_blank(cell)]
+                rows = rows.assign(**{column: names[-1] if names else ""})
         limits = [prior.limits for prior in reader.priors]
         read = partial(
             read_rows,
@@ -80,10 +100,11 @@ class Worksheet(NamedTuple):
             encoding=encoding,
             decimal=decimal,
             limits=limits,
+            answers=answers,
         )
         appending.append_rows(path, table, rows, space, read, encoding)
 
     def _annotated(self, plate: int) -> pd.DataFrame:
-        reasons = self.reasons.map(lambda c: float(f"{c:.4g}") if isinstance(c, float) else c)
-        annotations = {appending.OWN + name: values.to_numpy() for name, values in reasons.items()}
+        reasons = legible(self.reasons, 4)
+        annotations = {OWN + name: values.to_numpy() for name, values in reasons.items()}
         return self.rows.assign(**{appending.PLATE: plate}, **annotations)

@@ -1,5 +1,6 @@
 """One small table, in the many forms in which people save it."""
 
+import numpy as np
 import pandas as pd
 
 
@@ -49,7 +50,7 @@ MESSY = {
     "units row": f"{HEADER}\n,,°C,mol%,%\n{BODY}",
     "units in headers": f"Task,Base,Temp (°C),load [mol%],Yield /%\n{BODY}",
     "empty rows": CLEAN.replace("\nb", "\n,,,,\n\nb"),
-    "spaces and case": CLEAN.replace(",", " , ").replace("b , Éther", "B , éther"),
+    "spaces and case": CLEAN.replace(",", " , ").replace("b , Éther", "b , éther"),
     "percent signs": "\n".join([HEADER, *(row + "%" for row in ROWS)]),
     "unicode forms": CLEAN.replace("b,Éther", "\uff42.,E\u0301ther"),
     "minus sign": CLEAN.replace("-", "−"),
@@ -72,3 +73,12 @@ def contents(tasks):
 def frame():
     rows = pd.DataFrame([row.split(",") for row in ROWS], columns=HEADER.split(","))
     return rows.astype({"temp": int, "load": float, "yield": float})
+
+
+def runs(count=12, seed=0):
+    """Random settings in tenths and hundredths, with a result that has one peak."""
+    rng = np.random.default_rng(seed)
+    heat = rng.integers(200, 1200, count) / 10
+    dose = rng.integers(0, 100, count) / 100
+    y = 90 - abs(heat - 75) / 3 - 30 * (dose - 0.4) ** 2 + rng.normal(size=count)
+    return pd.DataFrame({"heat": heat, "dose": dose, "y": y.round(2)})

@@ -7,6 +7,7 @@ import pytest
 from botorch_metakel import LegendreFeatures, meta_learn, read_tasks
 from botorch_metakel.tables import read_rows
 from tests.families import read
+from tests.tables.samples import runs
 
 
 def ray_records(epochs_tuned):
@@ -95,3 +96,28 @@ def test_the_budget_is_no_parameter():
     table["y"] = table["x"]
     with pytest.raises(ValueError, match="is the budget"):
         read_tasks(table, budget="epochs", parameters=["x", "epochs"])
+
+
+def epochs():
+    steps = [runs().assign(epoch=epoch, y=runs().y - 40 + 10 * epoch) for epoch in (1, 2, 3, 4)]
+    return pd.concat(steps, ignore_index=True)
+
+
+@pytest.mark.parametrize("order", ["epoch", "heat"])
+def test_the_rows_of_one_run_are_one_result(order):
+    tasks = read_tasks(epochs().sort_values(order), parameters=["heat", "dose"])
+    assert sorted(tasks[0][1][:, 0].tolist()) == pytest.approx(sorted(runs().y))
+
+
+def test_a_run_that_ended_early_is_pruned():
+    tasks = read_tasks(epochs()[:-2], parameters=["heat", "dose"])
+    assert (len(tasks[0][1]), tasks.skipped) == (10, {"pruned": 2})
+
+
+def test_every_epoch_counts_if_the_user_says_so():
+    assert len(read_tasks(epochs(), parameters=["heat", "dose"], budget=None)[0][1]) == 48
+
+
+def test_an_optimisers_iterations_are_trials():
+    table = runs(24).assign(run=[0] * 12 + [1] * 12, iteration=[*range(12)] * 2)
+    assert len(read_tasks(table, parameters=["heat", "dose"])[0][1]) == 24

@@ -11,7 +11,7 @@ from tests.ridges import RIDGE, changed, ridge_tables
 @pytest.mark.parametrize("space", [RIDGE, None])
 def test_tasks_with_an_unrecorded_value_are_named_and_still_learned_from(held, space):
     with pytest.warns(MetaKeLWarning, match="z is not recorded in the task.s. t3, t4"):
-        tasks = read_tasks(ridge_tables(held), space=space)
+        tasks = read_tasks(ridge_tables(held), space=space, parameters=RIDGE.names)
     assert [tasks.unknown_in(s) for s in (2, 3)] == [[], ["z"]]
     # Only those tasks show where the best x lies, and they say that it is at their held value.
     prior = meta_learn(tasks.select(range(3, 8)))

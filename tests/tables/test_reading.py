@@ -69,5 +69,5 @@ def test_problems_are_located(old, new, message, tmp_path):
 @pytest.mark.parametrize("role", ["objective", "task", "cost", "sem"])
 def test_a_column_has_one_role_however_it_is_spelt(role):
     table = pd.DataFrame({"x": [1, 2, 3], "z": [3, 1, 2], "y": [1, 5, 2]})
-    with pytest.raises(ValueError, match="cannot be a parameter|no other role"):
+    with pytest.raises(ValueError, match="and a parameter. Give it one role"):
         read_tasks(table, parameters=["x", "z"], **{role: "Z"})

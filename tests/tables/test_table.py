@@ -19,5 +19,18 @@ def test_results_may_spell_a_unit_otherwise():
 
 
 def test_a_third_file_in_another_unit_is_refused():
-    with pytest.raises(ValueError, match="another unit, 'min'"):
+    with pytest.raises(ValueError, match=r"'time \(min\)' is in another unit"):
         read_tasks([timed("h"), timed("hr"), timed("min")])
+
+
+@pytest.mark.parametrize("units", [("mW", "MW"), ("mM", "mm"), ("mPa", "MPa")])
+def test_units_that_differ_by_case_are_not_joined(units):
+    with pytest.raises(ValueError, match="another unit"):
+        read_tasks(list(map(timed, units)))
+    with pytest.raises(ValueError, match="other cells are in"):
+        read_tasks(pd.DataFrame({"x": [f"1 {units[0]}", f"2 {units[1]}"], "y": [1, 2]}))
+
+
+@pytest.mark.parametrize("units", [("ml", "mL"), ("min", "MIN"), ("rpm", "RPM"), ("h", "H")])
+def test_other_units_may_be_in_any_case(units):
+    assert len(read_tasks(list(map(timed, units))).space) == 1
