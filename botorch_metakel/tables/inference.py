@@ -227,7 +227,7 @@ def _number(name: str, values: pd.Series) -> Parameter:
     distinct = np.unique(x[np.isfinite(x)])
     low = float(distinct[0])
     high = float(distinct[-1])
-    whole = bool((distinct == distinct.round()).all())
+    whole = bool((distinct == distinct.round()).all() and max(-low, high) <= 2.0**63)
     if low == high:
         return Parameter(name, "categorical", choices=(int(low) if whole else low,))
     kind = "int" if whole else "float"

@@ -22,7 +22,7 @@ _JUDGED_VALUES = 10_000
 # A label this alike to another may be a misspelling of it.
 _ALIKE = 0.85
 # Numbers that need more than this many of their last digit were not rounded.
-_MOST_STEPS = 1e6
+_MOST_STEPS = 1e5
 # A pattern is no accident if its chance is below this.
 _CHANCE = 0.01
 # A label that says that an ingredient is left out.

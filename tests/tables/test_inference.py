@@ -51,6 +51,7 @@ def test_a_label_that_looks_like_a_slip_is_kept_and_noted():
         ([1e-5, 3e-5, 1e-3], 1e-5),
         ([2, 4, 8], None),  # Three numbers are all even by chance.
         ([40, 80], None),
+        ([1.0, 2.0**64], None),
         ([0.123456789, 0.987654321], None),
     ],
 )
