@@ -137,7 +137,7 @@ def _draw_gaps(result: Backtest, ax: Any) -> None:
 
 def _wide_table(rows: pd.DataFrame) -> str:
     """A table that may scroll, with every digit of its numbers."""
-    texts = rows.astype(object).map(lambda c: f"{c:.15g}" if isinstance(c, float) else c)
+    texts = rows.astype(object).map(str)
     return f'<div class="wide">{_table(texts.where(rows.notna(), ""))}</div>'
 
 

@@ -42,6 +42,8 @@ _LEVELS = 9
 _EFFECT_TASKS = 16
 _DRAWS = 64
 _EFFECT_POINTS = 512
+# A smooth curve has about this many degrees of freedom.
+_CURVE_FREEDOM = 3
 # Its intervals are meant to hold 90%, so their upper end is this quantile.
 _UPPER = 0.95
 
@@ -178,8 +180,13 @@ def _effect(past: PastTasks, name: str) -> tuple[pd.Series, pd.Series]:
         return torch.stack([part.mean(-1) for part in values.split(sizes, dim=-1)], dim=-1)
 
     curves = torch.stack([by_level(response.median(X)) for response in responses])
-    draws = torch.stack([by_level(_draws(response, X)) for response in responses])
+    results = torch.stack([_draws(response, X) for response in responses])
+    draws = by_level(results)
     within = (draws - draws.mean(-1, keepdim=True)).var(1).mean(0)
+    # The tasks' models take the shared mean as known, but it rests on the same noisy rows.
+    rows = np.mean([len(response.y) for response in responses])
+    freedom = len(sizes) - 1 if prior.space[name].is_label else min(len(sizes) - 1, _CURVE_FREEDOM)
+    within = within + results.var(1).mean() * freedom / rows
     squares = norm.ppf(_UPPER) ** 2 * within
     if len(responses) > 1:
         between = (curves - curves.mean(-1, keepdim=True)).var(0)

@@ -25,6 +25,7 @@ from botorch_metakel.search.requests import Request
 from botorch_metakel.search.response import Response
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
+from botorch_metakel.tables.writing import with_integers
 from botorch_metakel.trials.states import DONE
 from botorch_metakel.workflows.front import best_rows
 from botorch_metakel.workflows.reader import TaskReader
@@ -100,7 +101,9 @@ def status(
         fits=fits,
         q=len(plate),
         outlooks=outlooks,
-        results=rows.parameters.assign(**outcomes)[rows.states == DONE],
+        results=with_integers(rows.parameters, reader.space).assign(**outcomes)[
+            rows.states == DONE
+        ],
         maximize={prior.objective: prior.maximize for prior in reader.priors},
     )
 
