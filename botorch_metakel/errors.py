@@ -35,7 +35,7 @@ class Question(NamedTuple):
 
     doubt: str
     option: str
-    answer: bool | list[str]
+    answer: bool | str | list[str]
 
 
 class UnclearError(ValueError):
@@ -62,12 +62,14 @@ class UnclearError(ValueError):
         return cls("\n".join(lines), flags)
 
 
-def _flags(answers: Mapping[str, bool | list[str]]) -> list[str]:
+def _flags(answers: Mapping[str, bool | str | list[str]]) -> list[str]:
     flags = []
     for option, answer in answers.items():
-        name = option.replace("_", "-")
+        name = "budget-column" if option == "budget" else option.replace("_", "-")
         if isinstance(answer, list):
-            flags += [f"--{name}", ",".join(answer)]
+            flags += [f"--{name}", ",".join(f'"{n}"' if "," in n else n for n in answer)]
+        elif isinstance(answer, str):
+            flags += [f"--{name}", answer]
         else:
             flags.append(f"--{name}" if answer else f"--no-{name}")
     return flags

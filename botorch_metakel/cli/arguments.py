@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import csv
 import re
 import shlex
 import sys
@@ -65,6 +66,10 @@ def _whole(least: int) -> Callable[[str], int]:
     return whole_number
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+
+
 def _limits(text: str) -> tuple[str, tuple[float | None, ...]]:
     column, _, span = text.rpartition("=")
     ends = span.split(":")
@@ -110,7 +115,7 @@ def _add_history(add: Add) -> None:
             type=lambda column, better=better: Goal(column, better == "more"),
         )
     _repeated(add, "--studies", "PATTERN", 'the studies of an Optuna storage, such as "gb-*"')
-    add("--parameters", metavar="A,B", help="the parameters' columns, where that is unclear")
+    add("--parameters", type=_names, metavar="A,B", help="their columns, where that is unclear")
     either = argparse.BooleanOptionalAction
     add("--join-plates", action=either, help="whether 'Plate 1' and 'Plate 2' are one task")
     add("--merge-spellings", action=either, help="whether 'DMF' and 'dmf' are one label or task")
@@ -287,12 +292,14 @@ class _Parser(argparse.ArgumentParser):
     def convert_arg_line_to_args(self, arg_line: str) -> list[str]:
         """A line of an @file is one argument, or an option with its value as a shell takes it."""
         line = arg_line.removeprefix("\ufeff").strip()
-        try:
-            arguments = shlex.split(line) if re.match(r"-[\w-]+\s", line) else [line]
-        except ValueError as error:
-            self.error(f"an @file has a line for {line.split()[0]} that cannot be read: {error}")
+        arguments = [] if line[:1] in ("", "#") else [line]
+        if re.match(r"""-[\w-]+(\s|=["'])""", line):
+            words = shlex.shlex(line, posix=True)
+            words.whitespace_split = True
+            words.escape = words.commenters = ""  # A path may have backslashes.
+            arguments = list(words)
         self.given += arguments
-        return arguments if line else []
+        return arguments
 
     def error(self, message: str) -> NoReturn:
         for argument in self.given:
@@ -319,7 +326,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         add = commands.add_parser(declare.__name__[1:], help=text, description=text).add_argument
         declare(add)
         add("--seed", type=_whole(0), default=0, help="for all random choices (default: 0)")
-    args = parser.parse_args(argv)
+    try:
+        args = parser.parse_args(argv)
+    except ValueError as error:
+        parser.error(f"cannot read an @file ({error}). Close its quotes, and save it as UTF-8")
     if args.command in ("learn", "backtest") and not (
         args.goals or any(map(host_of, args.history))
     ):

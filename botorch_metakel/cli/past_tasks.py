@@ -51,7 +51,7 @@ def _read_tables(args: Namespace, space: Space | None) -> list[Tasks]:
         objective=[goal.column for goal in args.goals],
         maximize=[goal.maximize for goal in args.goals],
         space=space,
-        parameters=args.parameters and [name.strip() for name in args.parameters.split(",")],
+        parameters=args.parameters,
         descriptors=dict(args.descriptors),
         encoding=args.encoding,
         decimal=args.decimal,

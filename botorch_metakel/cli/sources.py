@@ -34,13 +34,12 @@ def read_from_host(args: Namespace, space: Space | None) -> list[Tasks] | None:
         from botorch_metakel.ax import read_experiments
 
         paths = list(map(Path, args.history))
-        names = args.parameters and [name.strip() for name in args.parameters.split(",")]
         return read_experiments(
             paths,
             objective=[goal.column for goal in args.goals],
             maximize=[goal.maximize for goal in args.goals] or None,
             space=space,
-            parameters=names,
+            parameters=args.parameters,
             count_as_bad=bad,
             cost=args.cost,
         )

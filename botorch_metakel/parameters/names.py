@@ -18,7 +18,7 @@ _SPELLINGS = {
     "eq": "equiv equivs",
 }
 # In a symbol, milli and mega, or metres and molar, differ only by case.
-_SYMBOL = re.compile(r".?(.|hz|pa|ev)(/.+)?", re.IGNORECASE)
+_SYMBOL = re.compile(r".?(.|hz|pa|ev|wh|ohm|bar|pa.?s)(/.+)?", re.IGNORECASE)
 _UNIT_NAMES = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from botorch_metakel.errors import Question
 from botorch_metakel.tables import numbers
 from botorch_metakel.tables.answers import AUTO
 from botorch_metakel.tables.layout import column_key
@@ -16,11 +17,26 @@ from botorch_metakel.tables.table import Block, Table, is_blank
 from botorch_metakel.trials.states import DONE, PRUNED
 
 LATER_STEP = "a later step of the same trial is used"
-# A log of steps repeats its runs, and its steps, in at least this share of its rows.
-_REPEATED = 0.4
-# The keys of a column that counts a run's steps, and of one that names the run.
-STEP = re.compile(r"(trainer/)?(global )?(epoch|step|iteration|iter)")
-_RUN = re.compile(r"(run|trial|job)( (id|no\.?|number|index|name))?|seed|fold|replicate")
+# In a log of steps, this share of the rows continue a run, and this share of the runs miss no step.
+_CONTINUING = 0.4
+_UNBROKEN = 0.9
+# The keys of a column that counts a run's steps; of one that may; and of one that names the run.
+_STEP = re.compile(r"(\w+/)?(global )?(epoch|step)( #)?")
+_MAYBE_STEP = re.compile(r".*\b(epoch|step|iter|iteration|round)s?\b.*")
+_RUN = re.compile(r"(run|trial|job)( (id|no\.?|number|index|name))?")
+_REPEAT = re.compile(r"seed|fold|replicate")
+
+
+def may_count_steps(table: Table, name: str) -> bool:
+    """Whether a column is named like a run's steps, and its values are evenly spaced."""
+    ids = [cells for other, cells in table.cells.items() if _RUN.fullmatch(column_key(other))]
+    runs_continue = any(pd.Series(cells).duplicated().mean() >= _CONTINUING for cells in ids)
+    key = column_key(name)
+    is_named = _STEP.fullmatch(key) or key in ("iter", "iteration")
+    if not (is_named or (runs_continue and _MAYBE_STEP.fullmatch(key))):
+        return False
+    gaps = np.diff(np.unique(pd.Series(numbers.parse(table, name).values).dropna()))
+    return len(gaps) > 1 and gaps[0] >= 1 and bool((gaps == gaps[0]).mean() >= _UNBROKEN)
 
 
 def last_steps(
@@ -29,7 +45,7 @@ def last_steps(
     """Each run's last row with a result, in the blocks that have a row for every step."""
     earlier = np.zeros(len(table), dtype=bool)
     for block, span in table.spans():
-        if (runs := _runs(block, parameters, task, table.answers.budget)) is None:
+        if (runs := _runs(table, block, span, parameters, task)) is None:
             continue
         reported = np.zeros(len(runs), dtype=bool)
         for column in filter(None, map(table.find, objectives)):
@@ -42,28 +58,39 @@ def last_steps(
 
 
 def _runs(
-    block: Block, parameters: Sequence[str], task: str | None, budget: str | None
+    table: Table, block: Block, span: slice, parameters: Sequence[str], task: str | None
 ) -> pd.DataFrame | None:
     """What tells a block's runs apart, if they have several rows. This sets the block's `steps`."""
     if block.export and block.export.trial:
         block.steps = block.export.budget
         return pd.DataFrame(block.cells[block.export.trial])
-    keys = {column_key(name): name for name in block.cells}
-    settings = set(map(column_key, [*parameters, *block.declared]))
-    counters = [name for key, name in keys.items() if STEP.fullmatch(key) and key not in settings]
+    budget = table.answers.budget
+    known = set(map(column_key, [*parameters, *block.declared]))
+    keys = {name: column_key(name) for name in block.cells}
+    settings = [name for name, key in keys.items() if key in known]
+    named = _MAYBE_STEP if budget == AUTO else re.compile(re.escape(column_key(budget or "")))
+    counters = [name for name, key in keys.items() if named.fullmatch(key) and key not in known]
     # Without the settings, a run's steps cannot be told from an optimiser's trials.
-    if not counters or budget is None or settings.isdisjoint(keys):
+    if not (budget and counters and settings):
         return None
     frame = pd.DataFrame(block.cells)
-    owner = [name for key, name in keys.items() if key == column_key(task or "")]
-    own = [*owner, *(name for key, name in keys.items() if key in settings or _RUN.fullmatch(key))]
-    steps_recur = frame.duplicated([*owner, counters[0]]).mean() >= _REPEATED
-    distinct = frame.drop_duplicates([*own, counters[0]])
-    if not steps_recur or distinct.duplicated(own).mean() < _REPEATED:
+    ids = [name for name, key in keys.items() if _RUN.fullmatch(key)]
+    own = [n for n, key in keys.items() if key == column_key(task or "") or _REPEAT.fullmatch(key)]
+    if ids:  # A setting may follow a schedule, as long as some other one stays.
+        stays = frame.groupby([*own, *ids], dropna=False)[settings].nunique().max() <= 1
+        settings = [name for name in settings if stays[name] and frame[name].nunique() > 1]
+    run = frame.groupby([*own, *ids, *settings], dropna=False, sort=False).ngroup()
+    steps = pd.Series(numbers.parse(table, table.require(counters[0], "budget")).values[span])
+    places = steps.rank(method="dense").groupby(run)
+    is_unbroken = (places.max() == places.nunique()).mean() >= _UNBROKEN
+    if not (settings and is_unbroken and (places.nunique() > 1).mean() >= _CONTINUING):
+        return None
+    if budget == AUTO and not ids and not _STEP.fullmatch(keys[counters[0]]):
+        doubt = f"{counters[0]!r} may count a run's steps. If it counts repeats, answer none."
+        table.questions.append(Question(doubt, "budget", counters[0]))
         return None
     block.steps = counters[0]
-    repeat = frame.groupby([*own, counters[0]], dropna=False, sort=False).cumcount()
-    return frame[own].set_axis(range(len(own)), axis=1).assign(repeat=repeat)
+    return pd.DataFrame({"run": run, "repeat": run.groupby([run, steps], dropna=False).cumcount()})
 
 
 def column_of(table: Table, parameters: Sequence[str]) -> str | None:

@@ -114,10 +114,8 @@ def _unpacked(path: Path) -> bytes:
                 return stream.read(MAX_BYTES + 1)
         with zipfile.ZipFile(path) as archive:
             names = [name for name in archive.namelist() if not re.search("^__MACOSX|/$", name)]
-            if len(names) != 1:
-                raise ValueError(
-                    f"{path} holds {len(names)} files. Unpack it, and name the folder."
-                )
+            if len(names) != 1 or names[0].endswith((".xlsx", ".parquet")):
+                raise ValueError(f"{path} holds {len(names)} file(s), and not one text. Unpack it.")
             return archive.open(names[0]).read(MAX_BYTES + 1)
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"Cannot unpack {path}: {error}. Get the file again.") from None
@@ -160,9 +158,11 @@ def records(text: str, path: Path) -> pd.DataFrame:
     lines = re.split(r"\r\n|\r|\n", text)
     is_alone = path.suffix == ".json" and path.name != RAY_TRIAL and not any(lines[1:])
     if is_alone or re.match(r"\s*(\[|\{\s*[\r\n])", text):
-        kind = next((kind for key, kind in _OTHER_TOOLS.items() if key in text), "nested JSON")
+        kind = next(
+            (kind for key, kind in _OTHER_TOOLS.items() if key in text), "one JSON document"
+        )
         raise ValueError(
-            f"{path} seems to be {kind}, which is not a table. Export a row for each trial and a "
+            f"{path} seems to be {kind}, and not a table. Export a row for each trial and a "
             "column for each parameter and result, as CSV or as JSON lines."
         )
     rows = {}

@@ -165,14 +165,17 @@ def _label(name: str, values: pd.Series, table: Table, owners: np.ndarray) -> Pa
     for label in uses.index:  # the commonest spelling comes first
         key = cased_key(label) if merges is False and _has_case(label) else label_key(label)
         spellings.setdefault(key, []).append(label)
-    for label in uses.index if len(spellings) <= MAX_LABELS else []:
+    for label in uses.index if len(spellings) <= MAX_LABELS and merges is not False else []:
         bare = stem(str(label))
         is_remark = bare != str(label) and bare in uses.index
-        if is_remark and merges:
+        rival = bare if is_remark else spellings[label_key(label)][0]
+        if not _may_be_one(label, rival, values, owners):
+            continue
+        if merges is None:
+            doubt = f"{rival!r} and {label!r} may be one label of {name}, or two."
+            table.questions.append(Question(doubt, "merge_spellings", True))
+        elif is_remark:
             spellings[label_key(bare)] += spellings.pop(label_key(label), [])
-        elif merges is None:
-            rivals = [bare] if is_remark else spellings[label_key(label)][:1]
-            _ask_if_one(table, name, values, owners, label, rivals[0])
     if len(spellings) > MAX_LABELS:
         raise ValueError(
             f"Column {name!r} of {table.where} has {len(spellings):,} labels; the limit is "
@@ -202,16 +205,12 @@ def _has_case(label: object) -> bool:
     return label_key(label) == text_key(label) and text_key(label) not in ("true", "false", "none")
 
 
-def _ask_if_one(
-    table: Table, name: str, values: pd.Series, owners: np.ndarray, label: object, rival: object
-) -> None:
-    """Ask about two cases of a label in one task, or a remark that only other tasks add to it."""
+def _may_be_one(label: object, rival: object, values: pd.Series, owners: np.ndarray) -> bool:
+    """Whether one task has a label in two cases, or only other tasks add a remark to it."""
     if cased_key(label) == cased_key(rival) or not _has_case(label):
-        return
+        return False
     share_a_task = np.isin(owners[values == label], owners[values == rival]).any()
-    if share_a_task == (label_key(label) == label_key(rival)):
-        doubt = f"{rival!r} and {label!r} may be one label of {name}, or two."
-        table.questions.append(Question(doubt, "merge_spellings", True))
+    return bool(share_a_task == (label_key(label) == label_key(rival)))
 
 
 def _slips(uses: pd.Series) -> dict[str, object]:

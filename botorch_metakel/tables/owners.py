@@ -11,12 +11,17 @@ import pandas as pd
 
 from botorch_metakel.errors import Question
 from botorch_metakel.parameters.parameter import cased_key, listing, text_key
-from botorch_metakel.tables import cells
+from botorch_metakel.tables import cells, numbers
+from botorch_metakel.tables.exports import is_bookkeeping
 from botorch_metakel.tables.table import Table
 
-_PLATE = re.compile(r"[ _.-]*(?<![a-z])(plate|batch|round|cycle|part)[ _#.-]*\d+", re.IGNORECASE)
+_PLATE = re.compile(
+    r"[ _.-]*(?<![a-z])(plate|batch|round|cycle|part)([ _#.-]*\d+|[ _-][a-z](?![a-z]))"
+    r"([ _.-]+\d{4}-?\d\d-?\d\d)?",
+    re.IGNORECASE,
+)
 # Two sources do not agree by chance in this many different results.
-_TELLING_RESULTS = 4
+_TELLING_RESULTS = 6
 
 
 class Owners(NamedTuple):
@@ -74,20 +79,25 @@ def settle_tasks(table: Table, task: str | None, join_plates: bool | None) -> No
 
 
 def without_copies(table: Table, objective: str) -> Table:
-    """The table without any file or sheet whose results, with all their cells, another has too."""
+    """The table without any file or sheet whose settings and results another has too."""
     column = table.find(objective)
     if column is None or all(block.is_named for block in table.blocks) or not table.blocks[1:]:
         return table
-    has_result = np.asarray(cells.labels(table, column).notna())
+    contents = {}
+    for name in table.cells:
+        if table.has(name).all() and not is_bookkeeping(name):
+            parsed = numbers.parse(table, name)
+            contents[name] = np.where(parsed.words, table.cells[name], parsed.values)
+    results = numbers.parse(table, column).values
+    has_result = ~np.isnan(results)
     # The original is the longest, or else has the shortest name.
     name_lengths = np.array([len(block.where) for block in table.blocks])[table.origin]
     order = np.lexsort([name_lengths, -np.bincount(table.origin, has_result)[table.origin]])
-    is_new = (
-        has_result & ~pd.DataFrame(table.cells).iloc[order].duplicated().sort_index().to_numpy()
-    )
+    rows = pd.DataFrame({**contents, column: results}).iloc[order]
+    is_new = has_result & ~rows.duplicated().sort_index().to_numpy()
     copies = np.zeros(len(table), dtype=bool)
     for block, span in table.spans():
         if not (block.is_named or is_new[span].any()):
-            copies[span] = len(set(table.cells[column][span])) >= _TELLING_RESULTS
+            copies[span] = len(np.unique(results[span])) >= _TELLING_RESULTS
     table.leave_out(copies, "it is a copy of rows in another source")
     return table.select(~copies)

@@ -40,6 +40,8 @@ _LEAST_COUNTED = 5
 _COUNTING_SHARE = 0.9
 # A column with more distinct values than this may be a name or a metric.
 _MANY_VALUES = 10
+# A number that some tasks lack is a setting if it has at most this many.
+_FEW_LEVELS = 5
 # Words are taken for names of rows if over this share of them differ.
 _NAMING_SHARE = 0.8
 # Numbers are taken for a metric above this rank correlation with the objective.
@@ -183,28 +185,33 @@ class _Sample:
             return "is named like a measurement"
         if len(self.columns) == 1:
             return None
-        if budgets.STEP.fullmatch(name_key(name)):
+        if budgets.may_count_steps(self.table, name):
             return "may count the steps of runs, of which the last is then the result"
         owners = self.owners[values.index]
         if _counts(values, owners) or _counts(values, np.zeros_like(owners)):
             return "counts the rows"
+        if values.nunique() > _FEW_LEVELS and not np.isin(self.owners, owners).all():
+            return "is in only some tasks, as a later measurement would be"
         if values.nunique() <= min(_MANY_VALUES, _NAMING_SHARE * len(values)):
             return None
-        if not self.table.has(name).all():
-            return "is in only some sources, as a later measurement would be"
         others = [other for other in self.numeric if other != name]
         is_namesake = _without_number(name) == _without_number(self.objective)
-        if self._follows(name, [self.objective], _RELATED if is_namesake else _METRIC_CORRELATION):
+        if is_namesake and self._follows(name, [self.objective], _RELATED, _LEAST_COUNTED):
+            return "may be a replicate of the objective"
+        if self._follows(name, [self.objective], _METRIC_CORRELATION):
             return "follows the objective like another metric"
         if _SPENT.search(words) and others and values.nunique() > _NAMING_SHARE * len(values):
             on_levels = (self.numbers[others].nunique() <= _MANY_VALUES).all()
-            if on_levels or self._follows(name, others, _RELATED):
+            has_all_digits = (values.round(2) != values).mean() > _NAMING_SHARE
+            if (on_levels and has_all_digits) or self._follows(name, others, _RELATED):
                 return "may be what a trial spent, which --cost (cost=) takes"
         return None
 
-    def _follows(self, name: str, others: list[str], least: float) -> bool:
+    def _follows(
+        self, name: str, others: list[str], least: float, rows: int = _MANY_VALUES + 1
+    ) -> bool:
         """Whether a column's rank correlation with another is high, in enough rows to tell."""
-        ranks = self.numbers[[name, *others]].corr("spearman", min_periods=_MANY_VALUES + 1)
+        ranks = self.numbers[[name, *others]].corr("spearman", min_periods=rows)
         return bool((ranks.iloc[0, 1:].abs() > least).any())
 
 
@@ -221,6 +228,7 @@ def _without_number(name: str) -> str:
 
 
 def _counts(values: pd.Series, groups: np.ndarray) -> bool:
-    """Whether the numbers of each group, once sorted, rise by one."""
-    steps = values.sort_values().groupby(pd.Series(groups, values.index)).diff().dropna()
+    """Whether the numbers of each group rise by one. If they are many, their order may be any."""
+    ordered = values.sort_values() if values.nunique() > _MANY_VALUES else values
+    steps = ordered.groupby(pd.Series(groups, values.index)).diff().dropna()
     return len(steps) >= _LEAST_COUNTED - 1 and (steps == 1).mean() > _COUNTING_SHARE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,9 @@ from botorch_metakel.tables.owners import owners_of
 from botorch_metakel.tables.sources import Opener, Source
 from botorch_metakel.tables.table import Table
 from botorch_metakel.tasks import TASK, LeftOut
+
+# In a symbol or a formula, unlike a word, the case may be all that tells two things apart.
+_FORMULA = re.compile(r"[A-Za-z]{1,2}|[A-Za-z]\S*\d\S*")
 
 
 @dataclass
@@ -107,6 +111,7 @@ def read_rows(
     if objectives:
         _check_one_task(table, [name for name in (task, TASK) if name and name not in space.names])
         table = budgets.last_steps(table, objectives, space.names, None)
+        table.questions.clear()  # A campaign's rounds are repeats, unless `answers` say no.
         values, states = cells.results(table, objectives, "results", limits)
         errors = measurements.standard_errors(table, sems, values)
         if cost and (column := table.find(cost)):
@@ -119,6 +124,8 @@ def read_rows(
     named = [*objectives, *sems, task, TASK, cost]
     points.check_renamed(table, space, [name and table.find(name) for name in named])
     parameters = points.parameter_cells(table, space)
+    if not table.answers.merge_spellings:
+        _check_cases(table, space)
     if not (objectives or isinstance(source, pd.DataFrame)):
         _check_digits(table, space)
     if table.problems or not space.encodable(parameters).all():
@@ -144,6 +151,19 @@ def _row_names(table: Table) -> Sequence[object] | np.ndarray:
         return table.rows
     places = zip(table.rows, table.origin, strict=True)
     return [f"{row} of {table.blocks[index].sheet}" for row, index in places]
+
+
+def _check_cases(table: Table, space: Space) -> None:
+    """Complain of a formula such as CO in a table that also has the choice Co."""
+    for parameter in (p for p in space if p.is_label and table.find(p.name)):
+        column = table.require(parameter.name, "parameter")
+        labels = cells.labels(table, column)
+        exact = {str(c).lower(): c for c in parameter.choices if c in labels.categories}
+        for label in labels.categories.difference(parameter.choices, sort=False):
+            if str(label).lower() in exact and _FORMULA.fullmatch(str(label)):
+                remedy = "Spell them alike, or if they differ, list both in a --space (prior.over)."
+                problem = f"only its case is not that of {exact[str(label).lower()]!r}. {remedy}"
+                table.complain(np.asarray(labels == label), column, problem)
 
 
 def _check_digits(table: Table, space: Space) -> None:

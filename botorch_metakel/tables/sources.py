@@ -194,7 +194,7 @@ class Opener:
         if not text or text.isspace():
             return {where: []}
         suffix = files.unpacked_name(path).suffix.lower()
-        if suffix in files.RECORDS:
+        if suffix in files.RECORDS or (not suffix and text[0] == "{"):
             return {where: [self._frame(files.records(text, path), where, path.stem)]}
         grids = delimited.grids(text, where, self.known.wanted, spaces=suffix == ".txt")
         return {where: self._grids(grids, where, path.stem)}

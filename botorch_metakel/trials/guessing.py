@@ -58,7 +58,9 @@ def common_step(values: np.ndarray) -> float | None:
         return None
     factor = int(np.gcd.reduce(scaled.round().astype(int)))
     # Two values are the ends of a range, and say nothing of what lies between.
-    if len(values) < 3 or float(factor) ** -np.count_nonzero(values) >= _CHANCE:
+    is_chance = len(values) < 3 or float(factor) ** -np.count_nonzero(values) >= _CHANCE
+    # People choose 0.9, 0.99 and 0.999 for their nines, and not as multiples.
+    if is_chance or (decimals and factor % 9 == 0 and factor not in abs(scaled).round()):
         factor = 1
     return None if factor == 1 and not decimals else factor / 10**decimals
 

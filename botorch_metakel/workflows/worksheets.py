@@ -3,39 +3,32 @@
 from __future__ import annotations
 
 import math
+import re
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from botorch_metakel.notes import collected
-from botorch_metakel.parameters.parameter import label_key
 from botorch_metakel.region.rounding import round_rows
 from botorch_metakel.reporting.explanations import explain, legible
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.tables import appending
-from botorch_metakel.tables.exports import OWN, is_bookkeeping
-from botorch_metakel.tables.layout import is_word
+from botorch_metakel.tables.exports import OWN
+from botorch_metakel.tables.layout import column_key
 from botorch_metakel.tables.rows import open_rows, read_rows
 from botorch_metakel.tables.table import is_blank
 from botorch_metakel.tables.writing import worksheet
 from botorch_metakel.tasks import TASK
-from botorch_metakel.trials.states import state_named
 from botorch_metakel.workflows.reader import TaskReader
 
-# A column is taken to name the task once it has one text in this many rows.
-_LEAST_NAMED = 3
-
-
-def _names_the_task(column: str, cells: np.ndarray) -> bool:
-    """Whether every row has the same word there, and that is no verdict on its run."""
-    if len(cells) < _LEAST_NAMED or len(set(cells)) > 1 or is_bookkeeping(column):
-        return False
-    is_verdict = state_named(cells[0]) or label_key(cells[0]) in ("yes", "no", "true", "false", "x")
-    return is_word(cells[0]) and not is_verdict
+# The keys of columns that say what a campaign is about. Only these are repeated in a new row.
+_SUBJECT = re.compile(
+    r"(task|campaign|project|study|problem|system|substrate|reaction|electrophile|nucleophile|"
+    r"compound|molecule|material|target|cell line|strain|data ?set|workload|benchmark)( id| name)?"
+)
 
 
 class Plan(NamedTuple):
@@ -89,7 +82,8 @@ class Worksheet(NamedTuple):
         used = [table.find(str(name)) for name in self.rows]
         task = table.find(provenance.task or TASK)
         for column, cells in table.cells.items():
-            if column not in used and (column == task or _names_the_task(column, cells)):
+            is_subject = _SUBJECT.fullmatch(column_key(column)) and len(set(cells)) == 1
+            if column not in used and (column == task or is_subject):
                 names = [cell for cell in cells if not is_blank(cell)]
                 rows = rows.assign(**{column: names[-1] if names else ""})
         limits = [prior.limits for prior in reader.priors]

@@ -39,7 +39,13 @@ def test_all_doubts_come_at_once_and_the_pasted_command_settles_them_for_good(me
 
 
 @pytest.mark.parametrize(
-    "rule", ['--where "heat <= 40"', "--where=heat <= 40", "--where\nheat <= 40"]
+    "rule",
+    [
+        '--where "heat <= 40"',
+        "--where=heat <= 40",
+        '# cool\n--where="heat <= 40"',
+        "--where\nheat <= 40",
+    ],
 )
 def test_a_campaigns_options_can_stand_in_a_file(metakel, rule):
     Path("campaign.txt").write_text(f"cold.json\n\n{rule}\n")
@@ -65,8 +71,8 @@ def test_a_title_is_no_cause_for_a_warning(metakel):
     assert "warning" not in metakel("suggest cold.json --results r.csv").err
 
 
-def test_new_rows_get_the_name_that_every_row_has_but_no_verdict(metakel):
-    runs().assign(substrate="amide", pure="yes", notes="fine").to_csv("r.csv", index=False)
+def test_new_rows_get_the_substrate_but_no_observation(metakel):
+    runs().assign(substrate="amide", appearance="clear", notes="fine").to_csv("r.csv", index=False)
     metakel("suggest cold.json --results r.csv --append")
     assert pd.read_csv("r.csv", na_filter=False).iloc[-1, 3:].tolist() == ["amide", "", ""]
 
@@ -80,3 +86,9 @@ def test_the_page_of_a_campaign_has_its_best_result_and_keeps_labels_as_text(met
     page = Path("page.html").read_text()
     assert f"<td>{runs().y.max()}</td>" in page.partition("Progress")[0]
     assert "&lt;i&gt;a" in page and "<i>" not in page
+
+
+def test_the_pasted_command_holds_for_a_heading_with_a_comma(metakel):
+    runs().rename(columns={"heat": "heat, C"}).assign(loss=runs(seed=1).y).to_csv("h.csv")
+    command = metakel("learn h.csv --maximize y -o p.json", code=1).err.splitlines()[-1]
+    assert "heat, C: float" in metakel(command.strip().removeprefix("metakel")).err

@@ -121,3 +121,26 @@ def test_every_epoch_counts_if_the_user_says_so():
 def test_an_optimisers_iterations_are_trials():
     table = runs(24).assign(run=[0] * 12 + [1] * 12, iteration=[*range(12)] * 2)
     assert len(read_tasks(table, parameters=["heat", "dose"])[0][1]) == 24
+
+
+def test_a_column_that_may_count_steps_or_repeats_is_asked_about():
+    table = epochs().rename(columns={"epoch": "iteration"})
+    with pytest.raises(ValueError, match="--budget-column iteration"):
+        read_tasks(table, parameters=["heat", "dose"])
+    tasks = read_tasks(table, parameters=["heat", "dose"], budget="iteration")
+    assert len(tasks[0][1]) == 12
+    assert len(read_rows(table, tasks.space, "y", answers=tasks.answers).values) == 12
+    assert len(read_rows(table, tasks.space, "y").values) == 48
+
+
+def test_the_epochs_at_which_repeated_runs_ended_are_no_steps():
+    table = pd.concat([runs().assign(epoch=[8 + k, 9 + k] * 6) for k in range(3)])
+    assert len(read_tasks(table, parameters=["heat", "dose"])[0][1]) == 36
+
+
+def test_a_named_run_may_change_a_setting_from_step_to_step():
+    table = epochs().assign(run=[*range(12)] * 4).rename(columns={"epoch": "num_steps"})
+    table = table.assign(dose=table.dose / table.num_steps)
+    with pytest.raises(ValueError, match="'num_steps' may be no parameter"):
+        read_tasks(table)
+    assert len(read_tasks(table, parameters=["heat", "dose"])[0][1]) == 12

@@ -56,7 +56,7 @@ def test_an_archive_of_several_files_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("a.csv", CLEAN)
         archive.writestr("b.csv", CLEAN)
-    with pytest.raises(ValueError, match="holds 2 files. Unpack it"):
+    with pytest.raises(ValueError, match="holds 2 file.* Unpack it"):
         read_tasks(tmp_path / "a.zip")
 
 
@@ -69,7 +69,7 @@ def test_a_packed_file_is_limited_by_its_unpacked_size(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize(
-    ("content", "kind"), [({"configs": {}}, "SMAC"), ([{"trialJobId": 1}], "NNI"), ({}, "nested")]
+    ("content", "kind"), [({"configs": {}}, "SMAC"), ([{"trialJobId": 1}], "NNI"), ({}, "one JSON")]
 )
 def test_json_that_is_no_table_is_named(content, kind, indent, tmp_path):
     with pytest.raises(ValueError, match=f"seems to be .*{kind}.* Export a row"):

@@ -51,6 +51,7 @@ def test_a_label_that_looks_like_a_slip_is_kept_and_noted():
         ([1e-5, 3e-5, 1e-3], 1e-5),
         ([2, 4, 8], None),  # Three numbers are all even by chance.
         ([40, 80], None),
+        ([0.9, 0.99, 0.999], 0.001),
         ([1.0, 2.0**64], None),
         ([0.123456789, 0.987654321], None),
     ],
@@ -115,3 +116,8 @@ def test_a_task_from_before_a_choice_shows_it_by_the_dependent_parameter():
     old = tasks.space.decode(tasks[0][0])
     assert old.dose.tolist() == runs().dose.tolist()
     assert set(old.method) == {"dosed"}
+
+
+def test_merging_spellings_leaves_the_labels_that_one_task_compares():
+    table = runs().assign(metal=["Pd", "Pd(II)"] * 6)
+    assert len(read_tasks(table, merge_spellings=True).space["metal"].choices) == 2

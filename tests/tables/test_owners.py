@@ -1,5 +1,3 @@
-import shutil
-
 import pandas as pd
 import pytest
 
@@ -46,7 +44,7 @@ def test_tasks_that_differ_by_case_are_asked_about():
 
 def test_a_copy_counts_once_and_is_reported(tmp_path):
     runs().to_csv(tmp_path / "amide.csv", index=False)
-    shutil.copy(tmp_path / "amide.csv", tmp_path / "amide (1).csv")
+    runs().to_csv(tmp_path / "amide (1).csv", sep=";", decimal=",")
     runs()[:7].sort_values("y").to_csv(tmp_path / "a backup.csv", index=False)
     runs().assign(y=runs(seed=1).y).to_csv(tmp_path / "ester.csv", index=False)
     tasks = read_tasks(tmp_path)

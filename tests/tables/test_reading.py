@@ -16,7 +16,7 @@ def test_a_task_column_that_is_wholly_blank_is_named():
 def test_a_finished_campaign_without_the_task_column_joins_the_history(tmp_path, column, named):
     past = mixed_table(3).rename(columns={"task": column})
     past.to_csv(tmp_path / "runs.csv", index=False)
-    past.drop(columns=column)[:7].to_csv(tmp_path / "new.csv", index=False)
+    past.drop(columns=column)[:7].assign(y=range(7)).to_csv(tmp_path / "new.csv", index=False)
     tasks = read_tasks([tmp_path / "runs.csv", tmp_path / "new.csv"], task=named)
     assert len(tasks) == 4 and len(tasks[list(tasks.names).index("new")][0]) == 7
     assert f"new.csv has no column '{column}', so it is one task" in str(tasks)

@@ -61,6 +61,8 @@ def test_a_column_that_may_be_no_setting_is_named(name, values):
         ("time", [5, 10, 30, 60] * 10),
         ("time", abs(NOISE) * 60),
         ("epochs", [1, 2, 3, 4] * 10),
+        ("epoch", [10, 20, 50, 100] * 10),
+        ("step", [0.1, 0.2, 0.3, 0.4] * 10),
         ("pattern", ["grid", "honeycomb"] * 20),
     ],
 )

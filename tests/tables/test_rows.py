@@ -1,9 +1,10 @@
+import pandas as pd
 import pytest
 
 from botorch_metakel import Space, meta_learn, read_tasks, suggest
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.tables import read_rows
-from tests.tables.samples import number, runs, write
+from tests.tables.samples import labels, number, runs, write
 
 
 def test_the_prior_remembers_the_units_and_the_column_of_tasks(read_texts, tmp_path):
@@ -56,3 +57,10 @@ def test_the_historys_decimal_mark_settles_a_doubt(tmp_path):
     path = write(tmp_path / "a.csv", "x;y\n1,250;3\n2,500;5\n")
     tasks = read_tasks(path, decimal=",")
     assert read_rows(path, tasks.space, "y", answers=tasks.answers).parameters.x[2] == 1.25
+
+
+def test_a_formula_in_two_cases_is_refused_and_a_word_is_not():
+    space = Space.from_dicts([labels("solvent", "c1ccccc1", "DMF")])
+    assert len(read_rows(pd.DataFrame({"solvent": ["DMF", "dmf"]}), space).parameters) == 2
+    with pytest.raises(ValueError, match="row 1.*only its case"):
+        read_rows(pd.DataFrame({"solvent": ["c1ccccc1", "C1CCCCC1"]}), space)
