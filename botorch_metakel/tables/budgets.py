@@ -17,7 +17,7 @@ from botorch_metakel.tables.table import Block, Table, is_blank
 from botorch_metakel.trials.states import DONE, PRUNED
 
 LATER_STEP = "a later step of the same trial is used"
-# In a log of steps, this share of the rows continue a run, and this share of the runs miss no step.
+# In a log of steps, this share of the runs have several rows, and this share miss no step.
 _CONTINUING = 0.4
 _UNBROKEN = 0.9
 # The keys of a column that counts a run's steps; of one that may; and of one that names the run.

@@ -100,15 +100,19 @@ def _grid(text: str, where: str, delimiter: str, first: int) -> Grid:
     return Grid(cells, first + np.arange(len(cells)), delimiter)
 
 
+def _is_measured(cells: np.ndarray) -> bool:
+    """Whether a column's spelling cannot matter, as it would for a task named 1.10."""
+    mostly_differ = 2 * len(set(cells)) > len(cells)
+    return mostly_differ and "." in "".join(cells) and plain_numbers(cells) is not None
+
+
 def _rest(text: str, delimiter: str, above: np.ndarray, skipped: int) -> np.ndarray:
-    """A long text's later cells. Columns that have shown decimal points come as numbers.
+    """A long text's later cells. Columns that have shown many decimal numbers come as numbers.
 
     Millions of texts would take many times as long.
     """
     width = above.shape[1]
-    has_points = [
-        "." in "".join(column) and plain_numbers(column) is not None for column in above.T
-    ]
+    spelled = [j for j in range(width) if not _is_measured(above[:, j])]
     with parser_warnings() as caught:
         frame = pd.read_csv(
             io.BytesIO(text.encode()),
@@ -116,7 +120,7 @@ def _rest(text: str, delimiter: str, above: np.ndarray, skipped: int) -> np.ndar
             names=range(width),
             index_col=False,
             skiprows=skipped,
-            dtype={j: object for j in range(width) if not has_points[j]},
+            dtype=dict.fromkeys(spelled, object),
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,

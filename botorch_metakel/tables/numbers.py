@@ -112,7 +112,10 @@ class Parsed(NamedTuple):
 def plain_numbers(cells: np.ndarray) -> np.ndarray | None:
     """The numbers, if Python reads every cell and no point can be in doubt."""
     try:
-        text = "\n".join([cell for cell in cells.tolist() if type(cell) is not float])
+        texts = cells.tolist()
+        if texts and type(texts[-1]) is float:  # as in a long file's later rows
+            texts = [cell for cell in texts if type(cell) is not float]
+        text = "\n".join(texts)
         if "_" in text or ("." in text and not _DECIMAL_POINT.search(text)):
             return None
         has_blanks = "\n\n" in f"\n{text}\n"

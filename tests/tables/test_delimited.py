@@ -10,7 +10,7 @@ ODD_ROWS = ["", "task,c,x,y", "01,u,1_0,2", "01,u,1,2,9", "01,u,1", "01, u ,1,na
 @pytest.mark.parametrize("european", [False, True])
 def test_a_long_text_reads_like_a_short_one(read_texts, monkeypatch, odd, european):
     table = runs(300)
-    rows = [f"{i % 3:02},{'uv'[i % 2]},{table.dose[i]},{table.y[i]}" for i in range(300)]
+    rows = [f"1.{i % 3}0,{'uv'[i % 2]},{table.dose[i]},{table.y[i]}" for i in range(300)]
     text = "\n".join(["Log", "", "task,c,x,y", *rows[:250], odd, *rows[250:]])
     text = text.replace(",", ";").replace(".", ",") if european else text
 
