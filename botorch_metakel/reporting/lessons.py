@@ -184,7 +184,7 @@ def _effect(past: PastTasks, name: str) -> tuple[pd.Series, pd.Series]:
     draws = by_level(results)
     within = (draws - draws.mean(-1, keepdim=True)).var(1).mean(0)
     # The tasks' models take the shared mean as known, but it rests on the same noisy rows.
-    rows = np.mean([len(response.y) for response in responses])
+    rows = sum(len(response.y) for response in responses) / len(responses)
     freedom = len(sizes) - 1 if prior.space[name].is_label else min(len(sizes) - 1, _CURVE_FREEDOM)
     within = within + results.var(1).mean() * freedom / rows
     squares = norm.ppf(_UPPER) ** 2 * within
