@@ -299,8 +299,10 @@ class Campaign:
 
     @cached_property
     def _idle(self) -> list[int]:
-        """The columns that the history varied, and found to matter to no outcome."""
+        """The columns that the history varied, and found to matter to no outcome nor cost."""
         idle = set(self.space.names)
+        if self._costs is not None and self._costs.model is not None:
+            idle -= set(importance(self._costs.model).shares)
         for response in self.responses:
             prior = response.prior
             shares = importance(prior.learned).shares
