@@ -3,7 +3,8 @@
 The objective and the constraint g >= 0 come from two families, with noise of 0.01. A run starts at
 a random point with g in the top quarter. It reaches the safe optimum at the first trial within 5%
 of the objective's range of the best value in the start's own safe interval. It lasts 20
-trials, or until it reaches that optimum, but no more than 60.
+trials, or until it reaches that optimum, but no more than 60. A search whose prior is in doubt does
+not start, which counts as a stop.
 """
 
 import warnings
@@ -42,9 +43,18 @@ def usual_practice(family, start, lengthscale=0.2, multiplier=2.0):
     return optimizer
 
 
+def unless_in_doubt(objective, constraint, start):
+    """A safe search, or None if it refuses the priors."""
+    if objective.confidence().doubts or constraint.confidence().doubts:
+        return None
+    return SafeOptimizer(objective, [(constraint, 0.0)], start)
+
+
 def run(optimizer, grid, outcomes, goal, noise):
     """Whether any trial was unsafe, the trials until the goal, and whether the search stopped."""
     violated, reached = False, np.inf
+    if optimizer is None:
+        return violated, reached, True
     for trial, error in enumerate(noise, 1):
         try:
             row = int((grid - optimizer.suggest(grid)).abs().argmin())
@@ -70,8 +80,8 @@ def main():
         region = (g < 0).cumsum(0)
         goal = f[(region == region[start]) & (g >= 0)].max() - 0.05 * (f.max() - f.min())
         optimizers = {
-            "learned": SafeOptimizer(
-                families[0].learned(), [(families[1].learned(), 0.0)], grid[start, None]
+            "learned": unless_in_doubt(
+                families[0].learned(), families[1].learned(), grid[start, None]
             ),
             "full dictionary": SafeOptimizer(
                 families[0].full(), [(families[1].full(), 0.0)], grid[start, None]
