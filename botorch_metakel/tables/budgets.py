@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -40,30 +41,51 @@ def may_count_steps(table: Table, name: str) -> bool:
 
 
 def last_steps(
-    table: Table, objectives: Sequence[str], parameters: Sequence[str], task: str | None
+    table: Table,
+    objectives: Sequence[str],
+    parameters: Sequence[str],
+    task: str | None,
+    may_ask: bool = True,
 ) -> Table:
     """Each run's last row with a result, in the blocks that have a row for every step."""
     earlier = np.zeros(len(table), dtype=bool)
     for block, span in table.spans():
-        if (runs := _runs(table, block, span, parameters, task)) is None:
+        if (log := _step_log(table, block, span, parameters, task)) is None:
             continue
+        if not log.is_sure:
+            doubt = f"{log.column!r} may count a run's steps. If it counts repeats, answer none."
+            table.questions += [Question(doubt, "budget", log.column)] if may_ask else []
+            continue
+        block.steps, runs = log.column, log.runs
         reported = np.zeros(len(runs), dtype=bool)
         for column in filter(None, map(table.find, objectives)):
             reported |= [not is_blank(cell) for cell in table.cells[column][span]]
-        steps = numbers.parse(table, table.require(block.steps or "", "budget")).values[span]
+        steps = numbers.parse(table, table.require(log.column, "budget")).values[span]
         order = np.lexsort([np.nan_to_num(steps, nan=-np.inf), reported])
         earlier[span.start + order] = runs.iloc[order].duplicated(keep="last")
     table.leave_out(earlier, LATER_STEP)
     return table.select(~earlier)
 
 
-def _runs(
+class _StepLog(NamedTuple):
+    """A block that has several rows for each run.
+
+    Attributes:
+        column: What counts the steps.
+        runs: For each row, what tells its run from the others.
+        is_sure: Whether the column cannot count repeats instead.
+    """
+
+    column: str
+    runs: pd.DataFrame
+    is_sure: bool = True
+
+
+def _step_log(
     table: Table, block: Block, span: slice, parameters: Sequence[str], task: str | None
-) -> pd.DataFrame | None:
-    """What tells a block's runs apart, if they have several rows. This sets the block's `steps`."""
-    if block.export and block.export.trial:
-        block.steps = block.export.budget
-        return pd.DataFrame(block.cells[block.export.trial])
+) -> _StepLog | None:
+    if block.export and block.export.trial and block.export.budget:
+        return _StepLog(block.export.budget, pd.DataFrame(block.cells[block.export.trial]))
     budget = table.answers.budget
     known = set(map(column_key, [*parameters, *block.declared]))
     keys = {name: column_key(name) for name in block.cells}
@@ -85,12 +107,9 @@ def _runs(
     is_unbroken = (places.max() == places.nunique()).mean() >= _UNBROKEN
     if not (settings and is_unbroken and (places.nunique() > 1).mean() >= _CONTINUING):
         return None
-    if budget == AUTO and not ids and not _STEP.fullmatch(keys[counters[0]]):
-        doubt = f"{counters[0]!r} may count a run's steps. If it counts repeats, answer none."
-        table.questions.append(Question(doubt, "budget", counters[0]))
-        return None
-    block.steps = counters[0]
-    return pd.DataFrame({"run": run, "repeat": run.groupby([run, steps], dropna=False).cumcount()})
+    repeat = run.groupby([run, steps], dropna=False).cumcount()
+    is_sure = bool(budget != AUTO or ids or _STEP.fullmatch(keys[counters[0]]))
+    return _StepLog(counters[0], pd.DataFrame({"run": run, "repeat": repeat}), is_sure)
 
 
 def column_of(table: Table, parameters: Sequence[str]) -> str | None:

@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.tables.files import Grid, check_size, parser_warnings
+from botorch_metakel.tables.files import SPELLED_ROWS, Grid, check_size
 from botorch_metakel.tables.layout import HEADER_ROWS, column_key, is_word, repeats
 from botorch_metakel.tables.numbers import plain_numbers
 
@@ -23,14 +23,12 @@ _DELIMITERS = "\t;|,"
 _SAMPLE_CHARACTERS = 2**20
 # Rows become an array this many at a time, which spares the garbage collector.
 _CHUNK = 512
-# So many of those are always kept as they are spelled, which shows what each column holds.
-_SPELLED_CHUNKS = 8
 # The apostrophe that `to_csv` puts before what a spreadsheet would run.
 _ESCAPED = re.compile(r"'+[=+\-@]")
 
 
-def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 class _Fit(NamedTuple):
@@ -45,7 +43,7 @@ class _Fit(NamedTuple):
 
 def _fit(text: str, delimiter: str, wanted: Collection[str]) -> _Fit:
     """csv.Sniffer would take decimal commas for delimiters, and give up on titles."""
-    rows = list(islice(_rows(text, delimiter), HEADER_ROWS))
+    rows = list(islice(_rows(io.StringIO(text, newline=""), delimiter), HEADER_ROWS))
     counts = [sum(column_key(c) in wanted for c in row if is_word(c)) for row in rows] or [0]
     best = counts.index(max(counts))
     widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -76,27 +74,36 @@ def _end(text: str, fit: _Fit) -> int:
     keys = [column_key(cell) for cell in fit.header]
     pattern = rf"""[\r\n]\ufeff?("?'?(?:{names})"?([{"".join(marks)}])[^\r\n]*)"""
     for line in re.finditer(pattern, text, re.IGNORECASE):
-        if repeats(next(_rows(line[1], line[2])), keys):
+        if repeats(next(_rows([line[1]], line[2])), keys):
             return line.start(1)
     return len(text)
 
 
 def _grid(text: str, where: str, delimiter: str, first: int) -> Grid:
-    reader = _rows(text, delimiter)
+    data = text.encode()
+    reader = _rows(io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), delimiter)
     parts: list[np.ndarray] = []
+    rest = pd.DataFrame()
     while rows := list(islice(reader, _CHUNK)):
         check_size(where, columns=max(map(len, rows)))
         part = Grid.of(rows).cells
         _check_quotes(part, where, delimiter, first + len(parts) * _CHUNK)
         parts.append(_tidied(part))
-        if len(parts) == _SPELLED_CHUNKS and '"' not in text:
+        if len(parts) * _CHUNK == SPELLED_ROWS and '"' not in text:
             with suppress(ValueError):  # A row is wider than those so far.
-                parts.append(_rest(text, delimiter, parts[-1], sum(map(len, parts))))
+                rest = _rest(data, delimiter, parts[-1])
                 break
+    spelled = sum(map(len, parts))
     width = max(part.shape[1] for part in parts)
-    cells = np.full((sum(map(len, parts)), width), "", dtype=object, order="F")
+    cells = np.full((spelled + len(rest), width), "", dtype=object, order="F")
     for index, part in enumerate(parts):
         cells[index * _CHUNK :][: len(part), : part.shape[1]] = part
+    for j, column in rest.items():
+        if column.dtype.kind in "if":
+            cells[spelled:, j] = column.to_numpy()
+        else:
+            codes, distinct = pd.factorize(column.to_numpy())
+            cells[spelled:, j] = _tidied(distinct.astype(str).astype(object))[codes]
     return Grid(cells, first + np.arange(len(cells)), delimiter)
 
 
@@ -106,34 +113,23 @@ def _is_measured(cells: np.ndarray) -> bool:
     return mostly_differ and "." in "".join(cells) and plain_numbers(cells) is not None
 
 
-def _rest(text: str, delimiter: str, above: np.ndarray, skipped: int) -> np.ndarray:
+def _rest(data: bytes, delimiter: str, above: np.ndarray) -> pd.DataFrame:
     """A long text's later cells. Columns that have shown many decimal numbers come as numbers.
 
     Millions of texts would take many times as long.
     """
     width = above.shape[1]
-    spelled = [j for j in range(width) if not _is_measured(above[:, j])]
-    with parser_warnings() as caught:
-        frame = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=delimiter,
-            names=range(width),
-            index_col=False,
-            skiprows=skipped,
-            dtype=dict.fromkeys(spelled, object),
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    if any(remark.category is pd.errors.ParserWarning for remark in caught):
-        raise ValueError("A row is too wide.")
-    cells = np.empty(frame.shape, dtype=object, order="F")
-    for j, column in frame.items():
-        cells[:, j] = column.to_numpy()
-        if column.dtype.kind not in "if":
-            codes, distinct = pd.factorize(cells[:, j])
-            cells[:, j] = _tidied(distinct.astype(str).astype(object))[codes]
-    return cells
+    return pd.read_csv(
+        io.BytesIO(data),
+        sep=delimiter,
+        header=None,
+        skiprows=SPELLED_ROWS - 1,  # pandas takes the width from the first row that it reads
+        dtype={j: object for j in range(width) if not _is_measured(above[:, j])},
+        na_filter=False,
+        low_memory=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    ).iloc[1:]
 
 
 def _tidy(cell: str) -> str:

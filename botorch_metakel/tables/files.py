@@ -10,7 +10,7 @@ import threading
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -19,12 +19,15 @@ from typing import Any, NamedTuple
 import chardet
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from botorch_metakel.files import existing
 
 MAX_BYTES = 2**31
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5000
+# So many rows of a text are always kept as they are spelled, which shows what each column holds.
+SPELLED_ROWS = 4096
 TEXT = (".csv", ".tsv", ".txt")
 RECORDS = (".jsonl", ".ndjson", ".json")
 PACKED = (".gz", ".zip")
@@ -70,6 +73,14 @@ class Grid(NamedTuple):
             rows = [row + [""] * (width - len(row)) for row in rows]
         cells = np.array(rows, dtype=object).reshape(len(rows), width)
         return cls(cells, 1 + np.arange(len(rows)))
+
+
+def spelled(cells: np.ndarray) -> Collection[Any]:
+    """A column's cells. Those of a long text that came as numbers may be left out."""
+    later = cells[SPELLED_ROWS:]
+    if not (len(later) and type(later[-1]) is float and infer_dtype(later, False) == "floating"):
+        return cells
+    return [cell for cell in cells[:SPELLED_ROWS] if type(cell) is not float]
 
 
 @contextmanager

@@ -81,8 +81,8 @@ class Known:
 def blocks(grid: Grid, known: Known, where: str, name: str) -> list[Block]:
     """A grid's experiments, in one block for each header. There are none without a wanted name."""
     grid = _without_cells_beside(grid, known)
-    filled = grid.cells != ""
-    kept = filled.any(-1)
+    kept = grid.cells[:, :1].astype(bool).any(-1)
+    kept[~kept] = (grid.cells[~kept] != "").any(-1)
     if not kept.all():
         grid = grid._replace(cells=grid.cells[kept], rows=grid.rows[kept])
     if not len(grid.cells):

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.parameters.names import same_unit, unit_key
+from botorch_metakel.tables.files import spelled
 from botorch_metakel.tables.table import Block, Table
 
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "<na>", "-"}
@@ -112,10 +113,7 @@ class Parsed(NamedTuple):
 def plain_numbers(cells: np.ndarray) -> np.ndarray | None:
     """The numbers, if Python reads every cell and no point can be in doubt."""
     try:
-        texts = cells.tolist()
-        if texts and type(texts[-1]) is float:  # as in a long file's later rows
-            texts = [cell for cell in texts if type(cell) is not float]
-        text = "\n".join(texts)
+        text = "\n".join(spelled(cells))
         if "_" in text or ("." in text and not _DECIMAL_POINT.search(text)):
             return None
         has_blanks = "\n\n" in f"\n{text}\n"

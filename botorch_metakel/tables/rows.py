@@ -110,8 +110,8 @@ def read_rows(
     errors = costs = None
     if objectives:
         _check_one_task(table, [name for name in (task, TASK) if name and name not in space.names])
-        table = budgets.last_steps(table, objectives, space.names, None)
-        table.questions.clear()  # A campaign's rounds are repeats, unless `answers` say no.
+        # A campaign's rounds are repeats unless the history's answers say otherwise.
+        table = budgets.last_steps(table, objectives, space.names, None, may_ask=False)
         values, states = cells.results(table, objectives, "results", limits)
         errors = measurements.standard_errors(table, sems, values)
         if cost and (column := table.find(cost)):
@@ -188,6 +188,7 @@ def _check_units(table: Table, units: Mapping[str, str]) -> None:
     for name, unit in units.items():
         column = table.find(name)
         written = column and (table.units.get(column) or table.unit(column))
+        # Priors up to format 3 kept their units in lower case.
         if written and unit and not (same_unit(written, unit) or written.lower() == unit):
             raise ValueError(
                 f"In {table.where}, {name!r} is in {written!r}, but the history's is in {unit!r}. "

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from botorch_metakel.tables.exports import BOOKKEEPING
+from botorch_metakel.tables.files import spelled
 
 _Statistic = Callable[[np.ndarray], Any]
 _SPREADS: list[_Statistic] = [np.std, lambda x: np.std(x, ddof=1)]
@@ -76,7 +77,7 @@ def rows(
     """
     marks: dict[int, int] = {}
     for column, values in enumerate(cells.T):
-        if not _WORDS.isdisjoint(values):
+        if not _WORDS.isdisjoint(spelled(values)):
             marks = {row: column for row, cell in enumerate(values) if cell in _WORDS} | marks
     if not marks or len(marks) > _MOST_ROWS:
         return

@@ -1,6 +1,6 @@
 import pytest
 
-from botorch_metakel.tables import delimited
+from botorch_metakel.tables import delimited, files
 from tests.tables.samples import contents, runs
 
 ODD_ROWS = ["", "task,c,x,y", "01,u,1_0,2", "01,u,1,2,9", "01,u,1", "01, u ,1,nan", "01,u,1,True"]
@@ -23,4 +23,6 @@ def test_a_long_text_reads_like_a_short_one(read_texts, monkeypatch, odd, europe
 
     as_short = outcome()
     monkeypatch.setattr(delimited, "_CHUNK", 8)
+    monkeypatch.setattr(delimited, "SPELLED_ROWS", 64)
+    monkeypatch.setattr(files, "SPELLED_ROWS", 64)
     assert outcome() == as_short
