@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from botorch_metakel import meta_learn
-from botorch_metakel.modes.adaptive.assembly import NEGLIGIBLE
+from botorch_metakel.adaptive.assembly import NEGLIGIBLE
 
 
 def group_variances(prior):

@@ -23,7 +23,7 @@ from botorch_metakel import (
 )
 from botorch_metakel.datasets import load_tasks
 from botorch_metakel.features import ConstantFeatures, JoinedFeatures
-from botorch_metakel.numerics.regression import Regression
+from botorch_metakel.gp.regression import Regression
 from botorch_metakel.search.table_searches import random_search, regrets
 
 STEPS = 100

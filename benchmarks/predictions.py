@@ -19,8 +19,8 @@ from benchmarks import peers
 from benchmarks.common import load, show
 from benchmarks.situations import SITUATIONS, episodes
 from botorch_metakel import MetaPrior, meta_learn
+from botorch_metakel.adaptive.units import Linked
 from botorch_metakel.link import IDENTITY
-from botorch_metakel.modes.adaptive.units import Linked
 from botorch_metakel.search import table_searches
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Trials

@@ -13,7 +13,7 @@ import torch
 
 from botorch_metakel import Tasks
 from botorch_metakel.search.table_searches import one_hot
-from botorch_metakel.tasks import Pruned
+from botorch_metakel.trials.tasks import Pruned
 
 CANDIDATES = 1000
 # The tuner's trials, how many of them are random, and the bandwidth of its densities.

@@ -27,13 +27,13 @@ if TYPE_CHECKING:
     from botorch_metakel.kernel import MetaLearnedAdditiveKernel
     from botorch_metakel.model import MetaGP
     from botorch_metakel.prior import MetaPrior, meta_learn
-    from botorch_metakel.reporting.lessons import lessons
     from botorch_metakel.solver import group_lasso, group_lasso_path
     from botorch_metakel.space import Space
     from botorch_metakel.tables import read_tasks
-    from botorch_metakel.tasks import Tasks
+    from botorch_metakel.trials.tasks import Tasks
     from botorch_metakel.workflows.backtesting import backtest
     from botorch_metakel.workflows.front import front
+    from botorch_metakel.workflows.lessons import lessons
     from botorch_metakel.workflows.status import status
     from botorch_metakel.workflows.stopping import StoppingRule, certify_stopping
     from botorch_metakel.workflows.suggesting import predict, suggest
@@ -55,14 +55,14 @@ _HOMES = {
     "prior": ["MetaPrior", "meta_learn"],
     "workflows.backtesting": ["backtest"],
     "workflows.front": ["front"],
-    "reporting.lessons": ["lessons"],
+    "workflows.lessons": ["lessons"],
     "workflows.status": ["status"],
     "workflows.stopping": ["StoppingRule", "certify_stopping"],
     "workflows.suggesting": ["predict", "suggest"],
     "solver": ["group_lasso", "group_lasso_path"],
     "space": ["Space"],
     "tables": ["read_tasks"],
-    "tasks": ["Tasks"],
+    "trials.tasks": ["Tasks"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -18,7 +18,7 @@ from botorch_metakel.confidence import Confidence
 from botorch_metakel.confidence.observed import Observed, marginals
 from botorch_metakel.confidence.views import split_outputs, view_of
 from botorch_metakel.errors import check_positive
-from botorch_metakel.numerics.process import ConditionedProcess, Process
+from botorch_metakel.gp.process import ConditionedProcess, Process
 
 # Points of a batch repel each other up to this distance, as a fraction of the box.
 _SPACING = 0.1

@@ -8,11 +8,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from botorch_metakel.certified.extrapolation import is_tested
 from botorch_metakel.confidence import CertifiedConfidence
 from botorch_metakel.errors import AssumptionWarning, check_count, check_finite, check_positive
-from botorch_metakel.modes.certified.extrapolation import is_tested
+from botorch_metakel.gp.regression import Regression
 from botorch_metakel.notes import warn
-from botorch_metakel.numerics.regression import Regression
 from botorch_metakel.prior import MetaPrior
 
 

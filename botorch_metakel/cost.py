@@ -6,7 +6,7 @@ from botorch.models.deterministic import DeterministicModel
 from torch import Tensor
 
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.tasks import Spent
+from botorch_metakel.trials.tasks import Spent
 
 
 class MetaCostModel(DeterministicModel):

@@ -24,12 +24,12 @@ from torch import Tensor
 from botorch_metakel.confidence.observed import Marginals, Observed, Regressors, marginals
 from botorch_metakel.confidence.views import view
 from botorch_metakel.errors import AssumptionWarning, check_finite, check_results
+from botorch_metakel.gp.posterior import ProcessPosterior
+from botorch_metakel.gp.process import ConditionedProcess, MappedProcess, Process
+from botorch_metakel.leave_one_out import GivenNoise, LooPredictions, leave_one_out
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.leave_one_out import GivenNoise, LooPredictions, leave_one_out
 from botorch_metakel.notes import warn
-from botorch_metakel.numerics.posterior import ProcessPosterior
-from botorch_metakel.numerics.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.migrations import upgrade_state
 from botorch_metakel.space import Geometry

@@ -13,15 +13,15 @@ import pandas as pd
 import torch
 
 from botorch_metakel.files import write_atomically
-from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.reporting.verdict import Backtest
 from botorch_metakel.space import Space
+from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.workflows.front import front
 from botorch_metakel.workflows.reader import TaskReader
 from botorch_metakel.workflows.suggesting import predict, suggest
+from botorch_metakel.workflows.verdict import Backtest
 
 try:
     from matplotlib.axes import Axes

@@ -17,10 +17,10 @@ from botorch_metakel import plots
 from botorch_metakel.files import write_atomically
 from botorch_metakel.prior import MetaPrior, summary
 from botorch_metakel.prior.importance import Importance, importance
-from botorch_metakel.reporting.explanations import legible
-from botorch_metakel.reporting.lessons import Lessons
-from botorch_metakel.reporting.status import Status
-from botorch_metakel.reporting.verdict import COLD, OURS, RANDOM, Backtest
+from botorch_metakel.workflows.explanations import legible
+from botorch_metakel.workflows.lessons import Lessons
+from botorch_metakel.workflows.status import Status
+from botorch_metakel.workflows.verdict import COLD, OURS, RANDOM, Backtest
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1e21; background: #fff;

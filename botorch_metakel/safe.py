@@ -11,8 +11,8 @@ from botorch.exceptions import BotorchError, OptimizationWarning
 from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
+from botorch_metakel.certified.extrapolation import is_tested
 from botorch_metakel.errors import check_finite, check_probability
-from botorch_metakel.modes.certified.extrapolation import is_tested
 from botorch_metakel.outcomes import Outcomes, SafetyError, require_proof
 from botorch_metakel.prior import MetaPrior
 

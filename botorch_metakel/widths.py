@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import check_count, check_positive
-from botorch_metakel.numerics.regression import Regression
+from botorch_metakel.gp.regression import Regression
 
 # Maps `batch x n x d` features to the band's lower and upper ends, each `batch x n`.
 Band = Callable[[Tensor], tuple[Tensor, Tensor]]

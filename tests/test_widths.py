@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from botorch_metakel import MetaKeLConfidence
-from botorch_metakel.numerics.regression import Regression
+from botorch_metakel.gp.regression import Regression
 from botorch_metakel.widths import metakel_multiplier, norm_inflation, regret_bound
 from tests.confidence.samples import GRID
 

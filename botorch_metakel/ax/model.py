@@ -15,8 +15,8 @@ from torch import Tensor
 from botorch_metakel.ax.matching import ColumnMap
 from botorch_metakel.confidence import ScaledConfidence
 from botorch_metakel.features import CallableFeatures
+from botorch_metakel.leave_one_out import LooPredictions
 from botorch_metakel.model import MatchedGP
-from botorch_metakel.modes.leave_one_out import LooPredictions
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.storage import MAX_BYTES
 

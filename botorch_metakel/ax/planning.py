@@ -19,14 +19,14 @@ from botorch_metakel.errors import NothingLeftError, OverBudgetError
 from botorch_metakel.notes import collected
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
-from botorch_metakel.region import Region
-from botorch_metakel.rules.conditions import Linear, Rule
-from botorch_metakel.rules.parsing import parse_rules
 from botorch_metakel.search.aims import Aims, OutcomeConstraint, fixing, kept_rules
 from botorch_metakel.search.directions import directed
 from botorch_metakel.search.relaxing import propose_relaxing
 from botorch_metakel.search.requests import Request
 from botorch_metakel.space import Space
+from botorch_metakel.space.region import Region
+from botorch_metakel.space.rules.conditions import Linear, Rule
+from botorch_metakel.space.rules.parsing import parse_rules
 from botorch_metakel.workflows.reader import TaskReader
 
 Settings = dict[str, Any]

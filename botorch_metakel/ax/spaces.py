@@ -13,8 +13,8 @@ from ax.core.parameter import RangeParameter as Range
 from ax.core.search_space import SearchSpace
 
 from botorch_metakel.ax.internals import formula_of
-from botorch_metakel.parameters.parameter import Parameter
-from botorch_metakel.rules.tokens import quote
+from botorch_metakel.space.parameter import Parameter
+from botorch_metakel.space.rules.tokens import quote
 from botorch_metakel.trials.covering import covering
 from botorch_metakel.trials.guessing import is_logarithmic
 

@@ -9,7 +9,7 @@ import pandas as pd
 from ax.core.experiment import Experiment
 from ax.core.types import ComparisonOp
 
-from botorch_metakel.parameters.names import is_duration
+from botorch_metakel.space.names import is_duration
 from botorch_metakel.trials.unfinished import without_downtime
 
 # The suffix of a column of standard errors.

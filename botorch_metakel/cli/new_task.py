@@ -13,8 +13,6 @@ import pandas as pd
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.notes import about, collected
 from botorch_metakel.prior import MetaPrior, load_priors
-from botorch_metakel.reporting.explanations import describe_fit, format_table, legible
-from botorch_metakel.reporting.status import best_so_far
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Request
 from botorch_metakel.tables import read_space, to_csv
@@ -23,9 +21,10 @@ from botorch_metakel.tables.descriptors import read_one_task
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.writing import with_integers
 from botorch_metakel.trials.states import DONE
+from botorch_metakel.workflows.explanations import describe_fit, format_table, legible
 from botorch_metakel.workflows.front import front
 from botorch_metakel.workflows.reader import TaskReader
-from botorch_metakel.workflows.status import best_under, status
+from botorch_metakel.workflows.status import best_so_far, best_under, status
 from botorch_metakel.workflows.stopping import StoppingRule
 from botorch_metakel.workflows.suggesting import plan, predict
 from botorch_metakel.workflows.worksheets import Worksheet

@@ -11,16 +11,16 @@ from botorch_metakel import demo
 from botorch_metakel.cli.arguments import BAD_STATES, DEMO_PLOT, Goal
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.cli.sources import read_from_host
-from botorch_metakel.parameters.names import match_name
-from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.prior import MetaPrior, meta_learn, save_priors
 from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.progress import is_watched
-from botorch_metakel.reporting.lessons import lessons
 from botorch_metakel.space import Space
+from botorch_metakel.space.names import match_name
+from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import read_space, read_tasks, write_space
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.trials.tasks import Tasks
 from botorch_metakel.workflows.backtesting import backtest
+from botorch_metakel.workflows.lessons import lessons
 from botorch_metakel.workflows.stopping import certify_stopping
 
 

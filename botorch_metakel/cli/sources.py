@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from botorch_metakel.cli.arguments import BAD_STATES, Goal, host_of
-from botorch_metakel.parameters.names import match_name
 from botorch_metakel.space import Space
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.space.names import match_name
+from botorch_metakel.trials.tasks import Tasks
 
 
 def read_from_host(args: Namespace, space: Space | None) -> list[Tasks] | None:

@@ -13,8 +13,8 @@ from botorch_metakel.confidence.base import Confidence, Intervals
 from botorch_metakel.confidence.observed import Observed
 from botorch_metakel.confidence.views import view_of
 from botorch_metakel.errors import AssumptionWarning, check_positive, check_probability
+from botorch_metakel.gp.regression import Regression
 from botorch_metakel.notes import warn
-from botorch_metakel.numerics.regression import Regression
 
 
 class CertifiedConfidence(Confidence):

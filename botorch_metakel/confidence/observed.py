@@ -10,8 +10,8 @@ from botorch.models.model import Model
 from torch import Tensor
 
 from botorch_metakel.confidence.base import Bands
+from botorch_metakel.gp.process import Process
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
-from botorch_metakel.numerics.process import Process
 
 
 class Regressors(NamedTuple):

@@ -21,9 +21,9 @@ from torch import Tensor, nn
 
 from botorch_metakel.confidence.base import Bands
 from botorch_metakel.confidence.observed import Observed, Regressors, marginals
+from botorch_metakel.gp.process import Process
 from botorch_metakel.kernel import UNDER_NORMALIZE, MetaLearnedAdditiveKernel, unnormalize, unscale
 from botorch_metakel.mean import MetaLearnedMean
-from botorch_metakel.numerics.process import Process
 
 
 class Output(Model):

@@ -7,10 +7,10 @@ from importlib.resources import files
 
 import pandas as pd
 
-from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.space import Space
+from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.tables import read_tasks
-from botorch_metakel.tasks import TASK, Tasks
+from botorch_metakel.trials.tasks import TASK, Tasks
 
 _SPACES = {
     "glmnet": [

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from botorch_metakel.confidence import Bands
 from botorch_metakel.confidence.observed import Regressors
+from botorch_metakel.gp.process import Process
 from botorch_metakel.modes.basis import Basis
-from botorch_metakel.numerics.process import Process
 from botorch_metakel.residual import Variances
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.geometry import UNLEARNED, LearnedGeometry

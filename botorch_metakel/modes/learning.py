@@ -15,7 +15,7 @@ from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.solver import Design, GroupLassoFit
 from botorch_metakel.space import Space
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.trials.tasks import Tasks
 
 # Points times features: 16 GB in float64.
 MAX_DESIGN = 2_000_000_000

@@ -12,8 +12,8 @@ from optuna.storages import BaseStorage
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from botorch_metakel.parameters.names import is_duration
-from botorch_metakel.parameters.parameter import is_number
+from botorch_metakel.space.names import is_duration
+from botorch_metakel.space.parameter import is_number
 from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
 from botorch_metakel.trials.unfinished import without_downtime
 

@@ -19,20 +19,20 @@ from botorch_metakel.notes import warn
 from botorch_metakel.optuna import internals, ranges, spaces
 from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.spaces import Record
-from botorch_metakel.parameters.parameter import Parameter, is_number, listing
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
-from botorch_metakel.region import Region
-from botorch_metakel.rules.conditions import Among, Linear, Rule
 from botorch_metakel.search.aims import Aims, OutcomeConstraint, fixing, kept_rules
 from botorch_metakel.search.directions import directed
 from botorch_metakel.search.relaxing import propose_relaxing
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import counterpart
-from botorch_metakel.tasks import Spent
+from botorch_metakel.space.parameter import Parameter, is_number, listing
+from botorch_metakel.space.region import Region
+from botorch_metakel.space.rules.conditions import Among, Linear, Rule
 from botorch_metakel.trials.covering import covering, is_range
 from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
+from botorch_metakel.trials.tasks import Spent
 
 # The outcomes are renamed, so that no parameter of a study can have the name of one.
 _OUTCOME = "\0outcome "

@@ -15,9 +15,9 @@ from optuna.distributions import CategoricalDistribution
 
 from botorch_metakel.optuna import spaces
 from botorch_metakel.optuna.spaces import Record
-from botorch_metakel.parameters.parameter import MAX_LABELS, Parameter
-from botorch_metakel.rules.conditions import Among, AnyOf, Condition, Linear, Rule
 from botorch_metakel.space import Space
+from botorch_metakel.space.parameter import MAX_LABELS, Parameter
+from botorch_metakel.space.rules.conditions import Among, AnyOf, Condition, Linear, Rule
 
 # A formula must give every trial's end to this relative error.
 _EXACT = 1e-9

@@ -42,12 +42,12 @@ from botorch_metakel.optuna.planning import Planner, applies, held_values, study
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.optuna.storages import Storage
 from botorch_metakel.optuna.stored_history import StoredHistory
-from botorch_metakel.parameters.names import is_duration, match_name
-from botorch_metakel.parameters.parameter import Parameter, listing
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.matching import Match, Matching
+from botorch_metakel.space.names import is_duration, match_name
+from botorch_metakel.space.parameter import Parameter, listing
 from botorch_metakel.trials.states import DONE
 
 # Without a history, this many results are gathered at random before a model is used.

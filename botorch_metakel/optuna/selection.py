@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.storages import PastStudy
-from botorch_metakel.parameters.parameter import listing
+from botorch_metakel.space.parameter import listing
 from botorch_metakel.trials.states import DONE
 
 # Two studies are related if more than this share of the smaller one's parameters is common to both.

@@ -15,8 +15,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.trial import FrozenTrial, TrialState
 from torch import Tensor
 
-from botorch_metakel.parameters.parameter import Parameter, is_number
 from botorch_metakel.space import Space
+from botorch_metakel.space.parameter import Parameter, is_number
 from botorch_metakel.trials.covering import covering
 from botorch_metakel.trials.guessing import condition_of, is_logarithmic
 

@@ -23,8 +23,8 @@ from sqlalchemy.engine import make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from botorch_metakel.optuna.sqlite import copy_database, is_sqlite
-from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.passwords import is_sqlite_url, may_hold_password, scrubbed, shown
+from botorch_metakel.space.parameter import listing
 
 Storage: TypeAlias = BaseStorage | str | os.PathLike[str]
 

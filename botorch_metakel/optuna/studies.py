@@ -14,14 +14,14 @@ from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.optuna import selection, spaces, storages
 from botorch_metakel.optuna.internals import constraints_of, has_bad_cost, state_of, trial_costs
 from botorch_metakel.optuna.storages import PastStudy, Storage
-from botorch_metakel.parameters.parameter import Parameter, is_number, listing
 from botorch_metakel.space import Space
+from botorch_metakel.space.parameter import Parameter, is_number, listing
 from botorch_metakel.tables.points import outside
-from botorch_metakel.tasks import UNRANKED_QUANTILE, Tasks
 from botorch_metakel.trials import unfinished
 from botorch_metakel.trials.covering import is_range
 from botorch_metakel.trials.log import Outcome, TrialLog
 from botorch_metakel.trials.states import DONE, PRUNED
+from botorch_metakel.trials.tasks import UNRANKED_QUANTILE, Tasks
 
 # What becomes of a trial with a value that is of another kind than its parameter, or off its scale.
 _UNFIT = "with a value that the space cannot hold"

@@ -7,17 +7,17 @@ from dataclasses import replace
 from textwrap import shorten
 from typing import Any
 
+from botorch_metakel.adaptive.cold import adopt, start_cold
 from botorch_metakel.errors import AssumptionWarning
-from botorch_metakel.modes.adaptive.cold import adopt, start_cold
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.learning import Learned
 from botorch_metakel.notes import Note, about, replaced, warn
 from botorch_metakel.prior.parts import Prior
-from botorch_metakel.region.noticing import Noticed
-from botorch_metakel.rules.conditions import AllOf, Rule, restates
-from botorch_metakel.rules.parsing import parse_rules
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import CarriedFeatures, Matching
+from botorch_metakel.space.noticing import Noticed
+from botorch_metakel.space.rules.conditions import AllOf, Rule, restates
+from botorch_metakel.space.rules.parsing import parse_rules
 
 _HEADING = "Carried over from the space that it was learned on:"
 _GIVEN = Note("The mean is that of one task with given descriptors", "given")

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_metakel.modes.adaptive.learner import learn_adaptive
+from botorch_metakel.adaptive.learner import learn_adaptive
 from botorch_metakel.modes.base import TaskModel
 from botorch_metakel.modes.learning import Learned, Options
 from botorch_metakel.notes import collected
 from botorch_metakel.space import Space
-from botorch_metakel.tasks import Spent, Tasks
+from botorch_metakel.trials.tasks import Spent, Tasks
 
 # Runs cost the same if their log costs have a smaller deviation than this.
 _SAME_COST = 0.05

@@ -26,10 +26,10 @@ from torch.nn.functional import pad
 
 from botorch_metakel.features import Features
 from botorch_metakel.features.anova import matern
-from botorch_metakel.numerics.classifier import Classifier, classify
+from botorch_metakel.gp.classifier import Classifier, classify
 from botorch_metakel.space import Space
 from botorch_metakel.space.geometry import Geometry
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.trials.tasks import Tasks
 
 # The prior probabilities of chance, of any one parameter, of a region and of a spot.
 _CAUSES = (0.5, 0.25, 0.2, 0.05)

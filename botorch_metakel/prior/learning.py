@@ -14,20 +14,19 @@ from torch import Tensor
 
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
-from botorch_metakel.modes import MODES
 from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
 from botorch_metakel.notes import entry_point
 from botorch_metakel.prior.costs import learn_costs
 from botorch_metakel.prior.failures import learn_failures
 from botorch_metakel.prior.limits import UNLIMITED, Limits
+from botorch_metakel.prior.modes import MODES
 from botorch_metakel.prior.prior import MetaPrior
 from botorch_metakel.progress import bar
-from botorch_metakel.region import noticing
-from botorch_metakel.space import Space
+from botorch_metakel.space import Space, noticing
 from botorch_metakel.space.matching import Matching
-from botorch_metakel.tasks import Tasks
 from botorch_metakel.trials.guessing import is_logarithmic
 from botorch_metakel.trials.penalties import without_penalties
+from botorch_metakel.trials.tasks import Tasks
 
 
 @overload

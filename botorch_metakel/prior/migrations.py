@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from botorch_metakel.adaptive.adaptation import COLD_BELOW, Tuning
+from botorch_metakel.certified.certificate import UNTESTED_DICTIONARY
 from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, JoinedFeatures
 from botorch_metakel.link import Link
-from botorch_metakel.modes.adaptive.adaptation import COLD_BELOW, Tuning
-from botorch_metakel.modes.certified.certificate import UNTESTED_DICTIONARY
-from botorch_metakel.parameters.meanings import direction_of
+from botorch_metakel.space.meanings import direction_of
 
 Document = dict[str, Any]
 

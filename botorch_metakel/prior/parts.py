@@ -9,22 +9,22 @@ from typing import Any, Self, TypeVar
 import pandas as pd
 from torch import Tensor
 
+from botorch_metakel.adaptive.adaptation import Adaptation
+from botorch_metakel.adaptive.calibration import Calibration
+from botorch_metakel.certified.certificate import Certificate
 from botorch_metakel.confidence import CertifiedConfidence, Confidence, DualMixtureConfidence
 from botorch_metakel.errors import check_positive
 from botorch_metakel.features import Features
-from botorch_metakel.modes.adaptive.adaptation import Adaptation
-from botorch_metakel.modes.adaptive.calibration import Calibration
 from botorch_metakel.modes.base import Mode
 from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.certified.certificate import Certificate
 from botorch_metakel.modes.learning import Learned
 from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.failures import PastFailures
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.threshold import StoppingThreshold
-from botorch_metakel.region.noticing import Noticed
 from botorch_metakel.space import Space
+from botorch_metakel.space.noticing import Noticed
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -14,18 +14,17 @@ import torch
 from gpytorch.kernels import AdditiveKernel
 from torch import Tensor
 
+from botorch_metakel.adaptive.cold import start_cold
+from botorch_metakel.certified.certificate import Certificate
+from botorch_metakel.certified.mode import Certified
 from botorch_metakel.errors import check_positive
 from botorch_metakel.features import Features
 from botorch_metakel.files import write_atomically
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
-from botorch_metakel.modes.adaptive.cold import start_cold
 from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.certified.certificate import Certificate
-from botorch_metakel.modes.certified.mode import Certified
 from botorch_metakel.modes.learning import Learned
 from botorch_metakel.modes.provenance import Provenance
-from botorch_metakel.parameters.meanings import direction_of, possible_ranges
 from botorch_metakel.prior import carrying, storage
 from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.prior.limits import UNLIMITED, Limits
@@ -35,6 +34,7 @@ from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.residual import with_residual
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.checks import column_digests
+from botorch_metakel.space.meanings import direction_of, possible_ranges
 from botorch_metakel.trials.penalties import find_penalties
 from botorch_metakel.warp import Warp
 

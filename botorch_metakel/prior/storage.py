@@ -21,7 +21,6 @@ from botorch_metakel.features import CallableFeatures, Features
 from botorch_metakel.files import existing
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
-from botorch_metakel.modes import MODES
 from botorch_metakel.modes.basis import Basis
 from botorch_metakel.modes.learning import Learned
 from botorch_metakel.modes.provenance import Provenance
@@ -30,12 +29,13 @@ from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.failures import PastFailures
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
+from botorch_metakel.prior.modes import MODES
 from botorch_metakel.prior.parts import Prior, PriorParts
 from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.prior.threshold import StoppingThreshold
-from botorch_metakel.region.noticing import Noticed
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import CarriedFeatures
+from botorch_metakel.space.noticing import Noticed
 from botorch_metakel.version import __version__
 
 FORMAT = "botorch_metakel.prior"

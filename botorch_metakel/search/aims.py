@@ -9,14 +9,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_metakel.parameters.names import match_name
-from botorch_metakel.parameters.parameter import is_number
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.carrying import rules_that_fit
-from botorch_metakel.region import Region
-from botorch_metakel.rules.conditions import Among, Linear, Points, Rule, columns_of, conjuncts
-from botorch_metakel.rules.parsing import parse_rules
 from botorch_metakel.space import Space
+from botorch_metakel.space.names import match_name
+from botorch_metakel.space.parameter import is_number
+from botorch_metakel.space.region import Region
+from botorch_metakel.space.rules.conditions import (
+    Among,
+    Linear,
+    Points,
+    Rule,
+    columns_of,
+    conjuncts,
+)
+from botorch_metakel.space.rules.parsing import parse_rules
 
 Where = str | Sequence[str] | None
 ByOutcome = Mapping[str, float] | Sequence[float] | None

@@ -18,8 +18,6 @@ from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.prior.importance import importance
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.progress import bar
-from botorch_metakel.region import Region
-from botorch_metakel.rules.conditions import Among, Linear, Rule, leaves
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
 from botorch_metakel.search.choices import Choices
@@ -31,8 +29,10 @@ from botorch_metakel.search.scores import pool_evaluator
 from botorch_metakel.search.spending import PRICED_OPTIMISM, Spending
 from botorch_metakel.space import Space
 from botorch_metakel.space.geometry import Geometry
-from botorch_metakel.tasks import Spent
+from botorch_metakel.space.region import Region
+from botorch_metakel.space.rules.conditions import Among, Linear, Rule, leaves
 from botorch_metakel.trials.penalties import REMEDY
+from botorch_metakel.trials.tasks import Spent
 
 # At the end of a budget, a search keeps this share of its optimism.
 _LAST_EXPLORATION = 0.5

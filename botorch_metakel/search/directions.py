@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from botorch_metakel.parameters.names import match_name
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.limits import UNLIMITED
+from botorch_metakel.space.names import match_name
 
 _VERBS = {True: "maximizes", False: "minimizes"}
 

@@ -31,7 +31,7 @@ from torch import Tensor
 
 from botorch_metakel.acquisition import FAILURE_POWER
 from botorch_metakel.confidence.views import view_of
-from botorch_metakel.numerics.process import ConditionedProcess
+from botorch_metakel.gp.process import ConditionedProcess
 from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.chances import LIKELY, SURE, chance_within

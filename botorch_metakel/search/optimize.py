@@ -11,10 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_metakel.region import Region
-from botorch_metakel.rules.conditions import Comparison, Count, Linear, Nonlinear, Points
 from botorch_metakel.search.ascent import Constraint, ascend
 from botorch_metakel.space import Space
+from botorch_metakel.space.region import Region
+from botorch_metakel.space.rules.conditions import Comparison, Count, Linear, Nonlinear, Points
 
 Acquisition = Callable[[Tensor], Tensor]
 

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from botorch_metakel.errors import NothingLeftError, OverBudgetError
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.rules.conditions import Rule
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Request, Trials
+from botorch_metakel.space.rules.conditions import Rule
 
 
 def propose_relaxing(

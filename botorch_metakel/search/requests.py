@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.confidence import Confidence
-from botorch_metakel.tasks import Spent
+from botorch_metakel.trials.tasks import Spent
 
 
 @dataclass(frozen=True)

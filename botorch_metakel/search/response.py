@@ -15,9 +15,9 @@ import torch
 from scipy.stats import t as student
 from torch import Tensor
 
+from botorch_metakel.adaptive.calibration import gaussian_multiplier
 from botorch_metakel.confidence import ScaledConfidence
 from botorch_metakel.model import MatchedGP, MetaGP
-from botorch_metakel.modes.adaptive.calibration import gaussian_multiplier
 from botorch_metakel.modes.base import Mode
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.warp import Warp

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.errors import NothingLeftError
-from botorch_metakel.region import Region
 from botorch_metakel.search.aims import fixing
 from botorch_metakel.search.campaign import SHORTLIST, Campaign
 from botorch_metakel.search.choices import Choices
 from botorch_metakel.search.optimize import evaluate, search
 from botorch_metakel.search.requests import Request
 from botorch_metakel.search.scores import pool_evaluator
+from botorch_metakel.space.region import Region
 
 # This many values are compared.
 _CONTENDERS = 24

@@ -13,7 +13,7 @@ from botorch_metakel.errors import OverBudgetError
 from botorch_metakel.prior.costs import CostForecast
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.space import Geometry
-from botorch_metakel.tasks import Spent
+from botorch_metakel.trials.tasks import Spent
 
 # A gain is divided by this power of the cost, and keeps this share of the optimism. With 1 for
 # both, a continuous space has no end of cheap probes. Real LightGBM runs on shipped data sets chose

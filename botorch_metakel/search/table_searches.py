@@ -21,7 +21,7 @@ from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.space import Geometry, Space
-from botorch_metakel.tasks import Spent
+from botorch_metakel.trials.tasks import Spent
 
 # Given the positions tried, their values with larger being better, and q, names q new positions.
 Chooser = Callable[[list[int], Tensor, int], list[int]]

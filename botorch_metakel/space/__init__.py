@@ -1,7 +1,7 @@
 """The parameters of a family of tasks."""
 
-from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.space.geometry import Geometry
+from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.space.space import MAX_PARAMETERS, Space
 
 __all__ = ["MAX_PARAMETERS", "Geometry", "Parameter", "Space"]

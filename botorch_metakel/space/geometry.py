@@ -13,8 +13,8 @@ from torch import Tensor
 
 from botorch_metakel.features.anova import to_scale
 from botorch_metakel.features.embeddings import distance_table, label_distances
-from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.space.matching import NEW_BEYOND, Matching
+from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.space.space import Space
 
 # Points this close, as a fraction of the box, are the same experiment.

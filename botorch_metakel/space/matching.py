@@ -12,8 +12,8 @@ from torch import Tensor
 from botorch_metakel.features import Features
 from botorch_metakel.features.anova import to_scale
 from botorch_metakel.features.base import Columns
-from botorch_metakel.parameters.names import match_name
-from botorch_metakel.parameters.parameter import Parameter, is_number, listing
+from botorch_metakel.space.names import match_name
+from botorch_metakel.space.parameter import Parameter, is_number, listing
 from botorch_metakel.space.space import Space
 
 # A number this far outside a range, as a share of that range, is wholly new.

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from botorch_metakel.errors import check_bounds
 from botorch_metakel.features.anova import to_scale
-from botorch_metakel.parameters.parameter import Parameter, is_number, label_key
-from botorch_metakel.rules.parsing import parse_rules
+from botorch_metakel.space.parameter import Parameter, is_number, label_key
+from botorch_metakel.space.rules.parsing import parse_rules
 
 MAX_PARAMETERS = 200
 

@@ -20,9 +20,9 @@ import pandas as pd
 from filelock import SoftFileLock, Timeout
 
 from botorch_metakel.files import write_atomically
-from botorch_metakel.parameters.parameter import is_number
 from botorch_metakel.passwords import shown
 from botorch_metakel.space import Space
+from botorch_metakel.space.parameter import is_number
 from botorch_metakel.tables import files, layout, numbers
 from botorch_metakel.tables.exports import OWN
 from botorch_metakel.tables.rows import Rows

@@ -11,10 +11,9 @@ import pandas as pd
 
 from botorch_metakel.errors import Question
 from botorch_metakel.tables import numbers
-from botorch_metakel.tables.answers import AUTO
 from botorch_metakel.tables.layout import column_key
 from botorch_metakel.tables.owners import owners_of
-from botorch_metakel.tables.table import Block, Table, is_blank
+from botorch_metakel.tables.table import AUTO, Block, Table, is_blank
 from botorch_metakel.trials.states import DONE, PRUNED
 
 LATER_STEP = "a later step of the same trial is used"

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.parameters.names import name_key
-from botorch_metakel.parameters.parameter import label_key
 from botorch_metakel.prior.limits import UNLIMITED, Limits
+from botorch_metakel.space.names import name_key
+from botorch_metakel.space.parameter import label_key
 from botorch_metakel.tables import measurements
 from botorch_metakel.tables.numbers import parse_checked
 from botorch_metakel.tables.table import Table

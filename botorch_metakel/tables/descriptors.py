@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.notes import warn
-from botorch_metakel.parameters.names import match_name
-from botorch_metakel.parameters.parameter import MAX_LABELS, label_key, listing
 from botorch_metakel.space import Space
+from botorch_metakel.space.names import match_name
+from botorch_metakel.space.parameter import MAX_LABELS, label_key, listing
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.exports import is_bookkeeping
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.sources import Opener, Source
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import TASK, describe_left_out
+from botorch_metakel.trials.tasks import TASK, describe_left_out
 
 
 def read_descriptors(source: Source, key: str, opener: Opener) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from botorch_metakel.parameters.names import name_key
+from botorch_metakel.space.names import name_key
 
 # The names of the package's own columns start with this.
 OWN = "metakel "

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.errors import Question
-from botorch_metakel.parameters.names import stem
-from botorch_metakel.parameters.parameter import (
+from botorch_metakel.space import Space
+from botorch_metakel.space.names import stem
+from botorch_metakel.space.noticing import constant_sums
+from botorch_metakel.space.parameter import (
     MAX_LABELS,
     Parameter,
     cased_key,
     label_key,
     text_key,
 )
-from botorch_metakel.region.noticing import constant_sums
-from botorch_metakel.space import Space
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.table import Table
 from botorch_metakel.trials.guessing import (

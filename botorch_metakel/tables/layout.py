@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from botorch_metakel.parameters.names import split_unit
-from botorch_metakel.parameters.parameter import Parameter
+from botorch_metakel.space.names import split_unit
+from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.tables import exports, totals
 from botorch_metakel.tables.files import AGGREGATE, Grid
 from botorch_metakel.tables.table import Block
-from botorch_metakel.tasks import TASK, LeftOut
 from botorch_metakel.trials.states import state_named
+from botorch_metakel.trials.tasks import TASK, LeftOut
 
 # The header is among this many first rows.
 HEADER_ROWS = 50
@@ -81,7 +81,8 @@ class Known:
 def blocks(grid: Grid, known: Known, where: str, name: str) -> list[Block]:
     """A grid's experiments, in one block for each header. There are none without a wanted name."""
     grid = _without_cells_beside(grid, known)
-    kept = grid.cells[:, :1].astype(bool).any(-1)
+    # Most rows show by their first cell that they are not empty.
+    kept = np.logical_or.reduce(grid.cells[:, :1].astype(bool), axis=-1)
     kept[~kept] = (grid.cells[~kept] != "").any(-1)
     if not kept.all():
         grid = grid._replace(cells=grid.cells[kept], rows=grid.rows[kept])

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.prior.limits import Limits
+from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import numbers
 from botorch_metakel.tables.table import Table
 

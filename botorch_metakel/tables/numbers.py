@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.parameters.names import same_unit, unit_key
+from botorch_metakel.space.names import same_unit, unit_key
 from botorch_metakel.tables.files import spelled
 from botorch_metakel.tables.table import Block, Table
 

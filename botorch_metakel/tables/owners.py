@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.errors import Question
-from botorch_metakel.parameters.parameter import cased_key, listing, text_key
+from botorch_metakel.space.parameter import cased_key, listing, text_key
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.exports import is_bookkeeping
 from botorch_metakel.tables.table import Table

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.notes import warn
-from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.space import Space
+from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import cells, points
 from botorch_metakel.tables.inference import infer_space
 from botorch_metakel.tables.owners import owners_of
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import LeftOut
 from botorch_metakel.trials.log import Outcome, TrialLog
 from botorch_metakel.trials.states import DONE, PRUNED
+from botorch_metakel.trials.tasks import LeftOut
 
 
 class TrialTable:

@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from botorch_metakel.parameters.parameter import Parameter
 from botorch_metakel.space import Space
+from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.tables import cells, numbers
 from botorch_metakel.tables.exports import is_bookkeeping
 from botorch_metakel.tables.layout import column_key

@@ -9,20 +9,19 @@ from typing import Any, overload
 import numpy as np
 
 from botorch_metakel.notes import entry_point
-from botorch_metakel.parameters.names import split_unit
-from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
+from botorch_metakel.space.names import split_unit
+from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import budgets, cells, exports, layout, measurements, owners, points
 from botorch_metakel.tables import descriptors as describing
-from botorch_metakel.tables.answers import AUTO, Answers
 from botorch_metakel.tables.past_trials import TrialTable
 from botorch_metakel.tables.roles import DEFAULT_OBJECTIVES, Roles
 from botorch_metakel.tables.sources import Opener, Source, Sources
-from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import TASK, Tasks
+from botorch_metakel.tables.table import AUTO, Answers, Table
 from botorch_metakel.trials import unfinished
 from botorch_metakel.trials.log import Outcome
+from botorch_metakel.trials.tasks import TASK, Tasks
 
 
 @overload

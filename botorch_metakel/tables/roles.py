@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.errors import Question
-from botorch_metakel.parameters.names import name_key
-from botorch_metakel.parameters.parameter import listing
+from botorch_metakel.space.names import name_key
+from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import budgets, cells, exports, numbers
 from botorch_metakel.tables.owners import owners_of
 from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import TASK
+from botorch_metakel.trials.tasks import TASK
 
 # The objective of a table that is no export, if the user names none.
 DEFAULT_OBJECTIVES = ["y", "value", "mean_test_score"]

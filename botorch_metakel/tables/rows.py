@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from botorch_metakel.parameters.names import same_unit, split_unit
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
+from botorch_metakel.space.names import same_unit, split_unit
 from botorch_metakel.tables import budgets, cells, measurements, numbers, points
-from botorch_metakel.tables.answers import Answers
 from botorch_metakel.tables.layout import Known
 from botorch_metakel.tables.owners import owners_of
 from botorch_metakel.tables.sources import Opener, Source
-from botorch_metakel.tables.table import Table
-from botorch_metakel.tasks import TASK, LeftOut
+from botorch_metakel.tables.table import Answers, Table
+from botorch_metakel.trials.tasks import TASK, LeftOut
 
 # In a symbol or a formula, unlike a word, the case may be all that tells two things apart.
 _FORMULA = re.compile(r"[A-Za-z]{1,2}|[A-Za-z]\S*\d\S*")

@@ -22,7 +22,7 @@ from openpyxl.formula.translate import Translator
 from openpyxl.utils import column_index_from_string, get_column_letter
 from openpyxl.worksheet.cell_range import CellRange
 
-from botorch_metakel.parameters.parameter import is_number
+from botorch_metakel.space.parameter import is_number
 from botorch_metakel.tables.files import parser_warnings
 from botorch_metakel.tables.formulas import works_by_row
 from botorch_metakel.tables.table import Block

@@ -13,13 +13,12 @@ import numpy as np
 import pandas as pd
 
 from botorch_metakel.notes import Note
-from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.progress import bar
+from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import delimited, files, frames, layout
-from botorch_metakel.tables.answers import Answers
 from botorch_metakel.tables.layout import Known
-from botorch_metakel.tables.table import Block, Table
-from botorch_metakel.tasks import LeftOut
+from botorch_metakel.tables.table import Answers, Block, Table
+from botorch_metakel.trials.tasks import LeftOut
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 Sources: TypeAlias = Source | Sequence[Source] | Mapping[str, Source]

@@ -5,21 +5,35 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from botorch_metakel.errors import Question, UnclearError
 from botorch_metakel.notes import about
-from botorch_metakel.parameters.names import match_name, same_unit, split_unit
+from botorch_metakel.space.names import match_name, same_unit, split_unit
 from botorch_metakel.tables import exports
-from botorch_metakel.tables.answers import Answers
 from botorch_metakel.tables.files import UNCALCULATED
-from botorch_metakel.tasks import LeftOut
+from botorch_metakel.trials.tasks import LeftOut
 
+# Stands for the column of budgets that a table implies.
+AUTO = "auto"
 # An error lists this many bad cells.
 MAX_PROBLEMS = 20
+
+
+class Answers(NamedTuple):
+    """The options of `read_tasks` that settle a doubt, and the columns that the history `ignored`.
+
+    A prior keeps them, so that a new task's tables are not asked about again.
+    """
+
+    encoding: str | None = None
+    decimal: str | None = None
+    budget: str | None = AUTO
+    merge_spellings: bool | None = None
+    ignored: Sequence[str] = ()
 
 
 @dataclass

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from botorch_metakel.parameters.parameter import Parameter, is_number
+from botorch_metakel.space.parameter import Parameter, is_number
 from botorch_metakel.trials.guessing import is_logarithmic
 
 # Steps are compared as fractions with at most this denominator.

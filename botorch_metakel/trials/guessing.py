@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from botorch_metakel.parameters.names import stem
-from botorch_metakel.parameters.parameter import MAX_LABELS, Parameter, label_key
+from botorch_metakel.space.names import stem
+from botorch_metakel.space.parameter import MAX_LABELS, Parameter, label_key
 
 # A number with at most this many values may have been chosen from a list.
 FEW_VALUES = 12

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.space import Space
-from botorch_metakel.tasks import UNRANKED_QUANTILE, Pruned, Spent, Tasks, merge_pruned
 from botorch_metakel.trials.states import DONE, PRUNED
+from botorch_metakel.trials.tasks import UNRANKED_QUANTILE, Pruned, Spent, Tasks, merge_pruned
 
 
 class Outcome(NamedTuple):

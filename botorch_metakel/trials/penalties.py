@@ -19,8 +19,8 @@ import numpy as np
 import torch
 
 from botorch_metakel.notes import warn
-from botorch_metakel.parameters.parameter import listing
-from botorch_metakel.tasks import Spent, Tasks
+from botorch_metakel.space.parameter import listing
+from botorch_metakel.trials.tasks import Spent, Tasks
 
 # More nines than these cannot be told from a round number.
 _NINES = [999, 9999, 99999, 999999, 999.9, 999.99, 999.999, 9999.9, 9999.99, 99999.9]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from botorch_metakel.parameters.names import name_key
+from botorch_metakel.space.names import name_key
 
 DONE = "complete"
 PENDING = "running or without a result"

@@ -12,19 +12,19 @@ from torch import Tensor
 
 from botorch_metakel.errors import check_count
 from botorch_metakel.notes import collected, entry_point
-from botorch_metakel.parameters.parameter import label_key
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import history_of, space_of
 from botorch_metakel.progress import bar
-from botorch_metakel.region import Region
-from botorch_metakel.reporting.verdict import COLD, OURS, RANDOM, Backtest
-from botorch_metakel.rules.parsing import parse_rules
 from botorch_metakel.search import table_searches
 from botorch_metakel.search.aims import Where
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Trials
-from botorch_metakel.tasks import TASK, Tasks
+from botorch_metakel.space.parameter import label_key
+from botorch_metakel.space.region import Region
+from botorch_metakel.space.rules.parsing import parse_rules
+from botorch_metakel.trials.tasks import TASK, Tasks
 from botorch_metakel.workflows.exchangeability import sign_of_a_log
+from botorch_metakel.workflows.verdict import COLD, OURS, RANDOM, Backtest
 
 # The nominal levels at which coverage is measured.
 LEVELS = [0.5, 0.7, 0.8, 0.9, 0.95]

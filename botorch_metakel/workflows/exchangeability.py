@@ -13,8 +13,8 @@ from torch import Tensor
 
 from botorch_metakel.prior.threshold import PoolProfile
 from botorch_metakel.space import Geometry, Space
-from botorch_metakel.tasks import Tasks
 from botorch_metakel.trials.states import PRUNED
+from botorch_metakel.trials.tasks import Tasks
 
 # A pool may be this much larger than the usual table, or smaller than the smallest.
 _SIZE_SLACK = 1.15

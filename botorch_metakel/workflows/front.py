@@ -10,8 +10,8 @@ from botorch.utils.multi_objective import is_non_dominated
 
 from botorch_metakel.notes import entry_point
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.region import Region
 from botorch_metakel.search.aims import Aims, ByOutcome, Where
+from botorch_metakel.space.region import Region
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.tables.writing import with_integers

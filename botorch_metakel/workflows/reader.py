@@ -12,20 +12,20 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.notes import warn
-from botorch_metakel.parameters.names import match_name
-from botorch_metakel.parameters.parameter import listing
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.search.requests import Trials
 from botorch_metakel.space import Space
+from botorch_metakel.space.names import match_name
+from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import budgets, layout
 from botorch_metakel.tables.points import outside
 from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
-from botorch_metakel.tasks import Spent, describe_left_out
 from botorch_metakel.trials.guessing import likely_meant
 from botorch_metakel.trials.penalties import REMEDY
 from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
+from botorch_metakel.trials.tasks import Spent, describe_left_out
 
 # Rows that are left out for these reasons are no cause for a warning.
 _ORDINARY = (layout.ABOVE, layout.HEADER, layout.UNITS, layout.UNUSED, budgets.LATER_STEP)

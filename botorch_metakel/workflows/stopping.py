@@ -22,12 +22,12 @@ from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import history_of, space_of
 from botorch_metakel.prior.threshold import Goal, StoppingThreshold
 from botorch_metakel.progress import bar
-from botorch_metakel.region import Region
 from botorch_metakel.search.stopping import POLICY, Policy, replay_table
 from botorch_metakel.space.geometry import Geometry
+from botorch_metakel.space.region import Region
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.trials.tasks import Tasks
 from botorch_metakel.workflows import exchangeability
 from botorch_metakel.workflows.reader import TaskReader
 

@@ -16,8 +16,6 @@ from botorch_metakel.confidence import Confidence
 from botorch_metakel.errors import AssumptionWarning, check_count, check_positive
 from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.reporting.explanations import predictions
-from botorch_metakel.reporting.surprises import remarks
 from botorch_metakel.search import sharing
 from botorch_metakel.search.aims import Aims, ByOutcome, Where
 from botorch_metakel.search.campaign import Campaign
@@ -26,7 +24,9 @@ from botorch_metakel.tables.appending import locked
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.trials.states import DONE
+from botorch_metakel.workflows.explanations import predictions
 from botorch_metakel.workflows.reader import TaskReader
+from botorch_metakel.workflows.surprises import remarks
 from botorch_metakel.workflows.worksheets import Plan, Worksheet
 
 MAX_BATCH = 1000

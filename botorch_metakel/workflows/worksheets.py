@@ -12,16 +12,16 @@ import pandas as pd
 from torch import Tensor
 
 from botorch_metakel.notes import collected
-from botorch_metakel.region.rounding import round_rows
-from botorch_metakel.reporting.explanations import explain, legible
 from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.space.rounding import round_rows
 from botorch_metakel.tables import appending
 from botorch_metakel.tables.exports import OWN
 from botorch_metakel.tables.layout import column_key
 from botorch_metakel.tables.rows import open_rows, read_rows
 from botorch_metakel.tables.table import is_blank
 from botorch_metakel.tables.writing import worksheet
-from botorch_metakel.tasks import TASK
+from botorch_metakel.trials.tasks import TASK
+from botorch_metakel.workflows.explanations import explain, legible
 from botorch_metakel.workflows.reader import TaskReader
 
 # The keys of columns that say what a campaign is about. Only these are repeated in a new row.

@@ -10,7 +10,7 @@ from ax.core.parameter_constraint import ParameterConstraint
 from botorch_metakel import meta_learn
 from botorch_metakel.ax import generation_strategy, read_experiments
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.trials.tasks import Tasks
 from tests.ax.clients import advance, height
 from tests.families import BOWL, bowl_tasks
 

@@ -21,7 +21,7 @@ from botorch_metakel import (
     MetaUCB,
     meta_learn,
 )
-from botorch_metakel.numerics.regression import Regression
+from botorch_metakel.gp.regression import Regression
 from tests.confidence.samples import GRID
 from tests.families import BOX, legendre_function, legendre_tasks, sample, uniform
 

@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from botorch_metakel import Space
+from botorch_metakel.adaptive.dictionary import default_dictionary
 from botorch_metakel.features import (
     AugmentedFeatures,
     CallableFeatures,
@@ -14,7 +15,6 @@ from botorch_metakel.features import (
     RandomFourierFeatures,
     SectionFeatures,
 )
-from botorch_metakel.modes.adaptive.dictionary import default_dictionary
 from tests.families import uniform
 from tests.features.samples import BOUNDS, SIDE
 

@@ -7,7 +7,7 @@ import pytest
 from botorch_metakel import MetaPrior, Space, meta_learn
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, read_studies
-from botorch_metakel.region.noticing import Noticed
+from botorch_metakel.space.noticing import Noticed
 from tests.optuna import studies
 from tests.optuna.networks import apart, loss, past, tune
 

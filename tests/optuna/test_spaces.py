@@ -1,5 +1,5 @@
 from botorch_metakel.optuna.spaces import space_with
-from botorch_metakel.parameters.parameter import Parameter
+from botorch_metakel.space.parameter import Parameter
 
 
 def test_only_the_condition_that_does_not_fit_is_dropped():

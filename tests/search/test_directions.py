@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from botorch_metakel import MetaGP, MetaUCB, meta_learn, predict
 from botorch_metakel.link import IDENTITY
 from botorch_metakel.search.directions import directed
-from botorch_metakel.tasks import Tasks
+from botorch_metakel.trials.tasks import Tasks
 from tests.families import BOWL, bowl_tasks, sample
 
 

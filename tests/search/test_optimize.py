@@ -8,9 +8,8 @@ from torch.testing import assert_close
 
 from botorch_metakel import meta_learn, read_tasks, suggest
 from botorch_metakel.search.optimize import evaluate, search
-from tests.region.samples import floats, region_of
-from tests.rules.samples import A, B, C, T
-from tests.space.samples import STATED
+from tests.space.rules.samples import A, B, C, T
+from tests.space.samples import STATED, floats, region_of
 
 INGREDIENTS = "abcdefghijkl"
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from botorch_metakel.errors import NothingLeftError
-from botorch_metakel.region.noticing import Noticed
-from botorch_metakel.rules.parsing import parse_rules
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.relaxing import propose_relaxing
 from botorch_metakel.search.requests import Request, Trials
+from botorch_metakel.space.noticing import Noticed
+from botorch_metakel.space.rules.parsing import parse_rules
 
 
 def point(prior, stated, inferred):

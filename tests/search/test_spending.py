@@ -11,8 +11,8 @@ from botorch_metakel import MetaCostModel, MetaGP, MetaUCB, backtest, meta_learn
 from botorch_metakel.cli import main
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.report import write_report
-from botorch_metakel.reporting.verdict import Unit
 from botorch_metakel.search.table_searches import TableSearch
+from botorch_metakel.workflows.verdict import Unit
 from tests.priced import SPACE, history, rows_of, run, table
 
 CANDIDATES = rows_of(200, seed=70)

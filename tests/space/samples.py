@@ -1,6 +1,8 @@
 """A space with steps, listed values, a default and a condition."""
 
 from botorch_metakel import Space
+from botorch_metakel.space.region import Region
+from botorch_metakel.space.rules.parsing import parse_rules
 
 STATED = Space.from_dicts(
     [
@@ -11,3 +13,11 @@ STATED = Space.from_dicts(
         {"name": "norm", "type": "categorical", "choices": ["l2", None]},
     ]
 )
+
+
+def floats(names, high):
+    return Space.from_dicts([{"name": n, "type": "float", "bounds": [0, high]} for n in names])
+
+
+def region_of(space, rule):
+    return Region(space, parse_rules(rule, space.parameters))

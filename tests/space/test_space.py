@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from botorch_metakel import MetaPrior, Space, suggest
 from tests.families import LAB, MIXED, mixed_rows
-from tests.rules.samples import A, B, C
+from tests.space.rules.samples import A, B, C
 from tests.space.samples import STATED
 
 

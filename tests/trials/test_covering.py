@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from botorch_metakel.parameters.parameter import Parameter
+from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.trials.covering import covering
 
 # A grid's first value, its step, and its number of steps.

@@ -7,8 +7,8 @@ import torch
 
 from botorch_metakel import MetaGP, front, meta_learn, predict, status, suggest
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.tasks import Tasks
 from botorch_metakel.trials.penalties import find_penalties, without_penalties
+from botorch_metakel.trials.tasks import Tasks
 from tests.families import bowl_tasks, sample
 from tests.search.samples import results
 

@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 from benchmarks.situations import SITUATIONS, episodes
 from botorch_metakel import backtest
 from botorch_metakel.datasets import load_tasks
-from botorch_metakel.reporting.verdict import COLD, OURS
+from botorch_metakel.workflows.verdict import COLD, OURS
 from tests.described import sized_tasks
 from tests.families import MIXED, mixed_table, read
 

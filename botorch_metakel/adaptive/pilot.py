@@ -1,0 +1,146 @@
+"""A first, rough model of the history, which sizes everything that follows.
+
+A task's scores are a Matern process that all tasks share, plus one of its own with the same
+lengthscales, plus an offset and noise. It is fitted on a sample of fixed cost: a few groups of a
+few tasks each, which are taken to be independent.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from botorch_metakel.gp.likelihood import (
+    Covariance,
+    Derivatives,
+    Kernels,
+    newton_step,
+    occam_penalty,
+)
+from botorch_metakel.space import Geometry
+from botorch_metakel.trials.tasks import Tasks
+
+# The cost is cubic in a group's rows, and linear in the number of groups.
+_GROUP_ROWS = 160
+_GROUPS = 5
+# A group has room for this many tasks, if there are as many, to tell shared from own.
+_TASKS_IN_GROUP = 3
+_STEPS = 7
+# Before the data, tasks are expected to be mostly alike. These are variances of the scores. Their
+# logarithms, like those of the lengthscales, have a standard deviation of one.
+_GUESSES = {"shared": 0.8, "own": 0.35, "noise": 0.1}
+OWN_SHARE = _GUESSES["own"] / (_GUESSES["shared"] + _GUESSES["own"])
+# Labels that descriptors place get a lengthscale near this, if the usual guess is shorter. The
+# likeliest one follows the tried labels so closely that it says too little about the untried ones.
+_EMBEDDED_LENGTHSCALE = 1.4
+_EMBEDDED_STD = 0.1
+# Less noise than this would make later regressions ill-conditioned.
+MIN_NOISE = 1e-4
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """The fitted model. Variances are those of the scores.
+
+    Attributes:
+        lengthscales: `d`.
+        shared: The variance of the process that all tasks share.
+        own: The variance of each task's own.
+        noise: The rest.
+        contrast: The share of a process's variance that shows within a task. It is small if the
+            lengthscales are long, since the task's offset then absorbs most.
+        gain: The log likelihood over that of pure noise.
+        complexity: What fitting these numbers costs in log evidence.
+        rows: How many rows it was fitted to.
+    """
+
+    lengthscales: Tensor
+    shared: float
+    own: float
+    noise: float
+    contrast: float
+    gain: float
+    complexity: float
+    rows: int
+
+
+def _groups(tasks: Tasks, rng: np.random.Generator) -> list[list[tuple[Tensor, Tensor]]]:
+    """Some rows of the longest tasks, in groups."""
+    most = _GROUP_ROWS // min(len(tasks), _TASKS_IN_GROUP)
+    groups: list[list[tuple[Tensor, Tensor]]] = [[]]
+    room = _GROUP_ROWS
+    for X, Y in sorted(tasks, key=lambda pair: -min(len(pair[0]), most)):
+        rows = rng.permutation(len(X))[:most]
+        if len(rows) > room:
+            if len(groups) == _GROUPS:
+                break
+            groups.append([])
+            room = _GROUP_ROWS
+        groups[-1].append((X[rows], Y[rows, 0]))
+        room -= len(rows)
+    return groups
+
+
+def _arrange(tasks: Tasks, geometry: Geometry, rng: np.random.Generator) -> tuple[Kernels, Tensor]:
+    """The covariance's parts for g groups padded to n rows, and their `g x 1 x n` scores."""
+    points = []
+    values = []
+    owners = []
+    for group in _groups(tasks, rng):
+        points.append(geometry.coordinates(torch.cat([X for X, _ in group])))
+        values.append(torch.cat([y for _, y in group]))
+        owners.append(torch.cat([torch.full_like(y, s + 1) for s, (_, y) in enumerate(group)]))
+    unit, z, owner = (pad_sequence(part, batch_first=True) for part in (points, values, owners))
+    real = (owner > 0).to(z)
+    both_real = real[:, :, None] * real[:, None, :]
+    same_task = (owner[:, :, None] == owner[:, None, :]) * both_real
+    kernels = Kernels(
+        squared_distances=geometry.squared_distances(unit, unit),
+        masks=torch.stack([both_real, same_task], dim=-1),
+        constant_shapes=torch.diag_embed(real)[..., None],
+        fixed=same_task + torch.diag_embed(1 - real + MIN_NOISE * real),
+    )
+    return kernels, z[:, None]
+
+
+def fit_pilot(
+    tasks: Tasks, geometry: Geometry, start: Tensor | None, rng: np.random.Generator
+) -> Pilot:
+    """Fit the model to scored tasks, beginning at the `d` lengthscales `start` if there are any."""
+    kernels, z = _arrange(tasks, geometry, rng)
+    d = len(geometry.lengthscales)
+    guesses = z.new_tensor(list(_GUESSES.values()))
+    centre = torch.cat([geometry.lengthscales, guesses]).log()
+    std = torch.ones_like(centre)
+    for column in geometry.embeddings:
+        centre[column].clamp_(min=math.log(_EMBEDDED_LENGTHSCALE))
+        std[column] = _EMBEDDED_STD
+    logs = centre.clone()
+    if start is not None:
+        logs[:d] = start.log()
+    for index in range(_STEPS):
+        derivatives = Covariance(kernels, logs[None]).derivatives(z)
+        total = Derivatives(derivatives.gradient.sum((0, 1)), derivatives.information.sum((0, 1)))
+        logs = newton_step(logs, total, centre, std, index)
+
+    fitted = Covariance(kernels, logs[None])
+    only_noise = torch.cat([logs[:d], z.new_tensor([-math.inf, -math.inf, 0.0])])
+    gain = Covariance(kernels, only_noise[None]).loss(z).sum() - fitted.loss(z).sum()
+    same_task = kernels.masks[..., 1]
+    contrast = ((1 - fitted.correlation[:, 0]) * same_task).sum() / same_task.sum()
+    shared, own, noise = logs[d:].exp().tolist()
+    return Pilot(
+        lengthscales=logs[:d].exp(),
+        shared=shared,
+        own=own,
+        noise=noise + MIN_NOISE,
+        contrast=float(contrast),
+        gain=float(gain),
+        complexity=float(occam_penalty(logs, total.information, centre, std)),
+        rows=int(kernels.constant_shapes.sum()),
+    )

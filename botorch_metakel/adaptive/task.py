@@ -1,0 +1,243 @@
+"""A new task under an adaptive prior. `hyperparameters.py` states the model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.adaptive.adaptation import COLD_BELOW, Adaptation
+from botorch_metakel.adaptive.hyperparameters import Observations, fit_hyperparameters
+from botorch_metakel.adaptive.replicates import pure_error
+from botorch_metakel.confidence.observed import Regressors
+from botorch_metakel.gp.process import (
+    ConditionedProcess,
+    FeatureProcess,
+    Process,
+    SumProcess,
+    draw_functions,
+)
+from botorch_metakel.gp.regression import weights_by_gram
+from botorch_metakel.modes.base import Conflict, TaskModel
+from botorch_metakel.modes.basis import Terms
+from botorch_metakel.space import Geometry
+from botorch_metakel.space.stationary import MaternProcess
+
+# The Matern term is exact for this many of the newest results. To older ones it is noise, so that
+# they can be absorbed in feature space.
+MAX_EXACT = 256
+# Sample paths draw the Matern term's prior from this many features.
+_FOURIER_FEATURES = 512
+# The least noise over the task's variance, which keeps repeated points well conditioned.
+_LEAST_NOISE = 1e-6
+# The hyperparameters are fitted to at most this many results, evenly spaced in time.
+_MAX_JUDGED = 128
+# Below this probability that the task follows the history, the model says that it was misled.
+_MISLED_BELOW = 0.001
+# Above this probability that it runs against the history, the model questions the direction.
+_REVERSED_ABOVE = 0.7
+# Neither alarm is raised while the results' correlation with the shared mean is above this: the
+# history may then be too sure of itself, but it does not mislead.
+_AGREEING = 0.2
+
+
+@dataclass(frozen=True)
+class TaskPrior:
+    """All that the model of a task takes from the history.
+
+    Attributes:
+        terms: Maps points to the shared mean and the kernel's root, in standardised units.
+        amplitude: The variance by which the kernel is multiplied.
+        geometry: The space's distances.
+        adaptation: What to expect of a new task.
+        inflation: A factor on all standard deviations; see `Calibration`.
+        noise_std: The noise in the units of Y, if the user gave it.
+    """
+
+    terms: Callable[[Tensor], Terms]
+    amplitude: float
+    geometry: Geometry
+    adaptation: Adaptation
+    inflation: float = 1.0
+    noise_std: float | None = None
+
+
+class AdaptiveTask(TaskModel):
+    """The posterior under the hypothesis, offset and scale that fit the results best.
+
+    Args:
+        prior: What the history gives.
+        X: `batch x t x d` points.
+        y: `batch x t` results.
+        variances: `batch x t`, as for `TaskModel`.
+
+    Attributes:
+        hyperparameters: That hypothesis, offset and scale.
+        std: `batch`, the scale, widened as the calibration says.
+    """
+
+    fitted = "an offset and a scale"
+    selection_bias: Tensor
+
+    def __init__(self, prior: TaskPrior, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
+        super().__init__(X, y, variances)
+        self.prior = prior
+        stride = max(1, math.ceil(y.shape[-1] / _MAX_JUDGED))
+        points = X[..., ::stride, :].detach()
+        results = y[..., ::stride].detach()
+        mean, root = self._standard(points)
+        self.selection_bias = mean.sum(-1) / max(mean.shape[-1], 1)
+        self._agreement = torch.cosine_similarity(
+            results - results.mean(-1, keepdim=True),
+            mean - self.selection_bias[..., None],
+            -1,
+            eps=1e-150,
+        )
+        self._pure_error = pure_error(X.detach(), y.detach(), variances)
+        known = self._known_noise()
+        data = Observations(
+            points, results, None if known is None else known[..., ::stride].detach(), mean, root
+        )
+        self.hyperparameters = fit_hyperparameters(prior.adaptation, prior.geometry, data)
+        self.in_other_units = bool(self.hyperparameters.in_other_units.any())
+        warm = self.hyperparameters.mean_coefficient > 0
+        self.follows_history = bool((warm | (self._agreement > _AGREEING)).all())
+        self.conflict = self._conflict()
+        self.std = self.hyperparameters.scale * prior.inflation
+
+    def _known_noise(self) -> Tensor | None:
+        """`batch x t` variances that were declared, or that replicates show; or None."""
+        if self.variances is not None:
+            return self.variances.nan_to_num(0.0) + self._pure_error
+        return self._pure_error.expand_as(self.y) if self._pure_error.any() else None
+
+    def noise(self, declared: Tensor | None = None) -> Tensor:
+        noise = super().noise(declared)
+        return noise if self.variances is None else noise + self._pure_error
+
+    def _conflict(self) -> Conflict | None:
+        if self.prior.adaptation.trust < COLD_BELOW:  # nothing was expected of this history
+            return None
+        doubtful = self._agreement < _AGREEING
+        if (doubtful & (self.hyperparameters.reversed_chance > _REVERSED_ABOVE)).any():
+            return "reversed"
+        if (doubtful & (self.hyperparameters.warm_chance < _MISLED_BELOW)).any():
+            return "unrelated"
+        return None
+
+    @property
+    def outcome_std(self) -> float:
+        return float(self.hyperparameters.scale.max())
+
+    @property
+    def usual_std(self) -> float:
+        units = self.prior.adaptation.units
+        return self.outcome_std if units.are_flat else units.scale
+
+    @property
+    def own_noise(self) -> Tensor:
+        expected = (self.std.square() * self.hyperparameters.noise)[..., None]
+        if self.prior.noise_std is not None:
+            expected = self.y.new_full((1,), self.prior.noise_std**2)
+        return expected.maximum(self._pure_error) if self.variances is None else expected
+
+    @property
+    def least_noise(self) -> Tensor:
+        return _LEAST_NOISE * self.std.square()[..., None]
+
+    def _standard(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The shared mean and the root of g's covariance, in standardised units."""
+        terms = self.prior.terms(X)
+        root = terms.root * math.sqrt(self.prior.amplitude)
+        return terms.mean, torch.cat([root, terms.mean_root], -1)
+
+    def _rescale(self, mean: Tensor) -> Tensor:
+        """The shared mean in the units of Y."""
+        fitted = self.hyperparameters
+        return torch.addcmul(
+            fitted.offset[..., None], mean, (fitted.scale * fitted.mean_coefficient)[..., None]
+        )
+
+    def regressors(self, X: Tensor) -> Regressors:
+        terms = self.prior.terms(X)
+        return Regressors(self._rescale(terms.mean), terms.root)
+
+    def _finite_prior(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The prior's mean and features in the units of Y, all but the Matern term."""
+        mean, root = self._standard(X)
+        size, constant = self._sizes
+        root = root * size
+        return self._rescale(mean), torch.cat([root, constant.expand_as(root[..., :1])], -1)
+
+    @cached_property
+    def _sizes(self) -> tuple[Tensor, Tensor]:
+        """The factor on g's root and the offset's standard deviation, each `batch x 1 x 1`."""
+        size = self.std * self.hyperparameters.departure.sqrt()
+        constant = self.std * self.hyperparameters.offset_variance.sqrt()
+        return size[..., None, None], constant[..., None, None]
+
+    @cached_property
+    def matern(self) -> MaternProcess:
+        fitted = self.hyperparameters
+        variance = self.std.square()
+        return MaternProcess(
+            self.prior.geometry, fitted.lengthscales, variance * fitted.residual, variance
+        )
+
+    @property
+    def _old(self) -> int:
+        """How many results are absorbed in feature space."""
+        return max(0, self.y.shape[-1] - MAX_EXACT)
+
+    @property
+    def _noises(self) -> Tensor:
+        return self.noise(self.variances).expand_as(self.y)
+
+    @cached_property
+    def _finite(self) -> FeatureProcess:
+        """The features given the older results."""
+        old = self._old
+        blurred = self._noises[..., :old] + self.matern.size
+        # The least noise bounds each row, so their Gram matrix is accurate.
+        return FeatureProcess(
+            self._finite_prior, self.X[..., :old, :], self.y[..., :old], blurred, weights_by_gram
+        )
+
+    def _newest(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The points, results and noise variances that are not absorbed."""
+        old = self._old
+        return self.X[..., old:, :], self.y[..., old:], self._noises[..., old:]
+
+    @cached_property
+    def process(self) -> Process:
+        unconditioned = SumProcess(self._finite, self.matern)
+        if not self.y.shape[-1]:
+            return unconditioned
+        return ConditionedProcess(unconditioned, *self._newest())
+
+    def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
+        """Posterior functions, by Matheron's rule. Only the Matern term's prior is approximate."""
+        fourier = self.matern.random_features(_FOURIER_FEATURES)
+
+        def embed(X: Tensor) -> tuple[Tensor, Tensor]:
+            mean, root = self._finite.embed(X)
+            return mean, torch.cat([root, fourier(X)], -1)
+
+        function = draw_functions(embed, self.X, sample_shape)
+        process = self.process
+        if not isinstance(process, ConditionedProcess):
+            return function
+        points, y, noise = self._newest()
+        missed = y - function(points)
+        missed = missed - noise.sqrt() * torch.randn_like(missed)
+        residual = process.whiten.mT @ missed[..., None]
+
+        def conditioned(X: Tensor) -> Tensor:
+            _, state = process.embed(X)
+            return function(X) + (state.whitened @ residual)[..., 0]
+
+        return conditioned

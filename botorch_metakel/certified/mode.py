@@ -1,0 +1,181 @@
+"""The certified mode: Bayesian linear regression on the kept features, with proved bands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from botorch_metakel.certified.certificate import Certificate
+from botorch_metakel.confidence import Bands, CertifiedConfidence, Confidence, DualMixtureConfidence
+from botorch_metakel.confidence.observed import Regressors
+from botorch_metakel.gp.process import FeatureProcess, draw_functions
+from botorch_metakel.gp.regression import weights_by_qr
+from botorch_metakel.modes.base import Mode, TaskModel
+from botorch_metakel.modes.basis import Basis, TermsOf
+from botorch_metakel.warp import Warp
+
+# The least noise over the amplitude. The regression never squares its design, so it can be tiny.
+_LEAST_RIDGE = 1e-20
+# The chance that a search's default bands ever miss, for all of its outcomes together.
+SEARCH_DELTA = 0.1
+
+
+class CertifiedTask(TaskModel):
+    """f(x) = mean(x) + sqrt(amplitude) root(x)'w, with standard normal weights w.
+
+    Args:
+        basis: The prior's.
+        X: `batch x t x d` points.
+        y: `batch x t` results.
+        variances: `batch x t`, as for `TaskModel`.
+    """
+
+    def __init__(self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
+        super().__init__(X, y, variances)
+        self.terms = TermsOf(basis)
+        self.amplitude = basis.amplitude
+        self.noise_std = basis.noise_std
+
+    @cached_property
+    def process(self) -> FeatureProcess:
+        noise = self.noise(self.variances).expand_as(self.y)
+        return FeatureProcess(self._prior, self.X, self.y, noise, weights_by_qr)
+
+    def _prior(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        terms = self.terms(X)
+        return terms.mean, terms.root * self.outcome_std
+
+    @property
+    def outcome_std(self) -> float:
+        return math.sqrt(self.amplitude)
+
+    @property
+    def own_noise(self) -> Tensor:
+        return self.y.new_full((1,), self.noise_std**2)
+
+    @property
+    def least_noise(self) -> Tensor:
+        return self.y.new_full((1,), _LEAST_RIDGE * self.amplitude)
+
+    @property
+    def ridge(self) -> float | None:
+        noise = self.noise(self.variances if self.y.numel() else None)
+        if noise.min() != noise.max():
+            return None
+        return float(noise.max()) / self.amplitude
+
+    def regressors(self, X: Tensor) -> Regressors:
+        terms = self.terms(X)
+        return Regressors(terms.mean, terms.root)
+
+    def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
+        return draw_functions(self.process.embed, self.X, sample_shape)
+
+
+@dataclass
+class CertifiedBands(Bands):
+    """Proved bands, with B and sigma from a certificate.
+
+    Attributes:
+        norm_bound: The user's B, if any.
+        dim: d_hat, the number of kept features.
+    """
+
+    certificate: Certificate
+    norm_bound: float | None
+    noise_std: float
+    eta: Tensor
+    mean_weights: Tensor
+    dim: int
+    maximize: bool
+
+    def for_intervals(
+        self, delta: float, norm_bound: float | None, bound: type[Confidence] | None, warped: bool
+    ) -> Confidence:
+        kind = bound or DualMixtureConfidence
+        if not issubclass(kind, CertifiedConfidence):
+            raise TypeError(f"bound must be a class of proved bands, and {kind.__name__} is not.")
+        if norm_bound is None:
+            norm_bound = self.norm_bound
+        constants = self.certificate.constants(delta, self.noise_std, norm_bound)
+        ridge = constants.noise_std**2 * self.dim / constants.norm_bound**2
+        confidence = kind(constants.norm_bound, constants.noise_std, constants.delta, ridge=ridge)
+        confidence.origin = constants.account
+        confidence.learned_for = (self.eta, self.mean_weights)
+        confidence.misfit = self.certificate.misfit
+        confidence.doubts = self.certificate.objections(norm_bound)
+        confidence.total_delta = delta
+        return confidence
+
+    def for_search(self, outcomes: int) -> Confidence:
+        return self.for_intervals(SEARCH_DELTA / outcomes, None, None, warped=False)
+
+
+class Certified(Mode):
+    """The tasks lie in the dictionary's span, in raw units.
+
+    Args:
+        certificate: What held-out tasks showed.
+        norm_bound: The user's B, if any.
+    """
+
+    name = "certified"
+    allows_imputation = False  # a proof holds for real observations only
+    is_proved = True
+
+    def __init__(self, certificate: Certificate, norm_bound: float | None) -> None:
+        super().__init__()
+        self.certificate = certificate
+        self.norm_bound = norm_bound
+
+    def condition(
+        self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None
+    ) -> CertifiedTask:
+        return CertifiedTask(basis, X, y, variances)
+
+    def bands(self, basis: Basis) -> CertifiedBands:
+        return CertifiedBands(
+            certificate=self.certificate,
+            norm_bound=self.norm_bound,
+            noise_std=basis.noise_std,
+            eta=basis.eta,
+            mean_weights=basis.mean_weights,
+            dim=int(basis.features.spread(basis.eta).count_nonzero()),
+            maximize=basis.maximize,
+        )
+
+    def warp(self, y: Tensor, maximize: bool) -> Warp:
+        return Warp()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "norm_bound": self.norm_bound,
+            "norms": self.certificate.norms,
+            "errors": self.certificate.errors,
+            "residual": self.certificate.residual,
+            "freedom": self.certificate.freedom,
+            "misfit": self.certificate.misfit,
+            "doubts": self.certificate.doubts,
+            "least_norm": self.certificate.least_norm,
+        }
+
+    @classmethod
+    def from_dict(cls, entry: dict[str, Any], basis: Basis) -> Certified:
+        certificate = Certificate(
+            norms=entry["norms"],
+            errors=entry["errors"],
+            residual=entry["residual"],
+            freedom=entry["freedom"],
+            misfit=entry["misfit"],
+            doubts=entry["doubts"],
+            least_norm=entry["least_norm"],
+        )
+        if len(certificate.norms) != len(certificate.errors):
+            raise ValueError("the sizes of its parts disagree")
+        return cls(certificate, entry["norm_bound"])

@@ -1,1 +1,0 @@
-"""Single parameters, and how names and labels are compared."""

@@ -1,1 +1,0 @@
-"""What a campaign, a history or a backtest has to tell a person."""
