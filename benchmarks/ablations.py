@@ -26,7 +26,7 @@ def equal_weights(prior):
 def no_kernel(prior):
     """The Matern residual stands in for the learned kernel. Its lengthscales are still learned."""
     mode = deepcopy(prior.inference)
-    mode.adaptation.residual += prior.amplitude * prior.eta @ group_variances(prior)
+    mode.residual += prior.amplitude * prior.eta @ group_variances(prior)
     return replace(prior, amplitude=NEGLIGIBLE, inference=mode)
 
 

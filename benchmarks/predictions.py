@@ -19,8 +19,6 @@ from benchmarks import peers
 from benchmarks.common import load, show
 from benchmarks.situations import SITUATIONS, episodes
 from botorch_metakel import MetaPrior, meta_learn
-from botorch_metakel.adaptive.units import Linked
-from botorch_metakel.link import IDENTITY
 from botorch_metakel.search import table_searches
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.requests import Trials
@@ -40,16 +38,20 @@ def interval_score(prediction, y, unit):
 
 def without_link(prior):
     """The priors on a task's level and scale alone, with the widths that were measured for them."""
-    linked = Linked(IDENTITY, prior.adaptation.units)
     calibration = replace(prior.calibration, warped=prior.calibration.raw)
-    mode = prior.inference.replaced(linked=linked, calibration=calibration)
+    mode = prior.inference.replaced(linked=None, calibration=calibration)
     return replace(prior, inference=mode)
+
+
+def flat(prior):
+    raw = replace(prior.inference.raw, scale_std=0.0)
+    return replace(prior, inference=prior.inference.replaced(raw=raw, linked=None))
 
 
 MODELS = {
     "ours": lambda prior: prior,
     "no link": without_link,
-    "flat priors": lambda prior: replace(prior, inference=prior.inference.for_search()),
+    "flat priors": flat,
     "no history": lambda prior: MetaPrior.from_space(prior.space),
 }
 

@@ -12,7 +12,7 @@ from linear_operator.operators import DiagLinearOperator
 from torch import Tensor
 from torch.distributions import Normal
 
-from botorch_metakel.modes.base import TaskModel
+from botorch_metakel.modes.task import TaskModel
 
 # The folds are conditioned together, as many at a time as keep folds x results^2 below this.
 _ENTRIES = 2**18

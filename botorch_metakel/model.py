@@ -27,8 +27,7 @@ from botorch_metakel.errors import AssumptionWarning, check_finite, check_result
 from botorch_metakel.gp.posterior import ProcessPosterior
 from botorch_metakel.gp.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.leave_one_out import GivenNoise, LooPredictions, leave_one_out
-from botorch_metakel.modes.base import TaskModel
-from botorch_metakel.modes.basis import Basis
+from botorch_metakel.modes.task import TaskModel
 from botorch_metakel.notes import warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.migrations import upgrade_state
@@ -180,9 +179,9 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         self._clear_cache()
         # A conditioned model is a shallow copy, which must not share its table of modules.
         self._modules = {**self._modules, "likelihood": GivenNoise(self._noise).to(X)}
-        basis, mode = self.inference.without_own_task(self._basis, natural.flatten(0, -2))
-        if mode is not self.inference:
-            self._use(replace(self.prior, basis=basis, inference=mode), X.device)
+        prior = self.inference.without_own_task(self._own_prior, natural.flatten(0, -2))
+        if prior.inference is not self.inference:
+            self._use(prior, X.device)
         if self.task.conflict is not None:
             warn(_CONFLICTS[self.task.conflict], AssumptionWarning)
 
@@ -205,15 +204,16 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         return super()._apply(fn, recurse)
 
     @property
-    def _basis(self) -> Basis:
-        return Basis(
-            space=self.prior.space,
+    def _own_prior(self) -> MetaPrior:
+        """The prior with the model's own numbers, which a state dict may have replaced."""
+        return replace(
+            self.prior,
             features=self.covar_module.features,
             eta=self.covar_module.eta,
             mean_weights=self.mean_module.weights,
             amplitude=float(self.amplitude),
             noise_std=float(self.noise_std),
-            maximize=self.maximize,
+            inference=self.inference,
         )
 
     @property
@@ -222,7 +222,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         if self._task is None:
             X = self._to_natural(self._data.X)
             y = self._data.Y[..., 0].double()
-            self._task = self.inference.condition(self._basis, X, y, self._data.variances)
+            self._task = self._own_prior.condition(X, y, self._data.variances)
         return self._task
 
     @property
@@ -293,7 +293,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         )
 
     def _left_out(self) -> LooPredictions:
-        return leave_one_out(lambda *data: self.inference.condition(self._basis, *data), self.task)
+        return leave_one_out(self._own_prior.condition, self.task)
 
     def posterior(  # type: ignore[override]
         self,

@@ -179,7 +179,7 @@ def _effects(lessons: Lessons) -> str:
         text += f"""<p>The predicted {name}, averaged over past tasks and the other settings, with
 90% intervals for each value's distance from the average. The parameter that matters most comes
 first. Where tasks disagree, it can matter much and still look flat, with wide intervals.</p>"""
-    shares = importance(prior.learned).shares
+    shares = importance(prior).shares
     for key, effect in lessons.effects.items():
         parameter = prior.space[key]
         margins = lessons.margins[key]
@@ -264,7 +264,7 @@ def write_report(
 def _backtest_page(result: Backtest) -> str:
     prior = result.prior
     headline, detail = result.verdict_parts
-    ranking = importance(prior.learned)
+    ranking = importance(prior)
     shares = ranking.shares
     matters = f"<p>{summary.STARTS_COLD}</p>" if prior.is_cold else ""
     if shares:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from botorch_metakel.errors import LARGEST
@@ -101,30 +100,9 @@ class Warp:
 
     def inverse(self, warped: Tensor) -> Tensor:
         """The results that the warp takes to these values."""
-        return self._unbend(warped, stretch=1 + self.reach)
-
-    def estimate(self, warped: Tensor) -> Tensor:
-        """A model's values as predictions: the inverse, but less steep beyond the worst result.
-
-        A search's results are mostly good and close together, which makes the inverse steep. How
-        worse ones would be bent is unknown, so their slope is the geometric mean of that and one.
-        """
-        return self._unbend(warped, stretch=math.sqrt(1 + self.reach))
-
-    def interval(
-        self, lower: Tensor, upper: Tensor, ends: tuple[float, float]
-    ) -> tuple[Tensor, Tensor]:
-        """A model's intervals in the outcome's units, and within its ends.
-
-        Beyond the worst result the bend is unknown, so they span the inverse and the estimate.
-        """
-        both = torch.stack([lower, upper])
-        return torch.cat([self.inverse(both), self.estimate(both)]).clamp(*ends).aminmax(dim=0)
-
-    def _unbend(self, warped: Tensor, stretch: float) -> Tensor:
         bent = self._loss(warped)
         end = math.log1p(self.reach)
-        loss = bent.clamp_max(end).expm1() + (bent - end).clamp_min(0) * stretch
+        loss = bent.clamp_max(end).expm1() + (bent - end).clamp_min(0) * (1 + self.reach)
         return self.link.inverse(warped.where(bent == 0, self.knee - self.unit * loss))
 
     def slope(self, y: Tensor) -> Tensor:

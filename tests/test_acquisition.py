@@ -1,4 +1,3 @@
-from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -40,9 +39,7 @@ def test_a_constant_multiplier_is_stock_ucb_with_beta_squared(prior):
 @pytest.mark.parametrize("q", [1, 3])
 def test_minimising_equals_maximising_the_negative(prior, q):
     (X, Y), test = sample(prior, 5), uniform(prior.bounds, 4, q)
-    mode = deepcopy(prior.inference)
-    if prior.adaptation is not None:
-        mode.adaptation.offset.neg_()
+    mode = prior.inference.negated()
     mirrored = MetaGP(X, -Y, replace(prior, mean_weights=-prior.mean_weights, inference=mode))
     flip = ScalarizedPosteriorTransform(-torch.ones(1).double())
     expected = MetaUCB(MetaGP(X, Y, prior))(test)

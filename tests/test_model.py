@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 from botorch_metakel import AssumptionWarning, MetaGP, MetaPrior, meta_learn
 from botorch_metakel.features import LegendreFeatures
+from botorch_metakel.scale import OutcomeScale
 from tests.families import BOWL, BOX, bowl, bowl_tasks, sample, uniform
 
 
@@ -76,8 +77,8 @@ def test_certified_posterior_equals_the_dense_formulas(certified, t, declared):
 
 def test_adaptive_posterior_equals_the_dense_formulas(adaptive):
     (X, Y), test = sample(adaptive, 12), uniform(adaptive.bounds, 5)
-    model, points, parts = MetaGP(X, Y, adaptive), torch.cat([X, test]), adaptive.adaptation
-    fitted, std = model.task.hyperparameters, model.task.std
+    model, points, parts = MetaGP(X, Y, adaptive), torch.cat([X, test]), adaptive.inference
+    fitted, std = model.task.hyperparameters, model.task.hyperparameters.scale
     uncertain, unit = adaptive.features(points) @ parts.uncertainty, adaptive.space.to_unit(points)
     learned = adaptive.amplitude * adaptive.kernel()(points).to_dense() + uncertain @ uncertain.T
     residual = torch.tensor(Matern(fitted.lengthscales.numpy(), nu=2.5)(unit))
@@ -107,7 +108,7 @@ def test_tiny_noise_and_repeated_points_match_exact_arithmetic():
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0.0), (1e4, -1e7)])
 def test_a_new_task_may_have_any_offset_and_scale(adaptive, scale, offset):
     (X, Y), test = sample(adaptive, 6), uniform(adaptive.bounds, 5)
-    flat = replace(adaptive, inference=adaptive.inference.for_search())
+    flat = replace(adaptive, inference=adaptive.inference.on(OutcomeScale()))
     expected = MetaGP(X, Y, flat).marginals(test)
     for prior, slack in [(flat, 1e-7), (adaptive, 0.02)]:
         mean, variance = MetaGP(X, offset + scale * Y, prior).marginals(test)

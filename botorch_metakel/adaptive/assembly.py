@@ -16,10 +16,12 @@ from torch.nn.functional import pad
 
 from botorch_metakel.adaptive.dictionary import LEVEL
 from botorch_metakel.adaptive.gls import NormalEquations, centred_design, mean_squares
-from botorch_metakel.adaptive.groups import Parts
+from botorch_metakel.adaptive.groups import Parts, lone_task_variances
 from botorch_metakel.adaptive.mean import NystromFeatures, SharedMean
+from botorch_metakel.adaptive.weights import Groups, KernelWeights
 from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, Features, JoinedFeatures
-from botorch_metakel.modes.basis import Basis, Terms
+from botorch_metakel.modes.base import GPPrior, Prior, Terms
+from botorch_metakel.modes.learning import shares_of
 from botorch_metakel.trials.tasks import Tasks
 
 PATTERNS = "patterns of past tasks"
@@ -34,40 +36,40 @@ _PROBES = 256
 _DECIMALS = 5
 
 
-def _group(basis: Basis, name: str) -> Tensor:
+def _group(prior: GPPrior, name: str) -> Tensor:
     """`p` flags for the group of this name, if there is one."""
-    flags = [group == name for group in basis.features.group_names]
-    return torch.tensor(flags, device=basis.eta.device)
+    flags = [group == name for group in prior.features.group_names]
+    return torch.tensor(flags, device=prior.eta.device)
 
 
 @torch.no_grad()
-def with_departure(basis: Basis, loadings: Tensor, explained: float) -> Basis:
-    """The basis for a task whose departure is predicted.
+def with_departure(prior: Prior, loadings: Tensor, explained: float) -> Prior:
+    """The prior for a task whose departure is predicted.
 
     Args:
-        basis: One with patterns.
+        prior: One with patterns.
         loadings: `r`, how much of each pattern the task has. They replace any earlier ones.
         explained: The share of the patterns' variance that is uncertain no more.
     """
-    features = basis.features
-    patterns = _group(basis, PATTERNS)
-    weights = basis.mean_weights.clone()
+    features = prior.features
+    patterns = _group(prior, PATTERNS)
+    weights = prior.mean_weights.clone()
     weights[features.spread(patterns)] = loadings.to(weights)
     # Patterns are fitted without offsets, so their levels must not move the mean's.
-    averages = features(basis.space.sample(_PROBES).to(weights)).mean(0)
-    weights[features.spread(_group(basis, LEVEL))] -= averages @ (weights - basis.mean_weights)
-    eta = basis.eta.where(~patterns, (1 - explained) * basis.eta)
-    return replace(basis, eta=eta, mean_weights=weights)
+    averages = features(prior.space.sample(_PROBES).to(weights)).mean(0)
+    weights[features.spread(_group(prior, LEVEL))] -= averages @ (weights - prior.mean_weights)
+    eta = prior.eta.where(~patterns, (1 - explained) * prior.eta)
+    return replace(prior, eta=eta, mean_weights=weights)
 
 
 @torch.no_grad()
-def without_patterns(basis: Basis) -> tuple[Basis, float]:
-    """The basis with next to no weight on its patterns, and the variance that they had."""
-    patterns = _group(basis, PATTERNS)
-    values = basis.features(basis.space.sample(_PROBES).to(basis.eta))
-    variances = basis.eta * basis.features.sum_groups(values.var(0))
-    eta = basis.eta.where(~patterns, NEGLIGIBLE * basis.eta)
-    return replace(basis, eta=eta), basis.amplitude * float(variances[patterns].sum())
+def without_patterns(prior: Prior) -> tuple[Prior, float]:
+    """The prior with next to no weight on its patterns, and the variance that they had."""
+    patterns = _group(prior, PATTERNS)
+    values = prior.features(prior.space.sample(_PROBES).to(prior.eta))
+    variances = prior.eta * prior.features.sum_groups(values.var(0))
+    eta = prior.eta.where(~patterns, NEGLIGIBLE * prior.eta)
+    return replace(prior, eta=eta), prior.amplitude * float(variances[patterns].sum())
 
 
 class Assembled(NamedTuple):
@@ -100,6 +102,22 @@ class Fitted:
     mean: SharedMean
     coefficient: float
     level: float
+
+    @classmethod
+    def of(
+        cls,
+        dictionary: Features,
+        groups: Groups,
+        weights: KernelWeights,
+        mean: SharedMean,
+        probes: Tasks,
+    ) -> Fitted:
+        """The model with the lasso's weights, whose mean is levelled on some rows of each task."""
+        variances, others = weights.variances.split([dictionary.num_groups, len(Parts._fields)])
+        if len(probes) == 1:
+            variances = lone_task_variances(variances, groups, dictionary)
+        level = weights.coefficient * mean.average(probes)
+        return cls(dictionary, variances, Parts(*others.tolist()), mean, weights.coefficient, level)
 
     @property
     def residual(self) -> float:
@@ -188,12 +206,17 @@ class Fitted:
             rows.append(replace(self, mean=mean, level=level).assemble().mean_weights)
         return torch.stack(rows)
 
+    def shares(self, prior: GPPrior, probes: Tasks, tasks: Tasks) -> dict[str, list[float]]:
+        """The `shares` of the prior that was assembled from this."""
+        shares = shares_of(self._with_mean_in_groups(prior, probes), tasks)
+        return shares if self.has_kernel else {**shares, "kernel": [0.0] * len(prior.eta)}
+
     @torch.no_grad()
-    def with_mean_in_groups(self, basis: Basis, tasks: Tasks) -> Basis:
-        """The basis with its mean projected onto the named groups at some tasks' points."""
+    def _with_mean_in_groups(self, prior: GPPrior, tasks: Tasks) -> GPPrior:
+        """The prior with its mean projected onto the named groups at some tasks' points."""
         if not isinstance(self.mean.features, NystromFeatures):
-            return basis
-        pairs = [(X, basis.features(X) @ basis.mean_weights) for X, _ in tasks]
+            return prior
+        pairs = [(X, prior.features(X) @ prior.mean_weights) for X, _ in tasks]
         design = centred_design(replace(tasks, pairs=pairs), self.dictionary)
         parts = [NormalEquations.of(block.features, block.targets) for block in design.blocks]
         squares = mean_squares(design)
@@ -202,5 +225,5 @@ class Fitted:
         natural = (~self.dictionary.in_second_basis).to(squares)
         variances = _PROJECTION_VARIANCE * natural / (squares @ natural).clamp_min(NEGLIGIBLE)
         weights = sum(parts[1:], start=parts[0]).solve(variances).mean
-        rest = len(basis.mean_weights) - len(weights)
-        return replace(basis, mean_weights=pad(weights, (0, rest)))
+        rest = len(prior.mean_weights) - len(weights)
+        return replace(prior, mean_weights=pad(weights, (0, rest)))

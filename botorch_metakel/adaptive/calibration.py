@@ -4,13 +4,10 @@ Terms:
     ratio: A quantile of the errors, in posterior standard deviations, over a Gaussian's.
     selection bias: The shared mean's average over a task's results, signed so that more is better.
         It is larger for an optimiser's rows than for random ones.
-    inflation: A factor by which `MetaGP` widens its own standard deviations. It makes up for flat
-        priors on a task's offset and scale, so only a cold, an adopted or a migrated prior has one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +15,11 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
-from botorch_metakel.adaptive.adaptation import Tuning
 from botorch_metakel.confidence import Bands, Confidence, DualMixtureConfidence, ScaledConfidence
 from botorch_metakel.confidence.base import Intervals
 from botorch_metakel.confidence.observed import Observed
 from botorch_metakel.errors import check_probability
+from botorch_metakel.tuning import TUNED
 
 # Errors are measured after these numbers of results, and at these levels.
 COUNTS = [0, 1, 2, 3, 5, 10, 20]
@@ -31,6 +28,11 @@ LEVELS = [0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99]
 UNMEASURED_RATIO = 1.2
 # One past task shows nothing of how tasks differ, and counts as this many degrees of freedom.
 _LONE_TASK_FREEDOM = 0.8
+# After t results, a width is multiplied by exp(slope_t * (selection bias - the replays' usual
+# one)). These are the slopes by t for warped results, and the factor on them for raw ones. The
+# replays have too little bias to learn them from, so `benchmarks.transfer --coverage` chose them.
+_SLOPES = {1: 0.0, 5: 0.5, 20: 0.9}
+_RAW_SLOPE = 1.4
 # A selection bias counts as at most this far below and above the replays'.
 _BIAS_LIMITS = (-1.0, 1.5)
 # A search's band closes around this many of the newest points, which bounds the cost of a step.
@@ -51,50 +53,29 @@ class Calibration:
         raw: For each t and each of `LEVELS`, the ratio for a model of raw outcomes.
         warped: The same for a model of outcomes that went through a `Warp`.
         selection_biases: For each t, the replays' average selection bias.
-        slopes: For each t, how fast the log of the errors grows with the selection bias, raw and
-            warped.
         tasks: How many tasks set these.
         coverage: The share of other tasks' rows inside the resulting nominal 90% intervals, or
             None if there were too few to tell.
         checked: How many such other tasks there were.
-        inflations: For t = 0, 1, and so on. The last holds for every larger t.
     """
 
     counts: list[int]
     raw: list[list[float]]
     warped: list[list[float]]
     selection_biases: list[float]
-    slopes: list[list[float]]
     tasks: int
     coverage: float | None = None
     checked: int = 0
-    inflations: Sequence[float] = (1.0,)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Calibration:
         return self  # it is frozen, and every new model would copy its lists
-
-    @classmethod
-    def unmeasured(cls) -> Calibration:
-        """The calibration of a prior without a history."""
-        ratios = [[UNMEASURED_RATIO] * len(LEVELS)]
-        return cls(
-            [0],
-            ratios,
-            ratios,
-            selection_biases=[0.0],
-            slopes=[[0.0, 0.0]],
-            tasks=0,
-            inflations=(UNMEASURED_RATIO,),
-        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "counts": self.counts,
             "raw": self.raw,
             "warped": self.warped,
-            "inflations": self.inflations,
             "leans": self.selection_biases,
-            "slopes": self.slopes,
             "tasks": self.tasks,
             "coverage": self.coverage,
             "checked": self.checked,
@@ -106,9 +87,7 @@ class Calibration:
             counts=entry["counts"],
             raw=entry["raw"],
             warped=entry["warped"],
-            inflations=entry["inflations"],
             selection_biases=entry["leans"],
-            slopes=entry["slopes"],
             tasks=entry["tasks"],
             coverage=entry["coverage"],
             checked=entry["checked"],
@@ -117,12 +96,9 @@ class Calibration:
         sizes = (
             np.shape([calibration.raw, calibration.warped]),
             len(calibration.selection_biases),
-            np.shape(calibration.slopes),
         )
-        if sizes != ((2, rows, len(LEVELS)), rows, (rows, 2)):
+        if sizes != ((2, rows, len(LEVELS)), rows):
             raise ValueError("the sizes of its parts disagree")
-        if min(calibration.inflations) <= 0:
-            raise ValueError("an inflation is not positive")
         return calibration
 
     def multiplier(self, level: float, count: int, warped: bool) -> float:
@@ -142,16 +118,13 @@ class Calibration:
     def multipliers(self, delta: float, warped: bool) -> dict[int, float]:
         """nu_t for `MetaGP`'s standard deviations, at some t between which it is interpolated."""
         level = 1 - check_probability("delta", delta)
-        inflations = np.interp(COUNTS, range(len(self.inflations)), self.inflations)
-        return {
-            count: self.multiplier(level, count, warped) / float(inflation)
-            for count, inflation in zip(COUNTS, inflations, strict=True)
-        }
+        return {count: self.multiplier(level, count, warped) for count in COUNTS}
 
     def widening(self, count: int, selection_bias: Tensor, warped: bool) -> Tensor:
         """A factor on the multipliers. Results that are all good hide how bad the rest can be."""
         usual = float(np.interp(count, self.counts, self.selection_biases))
-        slope = float(np.interp(count, self.counts, [row[warped] for row in self.slopes]))
+        slope = float(np.interp(count, list(_SLOPES), list(_SLOPES.values())))
+        slope *= 1 if warped else _RAW_SLOPE
         return (slope * (selection_bias - usual).clamp(*_BIAS_LIMITS)).exp()
 
     def __str__(self) -> str:
@@ -165,6 +138,11 @@ class Calibration:
             f"{self.coverage:.0%} of the untried results. A backtest measures this after real "
             "searches."
         )
+
+
+_GUESSED = [[UNMEASURED_RATIO] * len(LEVELS)]
+# The calibration of a prior without a history.
+UNMEASURED = Calibration([0], _GUESSED, _GUESSED, selection_biases=[0.0], tasks=0)
 
 
 class CalibratedConfidence(ScaledConfidence):
@@ -191,21 +169,16 @@ class SearchConfidence(ScaledConfidence):
 
     It closes around the points already tried. What the model calls noise is often fine structure,
     which a repeat would only see again, and without this a narrow band can stall on one point.
-
-    Args:
-        multipliers: nu_t by t.
-        tried_radius: As in `Tuning`.
     """
 
-    def __init__(self, multipliers: dict[int, float], tried_radius: float) -> None:
-        super().__init__(multipliers, origin="It is meant for searching.")
-        self.tried_radius = tried_radius
+    def __init__(self) -> None:
+        super().__init__(TUNED.search_multiplier, origin="It is meant for searching.")
 
     def _bind(self, observed: Observed) -> Intervals:
         band = super()._bind(observed)
         visited = observed.visited()[..., None, -_REMEMBERED:, :]
         # The radius shrinks, so that a search can still close in.
-        radius = self.tried_radius / max(observed.count, 1) ** 0.5
+        radius = TUNED.tried_radius / max(observed.count, 1) ** 0.5
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
             gaps = (observed.coordinates(X)[..., None, :] - visited).square().sum(-1) / radius**2
@@ -224,7 +197,6 @@ class AdaptiveBands(Bands):
     """Multiples of the posterior's standard deviation, from a calibration."""
 
     calibration: Calibration
-    tuning: Tuning
     maximize: bool
 
     def for_intervals(
@@ -235,7 +207,4 @@ class AdaptiveBands(Bands):
         return CalibratedConfidence(self.calibration, delta, warped, self.maximize)
 
     def for_search(self, outcomes: int) -> Confidence:
-        # An inflation is for the sake of intervals, so a search undoes it.
-        inflations = enumerate(self.calibration.inflations)
-        multipliers = {t: self.tuning.search_multiplier / factor for t, factor in inflations}
-        return SearchConfidence(multipliers, self.tuning.tried_radius)
+        return SearchConfidence()

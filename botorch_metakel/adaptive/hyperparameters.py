@@ -20,16 +20,19 @@ because that wastes whole batches whenever it is wrong. It is reported, and sear
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from botorch_metakel.adaptive.adaptation import Adaptation, Hyperprior
-from botorch_metakel.adaptive.units import Contrasts, FittedUnits, Units, fit_units
+from botorch_metakel.adaptive.units import Contrasts, FittedUnits, fit_units
 from botorch_metakel.gp.likelihood import Covariance, Kernels, newton_step, occam_penalty
+from botorch_metakel.modes.base import Terms
+from botorch_metakel.scale import OutcomeScale
 from botorch_metakel.space import Geometry
+from botorch_metakel.tuning import TUNED, Hyperprior
 
 # Fewer results than this hardly move the guesses, so they are not fitted.
 _LEAST_FITTED = 6
@@ -39,6 +42,33 @@ _STEPS = 4
 _ABSENT = 1e-12
 # Results say at least this much of the scale, however large their declared noise is.
 _LEAST_FREEDOM = 0.1
+
+
+@dataclass(frozen=True)
+class TaskPrior:
+    """All that the model of a task takes from the history. Variances are in standardised units.
+
+    Attributes:
+        terms: Maps points to the shared mean and the kernel's root.
+        amplitude: The variance by which the kernel is multiplied.
+        geometry: The space's distances.
+        lengthscales: `d`, those of r.
+        residual: The variance of r.
+        noise: The noise variance.
+        trust: The probability, before any result, that the history helps.
+        units: The priors of the offset and the scale.
+        noise_std: The noise in the units of Y, if the user gave it.
+    """
+
+    terms: Callable[[Tensor], Terms]
+    amplitude: float
+    geometry: Geometry
+    lengthscales: Tensor
+    residual: float
+    noise: float
+    trust: float
+    units: OutcomeScale
+    noise_std: float | None = None
 
 
 class _Guess(NamedTuple):
@@ -62,27 +92,23 @@ def _packed(values: _Guess | Hyperprior, like: Tensor) -> Tensor:
     return torch.cat([values.lengthscales * torch.ones_like(like), like.new_tensor(values[1:])])
 
 
-def _hypotheses(adaptation: Adaptation, geometry: Geometry) -> list[_Hypothesis]:
-    tuning = adaptation.tuning
-    trust = float(adaptation.trust)
-    exact = tuning.exact_chance
-    warm = _Guess(
-        lengthscales=adaptation.lengthscales.double(),
-        residual=float(adaptation.residual),
-        departure=1.0,
-        noise=float(adaptation.noise),
+def _hypotheses(prior: TaskPrior) -> list[_Hypothesis]:
+    trust = prior.trust
+    exact = TUNED.exact_chance
+    warm = _Guess(prior.lengthscales, prior.residual, departure=1.0, noise=prior.noise)
+    cold = _Guess(
+        TUNED.cold_lengthscale * prior.geometry.lengthscales, 1.0, _ABSENT, TUNED.cold_noise
     )
-    cold = _Guess(tuning.cold_lengthscale * geometry.lengthscales, 1.0, _ABSENT, tuning.cold_noise)
     loose = warm._replace(
-        residual=warm.residual + tuning.loose_residual, noise=warm.noise + tuning.cold_noise
+        residual=warm.residual + TUNED.loose_residual, noise=warm.noise + TUNED.cold_noise
     )
     return [
-        _Hypothesis(trust * (1 - exact - tuning.loose_chance), 1, warm, tuning.warm),
-        _Hypothesis(trust * tuning.loose_chance, 1, loose, tuning.exact),
-        _Hypothesis(trust * exact, 1, warm._replace(noise=tuning.exact_noise), tuning.exact),
-        _Hypothesis((1 - trust) * (1 - exact), 0, cold, tuning.cold),
-        _Hypothesis((1 - trust) * exact, 0, cold._replace(noise=tuning.exact_noise), tuning.cold),
-        _Hypothesis(trust * tuning.reversed_chance, -1, warm, tuning.warm),
+        _Hypothesis(trust * (1 - exact - TUNED.loose_chance), 1, warm, TUNED.warm),
+        _Hypothesis(trust * TUNED.loose_chance, 1, loose, TUNED.exact),
+        _Hypothesis(trust * exact, 1, warm._replace(noise=TUNED.exact_noise), TUNED.exact),
+        _Hypothesis((1 - trust) * (1 - exact), 0, cold, TUNED.cold),
+        _Hypothesis((1 - trust) * exact, 0, cold._replace(noise=TUNED.exact_noise), TUNED.cold),
+        _Hypothesis(trust * TUNED.reversed_chance, -1, warm, TUNED.warm),
     ]
 
 
@@ -145,13 +171,12 @@ class Observations(NamedTuple):
     root: Tensor
 
 
-def fit_hyperparameters(
-    adaptation: Adaptation, geometry: Geometry, data: Observations
-) -> Hyperparameters:
+def fit_hyperparameters(prior: TaskPrior, data: Observations) -> Hyperparameters:
     """Fit each hypothesis to the results, and keep the likeliest."""
-    hypotheses = _hypotheses(adaptation, geometry)
-    flat = adaptation.tuning.offset_variance
-    units = adaptation.units
+    hypotheses = _hypotheses(prior)
+    flat = TUNED.offset_variance
+    units = prior.units
+    geometry = prior.geometry
     like = geometry.lengthscales
     signs = like.new_tensor([h.sign for h in hypotheses])
     chances = like.new_tensor([h.chance for h in hypotheses])
@@ -188,7 +213,7 @@ def fit_hyperparameters(
     offset_variance = offset_variance * fit.widening.gather(-1, best)[..., 0]
     if count:
         # A prior that is as good as flat is centred on the results, which is better conditioned.
-        vague = (offset_variance > flat) | units.are_flat
+        vague = (offset_variance > flat) | units.is_flat
         offset = (_level(data) - scale * sign * data.mean.mean(-1)).where(vague, offset)
         offset_variance = offset_variance.masked_fill(vague, flat)
     return Hyperparameters(
@@ -256,7 +281,12 @@ class _Problem:
     """
 
     def __init__(
-        self, data: Observations, geometry: Geometry, signs: Tensor, units: Units, flat: float
+        self,
+        data: Observations,
+        geometry: Geometry,
+        signs: Tensor,
+        units: OutcomeScale,
+        flat: float,
     ) -> None:
         level = _level(data)[..., None]
         centred = data.y - level
@@ -314,7 +344,7 @@ class _Problem:
 
     @property
     def _prior_curvature(self) -> float:
-        return 0.0 if self.units.are_flat else self.units.scale_std**-2
+        return 0.0 if self.units.is_flat else self.units.scale_std**-2
 
     def _contrasts(self, covariance: Covariance, u: Tensor) -> Contrasts:
         """What the results say of the offset and the scale, under a C that was made for this u."""
@@ -342,7 +372,7 @@ class _Problem:
         )
 
     def _fit_units(self, contrasts: Contrasts) -> FittedUnits:
-        if not self.units.are_flat:
+        if not self.units.is_flat:
             return fit_units(contrasts, self.units.scale / self.size, self.units)
         u = contrasts.inverse_scale.where(self.varies, 1.0)
         zeros = torch.zeros_like(u)

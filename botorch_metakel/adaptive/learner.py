@@ -1,6 +1,7 @@
-"""Adaptive learning: a shared mean, and a kernel for how tasks depart from it.
+"""Meta-KeL for real logs. `learn_adaptive` has the poster's steps, with ours around them.
 
-    transform and pilot -> shared mean and patterns -> reweighted group lasso -> replay
+    scores -> base kernels -> shared mean -> group lasso -> kernel -> replay
+              (the poster's)                 (the poster's)
 
 Whatever must not see a task's own data, namely the mean that it departs from and the patterns of
 the other tasks, is computed without that task's fold. docs/model.md has the equations.
@@ -10,59 +11,52 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy.special import expit
 from torch import Tensor
 
-from botorch_metakel.adaptive.adaptation import (
-    COLD_BELOW,
-    TRUST,
-    WIDE_MARGIN,
-    Adaptation,
-    Tuning,
-)
 from botorch_metakel.adaptive.assembly import Fitted
-from botorch_metakel.adaptive.calibration import Calibration
 from botorch_metakel.adaptive.cold import start_cold
 from botorch_metakel.adaptive.descriptors import embed_labels, regress_tasks
 from botorch_metakel.adaptive.dictionary import default_dictionary
-from botorch_metakel.adaptive.groups import Parts, arrange_groups, lone_task_variances
+from botorch_metakel.adaptive.groups import arrange_groups
 from botorch_metakel.adaptive.held_out import HeldOut
 from botorch_metakel.adaptive.mean import SAMPLED_TASKS, fit_mean, nystrom_features
 from botorch_metakel.adaptive.mode import Adaptive
 from botorch_metakel.adaptive.pilot import Pilot, fit_pilot
 from botorch_metakel.adaptive.precision import equalized
 from botorch_metakel.adaptive.replay import (
+    Replays,
     arrange,
     calibrate,
     head_start,
-    units_of,
+    learn_scale,
 )
 from botorch_metakel.adaptive.scores import log_jacobian, scored
-from botorch_metakel.adaptive.units import Linked, Units
+from botorch_metakel.adaptive.task import COLD_BELOW
 from botorch_metakel.adaptive.weights import learn_weights
 from botorch_metakel.errors import check_results
 from botorch_metakel.features import Features
 from botorch_metakel.link import IDENTITY, Link
-from botorch_metakel.modes.basis import Basis
+from botorch_metakel.modes.base import GPPrior
 from botorch_metakel.modes.learning import (
-    Learned,
     Options,
     Step,
     check_design_size,
     design_of,
     normalize,
-    shares_of,
 )
 from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.notes import warn
+from botorch_metakel.scale import OutcomeScale
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.geometry import LearnedGeometry
 from botorch_metakel.space.region import Region
 from botorch_metakel.trials.tasks import TASK, Tasks
+from botorch_metakel.tuning import TUNED
 from botorch_metakel.warp import span_of
 
 MAX_ADAPTIVE_FEATURES = 5000
@@ -77,126 +71,153 @@ _BEST_ROWS = 3
 _PROBES = 1024
 
 
+class _Scored(NamedTuple):
+    """A history on one scale, in the order that its folds refer to.
+
+    Attributes:
+        raw: The tasks in their own units.
+        scores: The same as standardised scores.
+        robust: Which transform gave those.
+        pilot: A first model of them.
+        geometry: The space's distances, with any labels that descriptors have placed.
+        notes: What was found on the way, for the summary.
+    """
+
+    raw: Tasks
+    scores: Tasks
+    robust: bool
+    pilot: Pilot
+    geometry: Geometry
+    notes: list[str]
+
+
 def learn_adaptive(
     tasks: Tasks, space: Space, features: Features | None, options: Options, step: Step
-) -> Learned:
-    """Learn a basis, how new tasks will differ from it, and how wide their bands must be."""
+) -> GPPrior:
+    """Learn a kernel and a mean, how new tasks will differ, and how wide their bands must be."""
     _check(tasks, features, options)
     rng = np.random.default_rng(options.seed)
-    tasks, precision_notes = equalized(tasks, space)
-    informative = _informative(tasks)
-    if not informative:
+    tasks, notes = equalized(tasks, space)
+    if not _informative(tasks):
         return start_cold(space, tasks.maximize, tasks)
-    raw = _without_divergence(tasks.select(rng.permutation(informative).tolist()))
-    sampled = raw.select(range(min(len(raw), SAMPLED_TASKS)))
-    candidates = {robust: scored(sampled, robust) for robust in (False, True)}
-    embeddings, notes = embed_labels(candidates[True], space)
-    if flat := np.delete(tasks.names, informative).tolist():
-        notes.append(
-            f"Left out {len(flat)} task(s) that are constant or have one point: {flat[:5]}"
-        )
-    geometry = Geometry(space, tasks[0][0].device, LearnedGeometry(embeddings))
 
-    step("transform and lengthscales")
-    robust, pilot = _choose_transform(candidates, geometry, options)
-    sample = candidates[robust]
-    if options.shared_mean is False:
-        pilot = replace(pilot, shared=0.0, own=pilot.shared + pilot.own)
+    step("scores")
+    history = _score(tasks, space, options, rng)
+    sample = _sample(history.scores)
+
+    step("base kernels")
+    dictionary, mean_features = _base_kernels(history, features, rng)
 
     step("shared mean")
-    if features is None:
-        dictionary: Features = default_dictionary(
-            space, pilot.lengthscales.cpu(), geometry.learned_geometry
-        )
-        dictionary = dictionary.to(geometry.low.device)
-        mean_features: Features = nystrom_features(sample, geometry, pilot.lengthscales, rng)
-    else:
-        dictionary = mean_features = features
-    check_design_size(sample, dictionary)
-    scores = sample if len(sample) == len(raw) else scored(raw, robust)
-    mean = fit_mean(scores, space, mean_features, pilot, step)
+    mean = fit_mean(history.scores, space, mean_features, history.pilot, step)
     regression = None
     if TASK in tasks.descriptors:
         regression, note = regress_tasks(sample, mean.patterns.loadings, mean.patterns.sizes)
         notes.append(note)
 
     step("group lasso")
-    groups = arrange_groups(sample, dictionary, mean, pilot, geometry, rng)
+    groups = arrange_groups(sample, dictionary, mean, history.pilot, history.geometry, rng)
     if regression is not None and regression.names:
         # Descriptors predict how a task departs from the whole mean, so that must not shrink.
         groups = groups._replace(coefficient_std=0.0)
     weights = learn_weights(groups, options.penalty)
-    variances, others = weights.variances.split([dictionary.num_groups, len(Parts._fields)])
-    if len(sample) == 1:
-        variances = lone_task_variances(variances, groups, dictionary)
+
+    step("kernel")
     probes = _probes(sample, options.seed)
-    fitted = Fitted(
-        dictionary=dictionary,
-        variances=variances,
-        parts=Parts(*others.tolist()),
-        mean=mean,
-        coefficient=weights.coefficient,
-        level=weights.coefficient * mean.average(probes),
-    )
-    assembled = fitted.assemble()
-    eta = normalize(
-        assembled.variances, design_of(probes, assembled.features), assembled.features, space
-    )
-    evidence = weights.gain - pilot.complexity
-    adaptation = Adaptation(
-        lengthscales=pilot.lengthscales,
-        uncertainty=assembled.uncertainty,
+    fitted = Fitted.of(dictionary, groups, weights, mean, probes)
+    kernel = fitted.assemble()
+    eta = normalize(kernel.variances, design_of(probes, kernel.features), kernel.features, space)
+
+    step("replay")
+    evidence = weights.gain - history.pilot.complexity
+    replays = arrange(history.raw, fitted, history.geometry, rng)
+    mode = Adaptive(
+        lengthscales=history.pilot.lengthscales,
+        uncertainty=kernel.uncertainty,
         residual=fitted.residual,
         noise=fitted.parts.noise,
         trust=_trust(evidence),
-        warp_margin=0.0 if robust else WIDE_MARGIN,
-        tuned=Tuning().to_vector(),
-        **Units(offset=0.0, offset_std=1.0, scale=1.0)._asdict(),
+        raw=OutcomeScale(),
+        warp_margin=0.0 if history.robust else TUNED.warp_margin,
+        noise_given=options.noise_std is not None,
+        learned_geometry=history.geometry.learned_geometry,
+        regression=regression,
+        held_out=HeldOut.of(_sample(history.raw), space, fitted.held_out_mean_weights(probes)),
     )
-
-    step("replay")
-    replays = arrange(raw, fitted, rng)
-    noise_given = options.noise_std is not None
-    # A link would bend results that add up as they are, and a noise that is given in their units.
-    link = IDENTITY
-    if robust and not noise_given:
-        link = Link.fit([Y[:, 0].double() for _, Y in sampled])
-    mode = Adaptive(
-        adaptation.replaced(**units_of(replays, IDENTITY, adaptation, geometry)._asdict()),
-        Calibration.unmeasured(),
-        noise_given,
-        geometry.learned_geometry,
-        regression,
-        Linked(link, units_of(replays, link, adaptation, geometry)),
-        HeldOut.of(sampled, space, fitted.held_out_mean_weights(probes)),
-    )
-    mode = mode.replaced(calibration=calibrate(replays, mode, geometry, tasks.maximize))
-    basis = Basis(
+    mode = _replayed(mode, history, replays)
+    prior = GPPrior(
         space=space,
-        features=assembled.features,
+        features=kernel.features,
         eta=eta,
-        mean_weights=assembled.mean_weights,
-        amplitude=float(assembled.variances.max() / eta.max()),
-        noise_std=options.noise_std or math.sqrt(fitted.parts.noise) * mode.adaptation.units.scale,
+        mean_weights=kernel.mean_weights,
+        amplitude=float(kernel.variances.max() / eta.max()),
+        noise_std=options.noise_std or math.sqrt(fitted.parts.noise) * mode.raw.scale,
+        inference=mode,
         maximize=tasks.maximize,
+        path=_path_among(weights.path, kernel.positions),
+        notes=[*history.notes, *notes],
     )
-    shares = shares_of(fitted.with_mean_in_groups(basis, probes), tasks)
-    if not fitted.has_kernel:
-        shares["kernel"] = [0.0] * len(eta)
     provenance = Provenance(
-        shares=shares,
-        path=_path_among(weights.path, assembled.positions),
-        notes=[*notes, *precision_notes],
         shared_mean=options.shared_mean is not False,
         penalty=weights.penalty,
         bad_trials=sum(map(len, tasks.bad)),
-        cold=bool(adaptation.trust < COLD_BELOW),
+        cold=bool(mode.trust < COLD_BELOW),
         evidence=evidence,
-        transform="robust" if robust else "linear",
-        best=_best_known(basis, raw),
-        head_start=head_start(replays, tasks.maximize) if len(raw) > 1 else None,
+        transform="robust" if history.robust else "linear",
+        best=_best_known(prior, history.raw),
+        head_start=head_start(replays, tasks.maximize) if len(sample) > 1 else None,
     )
-    return Learned(basis, mode, provenance)
+    return replace(prior, provenance=provenance, shares=fitted.shares(prior, probes, tasks))
+
+
+def _sample(tasks: Tasks) -> Tasks:
+    """As many tasks as it takes to fix the lengthscales and the weights."""
+    return tasks if len(tasks) <= SAMPLED_TASKS else tasks.select(range(SAMPLED_TASKS))
+
+
+def _score(tasks: Tasks, space: Space, options: Options, rng: np.random.Generator) -> _Scored:
+    """Shuffle the tasks that can teach something, and choose the transform of their results."""
+    informative = _informative(tasks)
+    raw = _without_divergence(tasks.select(rng.permutation(informative).tolist()))
+    candidates = {robust: scored(_sample(raw), robust) for robust in (False, True)}
+    embeddings, notes = embed_labels(candidates[True], space)
+    if flat := np.delete(tasks.names, informative).tolist():
+        notes.append(
+            f"Left out {len(flat)} task(s) that are constant or have one point: {flat[:5]}"
+        )
+    geometry = Geometry(space, tasks[0][0].device, LearnedGeometry(embeddings))
+    robust, pilot = _choose_transform(candidates, geometry, options)
+    if options.shared_mean is False:
+        pilot = replace(pilot, shared=0.0, own=pilot.shared + pilot.own)
+    scores = candidates[robust] if len(raw) <= SAMPLED_TASKS else scored(raw, robust)
+    return _Scored(raw, scores, robust, pilot, geometry, notes)
+
+
+def _base_kernels(
+    history: _Scored, features: Features | None, rng: np.random.Generator
+) -> tuple[Features, Features]:
+    """The dictionary that the lasso weighs, and the shared mean's. A user's serves as both."""
+    geometry = history.geometry
+    lengthscales = history.pilot.lengthscales
+    sample = _sample(history.scores)
+    if features is not None:
+        check_design_size(sample, features)
+        return features, features
+    dictionary = default_dictionary(geometry.space, lengthscales.cpu(), geometry.learned_geometry)
+    check_design_size(sample, dictionary)
+    return dictionary.to(lengthscales.device), nystrom_features(sample, geometry, lengthscales, rng)
+
+
+def _replayed(mode: Adaptive, history: _Scored, replays: Replays) -> Adaptive:
+    """The mode with the scales that past tasks had, and the widths that their errors call for."""
+    # A link would bend results that add up as they are, and a noise that is given in their units.
+    link = IDENTITY
+    if history.robust and not mode.noise_given:
+        link = Link.fit([Y[:, 0].double() for _, Y in _sample(history.raw)])
+    mode = mode.replaced(
+        raw=learn_scale(replays, IDENTITY, mode), linked=learn_scale(replays, link, mode)
+    )
+    return mode.replaced(calibration=calibrate(replays, mode, history.raw.maximize))
 
 
 def _choose_transform(
@@ -222,7 +243,7 @@ def _choose_transform(
 
 def _trust(log_bayes_factor: float) -> float:
     """The probability that the history helps, from its evidence over that of pure noise."""
-    trust = TRUST * float(expit(math.log(_ODDS_AGAINST_NOISE) + log_bayes_factor))
+    trust = TUNED.trust * float(expit(math.log(_ODDS_AGAINST_NOISE) + log_bayes_factor))
     if trust < COLD_BELOW:
         warn(
             "The past tasks show no more structure than noise would, so a new task starts cold. "
@@ -266,9 +287,10 @@ def _check(tasks: Tasks, features: Features | None, options: Options) -> None:
 
 
 def _earlier_lengthscales(options: Options, space: Space) -> Tensor | None:
-    if options.warm_start is None or options.warm_start.basis.space.names != space.names:
+    earlier = options.warm_start
+    if earlier is None or earlier.space.names != space.names:
         return None
-    return options.warm_start.mode.lengthscales(options.warm_start.basis)
+    return earlier.inference.stationary_lengthscales(earlier)
 
 
 def _without_divergence(tasks: Tasks) -> Tasks:
@@ -296,18 +318,18 @@ def _informative(tasks: Tasks) -> list[int]:
     return np.flatnonzero(varies).tolist()
 
 
-def _best_known(basis: Basis, tasks: Tasks) -> dict[str, Any] | None:
+def _best_known(prior: GPPrior, tasks: Tasks) -> dict[str, Any] | None:
     """Of the past tasks' best rows that are allowed, the one that does best over all tasks.
 
     A task that did not run it is taken to follow the shared mean.
     """
-    if not basis.mean_weights.any():
+    if not prior.mean_weights.any():
         return None
-    region = Region.of(basis.space)
+    region = Region.of(prior.space)
     tops = []
     for s in [s for s in range(len(tasks)) if not tasks.unknown_in(s)][:SAMPLED_TASKS]:
         X, Y = tasks[s]
-        X = basis.space.snap(X.double())
+        X = prior.space.snap(X.double())
         allowed = region.holds(X) & tasks.feasible_rows(s)
         best = Y[allowed, 0].topk(min(int(allowed.sum()), _BEST_ROWS), largest=tasks.maximize)
         tops.append(X[allowed][best.indices])
@@ -315,11 +337,11 @@ def _best_known(basis: Basis, tasks: Tasks) -> dict[str, Any] | None:
         return None
     X = torch.cat(tops)
     with torch.no_grad():
-        mean = basis.features(X) @ basis.mean_weights
+        mean = prior.features(X) @ prior.mean_weights
     total = torch.zeros_like(mean)
     for task_X, Y in tasks.pairs[:SAMPLED_TASKS]:
         same = (torch.cdist(X, task_X.double(), p=math.inf) == 0).double()
         scores = ((Y - Y.mean()) / Y.std().nan_to_num().clamp_min(1e-30))[:, 0].double()
         total += (same @ scores / same.sum(-1)).where(same.any(-1), mean)
     point = X[total.argmax() if tasks.maximize else total.argmin()]
-    return basis.space.settings_at(point)
+    return prior.space.settings_at(point)

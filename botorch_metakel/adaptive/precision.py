@@ -58,7 +58,7 @@ def equalized(tasks: Tasks, space: Space) -> tuple[Tasks, list[str]]:
         kept.append(s)
         if noisy.any():
             points = X.double().cpu()
-            task = cold.mode.condition(cold.basis, points, results[s].cpu(), variances[s].cpu())
+            task = cold.condition(points, results[s].cpu(), variances[s].cpu())
             expected = task.process.embed(points)[0].to(results[s])
             shrunk = expected.lerp(results[s], (usual / shares[s]).sqrt())
             pairs[s] = (X, shrunk.where(noisy, results[s])[:, None].to(Y))

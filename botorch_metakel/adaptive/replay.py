@@ -17,7 +17,6 @@ from scipy.stats import beta
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from botorch_metakel.adaptive.adaptation import Adaptation
 from botorch_metakel.adaptive.assembly import Fitted
 from botorch_metakel.adaptive.calibration import (
     COUNTS,
@@ -27,11 +26,12 @@ from botorch_metakel.adaptive.calibration import (
     gaussian_multiplier,
 )
 from botorch_metakel.adaptive.mode import Adaptive
-from botorch_metakel.adaptive.task import AdaptiveTask, TaskPrior
-from botorch_metakel.adaptive.units import Units, learn_units
+from botorch_metakel.adaptive.task import AdaptiveTask
+from botorch_metakel.adaptive.units import learn_units
 from botorch_metakel.link import Link
-from botorch_metakel.modes.basis import Terms
+from botorch_metakel.modes.base import Terms
 from botorch_metakel.modes.provenance import HeadStart
+from botorch_metakel.scale import OutcomeScale
 from botorch_metakel.space import Geometry
 from botorch_metakel.space.stationary import MaternProcess
 from botorch_metakel.trials.tasks import Tasks
@@ -54,11 +54,6 @@ _FAVOURED = 3
 _BEYOND_LUCK = 1.645
 # Few tasks are weak evidence, so this many pseudo-tasks have the model's own ratio, of one.
 _PSEUDO_COUNT = 2
-# After t results, a width is multiplied by exp(slope_t * (selection bias - the replays' usual
-# one)). These are the slopes by t for warped results, and the factor on them for raw ones. The
-# replays have too little bias to learn them from, so `benchmarks.transfer --coverage` chose them.
-_SLOPES = {1: 0.0, 5: 0.5, 20: 0.9}
-_RAW_SLOPE = 1.4
 # A covariance can be inverted with this much noise.
 _LEAST_NOISE = 1e-6
 
@@ -71,6 +66,7 @@ class Replays(NamedTuple):
     lengths: Tensor  # `b`
     terms: Terms
     owners: np.ndarray  # `b` positions in the history
+    geometry: Geometry
 
     def first_terms(self, X: Tensor) -> Terms:
         """The model is only ever asked about each task's first rows, so they are looked up."""
@@ -98,34 +94,33 @@ class _Errors:
         )
 
 
-def units_of(replays: Replays, link: Link, adaptation: Adaptation, geometry: Geometry) -> Units:
+def learn_scale(replays: Replays, link: Link, mode: Adaptive) -> OutcomeScale:
     """How the offset and the scale vary between these tasks, under a link."""
     first = slice(len(set(replays.owners)))
     X = replays.X[first]
     root = torch.cat([replays.terms.root[first], replays.terms.mean_root[first]], dim=-1)
-    variance = X.new_tensor(float(adaptation.residual))
-    residual = MaternProcess(geometry, adaptation.lengthscales, variance, X.new_zeros(()))
+    variance = X.new_tensor(float(mode.residual))
+    residual = MaternProcess(replays.geometry, mode.lengthscales, variance, X.new_zeros(()))
     _, state = residual.embed(X)
-    noise = max(float(adaptation.noise), _LEAST_NOISE) * torch.eye(X.shape[1]).to(X)
+    noise = max(float(mode.noise), _LEAST_NOISE) * torch.eye(X.shape[1]).to(X)
     covariance = root @ root.mT + residual.covariance(state, state) + noise
     real = torch.arange(X.shape[1], device=X.device) < replays.lengths[first, None]
-    return learn_units(link(replays.y[first]), replays.terms.mean[first], covariance, real)
+    units = learn_units(link(replays.y[first]), replays.terms.mean[first], covariance, real)
+    return replace(units, link=link)
 
 
-def calibrate(replays: Replays, mode: Adaptive, geometry: Geometry, maximize: bool) -> Calibration:
+def calibrate(replays: Replays, mode: Adaptive, maximize: bool) -> Calibration:
     """Set the widths on some tasks, and measure their coverage on others."""
     longest = int(replays.lengths.max())
     sign = 1 if maximize else -1
     errors = []
     for t in [t for t in COUNTS if t == 0 or t + _LEAST_UNTRIED <= longest]:
-        warped = torch.stack([mode.forecast_warp(y[:t], maximize)(y) for y in replays.y])
+        warped = torch.stack([mode.scale_for(y[:t], maximize)(y) for y in replays.y])
         errors.append(
             _Errors(
                 count=t,
-                raw=_errors(replays, mode.adaptation, geometry, t),
-                warped=_errors(
-                    replays._replace(y=warped), mode.for_forecast().adaptation, geometry, t
-                ),
+                raw=_errors(replays, mode, t),
+                warped=_errors(replays._replace(y=warped), mode.on(mode.linked), t),
                 selection_bias=sign * replays.terms.mean[:, :t].sum(-1).cpu().numpy() / max(t, 1),
             )
         )
@@ -160,12 +155,13 @@ def head_start(replays: Replays, maximize: bool) -> HeadStart | None:
     return HeadStart(_FAVOURED, worth=usual / (1 - usual), doubtful=bool(usual < luck))
 
 
-def arrange(tasks: Tasks, fitted: Fitted, rng: np.random.Generator) -> Replays:
+def arrange(tasks: Tasks, fitted: Fitted, geometry: Geometry, rng: np.random.Generator) -> Replays:
     """Choose the replays' rows, and their order.
 
     Args:
         tasks: In their own units, and in the order that the folds refer to.
         fitted: The model of their scores.
+        geometry: The space's distances.
         rng: For the order of the rows.
     """
     count = min(len(tasks), _REPLAYS)
@@ -191,12 +187,12 @@ def arrange(tasks: Tasks, fitted: Fitted, rng: np.random.Generator) -> Replays:
     order = lateness.masked_fill(~real, torch.inf).argsort(-1)
     each = torch.arange(len(X), device=X.device)[:, None]
     terms = Terms(*(part[each, order] for part in terms))
-    return Replays(X[each, order], y[each, order], lengths, terms, owners)
+    return Replays(X[each, order], y[each, order], lengths, terms, owners, geometry)
 
 
-def _errors(replays: Replays, adaptation: Adaptation, geometry: Geometry, t: int) -> np.ndarray:
+def _errors(replays: Replays, mode: Adaptive, t: int) -> np.ndarray:
     """`b x n` errors of the model of each task's first t rows, as in `_Errors`."""
-    prior = TaskPrior(replays.first_terms, 1.0, geometry, adaptation)
+    prior = mode.task_prior(replays.first_terms, 1.0, replays.geometry)
     task = AdaptiveTask(prior, replays.X[:, :t], replays.y[:, :t], None)
     mean, state = task.process.embed(replays.X)
     errors = (replays.y - mean).abs() / (task.process.variance(state) + task.noise()).sqrt()
@@ -208,13 +204,11 @@ def _errors(replays: Replays, adaptation: Adaptation, geometry: Geometry, t: int
 
 
 def _calibrate(errors: list[_Errors], owners: np.ndarray) -> Calibration:
-    slopes = np.interp([step.count for step in errors], list(_SLOPES), list(_SLOPES.values()))
     return Calibration(
         counts=[step.count for step in errors],
         raw=[_ratios(step.raw, owners) for step in errors],
         warped=[_ratios(step.warped, owners) for step in errors],
         selection_biases=[float(step.selection_bias.mean()) for step in errors],
-        slopes=np.outer(slopes, [_RAW_SLOPE, 1]).tolist(),
         tasks=len(set(owners)),
     )
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from botorch_metakel.adaptive.adaptation import COLD_BELOW, Adaptation
-from botorch_metakel.adaptive.hyperparameters import Observations, fit_hyperparameters
+from botorch_metakel.adaptive.hyperparameters import Observations, TaskPrior, fit_hyperparameters
 from botorch_metakel.adaptive.replicates import pure_error
 from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.gp.process import (
@@ -22,11 +20,11 @@ from botorch_metakel.gp.process import (
     draw_functions,
 )
 from botorch_metakel.gp.regression import weights_by_gram
-from botorch_metakel.modes.base import Conflict, TaskModel
-from botorch_metakel.modes.basis import Terms
-from botorch_metakel.space import Geometry
+from botorch_metakel.modes.task import Conflict, TaskModel
 from botorch_metakel.space.stationary import MaternProcess
 
+# Below this trust, a search starts cold.
+COLD_BELOW = 0.5
 # The Matern term is exact for this many of the newest results. To older ones it is noise, so that
 # they can be absorbed in feature space.
 MAX_EXACT = 256
@@ -45,27 +43,6 @@ _REVERSED_ABOVE = 0.7
 _AGREEING = 0.2
 
 
-@dataclass(frozen=True)
-class TaskPrior:
-    """All that the model of a task takes from the history.
-
-    Attributes:
-        terms: Maps points to the shared mean and the kernel's root, in standardised units.
-        amplitude: The variance by which the kernel is multiplied.
-        geometry: The space's distances.
-        adaptation: What to expect of a new task.
-        inflation: A factor on all standard deviations; see `Calibration`.
-        noise_std: The noise in the units of Y, if the user gave it.
-    """
-
-    terms: Callable[[Tensor], Terms]
-    amplitude: float
-    geometry: Geometry
-    adaptation: Adaptation
-    inflation: float = 1.0
-    noise_std: float | None = None
-
-
 class AdaptiveTask(TaskModel):
     """The posterior under the hypothesis, offset and scale that fit the results best.
 
@@ -77,7 +54,6 @@ class AdaptiveTask(TaskModel):
 
     Attributes:
         hyperparameters: That hypothesis, offset and scale.
-        std: `batch`, the scale, widened as the calibration says.
     """
 
     fitted = "an offset and a scale"
@@ -102,12 +78,11 @@ class AdaptiveTask(TaskModel):
         data = Observations(
             points, results, None if known is None else known[..., ::stride].detach(), mean, root
         )
-        self.hyperparameters = fit_hyperparameters(prior.adaptation, prior.geometry, data)
+        self.hyperparameters = fit_hyperparameters(prior, data)
         self.in_other_units = bool(self.hyperparameters.in_other_units.any())
         warm = self.hyperparameters.mean_coefficient > 0
         self.follows_history = bool((warm | (self._agreement > _AGREEING)).all())
         self.conflict = self._conflict()
-        self.std = self.hyperparameters.scale * prior.inflation
 
     def _known_noise(self) -> Tensor | None:
         """`batch x t` variances that were declared, or that replicates show; or None."""
@@ -120,7 +95,7 @@ class AdaptiveTask(TaskModel):
         return noise if self.variances is None else noise + self._pure_error
 
     def _conflict(self) -> Conflict | None:
-        if self.prior.adaptation.trust < COLD_BELOW:  # nothing was expected of this history
+        if self.prior.trust < COLD_BELOW:  # nothing was expected of this history
             return None
         doubtful = self._agreement < _AGREEING
         if (doubtful & (self.hyperparameters.reversed_chance > _REVERSED_ABOVE)).any():
@@ -135,19 +110,19 @@ class AdaptiveTask(TaskModel):
 
     @property
     def usual_std(self) -> float:
-        units = self.prior.adaptation.units
-        return self.outcome_std if units.are_flat else units.scale
+        units = self.prior.units
+        return self.outcome_std if units.is_flat else units.scale
 
     @property
     def own_noise(self) -> Tensor:
-        expected = (self.std.square() * self.hyperparameters.noise)[..., None]
+        expected = (self.hyperparameters.scale.square() * self.hyperparameters.noise)[..., None]
         if self.prior.noise_std is not None:
             expected = self.y.new_full((1,), self.prior.noise_std**2)
         return expected.maximum(self._pure_error) if self.variances is None else expected
 
     @property
     def least_noise(self) -> Tensor:
-        return _LEAST_NOISE * self.std.square()[..., None]
+        return _LEAST_NOISE * self.hyperparameters.scale.square()[..., None]
 
     def _standard(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """The shared mean and the root of g's covariance, in standardised units."""
@@ -176,14 +151,15 @@ class AdaptiveTask(TaskModel):
     @cached_property
     def _sizes(self) -> tuple[Tensor, Tensor]:
         """The factor on g's root and the offset's standard deviation, each `batch x 1 x 1`."""
-        size = self.std * self.hyperparameters.departure.sqrt()
-        constant = self.std * self.hyperparameters.offset_variance.sqrt()
+        fitted = self.hyperparameters
+        size = fitted.scale * fitted.departure.sqrt()
+        constant = fitted.scale * fitted.offset_variance.sqrt()
         return size[..., None, None], constant[..., None, None]
 
     @cached_property
     def matern(self) -> MaternProcess:
         fitted = self.hyperparameters
-        variance = self.std.square()
+        variance = fitted.scale.square()
         return MaternProcess(
             self.prior.geometry, fitted.lengthscales, variance * fitted.residual, variance
         )

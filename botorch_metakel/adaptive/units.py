@@ -11,13 +11,14 @@ run times are. The history says which.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from botorch_metakel.gp.likelihood import best_inverse_scale
-from botorch_metakel.link import Link
+from botorch_metakel.scale import OutcomeScale
 
 # The degrees of freedom of both priors.
 _FREEDOM = 4.0
@@ -37,54 +38,6 @@ _ZOOMS = 3
 # A task is in other units if it is this many of the priors' deviations away. Its offset must also
 # be as many scales away, or its scale off by that factor.
 _OTHER_UNITS_BEYOND = 5.0
-
-
-class Units(NamedTuple):
-    """The centres and the deviations of the two priors.
-
-    Attributes:
-        offset: In the units of Y.
-        offset_std: In the units of Y.
-        scale: In the units of Y.
-        scale_std: That of the scale's logarithm. Zero stands for flat priors on both, under which
-            the other numbers serve only until there are results.
-        ratio: The offset also has a part of this many scales, if it is proportional.
-        ratio_std: That number's deviation.
-    """
-
-    offset: float
-    offset_std: float
-    scale: float
-    scale_std: float = 0.0
-    ratio: float = 0.0
-    ratio_std: float = 0.0
-
-    @property
-    def are_flat(self) -> bool:
-        return not self.scale_std
-
-    def negated(self) -> Units:
-        return self._replace(offset=-self.offset, ratio=-self.ratio)
-
-    def check(self) -> None:
-        if self.scale <= 0 or min(self.offset_std, self.scale_std, self.ratio_std) < 0:
-            raise ValueError("a scale or a deviation is not positive")
-
-
-class Linked(NamedTuple):
-    """A history's link, and the priors of a task whose results have gone through it."""
-
-    link: Link
-    units: Units
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"link": self.link.to_dict(), "units": self.units._asdict()}
-
-    @classmethod
-    def from_dict(cls, entry: dict[str, Any]) -> Linked:
-        units = Units(*(float(entry["units"][name]) for name in Units._fields))
-        units.check()
-        return cls(Link.from_dict(entry["link"]), units)
 
 
 class Contrasts(NamedTuple):
@@ -108,7 +61,7 @@ class Contrasts(NamedTuple):
         return best_inverse_scale(self.yy.clamp_min(1e-30), self.ym, self.freedom)
 
 
-def learn_units(y: Tensor, mean: Tensor, covariance: Tensor, real: Tensor) -> Units:
+def learn_units(y: Tensor, mean: Tensor, covariance: Tensor, real: Tensor) -> OutcomeScale:
     """Estimate each past task's offset and scale, and pool them.
 
     A searched task's results are its better ones, so their own mean and deviation would mislead.
@@ -137,19 +90,20 @@ def learn_units(y: Tensor, mean: Tensor, covariance: Tensor, real: Tensor) -> Un
     offsets = ((y - scales[:, None] * mean) * real).sum(-1) / counts
     if not varies.any():
         scale = max(float(offsets.abs().max()), 1.0)
-        return Units(float(offsets.mean()), scale, scale)
+        return OutcomeScale(offset=float(offsets.mean()), offset_std=scale, scale=scale)
 
     logs = scales[varies].log()
     scale = float(logs.quantile(0.5).exp())
     scale_std = (_variance(logs - math.log(scale), _PSEUDO_LOG_SCALE) * (1 + 1 / len(logs))) ** 0.5
+    scaled = OutcomeScale(offset_std=0.0, scale=scale, scale_std=scale_std)
     errors = (covariance * both).sum((-2, -1)) / counts.square()
     independent = _random_effects(offsets, errors * scales.square(), scale)
     if varies.all():
         ratio = _random_effects(offsets / scales, errors, 1.0)
         gain = len(y) * math.log(independent.observed / ratio.observed) / 2 - float(logs.sum())
         if gain > _PROPORTIONAL_GAIN:
-            return Units(0.0, 0.0, scale, scale_std, ratio.mean, ratio.std)
-    return Units(independent.mean, independent.std, scale, scale_std)
+            return replace(scaled, ratio=ratio.mean, ratio_std=ratio.std)
+    return replace(scaled, offset=independent.mean, offset_std=independent.std)
 
 
 class _RandomEffects(NamedTuple):
@@ -200,7 +154,7 @@ def _student(square: Tensor) -> Tensor:
     return -(_FREEDOM + 1) / 2 * (square / _FREEDOM).log1p()
 
 
-def fit_units(results: Contrasts, scale: Tensor, units: Units) -> FittedUnits:
+def fit_units(results: Contrasts, scale: Tensor, units: OutcomeScale) -> FittedUnits:
     """The mode of a new task's scale. The prior, the differences and the level each suggest one.
 
     Args:

@@ -136,9 +136,9 @@ class MatchPrior(Transform):
             self.limits[metric] = prior.ends(y)
             # Sums and thresholds need raw units.
             if list(weights) == [metric]:
-                warp = self.warps[metric] = prior.inference.forecast_warp(y, prior.maximize)
+                warp = self.warps[metric] = prior.inference.scale_for(y, prior.maximize)
                 self.limits[metric] = warp.link.within(self.limits[metric], y)
-                prior = replace(prior, inference=prior.inference.for_forecast())
+                prior = replace(prior, inference=prior.inference.on(warp))
             # The declared space: the one given here has grown around any attached trials.
             declared = experiment_of(adapter).search_space
             sources = [source_of(p, declared) for p in prior.space]
@@ -220,8 +220,8 @@ class MatchPrior(Transform):
                     warp = self.warps.get(metric, Warp())
                     mean = torch.tensor(data.means[i])
                     reach = STANDARD_ERRORS * math.sqrt(data.covariance[i, i])
-                    lower, upper = warp.interval(mean - reach, mean + reach, self.limits[metric])
-                    median = warp.estimate(mean).clamp(*self.limits[metric])
+                    points = mean + mean.new_tensor([-reach, 0.0, reach])
+                    lower, median, upper = warp.inverse(points).clamp(*self.limits[metric])
                     stretch = float(upper - lower) / (2 * reach) if reach > 0 else 1.0
                     _move(data, i, float(median), stretch)
         return observation_data

@@ -33,7 +33,7 @@ from botorch_metakel.certified.least_squares import (
     serial_score,
     subtract,
 )
-from botorch_metakel.modes.basis import Basis
+from botorch_metakel.modes.base import GPPrior
 from botorch_metakel.modes.learning import design_of
 from botorch_metakel.solver import Design
 from botorch_metakel.trials.tasks import Tasks
@@ -59,26 +59,26 @@ _ADD_KERNELS = "The dictionary may not hold the tasks. Add base kernels, or use 
 
 
 class Examination:
-    """Tests a basis on some tasks.
+    """Tests a prior on some tasks.
 
     Args:
-        basis: The learned kernel and mean.
+        prior: The learned kernel and mean.
         tasks: The tasks to test it on.
-        noise_given: Whether the basis's noise is the user's.
+        noise_given: Whether the prior's noise is the user's.
         least_noise: The size of the data's rounding.
 
     Attributes:
-        basis: The basis, with these tasks' estimate of the noise unless it was given.
+        prior: The prior, with these tasks' estimate of the noise unless it was given.
     """
 
-    def __init__(self, basis: Basis, tasks: Tasks, noise_given: bool, least_noise: float) -> None:
+    def __init__(self, prior: GPPrior, tasks: Tasks, noise_given: bool, least_noise: float) -> None:
         self.tasks = tasks
         self.noise_given = noise_given
-        weights = basis.features.spread(basis.eta)
+        weights = prior.features.spread(prior.eta)
         self.columns = weights.nonzero()[:, 0]
         self.scales = weights[self.columns].sqrt()
-        self.design = subtract(design_of(tasks, basis.features), basis.mean_weights)
-        probes = probe(basis.features, basis.space, basis.eta)
+        self.design = subtract(design_of(tasks, prior.features), prior.mean_weights)
+        probes = probe(prior.features, prior.space, prior.eta)
         # The kept function space has fewer dimensions than features if they are collinear.
         rank = torch.linalg.matrix_rank(probes[:, self.columns] * self.scales, rtol=RANK_TOLERANCE)
         self.fits = LeastSquares(self.design, self.columns, self.scales, int(rank))
@@ -91,9 +91,9 @@ class Examination:
                     "The noise cannot be estimated: no task has more points than the "
                     f"{len(self.columns)} kept features. Pass noise_std."
                 )
-            basis = replace(basis, noise_std=math.sqrt(self.residual / self.fits.freedom))
-        self.basis = basis
-        self.dropped = Dropped.of(self.design, self.columns, probes, basis.noise_std)
+            prior = replace(prior, noise_std=math.sqrt(self.residual / self.fits.freedom))
+        self.prior = prior
+        self.dropped = Dropped.of(self.design, self.columns, probes, prior.noise_std)
 
     def certificate(self, unseen: bool, history: Tasks) -> Certificate:
         """The evidence.
@@ -111,11 +111,11 @@ class Examination:
             freedom=0 if self.noise_given else self.fits.freedom,
             misfit=misfit,
             doubts=[] if misfit else list(self._doubts(history)),
-            least_norm=_least_norm(self.design, self.columns, self.scales, self.basis.noise_std),
+            least_norm=_least_norm(self.design, self.columns, self.scales, self.prior.noise_std),
         )
 
     def _name(self, feature: Tensor) -> str:
-        features = self.basis.features
+        features = self.prior.features
         owners = features.spread(torch.arange(features.num_groups))
         return features.group_names[owners[int(feature)]]
 
@@ -132,7 +132,7 @@ class Examination:
 
     def _large_residuals(self) -> str | None:
         """Compare each task's residuals with the noise, and then all of them together."""
-        noise = self.basis.noise_std
+        noise = self.prior.noise_std
         residuals = torch.cat([self.fits.residuals, self.fits.residuals.sum()[None]])
         freedoms = torch.cat([self.fits.freedoms, self.fits.freedoms.sum()[None]])
         excess = residuals / (noise**2 * noise_ceiling(freedoms, TEST_ALPHA / len(residuals)))
@@ -164,7 +164,7 @@ class Examination:
             return
         if hidden := self._hidden(_HIDDEN_BELOW):
             yield hidden
-        if region := unvisited(self.basis.space, history):
+        if region := unvisited(self.prior.space, history):
             yield (
                 f"{region}, so the dictionary is untested beyond. Narrow the bounds, or add past "
                 "points there."
@@ -185,7 +185,7 @@ class Examination:
         if (self.fits.residual - pure.squares) / rest > limit:
             noise = math.sqrt(pure.squares / pure.freedom)
             yield (
-                f"the residuals are {self.basis.noise_std:.3g}, but replicates differ by only "
+                f"the residuals are {self.prior.noise_std:.3g}, but replicates differ by only "
                 f"{noise:.3g}. {_ADD_KERNELS}"
             )
 
@@ -204,13 +204,13 @@ class Examination:
             )
         largest = max(float(values.abs().max()) for values in self.fits.leftovers.values())
         multiplier = math.sqrt(2 * math.log(2 * self.design.num_points / _DOUBT_ALPHA))
-        if largest > multiplier * self.basis.noise_std:
+        if largest > multiplier * self.prior.noise_std:
             yield (
                 f"one residual is {largest:.3g}, too large for sub-Gaussian noise of "
-                f"{self.basis.noise_std:.3g}. Correct any outliers, or give a larger noise_std."
+                f"{self.prior.noise_std:.3g}. Correct any outliers, or give a larger noise_std."
             )
         step = rounding_step(self.tasks)
-        if step > _COARSE_STEP * self.basis.noise_std:
+        if step > _COARSE_STEP * self.prior.noise_std:
             yield (
                 f"the results come in steps of {step:.3g}, so a repeat may only repeat its "
                 "rounding error, which is not noise. Record more digits."

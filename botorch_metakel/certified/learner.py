@@ -16,8 +16,8 @@ from botorch_metakel.certified.mode import Certified
 from botorch_metakel.certified.selection import select_groups, trace_path
 from botorch_metakel.errors import AssumptionWarning, check_results
 from botorch_metakel.features import Features
-from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.learning import Learned, Options, Step, design_of, normalize, shares_of
+from botorch_metakel.modes.base import GPPrior
+from botorch_metakel.modes.learning import Options, Step, design_of, normalize, shares_of
 from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.notes import warn
 from botorch_metakel.solver import Design
@@ -36,7 +36,7 @@ _IMPRECISE = (
 
 def learn_certified(
     tasks: Tasks, space: Space, features: Features | None, options: Options, step: Step
-) -> Learned:
+) -> GPPrior:
     """Fit the kernel on some tasks, and bound the norm and the noise on the others."""
     if features is None:
         raise ValueError(
@@ -82,25 +82,32 @@ def learn_certified(
     eta = normalize(eta, design, features, space)
     amplitude = _amplitude(design, features.spread(eta), selection.noise_std)
     del design  # the held-out tasks' features need the memory
-    basis = Basis(
-        space, features, eta, mean_weights, amplitude, selection.noise_std, tasks.maximize
+    prior = GPPrior(
+        space=space,
+        features=features,
+        eta=eta,
+        mean_weights=mean_weights,
+        amplitude=amplitude,
+        noise_std=selection.noise_std,
+        inference=Certified(),
+        maximize=tasks.maximize,
+        path=path,
     )
-    examination = Examination(basis, checking, options.noise_std is not None, least_noise)
-    basis = examination.basis
+    examination = Examination(prior, checking, options.noise_std is not None, least_noise)
+    prior = examination.prior
     certificate = examination.certificate(unseen=count > 0, history=tasks)
-    if any((sems > basis.noise_std).any() for sems in tasks.sems):
+    if any((sems > prior.noise_std).any() for sems in tasks.sems):
         certificate = replace(certificate, doubts=[*certificate.doubts, _IMPRECISE])
     for objection in certificate.objections(options.norm_bound):
         warn(f"The bounds are not guaranteed: {objection}", AssumptionWarning)
     provenance = Provenance(
-        shares=shares_of(basis, tasks),
-        path=path,
         shared_mean=bool(options.shared_mean),
         penalty=fit.penalty,
         held_out=count,
         raw_eta=fit.eta.tolist(),
     )
-    return Learned(basis, Certified(certificate, options.norm_bound), provenance)
+    mode = Certified(certificate, options.norm_bound)
+    return replace(prior, inference=mode, provenance=provenance, shares=shares_of(prior, tasks))
 
 
 def _rounding(tasks: Tasks) -> float:

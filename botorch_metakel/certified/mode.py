@@ -14,33 +14,35 @@ from torch import Tensor
 from botorch_metakel.certified.certificate import Certificate
 from botorch_metakel.confidence import Bands, CertifiedConfidence, Confidence, DualMixtureConfidence
 from botorch_metakel.confidence.observed import Regressors
+from botorch_metakel.features import Features
 from botorch_metakel.gp.process import FeatureProcess, draw_functions
 from botorch_metakel.gp.regression import weights_by_qr
-from botorch_metakel.modes.base import Mode, TaskModel
-from botorch_metakel.modes.basis import Basis, TermsOf
-from botorch_metakel.warp import Warp
+from botorch_metakel.modes.base import GPPrior, Mode, TermsOf
+from botorch_metakel.modes.task import TaskModel
+from botorch_metakel.space import Space
 
 # The least noise over the amplitude. The regression never squares its design, so it can be tiny.
 _LEAST_RIDGE = 1e-20
 # The chance that a search's default bands ever miss, for all of its outcomes together.
 SEARCH_DELTA = 0.1
+_NOTHING_SHOWN = Certificate([], [], 0.0, 0, None)
 
 
 class CertifiedTask(TaskModel):
     """f(x) = mean(x) + sqrt(amplitude) root(x)'w, with standard normal weights w.
 
     Args:
-        basis: The prior's.
+        prior: The kernel and the mean.
         X: `batch x t x d` points.
         y: `batch x t` results.
         variances: `batch x t`, as for `TaskModel`.
     """
 
-    def __init__(self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
+    def __init__(self, prior: GPPrior, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
         super().__init__(X, y, variances)
-        self.terms = TermsOf(basis)
-        self.amplitude = basis.amplitude
-        self.noise_std = basis.noise_std
+        self.terms = TermsOf(prior)
+        self.amplitude = prior.amplitude
+        self.noise_std = prior.noise_std
 
     @cached_property
     def process(self) -> FeatureProcess:
@@ -126,32 +128,30 @@ class Certified(Mode):
     """
 
     name = "certified"
-    allows_imputation = False  # a proof holds for real observations only
     is_proved = True
 
-    def __init__(self, certificate: Certificate, norm_bound: float | None) -> None:
+    def __init__(
+        self, certificate: Certificate = _NOTHING_SHOWN, norm_bound: float | None = None
+    ) -> None:
         super().__init__()
         self.certificate = certificate
         self.norm_bound = norm_bound
 
     def condition(
-        self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None
+        self, prior: GPPrior, X: Tensor, y: Tensor, variances: Tensor | None
     ) -> CertifiedTask:
-        return CertifiedTask(basis, X, y, variances)
+        return CertifiedTask(prior, X, y, variances)
 
-    def bands(self, basis: Basis) -> CertifiedBands:
+    def bands(self, prior: GPPrior) -> CertifiedBands:
         return CertifiedBands(
             certificate=self.certificate,
             norm_bound=self.norm_bound,
-            noise_std=basis.noise_std,
-            eta=basis.eta,
-            mean_weights=basis.mean_weights,
-            dim=int(basis.features.spread(basis.eta).count_nonzero()),
-            maximize=basis.maximize,
+            noise_std=prior.noise_std,
+            eta=prior.eta,
+            mean_weights=prior.mean_weights,
+            dim=int(prior.features.spread(prior.eta).count_nonzero()),
+            maximize=prior.maximize,
         )
-
-    def warp(self, y: Tensor, maximize: bool) -> Warp:
-        return Warp()
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -166,7 +166,7 @@ class Certified(Mode):
         }
 
     @classmethod
-    def from_dict(cls, entry: dict[str, Any], basis: Basis) -> Certified:
+    def from_dict(cls, entry: dict[str, Any], space: Space, features: Features) -> Certified:
         certificate = Certificate(
             norms=entry["norms"],
             errors=entry["errors"],

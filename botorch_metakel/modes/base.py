@@ -1,185 +1,135 @@
-"""What a mode must provide: a model of a new task, bands around it, and its saved form."""
+"""A Gaussian process prior, and the mode by which it meets a new task."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-import torch
 from torch import Tensor, nn
 
 from botorch_metakel.confidence import Bands
-from botorch_metakel.confidence.observed import Regressors
-from botorch_metakel.gp.process import Process
-from botorch_metakel.modes.basis import Basis
+from botorch_metakel.features import Features
+from botorch_metakel.modes.provenance import Provenance
+from botorch_metakel.modes.task import TaskModel
 from botorch_metakel.residual import Variances
+from botorch_metakel.scale import OutcomeScale
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.geometry import UNLEARNED, LearnedGeometry
 from botorch_metakel.space.matching import Matching
-from botorch_metakel.warp import Warp
-
-# Results may run against their history, or have nothing to do with it.
-Conflict = Literal["reversed", "unrelated"]
 
 
-class TaskModel(ABC):
-    """A new task given its observations: the algebra behind `MetaGP`.
-
-    It works in float64, on points in natural units and results in the units of Y.
-
-    Args:
-        X: `batch x t x d` points.
-        y: `batch x t` results.
-        variances: `batch x t` noise variances, if the caller declared them, and NaN for any that
-            the caller did not.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GPPrior:
+    """The kernel sum_j eta_j k_j and the mean of one quantity, such as an outcome or a log cost.
 
     Attributes:
-        fitted: What the model fits to the observations, in words, if anything.
-        selection_bias: `batch`, the shared mean's average at the observations, if it is of use.
-        follows_history: Whether the results go along with the history's mean.
-        in_other_units: Whether their level or scale is far from every past task's.
-        conflict: Why the model has stopped relying on the history, if it has.
+        space: The parameters.
+        features: The dictionary of p base kernels, with d features in all.
+        eta: `p` weights, exactly zero where dropped. They are scaled so that the largest k(x, x)
+            over the fitting points and the box's two extreme corners is 1.
+        mean_weights: `d` weights of the shared mean.
+        amplitude: The variance by which `MetaGP` multiplies the kernel. It and the mean are in the
+            units of Y if certified, and in standardised units if adaptive.
+        noise_std: The noise's standard deviation in the units of Y, given or estimated.
+        inference: The mode: how the prior models a new task, and bounds it.
+        maximize: Whether `suggest` seeks large outcomes. Models are always of Y itself.
+        provenance: How the prior came about.
+        shares: For each group, its share of the variance in which tasks differ (`"kernel"`), and
+            of that of the shared mean (`"mean"`), over the history's points.
+        path: The penalties tried, the groups that ever entered, and their raw weights at each.
+        notes: What else the summary says, such as which descriptors count.
     """
 
-    fitted: ClassVar[str | None] = None
-    selection_bias: Tensor | None = None
-    follows_history: bool = True
-    in_other_units: bool = False
-    conflict: Conflict | None = None
+    space: Space
+    features: Features
+    eta: Tensor
+    mean_weights: Tensor
+    amplitude: float
+    noise_std: float
+    inference: Mode
+    maximize: bool = True
+    provenance: Provenance = field(default_factory=Provenance)
+    shares: dict[str, list[float]] = field(default_factory=dict)
+    path: dict[str, list[Any]] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
-    def __init__(self, X: Tensor, y: Tensor, variances: Tensor | None) -> None:
-        self.X = X
-        self.y = y
-        self.variances = variances
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # it is frozen, and GPyTorch copies the models that refer to it all the time
 
-    @property
-    @abstractmethod
-    def process(self) -> Process:
-        """The posterior."""
-
-    @property
-    @abstractmethod
-    def outcome_std(self) -> float:
-        """The prior standard deviation of f, roughly."""
-
-    @property
-    def usual_std(self) -> float:
-        """`outcome_std` as the history expects it, whatever the results are."""
-        return self.outcome_std
+    def condition(self, X: Tensor, y: Tensor, variances: Tensor | None = None) -> TaskModel:
+        """The posterior of a task, whose arguments `TaskModel` describes."""
+        return self.inference.condition(self, X, y, variances)
 
     @property
-    @abstractmethod
-    def own_noise(self) -> Tensor:
-        """`batch x 1`, the noise variance if the caller declares none."""
+    def bands(self) -> Bands:
+        """The bands around such posteriors."""
+        return self.inference.bands(self)
 
     @property
-    @abstractmethod
-    def least_noise(self) -> Tensor:
-        """`batch x 1`, a noise variance that keeps repeated points well conditioned."""
+    def geometry(self) -> Geometry:
+        """The space's distances, with what the history has shown of them."""
+        return Geometry(self.space, self.eta.device, self.inference.learned_geometry)
 
-    @abstractmethod
-    def regressors(self, X: Tensor) -> Regressors:
-        """The prior mean and the learned kernel's root, at `batch x n x d` points."""
 
-    @abstractmethod
-    def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
-        """Functions from the posterior, drawn with torch's global generator."""
-
-    @property
-    def declared_noise(self) -> Tensor:
-        """`batch x 1`, what stands in for `train_Yvar` at new points."""
-        if self.variances is not None and self.variances.shape[-1]:
-            # One wild result must not widen every interval.
-            declared = self.variances.detach().nanquantile(0.5, dim=-1, keepdim=True)
-            return declared.where(~declared.isnan(), self.own_noise)
-        return self.own_noise
-
-    def noise(self, declared: Tensor | None = None) -> Tensor:
-        """The noise variance in use where this one is declared. It is never quite zero."""
-        if declared is None:
-            declared = self.declared_noise
-        return declared.where(~declared.isnan(), self.own_noise).maximum(self.least_noise)
-
-    @property
-    def ridge(self) -> float | None:
-        """The noise over the amplitude, if that is one number fixed in advance."""
-        return None
+# For functions that return the class that they are given.
+Prior = TypeVar("Prior", bound=GPPrior)
 
 
 class Mode(nn.Module, ABC):
-    """All that a prior knows besides its `Basis`. Callers ask what it offers, and not its name.
+    """How a prior meets a new task. Callers ask what it offers, and not its name.
 
     It is a module, so that its buffers follow a `MetaGP` to a device and into its state dict.
 
     Attributes:
         name: What `meta_learn` and saved priors call it.
-        allows_imputation: Whether a search may put a guess in place of a pruned trial's result.
-        is_proved: Whether its bands are proved, for f and on its own space alone. Otherwise they
-            are measured, for new results.
+        is_proved: Whether its bands are proved: for f, from real observations, and on its own space
+            alone. Otherwise they are measured, for new results.
         learned_geometry: What the history adds to the space's geometry.
     """
 
     name: ClassVar[str]
-    allows_imputation: ClassVar[bool]
     is_proved: ClassVar[bool]
     learned_geometry: LearnedGeometry = UNLEARNED
 
     @abstractmethod
-    def condition(self, basis: Basis, X: Tensor, y: Tensor, variances: Tensor | None) -> TaskModel:
-        """The model of a task with these observations.
-
-        Args:
-            basis: The prior's.
-            X: `batch x t x d` points.
-            y: `batch x t` results.
-            variances: `batch x t`, as for `TaskModel`.
-        """
+    def condition(
+        self, prior: GPPrior, X: Tensor, y: Tensor, variances: Tensor | None
+    ) -> TaskModel:
+        """The posterior of a task, whose arguments `TaskModel` describes."""
 
     @abstractmethod
-    def bands(self, basis: Basis) -> Bands:
-        """The bands around such models."""
+    def bands(self, prior: GPPrior) -> Bands:
+        """The bands around such posteriors."""
 
-    @abstractmethod
-    def warp(self, y: Tensor, maximize: bool) -> Warp:
-        """What a search applies to a new task's `t` results before it models them."""
+    def scale_for(self, y: Tensor, maximize: bool, search: bool = False) -> OutcomeScale:
+        """The scale on which `t` results are modelled: for predictions, or else for a search."""
+        return OutcomeScale()
 
-    @property
-    def knows_units(self) -> bool:
-        """Whether it has priors on a task's offset and scale, which `for_search` sets aside."""
-        return False
-
-    def for_search(self) -> Mode:
-        """The mode for a search, which needs only the order of the results."""
+    def on(self, scale: OutcomeScale) -> Mode:
+        """The mode for results that have gone through a scale of `scale_for`."""
         return self
 
     def negated(self) -> Mode:
         """The mode for minus the outcome."""
         return self
 
-    def without_own_task(self, basis: Basis, X: Tensor) -> tuple[Basis, Mode]:
-        """The basis and the mode for a task with these `t x d` points, which may be a past one."""
-        return basis, self
+    def without_own_task(self, prior: Prior, X: Tensor) -> Prior:
+        """The prior for a task with these `t x d` points, which may be a past one."""
+        return prior
 
-    def forecast_warp(self, y: Tensor, maximize: bool) -> Warp:
-        """What `warp` is to predictions. Its values need not be in the units of Y."""
-        return self.warp(y, maximize)
+    def stationary_lengthscales(self, prior: GPPrior) -> Tensor:
+        """`d` lengthscales for a Matern kernel on the unit box."""
+        return prior.geometry.lengthscales
 
-    def for_forecast(self) -> Mode:
-        """The mode for results that have gone through `forecast_warp`."""
-        return self
-
-    def lengthscales(self, basis: Basis) -> Tensor:
-        """`d` lengthscales for a stationary kernel on the unit box."""
-        return Geometry(basis.space, basis.eta.device).lengthscales
-
-    def variances(self, basis: Basis) -> Variances:
+    def variances(self, prior: GPPrior) -> Variances:
         """What a stock model's fit should expect, for standardised outcomes."""
         return Variances()
 
-    def unexplained(self, basis: Basis) -> float:
+    def unexplained(self, prior: GPPrior) -> float:
         """The variance that the kernel and the mean leave, in their units."""
-        return basis.noise_std**2
+        return prior.noise_std**2
 
     @property
     def relative_noise(self) -> float:
@@ -190,14 +140,8 @@ class Mode(nn.Module, ABC):
         """The mode on the new space of a matching, for a history that covers `explored`."""
         return self
 
-    def given(self, basis: Basis, values: Mapping[str, Any], again: bool) -> Basis:
-        """The basis for a task with these descriptors, or the same one if they do not count.
-
-        Args:
-            basis: The prior's.
-            values: The descriptors, by name.
-            again: Whether the basis is already that of some task's descriptors.
-        """
+    def given(self, prior: Prior, values: Mapping[str, Any]) -> Prior:
+        """The prior for a task with these descriptors, or the same one if they do not count."""
         raise ValueError(
             "This prior's past tasks had no descriptors. Read them with "
             'read_tasks(..., descriptors={"task": table}), and learn again.'
@@ -209,5 +153,42 @@ class Mode(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def from_dict(cls, entry: dict[str, Any], basis: Basis) -> Mode:
-        """The inverse of `to_dict`. It raises `ValueError` if the entry does not fit the basis."""
+    def from_dict(cls, entry: dict[str, Any], space: Space, features: Features) -> Mode:
+        """The inverse of `to_dict`. It raises `ValueError` if the entry does not fit the others."""
+
+
+class Terms(NamedTuple):
+    """A prior at `batch x n` points."""
+
+    mean: Tensor  # `batch x n`, the shared mean
+    root: Tensor  # `batch x n x d_hat`, such that the learned kernel is root root'
+    mean_root: Tensor  # `batch x n x r`, a root of the covariance of the shared mean's error
+
+
+class TermsOf:
+    """Maps points to their `Terms` in float64, and evaluates only the features that matter.
+
+    Args:
+        prior: The dictionary and its weights.
+        uncertainty: `features x r`, a root of the covariance of the mean's weights.
+    """
+
+    def __init__(self, prior: GPPrior, uncertainty: Tensor | None = None) -> None:
+        self.features = prior.features
+        weights = prior.features.spread(prior.eta.detach())
+        if uncertainty is None:
+            uncertainty = weights.new_zeros(len(weights), 0)
+        needed = (weights > 0) | (prior.mean_weights != 0) | uncertainty.any(-1)
+        self.columns = needed.nonzero()[:, 0]
+        weights = weights[self.columns]
+        self.kept = weights.nonzero()[:, 0]
+        self.scales = weights[self.kept].sqrt().double()
+        self.mean_weights = prior.mean_weights[self.columns].double()
+        self.uncertainty = uncertainty[self.columns].double()
+
+    def __call__(self, X: Tensor) -> Terms:
+        values = self.features.evaluate(X, self.columns)
+        kept = values
+        if len(self.kept) < len(self.columns):
+            kept = values.gather(-1, self.kept.expand(*X.shape[:-1], -1))
+        return Terms(values @ self.mean_weights, kept * self.scales, values @ self.uncertainty)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from botorch_metakel.features import Features
-from botorch_metakel.modes.base import Mode
-from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.provenance import Provenance
+from botorch_metakel.modes.base import GPPrior
 from botorch_metakel.solver import Design, GroupLassoFit
 from botorch_metakel.space import Space
 from botorch_metakel.trials.tasks import Tasks
@@ -24,14 +22,6 @@ _SHARE_TASKS = 16
 _SHARE_ROWS = 64
 
 
-class Learned(NamedTuple):
-    """What a learner gives: the three parts of a prior."""
-
-    basis: Basis
-    mode: Mode
-    provenance: Provenance
-
-
 @dataclass(frozen=True)
 class Options:
     """The options of `meta_learn`, and whether the results must be modelled as they are."""
@@ -40,14 +30,14 @@ class Options:
     norm_bound: float | None = None
     penalty: float | None = None
     shared_mean: bool | None = None
-    warm_start: Learned | None = None
+    warm_start: GPPrior | None = None
     seed: int = 0
     linear: bool = False
 
 
 # A learner calls this with the name of each stage that it begins.
 Step = Callable[[str], None]
-Learner = Callable[[Tasks, Space, Features | None, Options, Step], Learned]
+Learner = Callable[[Tasks, Space, Features | None, Options, Step], GPPrior]
 
 
 def check_design_size(tasks: Tasks, features: Features) -> None:
@@ -116,16 +106,16 @@ def summarize_path(fits: list[GroupLassoFit]) -> dict[str, list[Any]]:
     return {"penalties": penalties, "groups": groups.tolist(), "weights": etas[:, groups].tolist()}
 
 
-def shares_of(basis: Basis, tasks: Tasks) -> dict[str, list[float]]:
+def shares_of(prior: GPPrior, tasks: Tasks) -> dict[str, list[float]]:
     """Each group's part in the kernel's variance and in the mean's, on a sample of the points."""
     stride = max(1, len(tasks) // _SHARE_TASKS)
     X = torch.cat([X[:_SHARE_ROWS] for X, _ in tasks.pairs[::stride]]).double()
-    features = basis.features
+    features = prior.features
     with torch.no_grad():
         values = features(X)
-    effects = features.sum_groups(values * basis.mean_weights)
+    effects = features.sum_groups(values * prior.mean_weights)
     parts = {
-        "kernel": basis.eta * features.sum_groups(values.square().mean(0)),
+        "kernel": prior.eta * features.sum_groups(values.square().mean(0)),
         "mean": effects.var(0, correction=0),
     }
     return {name: (part / part.sum().clamp_min(1e-300)).tolist() for name, part in parts.items()}

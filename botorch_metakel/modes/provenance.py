@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 
@@ -26,11 +26,6 @@ class Provenance:
     """What a prior records beside its model.
 
     Attributes:
-        shares: For each group, its share of the variance in which tasks differ (`"kernel"`), and
-            of that of the shared mean (`"mean"`), over the history's points.
-        path: The penalties tried, the groups that ever entered, and their raw weights at each.
-        notes: What else the summary says, such as which descriptors count.
-        saved: The settings as a file had them, so that they come back with the same keys.
         noise_std: As given to `meta_learn`, like `norm_bound` and `seed`.
         shared_mean: Whether a mean was learned.
         penalty: The group lasso's lambda, given or chosen.
@@ -52,11 +47,6 @@ class Provenance:
         held_out: Certified only: how many tasks were kept back for the certificate.
         raw_eta: Certified only: the lasso's own weights, for a warm start.
     """
-
-    shares: dict[str, list[float]] = field(default_factory=dict)
-    path: dict[str, list[Any]] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    saved: Mapping[str, Any] | None = None
 
     noise_std: float | None = None
     norm_bound: float | None = None
@@ -96,28 +86,11 @@ class Provenance:
         """Whether the prior was made from more than a space."""
         return not self.cold or bool(self.tasks)
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The settings as a saved prior holds them. Their keys are part of the file format."""
-        values = {name: getattr(self, name) for name in _DEFAULTS}
-        if self.head_start is not None:
-            values["head_start"] = self.head_start._asdict()
-        if self.saved is None:
-            return values
-        read = self.with_settings(self.saved)
-        changed = [name for name in values if getattr(self, name) != getattr(read, name)]
-        return {**self.saved, **{name: values[name] for name in changed}}
+    def to_dict(self) -> dict[str, Any]:
+        """A saved prior's settings. The fields' names are part of the file format."""
+        return {**vars(self), "head_start": self.head_start and self.head_start._asdict()}
 
-    def with_settings(self, settings: Mapping[str, Any]) -> Provenance:
-        """The inverse of `settings`."""
-        values = {name: settings.get(name, default) for name, default in _DEFAULTS.items()}
-        if values["head_start"] is not None:
-            values["head_start"] = HeadStart(**values["head_start"])
-        return replace(self, saved=dict(settings), **values)
-
-
-_DEFAULTS: dict[str, Any] = {
-    entry.name: entry.default
-    for entry in fields(Provenance)
-    if entry.name not in ("shares", "path", "notes", "saved")
-}
+    @classmethod
+    def from_dict(cls, entry: Mapping[str, Any]) -> Provenance:
+        start = entry.get("head_start")
+        return cls(**{**entry, "head_start": start and HeadStart(**start)})

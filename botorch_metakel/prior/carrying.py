@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from textwrap import shorten
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from botorch_metakel.adaptive.cold import adopt, start_cold
 from botorch_metakel.errors import AssumptionWarning
-from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.learning import Learned
-from botorch_metakel.notes import Note, about, replaced, warn
-from botorch_metakel.prior.parts import Prior
+from botorch_metakel.modes.base import GPPrior, Prior
+from botorch_metakel.notes import Note, replaced, warn
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import CarriedFeatures, Matching
 from botorch_metakel.space.noticing import Noticed
 from botorch_metakel.space.rules.conditions import AllOf, Rule, restates
 from botorch_metakel.space.rules.parsing import parse_rules
 
+if TYPE_CHECKING:
+    from botorch_metakel.prior.prior import MetaPrior
+
 _HEADING = "Carried over from the space that it was learned on:"
-_GIVEN = Note("The mean is that of one task with given descriptors", "given")
 
 
-def to_space(prior: Prior, space: Space) -> Prior:
+def to_space(prior: MetaPrior, space: Space) -> MetaPrior:
     """See `MetaPrior.over`."""
     stated = AllOf(tuple(rule.condition for rule in parse_rules(space.rules, space.parameters)))
     earlier = rules_that_fit([text for text in prior.space.rules if text not in space.rules], space)
@@ -32,22 +32,21 @@ def to_space(prior: Prior, space: Space) -> Prior:
     if space == prior.space:
         return prior
     if not prior.has_history:
-        return prior.with_learned(start_cold(space, prior.maximize))
+        return replace(prior, **vars(start_cold(space, prior.maximize)))
 
-    explored = _explored(prior.basis)
+    explored = _explored(prior)
     matching = Matching(explored, space)
     if not matching.matches:
         raise ValueError(
             f"The space has none of the prior's parameters, {explored.names}, so nothing can carry "
             "over. Check the names, or start without a history with MetaPrior.from_space."
         )
-    learned = prior.learned
     report = matching.report()
-    if learned.mode.is_proved and matching.is_restriction:
+    if prior.inference.is_proved and matching.is_restriction:
         report.append("the certificate still holds, since every point lies in the old space")
-    elif learned.mode.is_proved:
+    elif prior.inference.is_proved:
         report.append(_warn("the certificate does not carry over, so the prior is adaptive now"))
-        learned = adopt(learned)
+        prior = adopt(prior)
     if prior.stopping is not None:
         report.append(_warn("the stopping rule does not carry over; certify it again"))
 
@@ -58,32 +57,33 @@ def to_space(prior: Prior, space: Space) -> Prior:
             "lost, and predictions differ; carry the first prior over instead"
         )
     noticed, losses = _noticed_on(prior.noticed, Matching(prior.space, space))
-    return prior.with_learned(
-        _learned_on(learned, space),
+    return replace(
+        _carried(prior, space),
         notes=replaced(prior.notes, Note("\n  ".join([_HEADING, *report, *losses]), "carried")),
         stopping=None,
         noticed=noticed,
-        costs=prior.costs and prior.costs.changed(lambda model: _learned_on(model, space)),
+        costs=prior.costs and prior.costs.changed(lambda model: _carried(model, space)),
     )
 
 
-def _explored(basis: Basis) -> Space:
+def _explored(prior: GPPrior) -> Space:
     """The space of the history. A prior that is carried twice starts from it, and loses nothing."""
-    features = basis.features
-    return features.matching.old if isinstance(features, CarriedFeatures) else basis.space
+    features = prior.features
+    return features.matching.old if isinstance(features, CarriedFeatures) else prior.space
 
 
-def _learned_on(learned: Learned, space: Space) -> Learned:
-    basis, mode, provenance = learned
-    explored = _explored(basis)
-    features = basis.features
+def _carried(prior: Prior, space: Space) -> Prior:
+    explored = _explored(prior)
+    features = prior.features
     if isinstance(features, CarriedFeatures):
         features = features.features
     carried = CarriedFeatures(features, explored.to_dicts(), space.to_dicts())
-    return Learned(
-        replace(basis, space=space, features=carried.to(basis.eta.device)),
-        mode.over(Matching(basis.space, space), explored),
-        replace(provenance, inferred=False, best=None),
+    return replace(
+        prior,
+        space=space,
+        features=carried.to(prior.eta.device),
+        inference=prior.inference.over(Matching(prior.space, space), explored),
+        provenance=replace(prior.provenance, inferred=False, best=None),
     )
 
 
@@ -121,22 +121,14 @@ def _warn(loss: str) -> str:
     return loss
 
 
-def to_task(prior: Prior, values: Mapping[str, Any]) -> Prior:
+def to_task(prior: MetaPrior, values: Mapping[str, Any]) -> MetaPrior:
     """See `MetaPrior.given`."""
-    learned = _learned_given(prior.learned, values)
-    costs = prior.costs and prior.costs.changed(lambda model: _learned_given(model, values))
-    if learned.basis is prior.basis:
-        return prior if costs is None else replace(prior, costs=costs)
-    if prior.stopping is not None:
+    given = prior.inference.given(prior, values)
+    if given is not prior and prior.stopping is not None:
         message = "The stopping rule was certified without descriptors, so this prior has none."
         warn(message, AssumptionWarning)
-    return prior.with_learned(learned, stopping=None, costs=costs)
-
-
-def _learned_given(learned: Learned, values: Mapping[str, Any]) -> Learned:
-    basis, mode, provenance = learned
-    given = mode.given(basis, values, again=bool(about(provenance.notes, "given")))
-    if given is basis:
-        return learned
-    notes = replaced(provenance.notes, _GIVEN)
-    return Learned(given, mode, replace(provenance, best=None, notes=notes))
+        given = replace(given, stopping=None)
+    if prior.costs is None:
+        return given
+    costs = prior.costs.changed(lambda model: model.inference.given(model, values))
+    return replace(given, costs=costs)

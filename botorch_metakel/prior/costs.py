@@ -6,15 +6,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from botorch_metakel.adaptive.learner import learn_adaptive
-from botorch_metakel.modes.base import TaskModel
-from botorch_metakel.modes.learning import Learned, Options
+from botorch_metakel.modes.base import GPPrior
+from botorch_metakel.modes.learning import Options
+from botorch_metakel.modes.task import TaskModel
 from botorch_metakel.notes import collected
+from botorch_metakel.prior import storage
 from botorch_metakel.space import Space
 from botorch_metakel.trials.tasks import Spent, Tasks
 
@@ -61,14 +63,30 @@ class PastCosts:
     level: float
     level_std: float
     within_std: float
-    model: Learned | None = None
+    model: GPPrior | None = None
 
     def __post_init__(self) -> None:
         numbers = math.exp(self.level) > 0 and self.level_std >= 0 and self.within_std > 0
         if not (numbers and isinstance(self.name, str)):
             raise ValueError("its cost has no name, or a negative deviation")
 
-    def changed(self, change: Callable[[Learned], Learned]) -> PastCosts:
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "level": self.level,
+            "level_std": self.level_std,
+            "scatter": self.within_std,
+            "prior": self.model and storage.to_dict(self.model),
+        }
+
+    @classmethod
+    def from_dict(cls, entry: dict[str, Any], space: Space) -> PastCosts:
+        model = None if entry["prior"] is None else storage.from_dict(entry["prior"], {})
+        if model is not None and model.space != space:
+            raise ValueError("its cost is on another space")
+        return cls(entry["name"], entry["level"], entry["level_std"], entry["scatter"], model)
+
+    def changed(self, change: Callable[[GPPrior], GPPrior]) -> PastCosts:
         """These costs with their model changed, such as by carrying it to another space."""
         return self if self.model is None else replace(self, model=change(self.model))
 
@@ -101,9 +119,8 @@ class PastCosts:
             level = float(logs.mean()) if len(logs) else self.level
             std = self.within_std if len(logs) else math.hypot(self.within_std, self.level_std)
             return partial(_constant_cost, level, std)
-        basis, mode, _ = self.model
-        device = basis.eta.device
-        task = mode.condition(basis, points.to(device), logs.to(device), None)
+        device = self.model.eta.device
+        task = self.model.condition(points.to(device), logs.to(device))
         return partial(_modelled_cost, task)
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from botorch_metakel.modes.basis import TermsOf
-from botorch_metakel.modes.learning import Learned
+from botorch_metakel.modes.base import GPPrior, TermsOf
 
 # Effects are measured between this many pairs of points.
 _PAIRS = 256
@@ -33,19 +32,19 @@ class Importance(NamedTuple):
 
 
 @torch.no_grad()
-def importance(learned: Learned) -> Importance:
+def importance(prior: GPPrior) -> Importance:
     """Each parameter's total effect, E (f(x) - f(x'))^2 / 2, where x' has it drawn again.
 
     f is a task from the prior, so the mean and the kernel both count. An interaction counts for
     each of its parameters. A prior that cannot be told from noise has no effects.
     """
-    basis, mode, provenance = learned
+    provenance = prior.provenance
     is_weak = provenance.evidence is not None and provenance.evidence < _LEAST_EVIDENCE
     if provenance.cold or is_weak:
         return Importance({}, has_mean=False)
-    space = basis.space
-    terms = TermsOf(basis)
-    X, others = (space.sample(_PAIRS, seed).to(basis.eta.device) for seed in (0, 1))
+    space = prior.space
+    terms = TermsOf(prior)
+    X, others = (space.sample(_PAIRS, seed).to(prior.eta.device) for seed in (0, 1))
     others = others[torch.randperm(_PAIRS, generator=torch.Generator().manual_seed(0))]
     base = terms(X)
     effects = {}
@@ -53,11 +52,11 @@ def importance(learned: Learned) -> Importance:
         moved = X.clone()
         moved[:, column] = others[:, column]
         changed = terms(space.snap(moved))
-        kernel = basis.amplitude * (changed.root - base.root).square().sum(-1)
+        kernel = prior.amplitude * (changed.root - base.root).square().sum(-1)
         effects[name] = float(((changed.mean - base.mean).square() + kernel).mean()) / 2
 
     explained = sum(effects.values())
-    total = explained + mode.unexplained(basis)
+    total = explained + prior.inference.unexplained(prior)
     ranked = sorted(effects.items(), key=lambda pair: -pair[1])
     shares = {name: share / explained for name, share in ranked if share > _LEAST_SHARE * total}
     return Importance(shares, has_mean=float(base.mean.var()) > _LEAST_COMMON * total)

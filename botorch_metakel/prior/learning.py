@@ -14,7 +14,8 @@ from torch import Tensor
 
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
-from botorch_metakel.modes.learning import Learned, Options, Step, check_design_size
+from botorch_metakel.modes.base import GPPrior
+from botorch_metakel.modes.learning import Options, Step, check_design_size
 from botorch_metakel.notes import entry_point
 from botorch_metakel.prior.costs import learn_costs
 from botorch_metakel.prior.failures import learn_failures
@@ -153,7 +154,6 @@ def meta_learn(
 
     provenance = replace(
         learned.provenance,
-        notes=[*learned.provenance.notes, *limit_notes, *history.hints()],
         noise_std=options.noise_std,
         norm_bound=options.norm_bound,
         seed=seed,
@@ -168,15 +168,20 @@ def meta_learn(
         has_direction=history.has_direction or not history.maximize,
         span=[min(float(Y.min()) for _, Y in history), max(float(Y.max()) for _, Y in history)],
     )
-    basis = learned.basis
-    basis = replace(basis, eta=basis.eta.to(like), mean_weights=basis.mean_weights.to(like))
+    learned = replace(
+        learned,
+        eta=learned.eta.to(like),
+        mean_weights=learned.mean_weights.to(like),
+        provenance=provenance,
+        notes=[*learned.notes, *limit_notes, *history.hints()],
+    )
     unknown = {name for names in history.unknown for name in names}
-    prior = MetaPrior.of(
-        Learned(basis, learned.mode, provenance),
+    prior = MetaPrior(
+        **vars(learned),
         objective=history.objective,
         limits=outcome_limits,
         noticed=noticing.notice(space, history.trials(), unknown) if notice else [],
-        failures=learn_failures(history, space, basis.features, seed),
+        failures=learn_failures(history, space, learned.features, seed),
         costs=costs,
     )
     return prior.over(history.wanted or space)
@@ -210,13 +215,13 @@ def _within(tasks: Tasks, features: Features) -> Tasks:
     return replace(tasks, bad=[X[((low <= X) & (high >= X)).all(-1)] for X in tasks.bad])
 
 
-def _earlier(prior: MetaPrior | None, space: Space) -> Learned | None:
+def _earlier(prior: MetaPrior | None, space: Space) -> GPPrior | None:
     """A warm start, on the history's space as it is now. Only an adaptive one can be carried."""
     if prior is None or not Matching(prior.space, space).matches:
         return None
     if not prior.inference.is_proved and prior.space.names != space.names:
-        prior = replace(prior, stopping=None).over(space)
-    return prior.learned
+        return replace(prior, stopping=None).over(space)
+    return prior
 
 
 @contextmanager

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from botorch_metakel.adaptive.adaptation import COLD_BELOW, Tuning
+from botorch_metakel.adaptive.task import COLD_BELOW
 from botorch_metakel.certified.certificate import UNTESTED_DICTIONARY
 from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, JoinedFeatures
-from botorch_metakel.link import Link
+from botorch_metakel.link import IDENTITY, Link
+from botorch_metakel.scale import UNITS
 from botorch_metakel.space.meanings import direction_of
 
 Document = dict[str, Any]
@@ -51,30 +51,14 @@ def _from_version_1(old: Document) -> Document:
     return new
 
 
-# The tuned numbers with which every adaptive prior up to version 2 searched.
-_TUNING_2: Document = {
-    "search_multiplier": 2.3,
-    "tried_radius": 0.08,
-    "offset_variance": 30.0,
-    "exact_chance": 0.15,
-    "reversed_chance": 0.01,
-    "loose_chance": 0.0,
-    "loose_residual": 0.0,
-    "exact_noise": 1e-5,
-    "cold_noise": 0.03,
-    "cold_lengthscale": 0.6,
-    "warm": [0.5, 1.0, 0.5, 1.0],
-    "exact": [1.0, 2.0, 2.0, 2.0],
-    "cold": [1.0, 0.01, 0.01, 1.5],
-}
-# Its `noise` was all that past tasks left unexplained, and a new task got this share of it.
+# Version 2's `noise` was all that past tasks left unexplained, and a new task got this share of it.
 _NOISE_SHARE_2 = 0.5
 # The numbers that it lacked, and whose zeros do what it did.
 _ZERO_2 = ("scale_std", "ratio", "ratio_std", "warp_margin")
 
 
 def _from_version_2(old: Document) -> Document:
-    """Version 2 left the tuned numbers to the code, and had flat priors on a task's units."""
+    """Version 2 had flat priors on a task's units."""
     notes = [{"text": text, "topic": _topic_2(text)} for text in old["notes"]]
     old = {**old, "notes": notes, "failures": None, "costs": None}
     mode = old["mode"]
@@ -84,15 +68,11 @@ def _from_version_2(old: Document) -> Document:
         **mode["adaptation"],
         "noise": _NOISE_SHARE_2 * mode["adaptation"]["noise"],
         **dict.fromkeys(_ZERO_2, 0.0),
-        "tuning": _TUNING_2,
     }
     settings = dict(old["settings"])
     if adaptation["trust"] < COLD_BELOW:
         settings["cold"] = True
-    calibration = dict(mode["calibration"])
-    calibration["inflations"] = _inflations_2(calibration)
-    calibration["slopes"] = [calibration["slopes"]] * len(calibration["counts"])
-    mode = {**mode, "adaptation": adaptation, "calibration": calibration, "linked": None}
+    mode = {**mode, "adaptation": adaptation, "linked": None}
     return {**old, "settings": settings, "mode": mode}
 
 
@@ -102,19 +82,14 @@ def _topic_2(note: str) -> str | None:
     return next((topic for words, topic in openings.items() if note.startswith(words)), None)
 
 
-def _inflations_2(calibration: Document) -> list[float]:
-    """The warped ratio at the level of 90%, within a factor of two, after 0 to 20 results."""
-    ratios = np.clip([row[4] for row in calibration["warped"]], 0.5, 2.0)
-    return np.interp(range(21), calibration["counts"], ratios).tolist()
-
-
 # Version 3 did not keep the range of past results. They are taken to reach this many scales.
 _SCALES_3 = 2
 
 
 def _from_version_3(old: Document) -> Document:
-    """Version 3 had digests of the past results, and no means of the folds."""
-    settings = {key: value for key, value in old["settings"].items() if key != "fingerprints"}
+    """Version 3 had digests of the past results, and the tuned numbers beside the learned ones."""
+    new = _entry_from_version_3(old)
+    settings = new["settings"]
     # It did not say whether anybody chose to maximise. Optuna's studies, of a "value", did.
     if old["maximize"] and old["objective"] != "value":
         with suppress(ValueError):
@@ -123,13 +98,21 @@ def _from_version_3(old: Document) -> Document:
         settings["span"] = _span_3(old["mode"])
     costs = old["costs"]
     if costs is not None and costs["prior"] is not None:
-        costs = {**costs, "prior": _without_folds(costs["prior"])}
-    return {**_without_folds(old), "settings": settings, "costs": costs}
+        costs = {**costs, "prior": _entry_from_version_3(costs["prior"])}
+    return {**new, "costs": costs}
 
 
-def _without_folds(learned: Document) -> Document:
-    mode = learned["mode"]
-    return {**learned, "mode": {**mode, "held_out": None}} if "adaptation" in mode else learned
+def _entry_from_version_3(entry: Document) -> Document:
+    """An outcome's or a cost's entry. An adaptive mode had its numbers in `adaptation`."""
+    settings = {key: value for key, value in entry["settings"].items() if key != "fingerprints"}
+    entry = {**entry, "settings": settings}
+    mode = dict(entry["mode"])
+    if mode["name"] != "adaptive":
+        return entry
+    adaptation = mode.pop("adaptation")
+    raw = {"link": IDENTITY.to_dict(), "units": {name: adaptation[name] for name in UNITS}}
+    mode |= {**adaptation, "raw": raw, "linked": mode["linked"] or raw, "held_out": None}
+    return {**entry, "mode": mode}
 
 
 def _span_3(mode: Document) -> list[float]:
@@ -160,30 +143,43 @@ def upgrade_state(model: nn.Module, state: dict[str, Tensor], prefix: str, *_: A
     """A `load_state_dict` hook for the state of a `MetaGP` from the time of an older version."""
     _state_from_version_1(state, prefix)
     _state_from_version_2(state, prefix + "inference.adaptation.")
+    _state_from_version_3(state, prefix + "inference.")
+
+
+def _state_from_version_3(state: dict[str, Tensor], prefix: str) -> None:
+    """The numbers of `adaptation` are now the mode's own, and the tuned ones are gone."""
+    old = prefix + "adaptation."
+    adaptation = {
+        key.removeprefix(old): state.pop(key) for key in list(state) if key.startswith(old)
+    }
+    state.pop(prefix + "inflations", None)
+    if adaptation:
+        state[prefix + "units"] = torch.tensor(
+            [adaptation[name] for name in UNITS], dtype=torch.float64
+        )
+        for name in ("lengthscales", "uncertainty", "residual", "noise", "trust"):
+            state[prefix + name] = adaptation[name]
 
 
 def _state_from_version_2(state: dict[str, Tensor], prefix: str) -> None:
     if prefix + "noise" in state and prefix + "tuned" not in state:
         state[prefix + "noise"] = _NOISE_SHARE_2 * state[prefix + "noise"]
         state.update({prefix + name: torch.tensor(0.0) for name in _ZERO_2})
-        state[prefix + "tuned"] = Tuning(**_TUNING_2).to_vector()
 
 
 def _state_from_version_1(state: dict[str, Tensor], prefix: str) -> None:
     """Unpack `constants`.
 
-    It held the amplitude, the noise variance or zero if the user had not given it, and then an
-    adaptive prior's inflations.
+    It held the amplitude, the noise variance or zero if the user had not given it, and then
+    further numbers if the prior was adaptive.
     """
     constants = state.pop(prefix + "constants", None)
     if constants is None:
         return
     amplitude, noise_variance = constants[:2]
-    inflations = constants[2:]
     state[prefix + "amplitude"] = amplitude
     state[prefix + "noise_std"] = noise_variance.sqrt()
-    if len(inflations):
-        state[prefix + "inference.inflations"] = inflations
+    if len(constants) > 2:
         state[prefix + "inference.noise_given"] = noise_variance > 0
     for key in [key for key in state if key.startswith(prefix + "adaptation.")]:
         state[prefix + "inference." + key.removeprefix(prefix)] = state.pop(key)

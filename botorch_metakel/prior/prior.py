@@ -14,27 +14,30 @@ import torch
 from gpytorch.kernels import AdditiveKernel
 from torch import Tensor
 
+from botorch_metakel.adaptive.calibration import Calibration
 from botorch_metakel.adaptive.cold import start_cold
 from botorch_metakel.certified.certificate import Certificate
 from botorch_metakel.certified.mode import Certified
+from botorch_metakel.confidence import CertifiedConfidence, Confidence, DualMixtureConfidence
 from botorch_metakel.errors import check_positive
 from botorch_metakel.features import Features
 from botorch_metakel.files import write_atomically
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
-from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.learning import Learned
+from botorch_metakel.modes.base import GPPrior
 from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.prior import carrying, storage
-from botorch_metakel.prior.failures import SuccessModel
+from botorch_metakel.prior.costs import PastCosts
+from botorch_metakel.prior.failures import PastFailures, SuccessModel
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.migrations import upgrade_dictionary
-from botorch_metakel.prior.parts import PriorParts
 from botorch_metakel.prior.summary import summarize_all
+from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.residual import with_residual
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.checks import column_digests
 from botorch_metakel.space.meanings import direction_of, possible_ranges
+from botorch_metakel.space.noticing import Noticed
 from botorch_metakel.trials.penalties import find_penalties
 from botorch_metakel.warp import Warp
 
@@ -50,12 +53,27 @@ def _check_space(space: Space, objective: str) -> None:
         raise ValueError(f"{objective!r} is the objective, so it cannot be a parameter.")
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
-class MetaPrior(PriorParts):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MetaPrior(GPPrior):
     """The result of `meta_learn`: a kernel, a mean, and how far they can be trusted.
 
     It is frozen. Print it for a summary.
+
+    Attributes:
+        objective: The outcome's name.
+        limits: The least and the greatest value that the outcome can take, or None for either.
+        stopping: When a search under this prior may stop, if `certify_stopping` made it.
+        noticed: The rules that every past row obeys, and that suggestions keep to.
+        failures: Where past trials failed or broke a constraint, if that was no chance.
+        costs: What trials cost, if the history said so.
     """
+
+    objective: str = "y"
+    limits: Limits = UNLIMITED
+    stopping: StoppingThreshold | None = None
+    noticed: Sequence[Noticed] = ()
+    failures: PastFailures | None = None
+    costs: PastCosts | None = None
 
     @classmethod
     def from_weights(
@@ -79,19 +97,18 @@ class MetaPrior(PriorParts):
             raise ValueError("The dictionary has no bounds, and a prior needs a box. Give it some.")
         weights = MetaLearnedAdditiveKernel(features, eta).eta.data
         by_feature = features.spread(weights)
-        basis = Basis(
+        kept = int(by_feature.count_nonzero())
+        return cls(
             space=Space.from_bounds(features.bounds),
             features=features,
             eta=weights,
             mean_weights=torch.zeros_like(by_feature),
-            amplitude=check_positive("norm_bound", norm_bound) ** 2
-            / int(by_feature.count_nonzero()),
+            amplitude=check_positive("norm_bound", norm_bound) ** 2 / kept,
             noise_std=check_positive("noise_std", noise_std),
+            inference=Certified(norm_bound=norm_bound),
+            provenance=Provenance(noise_std=noise_std, norm_bound=norm_bound),
+            shares={"kernel": (weights / weights.sum()).tolist(), "mean": [0.0] * len(weights)},
         )
-        shares = {"kernel": (weights / weights.sum()).tolist(), "mean": [0.0] * len(weights)}
-        provenance = Provenance(shares=shares, noise_std=noise_std, norm_bound=norm_bound)
-        mode = Certified(Certificate([], [], 0.0, 0, None), norm_bound)
-        return cls.of(Learned(basis, mode, provenance))
 
     @classmethod
     def from_space(
@@ -118,7 +135,52 @@ class MetaPrior(PriorParts):
         if maximize is None:
             maximize = direction_of(objective) is not False
         cold = start_cold(space, bool(maximize))
-        return cls.of(cold, objective=objective, limits=Limits.parse(limits))
+        return cls(**vars(cold), objective=objective, limits=Limits.parse(limits))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """`meta_learn`'s options, the penalty that it chose, and the history's size."""
+        return self.provenance.to_dict()
+
+    @property
+    def is_cold(self) -> bool:
+        """Whether a search starts cold: there is no history, or it cannot be told from noise."""
+        return self.provenance.cold
+
+    @property
+    def has_history(self) -> bool:
+        """Whether it was made from more than a space."""
+        return self.provenance.has_history
+
+    @property
+    def mode(self) -> str:
+        """`"certified"` or `"adaptive"`."""
+        return self.inference.name
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """A certified prior's evidence."""
+        return getattr(self.inference, "certificate", None)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """An adaptive prior's measured widths."""
+        return getattr(self.inference, "calibration", None)
+
+    @property
+    def bounds(self) -> Tensor:
+        """`2 x d`, in natural units."""
+        return self.space.bounds.to(self.eta)
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """The groups in use by name, the most important first, with their `eta` and `shares`."""
+        table = pd.DataFrame(
+            {"eta": self.eta.tolist(), **self.shares}, index=self.features.group_names
+        )
+        used = table[((table["eta"] > 0) | (table["mean"] > 0)).to_numpy()]
+        importance = (used["kernel"] + used["mean"]).to_numpy()
+        return used.iloc[(-importance).argsort(kind="stable")]
 
     def over(self, space: Space) -> MetaPrior:
         """An ordinary prior on another space. Its summary says what carried over.
@@ -181,9 +243,9 @@ class MetaPrior(PriorParts):
         return with_residual(
             learned=self.kernel(normalized, **options),
             mean=self.mean(normalized),
-            geometry=Geometry(self.space, self.eta.device, self.inference.learned_geometry),
-            lengthscales=self.inference.lengthscales(self.basis),
-            variances=self.inference.variances(self.basis),
+            geometry=self.geometry,
+            lengthscales=self.inference.stationary_lengthscales(self),
+            variances=self.inference.variances(self),
             active_dims=options.get("active_dims"),
         )
 
@@ -199,14 +261,61 @@ class MetaPrior(PriorParts):
 
     def _marked(self, module: Module) -> Module:
         """A kernel or a mean that knows this prior's bands, and the columns that it is for."""
-        module.bands = self.inference.bands(self.basis)
+        module.bands = self.bands
         module.register_load_state_dict_pre_hook(upgrade_dictionary)
         module.columns = column_digests(self.space).to(self.eta.device)
         return module
 
+    def confidence(
+        self,
+        delta: float = 0.1,
+        *,
+        norm_bound: float | None = None,
+        bound: type[CertifiedConfidence] = DualMixtureConfidence,
+        warped: bool = False,
+    ) -> Confidence:
+        """The tightest band that the prior supports. Its `guarantee` says what it promises.
+
+        Args:
+            delta: If certified, the total probability of ever missing f, anywhere. If adaptive,
+                the share of new results that should fall outside their intervals.
+            norm_bound: Certified only: B under `kernel()`, in place of the learned one.
+            bound: Certified only: the class of the band.
+            warped: Adaptive only: whether the model's outcomes went through `warp`. The widths are
+                then those measured for `predict`, which draws diverged runs in too.
+        """
+        return self.bands.for_intervals(delta, norm_bound, bound, warped)
+
+    def norm_bound_for(self, coefficient_norm: float) -> float:
+        """The B under `kernel()` that covers every function with coefficients of this length.
+
+        The coefficients are those of f - mean on the kept features, and their length is Euclidean.
+        Pass the result as `confidence(norm_bound=...)`.
+
+        Example:
+            >>> from botorch_metakel import LegendreFeatures, MetaPrior
+            >>> features = LegendreFeatures([[0], [1]], 2)
+            >>> MetaPrior.from_weights(features, [0.75, 0.25], 0.1, 1).norm_bound_for(3)
+            6.0
+        """
+        least = float(self.eta[self.eta > 0].min())
+        return check_positive("coefficient_norm", coefficient_norm) / least**0.5
+
+    def search_confidence(self, outcomes: int = 1) -> Confidence:
+        """The band that `MetaUCB` uses by default, in a model with this many outcomes."""
+        return self.bands.for_search(outcomes)
+
+    @property
+    def guarantee(self) -> str:
+        """What `confidence()` promises, or why it cannot be had."""
+        try:
+            return self.confidence().guarantee
+        except ValueError as error:
+            return f"No guarantee yet. {error}"
+
     def warp(self, Y: Tensor) -> Warp:
         """The `Warp` that a search applies to a new task with these results."""
-        return self.inference.warp(Y, self.maximize)
+        return self.inference.scale_for(Y, self.maximize, search=True)
 
     def penalties(self, y: Tensor, sems: Tensor | None = None) -> Tensor:
         """Which of a new task's `n` results stand in for a failed trial, as 1e9 or -999 may.
@@ -259,9 +368,43 @@ class MetaPrior(PriorParts):
     def __repr__(self) -> str:
         return self.summary()
 
+    def to_dict(self) -> dict[str, Any]:
+        """Its entry in a saved file. docs/files.md describes the keys."""
+        return {
+            **storage.to_dict(self),
+            "objective": self.objective,
+            "limits": list(self.limits),
+            "stopping": self.stopping and self.stopping.to_dict(),
+            "noticed": [{"rule": rule.text, "slack": rule.slack} for rule in self.noticed],
+            "failures": self.failures and self.failures.to_dict(),
+            "costs": self.costs and self.costs.to_dict(),
+        }
+
+    @classmethod
+    def from_dict(cls, entry: dict[str, Any], functions: storage.Functions) -> MetaPrior:
+        """The inverse of `to_dict`."""
+        if not isinstance(entry["objective"], str):
+            raise ValueError("objective has the wrong type")
+        gp = storage.from_dict(entry, functions)
+        stopping, failures, costs = entry["stopping"], entry["failures"], entry["costs"]
+        prior = cls(
+            **vars(gp),
+            objective=entry["objective"],
+            limits=Limits.parse(entry["limits"]),
+            stopping=None if stopping is None else StoppingThreshold.from_dict(stopping),
+            noticed=[Noticed(rule["rule"], float(rule["slack"])) for rule in entry["noticed"]],
+            failures=None if failures is None else PastFailures.from_dict(failures, gp.features),
+            costs=None if costs is None else PastCosts.from_dict(costs, gp.space),
+        )
+        # Using the prior once shows whether its parts fit together.
+        prior.summary(details=True)
+        for noticed in prior.noticed:
+            noticed.rule(prior.space.parameters)
+        return prior
+
     def to_json(self) -> str:
         """The text that `save` writes."""
-        return storage.dumps([self])
+        return storage.dumps([self.to_dict()])
 
     @classmethod
     def from_json(
@@ -271,7 +414,9 @@ class MetaPrior(PriorParts):
         where: str = "The text",
     ) -> MetaPrior:
         """The inverse of `to_json`; errors call the text `where`."""
-        prior, *others = storage.loads(text, functions or {}, where, cls)
+        prior, *others = storage.loads(
+            text, where, partial(cls.from_dict, functions=functions or {})
+        )
         if others:
             raise ValueError(
                 f"{where} holds the priors of {len(others) + 1} outcomes. Read it with "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 
 from botorch_metakel.files import write_atomically
 from botorch_metakel.prior import storage
@@ -34,11 +35,12 @@ def costs_of(priors: Sequence[MetaPrior]) -> PastCosts | None:
 
 def save_priors(priors: Sequence[MetaPrior], path: str | os.PathLike[str]) -> None:
     """Write the priors of one or more outcomes to one JSON file, atomically."""
-    write_atomically(path, storage.dumps(as_priors(priors)))
+    write_atomically(path, storage.dumps([prior.to_dict() for prior in as_priors(priors)]))
 
 
 def load_priors(
     path: str | os.PathLike[str], functions: storage.Functions | None = None
 ) -> list[MetaPrior]:
     """Read a file of one or more priors. The arguments are those of `MetaPrior.load`."""
-    return storage.loads(storage.read(path), functions or {}, str(path), MetaPrior)
+    build = partial(MetaPrior.from_dict, functions=functions or {})
+    return storage.loads(storage.read(path), str(path), build)

@@ -1,7 +1,6 @@
-"""The saved prior's format. docs/files.md describes it.
+"""The saved file: its envelope, and a `GPPrior` in it. docs/files.md describes the format.
 
-Keys are written out here, or in a `to_dict` or `arguments` method. Those of `Tuning`, `Units` and
-`Provenance` are their fields' names, which are therefore part of the format.
+Keys are written out here, or in a `to_dict` or `arguments` method.
 """
 
 from __future__ import annotations
@@ -21,21 +20,13 @@ from botorch_metakel.features import CallableFeatures, Features
 from botorch_metakel.files import existing
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
-from botorch_metakel.modes.basis import Basis
-from botorch_metakel.modes.learning import Learned
+from botorch_metakel.modes.base import GPPrior, Prior
 from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.notes import Note, Topic, topic_of
-from botorch_metakel.prior.costs import PastCosts
-from botorch_metakel.prior.failures import PastFailures
-from botorch_metakel.prior.limits import Limits
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
 from botorch_metakel.prior.modes import MODES
-from botorch_metakel.prior.parts import Prior, PriorParts
-from botorch_metakel.prior.summary import summarize_all
-from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import CarriedFeatures
-from botorch_metakel.space.noticing import Noticed
 from botorch_metakel.version import __version__
 
 FORMAT = "botorch_metakel.prior"
@@ -68,53 +59,57 @@ class _MissingFunctionError(Exception):
     pass
 
 
-def dumps(priors: Sequence[PriorParts]) -> str:
-    """The priors of one or more outcomes as JSON, in the newest version."""
-    entries = [_entry(prior) for prior in priors]
+def dumps(entries: Sequence[Document]) -> str:
+    """The entries of one or more outcomes' priors as JSON, in the newest version."""
     body = entries[0] if len(entries) == 1 else {"priors": entries}
     document = {"format": FORMAT, "version": VERSION, "package_version": __version__, **body}
     return json.dumps(document, default=_encode, allow_nan=False, separators=(",", ":"))
 
 
-def _entry(prior: PriorParts) -> Document:
+def to_dict(prior: GPPrior) -> Document:
     return {
-        **_learned_entry(prior.learned),
-        "objective": prior.objective,
-        "limits": list(prior.limits),
-        "stopping": None if prior.stopping is None else prior.stopping.to_dict(),
-        "noticed": [{"rule": noticed.text, "slack": noticed.slack} for noticed in prior.noticed],
-        "failures": None if prior.failures is None else prior.failures.to_dict(),
-        "costs": None if prior.costs is None else _costs_entry(prior.costs),
+        "dtype": "float32" if prior.eta.dtype == torch.float32 else "float64",
+        "features": prior.features,
+        "eta": prior.eta,
+        "mean_weights": prior.mean_weights,
+        "amplitude": prior.amplitude,
+        "noise_std": prior.noise_std,
+        "space": prior.space.to_dicts(),
+        "maximize": prior.maximize,
+        "settings": prior.provenance.to_dict(),
+        "shares": prior.shares,
+        "path": prior.path,
+        "notes": [{"text": note, "topic": topic_of(note)} for note in prior.notes],
+        "mode": {"name": prior.inference.name, **prior.inference.to_dict()},
     }
 
 
-def _learned_entry(learned: Learned) -> Document:
-    basis, mode, provenance = learned
-    return {
-        "dtype": "float32" if basis.eta.dtype == torch.float32 else "float64",
-        "features": basis.features,
-        "eta": basis.eta,
-        "mean_weights": basis.mean_weights,
-        "amplitude": basis.amplitude,
-        "noise_std": basis.noise_std,
-        "space": basis.space.to_dicts(),
-        "maximize": basis.maximize,
-        "settings": provenance.settings,
-        "shares": provenance.shares,
-        "path": provenance.path,
-        "notes": [{"text": note, "topic": topic_of(note)} for note in provenance.notes],
-        "mode": {"name": mode.name, **mode.to_dict()},
-    }
-
-
-def _costs_entry(costs: PastCosts) -> Document:
-    return {
-        "name": costs.name,
-        "level": costs.level,
-        "level_std": costs.level_std,
-        "scatter": costs.within_std,
-        "prior": None if costs.model is None else _learned_entry(costs.model),
-    }
+def from_dict(entry: Document, functions: Functions) -> GPPrior:
+    if not isinstance(entry["maximize"], bool):
+        raise ValueError("maximize has the wrong type")
+    dtype = _DTYPES[entry["dtype"]]
+    space = Space.from_dicts(entry["space"])
+    features = _features(entry["features"], functions)
+    prior = GPPrior(
+        space=space,
+        features=features,
+        eta=torch.tensor(entry["eta"], dtype=dtype),
+        mean_weights=torch.tensor(entry["mean_weights"], dtype=dtype),
+        amplitude=check_positive("amplitude", entry["amplitude"]),
+        noise_std=check_positive("noise_std", entry["noise_std"]),
+        inference=MODES[entry["mode"]["name"]].kind.from_dict(entry["mode"], space, features),
+        maximize=entry["maximize"],
+        provenance=Provenance.from_dict(entry["settings"]),
+        shares=entry["shares"],
+        path=entry["path"],
+        notes=[_note(**note) for note in entry["notes"]],
+    )
+    centre = space.snap(space.bounds.mean(0, keepdim=True))
+    root = MetaLearnedAdditiveKernel(features, prior.eta).root(centre)
+    mean = MetaLearnedMean(features, prior.mean_weights)(centre)
+    if not (root.isfinite().all() and mean.isfinite().all()):
+        raise ValueError("its kernel or its mean is not finite")
+    return prior
 
 
 def _encode(value: object) -> object:
@@ -133,20 +128,19 @@ def _encode(value: object) -> object:
     return {"kind": _KIND_NAMES[type(value)], **value.arguments()}
 
 
-def loads(text: str | bytes, functions: Functions, where: str, cls: type[Prior]) -> list[Prior]:
+def loads(text: str | bytes, where: str, build: Callable[[Document], Prior]) -> list[Prior]:
     """Parse, upgrade and check the saved priors of one or more outcomes.
 
     Args:
         text: The JSON.
-        functions: The functions of any `CallableFeatures`, by their names.
         where: What errors call the text.
-        cls: The class to build.
+        build: Makes a prior from an entry of the newest version.
     """
     document = _parse(text, where)
     try:
         first, *others = document.get("priors", [document])
         entries = [upgrade({**entry, "version": document["version"]}) for entry in (first, *others)]
-        return [_decode(entry, functions, cls) for entry in entries]
+        return list(map(build, entries))
     except _MissingFunctionError as error:
         raise ValueError(
             f"{where} uses the feature function {error.args[0]!r}, and a file holds no code. "
@@ -187,65 +181,6 @@ def _parse(text: str | bytes, where: str) -> Document:
             f"{VERSION} and nothing newer. Upgrade the package."
         )
     return document
-
-
-def _decode(document: Document, functions: Functions, cls: type[Prior]) -> Prior:
-    if not isinstance(document["objective"], str):
-        raise ValueError("objective has the wrong type")
-    learned = _learned(document, functions)
-    basis = learned.basis
-    stopping = document["stopping"]
-    failures = document["failures"]
-    prior = cls.of(
-        learned,
-        objective=document["objective"],
-        limits=Limits.parse(document["limits"]),
-        stopping=None if stopping is None else StoppingThreshold.from_dict(stopping),
-        noticed=[
-            Noticed(noticed["rule"], float(noticed["slack"])) for noticed in document["noticed"]
-        ],
-        failures=None if failures is None else PastFailures.from_dict(failures, basis.features),
-        costs=_costs(document["costs"], basis.space),
-    )
-    # Using the prior once shows whether its parts fit together.
-    summarize_all([prior], with_details=True)
-    for noticed in prior.noticed:
-        noticed.rule(prior.space.parameters)
-    return prior
-
-
-def _learned(document: Document, functions: Functions) -> Learned:
-    if not isinstance(document["maximize"], bool):
-        raise ValueError("maximize has the wrong type")
-    dtype = _DTYPES[document["dtype"]]
-    basis = Basis(
-        space=Space.from_dicts(document["space"]),
-        features=_features(document["features"], functions),
-        eta=torch.tensor(document["eta"], dtype=dtype),
-        mean_weights=torch.tensor(document["mean_weights"], dtype=dtype),
-        amplitude=check_positive("amplitude", document["amplitude"]),
-        noise_std=check_positive("noise_std", document["noise_std"]),
-        maximize=document["maximize"],
-    )
-    centre = basis.space.snap(basis.space.bounds.mean(0, keepdim=True))
-    root = MetaLearnedAdditiveKernel(basis.features, basis.eta).root(centre)
-    mean = MetaLearnedMean(basis.features, basis.mean_weights)(centre)
-    if not (root.isfinite().all() and mean.isfinite().all()):
-        raise ValueError("its kernel or its mean is not finite")
-    notes = [_note(**entry) for entry in document["notes"]]
-    provenance = Provenance(document["shares"], document["path"], notes)
-    entry = document["mode"]
-    mode = MODES[entry["name"]].kind.from_dict(entry, basis)
-    return Learned(basis, mode, provenance.with_settings(document["settings"]))
-
-
-def _costs(entry: Document | None, space: Space) -> PastCosts | None:
-    if entry is None:
-        return None
-    model = None if entry["prior"] is None else _learned(entry["prior"], {})
-    if model is not None and model.basis.space != space:
-        raise ValueError("its cost is on another space")
-    return PastCosts(entry["name"], entry["level"], entry["level_std"], entry["scatter"], model)
 
 
 def _note(text: str, topic: Topic | None) -> str:

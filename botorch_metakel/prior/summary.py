@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from botorch_metakel.modes.provenance import HeadStart
 from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.importance import Importance, importance
 from botorch_metakel.prior.limits import UNLIMITED
-from botorch_metakel.prior.parts import PriorParts
+
+if TYPE_CHECKING:
+    from botorch_metakel.prior.prior import MetaPrior
 
 # The summary lists this many groups, which fills about half a screen.
 _SHOWN_GROUPS = 12
@@ -26,9 +29,7 @@ _TRANSFORMS: dict[object, list[str]] = {
 }
 
 
-def summarize_all(
-    priors: Sequence[PriorParts], with_details: bool, told: Sequence[str] = ()
-) -> str:
+def summarize_all(priors: Sequence[MetaPrior], with_details: bool, told: Sequence[str] = ()) -> str:
     """Each prior's summary. A remark is made once, and not at all if it has been `told`."""
     seen = set(told)
     parts = []
@@ -45,7 +46,7 @@ def summarize_all(
     return "\n\n".join(parts)
 
 
-def _remarks(prior: PriorParts) -> list[str]:
+def _remarks(prior: MetaPrior) -> list[str]:
     remarks = ["Only a backtest says whether the history saves trials."] if _start(prior) else []
     remarks += [f"Rule: {rule}" for rule in prior.space.rules]
     if prior.noticed:
@@ -69,7 +70,7 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, _LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
-def _history(prior: PriorParts) -> str:
+def _history(prior: MetaPrior) -> str:
     provenance = prior.provenance
     history = f"{_counted(provenance.tasks, 'task')} and {provenance.points} points"
     if provenance.bad_trials:
@@ -79,16 +80,16 @@ def _history(prior: PriorParts) -> str:
     return f"{opening}; {direction} is better"
 
 
-def best_settings(prior: PriorParts, ranking: Importance) -> dict[str, str]:
+def best_settings(prior: MetaPrior, ranking: Importance) -> dict[str, str]:
     """The best known settings as text, by name. It is empty if past tasks have none in common."""
     best = (prior.provenance.best if ranking.has_mean else None) or {}
     return {name: prior.space[name].written(value) for name, value in best.items()}
 
 
-def findings(prior: PriorParts) -> list[str]:
+def findings(prior: MetaPrior) -> list[str]:
     """What matters, the best known settings and the head start, as far as the prior has them."""
     lines = [STARTS_COLD] if prior.is_cold else []
-    ranking = importance(prior.learned)
+    ranking = importance(prior)
     if ranking.shares:
         shares = ", ".join(f"{name} ({share:.0%})" for name, share in ranking.shares.items())
         lines.append(f"What matters: {shares}")
@@ -113,7 +114,7 @@ def _costs(costs: PastCosts) -> str:
     return f"{typical}. It depends on {drivers or 'the settings'}."
 
 
-def _start(prior: PriorParts) -> HeadStart | None:
+def _start(prior: MetaPrior) -> HeadStart | None:
     return None if prior.is_cold else prior.provenance.head_start
 
 
@@ -131,7 +132,7 @@ def _head_start(start: HeadStart) -> str:
     )
 
 
-def details(prior: PriorParts) -> list[str]:
+def details(prior: MetaPrior) -> list[str]:
     """The noise, the penalty, and the groups' weights."""
     groups = prior.groups
     if not groups["kernel"].any():  # its weights only keep the kernel from being zero

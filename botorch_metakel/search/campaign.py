@@ -305,7 +305,7 @@ class Campaign:
             idle -= set(importance(self._costs.model).shares)
         for response in self.responses:
             prior = response.prior
-            shares = importance(prior.learned).shares
+            shares = importance(prior).shares
             explored = prior.inference.learned_geometry.explored or prior.space
             idle &= set(explored.names) - set(shares) if shares else set()
         return [column for column, name in enumerate(self.space.names) if name in idle]

@@ -29,7 +29,7 @@ def _margin(limit: OutcomeConstraint, responses: Sequence[Response], X: Tensor) 
     named = [responses[j] for j in linear.columns]
     normals = [response.normal(X) for response in named]
     pairs = zip(named, normals, strict=True)
-    medians = [response.warp.inverse(mean) for response, (mean, _) in pairs]
+    medians = [response.scale.inverse(mean) for response, (mean, _) in pairs]
     room = linear.bound - sum(w * y for w, y in zip(linear.weights, medians, strict=True))
     distances = []
     for weight, response, median, normal in zip(

@@ -40,7 +40,8 @@ def directed(prior: MetaPrior, maximize: bool, metric: str | None) -> MetaPrior:
         )
     return replace(
         prior,
-        basis=replace(prior.basis, mean_weights=-prior.mean_weights, maximize=maximize),
+        mean_weights=-prior.mean_weights,
+        maximize=maximize,
         inference=prior.inference.negated(),
         provenance=replace(prior.provenance, span=None),
         limits=UNLIMITED,

@@ -43,8 +43,6 @@ _NUM_DIRECTIONS = 6
 _WIDE_DIRECTIONS = 2
 # An objective's extent above a reference counts as at least this share of its deviation.
 _LEAST_EXTENT = 0.3
-# Draws take this share of the deviation of a model that has no priors on a task's units.
-_FLAT_WIDTH = 0.75
 # The level of a draw is its average at this many points of the space.
 _ANCHORS = 12
 # At most this many tried points, those nearest the front, are drawn.
@@ -100,10 +98,7 @@ class ScalarizedEHVI(AcquisitionFunction):
         self.responses = responses
         self.aims = aims
         self.success = success
-        known = [response.prior.inference.knows_units for response in responses]
-        self.widths = explore * typical.new_tensor(
-            [1.0 if knows else _FLAT_WIDTH for knows in known]
-        )
+        self.explore = explore
         self.unsure_share = min(_UNSURE_SHARE * explore**2, 1.0)
         # Without a history, only the neighbours of tried points would ever be sure.
         self.known_limits = [
@@ -116,7 +111,7 @@ class ScalarizedEHVI(AcquisitionFunction):
         if success is not None and (likely := success.smooth(typical).exp() >= LIKELY).any():
             typical = typical[likely]
         points = torch.cat([typical, tried])
-        predicted = torch.stack([response.median_draw(points) for response in responses], dim=-1)
+        predicted = torch.stack([response.median(points) for response in responses], dim=-1)
         self.ref_points, self.extent = self._reference_points(predicted)
         self.anchors = typical[:: max(1, len(typical) // _ANCHORS)][:_ANCHORS]
         self.tried = tried[self._most_relevant(predicted[len(typical) :])]
@@ -165,7 +160,7 @@ class ScalarizedEHVI(AcquisitionFunction):
         self.X_pending = self.tried[:0] if X_pending is None else X_pending
         known = torch.cat([self.anchors, self.tried, self.X_pending])
         base_samples = _sobol_normal(len(self.responses) * (len(known) + 1), _NUM_SAMPLES, known)
-        base_samples = base_samples.unflatten(0, (len(known) + 1, -1)) * self.widths[:, None]
+        base_samples = base_samples.unflatten(0, (len(known) + 1, -1)) * self.explore
         self.drawn = []
         for j, (process, response) in enumerate(zip(self.processes, self.responses, strict=True)):
             mean, _ = process.embed(known)
@@ -202,7 +197,7 @@ class ScalarizedEHVI(AcquisitionFunction):
         """`n x s x m` outcomes in the user's units."""
         means, deviations = self._latent_samples(X)
         warped = (means + deviations - self.levels).unbind(-1)
-        columns = [r.warp.inverse(y) for r, y in zip(self.responses, warped, strict=True)]
+        columns = [r.scale.inverse(y) for r, y in zip(self.responses, warped, strict=True)]
         return torch.stack(columns, dim=-1)
 
     def _hypervolume_scalarization(self, Y: Tensor) -> Tensor:

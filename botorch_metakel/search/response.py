@@ -18,9 +18,8 @@ from torch import Tensor
 from botorch_metakel.adaptive.calibration import gaussian_multiplier
 from botorch_metakel.confidence import ScaledConfidence
 from botorch_metakel.model import MatchedGP, MetaGP
-from botorch_metakel.modes.base import Mode
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.warp import Warp
+from botorch_metakel.scale import OutcomeScale
 
 # Errors have heavier tails than a Gaussian's, and are given Student's with these degrees.
 _TAIL_FREEDOM = 4
@@ -75,9 +74,6 @@ class Response:
 
     Attributes:
         sign: 1 if more is better, and otherwise -1.
-        model: What a search for this outcome alone uses. It needs only the results' order.
-        predictive_model: What predictions, limits and fronts use.
-        warp: What the predictive model's results went through.
     """
 
     def __init__(self, prior: MetaPrior, results: Results, has_direction: bool = True) -> None:
@@ -89,35 +85,35 @@ class Response:
         self.sign = 1 if prior.maximize else -1
 
     @cached_property
-    def warp(self) -> Warp:
+    def scale(self) -> OutcomeScale:
+        """The scale of `predictive_model`."""
         if not self.has_direction:
-            return Warp()
-        return self.prior.inference.forecast_warp(self.y, self.prior.maximize)
-
-    @cached_property
-    def model(self) -> MetaGP:
-        """The model that a search for this outcome alone uses."""
-        mode = self.prior.inference
-        if not mode.knows_units:
-            return self.predictive_model
-        warp = self.prior.warp(self.y) if self.has_direction else Warp()
-        return self._model(mode.for_search(), warp)
+            return OutcomeScale()
+        return self.prior.inference.scale_for(self.y, self.prior.maximize)
 
     @cached_property
     def predictive_model(self) -> MetaGP:
-        """The model of the results under `warp`."""
-        mode = self.prior.inference
-        return self._model(mode.for_forecast() if self.has_direction else mode, self.warp)
+        """What predictions, limits and fronts use."""
+        return self._model(self.scale)
 
-    def _model(self, mode: Mode, warp: Warp) -> MetaGP:
+    @cached_property
+    def model(self) -> MetaGP:
+        """What a search for this outcome alone uses. It needs only the results' order."""
+        scale = self.prior.inference.scale_for(self.y, self.prior.maximize, search=True)
+        if scale == self.scale or not self.has_direction:
+            return self.predictive_model
+        return self._model(scale)
+
+    def _model(self, scale: OutcomeScale) -> MetaGP:
         X, y, sems, pruned = self.results
-        variances = None if sems is None else warp.error(y, sems).square()[:, None]
-        model = MatchedGP(X, warp(y)[:, None], replace(self.prior, inference=mode), variances)
-        if not (self.has_direction and mode.allows_imputation and len(y) and len(pruned)):
+        mode = self.prior.inference.on(scale) if self.has_direction else self.prior.inference
+        variances = None if sems is None else scale.error(y, sems).square()[:, None]
+        model = MatchedGP(X, scale(y)[:, None], replace(self.prior, inference=mode), variances)
+        if not (self.has_direction and len(y) and len(pruned)) or mode.is_proved:
             return model
         # A pruned trial is taken to be no better than the worst result. That is a guess, so like a
         # fantasy it has no say in the scale, or in whether the history misleads.
-        worst = (self.sign * warp(y)).min()
+        worst = (self.sign * scale(y)).min()
         expected = self.sign * model.marginals(pruned).mean
         return model.with_fantasies(pruned, self.sign * expected.clamp_max(worst)[:, None])
 
@@ -139,15 +135,15 @@ class Response:
     @cached_property
     def ends(self) -> tuple[float, float]:
         """The least and the greatest prediction."""
-        return self.warp.link.within(self.prior.ends(self.y), self.y)
+        return self.scale.link.within(self.prior.ends(self.y), self.y)
 
     @cached_property
     def outcome_std(self) -> float:
         """The outcome's standard deviation over the space, roughly."""
-        scale = self.predictive_model.task.outcome_std
+        std = self.predictive_model.task.outcome_std
         level = self._means(self.prior.space.sample(_PROBES).to(self.results.X)).mean()
-        low, high = self.warp.link.inverse(level + scale * level.new_tensor([-1, 1]))
-        return float(high - low) / 2 or scale
+        low, high = self.scale.link.inverse(level + std * level.new_tensor([-1, 1]))
+        return float(high - low) / 2 or std
 
     @torch.no_grad()
     def _means(self, X: Tensor) -> Tensor:
@@ -155,11 +151,7 @@ class Response:
 
     def median(self, X: Tensor) -> Tensor:
         """The `n` predictions at `n x d` points."""
-        return self.warp.estimate(self._means(X)).clamp(*self.ends)
-
-    def median_draw(self, X: Tensor) -> Tensor:
-        """The `n` medians of a search's draws, which pass through the warp's exact inverse."""
-        return self.warp.inverse(self._means(X)).clamp(*self.ends)
+        return self.scale.inverse(self._means(X)).clamp(*self.ends)
 
     @torch.no_grad()
     def predict(self, X: Tensor, delta: float = 0.1) -> Prediction:
@@ -168,7 +160,7 @@ class Response:
             self.predictive_model
         )
         bands = torch.cat([torch.stack(intervals(part)) for part in X.split(_CHUNK)], dim=-1)
-        return Prediction(self.median(X), *self.warp.interval(bands[0], bands[1], self.ends))
+        return Prediction(self.median(X), *self.scale.inverse(bands).clamp(*self.ends))
 
     def normal(self, X: Tensor, level: float = _CHANCE_LEVEL) -> tuple[Tensor, Tensor]:
         """A new warped result's `n` means and deviations, as wide as the intervals of a level."""
@@ -190,8 +182,8 @@ class Response:
         """
         least, most = sorted(side * end for end in self.ends)
         # A warp's span stands for runs that diverged, and is no limit on a value that is asked for.
-        warp = replace(self.warp, span=Warp().span)
-        margins = side * (warp(bounds) - mean) / std
+        scale = replace(self.scale, span=OutcomeScale.span)
+        margins = side * (scale(bounds) - mean) / std
         margins = margins.masked_fill(side * bounds >= most, _UNREACHABLE)
         return margins.masked_fill(side * bounds < least, -_UNREACHABLE)
 
@@ -209,7 +201,7 @@ class Response:
     @torch.no_grad()
     def expected_better(self, X: Tensor, margin: float) -> float:
         """How many of `n x d` points are expected to beat the best result by more than a margin."""
-        bar = self.warp(self.sign * ((self.sign * self.y).max() + margin))
+        bar = self.scale(self.sign * ((self.sign * self.y).max() + margin))
         mean, variance = self.predictive_model.marginals(X, observation_noise=True)
         gaps = self.sign * (bar - mean) / variance.sqrt()
         return float(student.sf(gaps.cpu().numpy(), _TAIL_FREEDOM).sum())

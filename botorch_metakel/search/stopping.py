@@ -29,7 +29,7 @@ from botorch_metakel.search.requests import Request, Trials
 
 # A level holds only for the search that was replayed. Raise this whenever a release changes what
 # a saved prior suggests among candidates, or the statistic.
-POLICY = 1
+POLICY = 2
 # With fewer results than this, the model's scale is too uncertain for a stop.
 _FIRST_STOP = 5
 # The power of t. Without one, a task that the model never feels sure of is searched to its end.

@@ -136,7 +136,7 @@ def lessons(prior: MetaPrior, tasks: Tasks) -> Lessons:
         past = PastTasks(prior, history_of(tasks, prior.maximize, prior.limits))
         effects = {}
         margins = {}
-        for name in importance(prior.learned).shares:
+        for name in importance(prior).shares:
             if name in past.prior.space.names:
                 effects[name], margins[name] = _effect(past, name)
         return Lessons(prior, effects, margins, _general(prior, past), past)
@@ -204,7 +204,7 @@ def _draws(response: Response, X: Tensor) -> Tensor:
     """`draws x n` results that a task may give at `n x d` points."""
     posterior = response.predictive_model.posterior(X, observation_noise=True)
     warped = IIDNormalSampler(torch.Size([_DRAWS]), seed=0)(posterior)[..., 0]
-    return response.warp.estimate(warped).clamp(*response.ends)
+    return response.scale.inverse(warped).clamp(*response.ends)
 
 
 def _measured_at(points: Tensor, X: Tensor, y: Tensor) -> Tensor:
@@ -227,7 +227,7 @@ def _general(prior: MetaPrior, past: PastTasks) -> pd.DataFrame:
     sign = 1 if prior.maximize else -1
     points = _allowed_points(prior, past.prior, past.tasks)
     picks = []
-    if best_settings(prior, importance(prior.learned)):
+    if best_settings(prior, importance(prior)):
         named = pd.DataFrame([prior.provenance.best], columns=space.names)
         points = torch.cat([space.encode(named).to(points), points])
         picks = [0]

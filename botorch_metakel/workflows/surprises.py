@@ -88,15 +88,15 @@ def _is_far(response: Response, result: Results) -> bool:
         response.predictive_model.task.outcome_std * response.prior.inference.relative_noise**0.5
     )
     if result.sems is not None:
-        std = std.hypot(response.warp.error(result.y, result.sems))
-    gap = float((response.warp(result.y) - mean).abs())
+        std = std.hypot(response.scale.error(result.y, result.sems))
+    gap = float((response.scale(result.y) - mean).abs())
     return gap > max(_SURPRISING * float(std), _MATERIAL * response.predictive_model.task.usual_std)
 
 
 def _in_other_units(response: Response) -> bool:
     """Whether the model takes the results to be so, and the history's range bears that out."""
     span = response.prior.provenance.span
-    if not (len(response.y) and span and response.prior.inference.knows_units):
+    if not (len(response.y) and span) or response.scale.is_flat:
         return False
     with collected():
         if not response.predictive_model.task.in_other_units:
@@ -153,7 +153,7 @@ def drift(response: Response) -> list[int]:
         sums = values.new_zeros(len(counts), values.shape[1]).index_add(0, setting, values)
         return values - (sums / counts[:, None])[setting]
 
-    y = centred(response.warp(response.y).double()[:, None])[:, 0]
+    y = centred(response.scale(response.y).double()[:, None])[:, 0]
     time = torch.cat([setting.new_ones(1), setting.diff() != 0]).cumsum(0).to(y)[:, None]
     cuts = time[counts[setting] > 1].unique()
     steps = time >= cuts[:: 1 + len(cuts) // _MOST_STEPS]
@@ -169,7 +169,7 @@ def drift(response: Response) -> list[int]:
         outcome_std = response.predictive_model.task.outcome_std
     noise = outcome_std**2 * response.prior.inference.relative_noise
     if (sems := response.results.sems) is not None:
-        noise += float(response.warp.error(response.y, sems).nan_to_num().square().mean())
+        noise += float(response.scale.error(response.y, sems).nan_to_num().square().mean())
     freedom = _PRIOR_FREEDOM + len(y) - len(counts) - 1
     variance = (_PRIOR_FREEDOM * noise + (y - fit).square().sum()) / freedom
     chance = 2 * student.sf(float(fit.norm() / variance.sqrt()), freedom) * shapes.shape[1]

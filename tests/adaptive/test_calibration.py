@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.stats import t as student
@@ -10,20 +8,14 @@ from botorch_metakel.notes import collected
 from tests.families import BOWL, bowl_tasks
 
 
-def measured(*ratios, inflations=(1.0,)):
+def measured(*ratios):
     rows = [[ratio] * len(LEVELS) for ratio in ratios]
-    return Calibration([0, 10], rows, rows, [0, 0], [[0, 0]] * 2, tasks=5, inflations=inflations)
+    return Calibration([0, 10], rows, rows, [0, 0], tasks=5)
 
 
 def test_the_ratio_is_interpolated_between_counts_and_multiplies_students_quantile():
     expected = 1.2 * student.ppf(0.95, df=4 * 5)
     assert measured(1.0, 1.5).multiplier(0.9, 4, warped=True) == pytest.approx(expected)
-
-
-def test_a_band_makes_up_what_an_inflation_leaves():
-    calibration = measured(1.0, 5.0, inflations=(1.0, 2.0))
-    expected = calibration.multiplier(0.9, 10, warped=True)
-    assert 2 * calibration.multipliers(0.1, warped=True)[10] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -37,8 +29,3 @@ def test_intervals_from_few_past_tasks_cover_from_no_result_on(count):
                 bands = [predict(prior, table[:t], table[2:]) for t in (0, 1, 2)]
             covered.append([table.y[2:].between(b.lower, b.upper).mean() for b in bands])
     assert np.mean(covered) > 0.8
-
-
-def test_an_inflation_of_zero_is_refused_on_loading():
-    with pytest.raises(ValueError, match="not positive"):
-        Calibration.from_dict(replace(measured(1.0, 1.0), inflations=[0.0]).to_dict())

@@ -95,12 +95,12 @@ def test_predictions_improve_as_the_history_grows(sparse):
 
 def test_the_residual_shrinks_as_the_history_grows(sparse):
     few = meta_learn(sparse_tasks(4), bounds=BOX)
-    assert sparse.adaptation.residual < 0.7 * few.adaptation.residual
+    assert sparse.inference.residual < 0.7 * few.inference.residual
 
 
 def test_the_covar_modules_priors_peak_at_the_learned_variances(sparse):
     modes = [term.outputscale_prior.mode.item() for term in sparse.covar_module().kernels[:2]]
-    assert modes == pytest.approx([sparse.amplitude, sparse.adaptation.residual.item()], rel=1e-4)
+    assert modes == pytest.approx([sparse.amplitude, sparse.inference.residual.item()], rel=1e-4)
 
 
 def test_an_additive_function_is_not_bent(sparse):

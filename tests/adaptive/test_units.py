@@ -8,8 +8,9 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import t as student
 
 from botorch_metakel import MetaGP, meta_learn, predict, suggest
-from botorch_metakel.adaptive.units import Contrasts, Units, fit_units, learn_units
+from botorch_metakel.adaptive.units import Contrasts, fit_units, learn_units
 from botorch_metakel.errors import MetaKeLWarning
+from botorch_metakel.scale import OutcomeScale
 from tests.families import unit_box
 
 GRID = pd.DataFrame({"x0": np.linspace(0, 1, 21)})
@@ -51,7 +52,7 @@ def test_the_variation_of_simulated_tasks_is_recovered():
     y = offsets + scales * (mean + 0.3 * torch.randn_like(mean))
     covariance = 0.09 * torch.eye(40).double().expand(400, -1, -1)
     found = learn_units(y, mean, covariance, torch.ones_like(y, dtype=torch.bool))
-    assert found == pytest.approx(Units(7, 3, 2, 0.5), rel=0.1)
+    assert list(found.units.values()) == pytest.approx([7, 3, 2, 0.5, 0, 0], rel=0.1)
 
 
 def test_a_searched_tasks_units_are_not_those_of_its_own_results():
@@ -70,12 +71,14 @@ def test_the_scale_is_the_mode_of_its_posterior():
         offset = student.logpdf(0.7 - 0.4 / u, 4, scale=(0.25 + 0.2 / u**2) ** 0.5)
         return 4.5 * u**2 - 2 * u - 3 * log_u - student.logpdf(log_u, 4, scale=0.3) - offset
 
-    found = fit_units(results, torch.tensor(1.0).double(), Units(0, 0.5, 1, 0.3))
+    found = fit_units(
+        results, torch.tensor(1.0).double(), OutcomeScale(offset_std=0.5, scale_std=0.3)
+    )
     assert found.inverse_scale.log() == pytest.approx(minimize_scalar(loss).x, abs=1e-3)
 
 
 def test_the_history_says_how_much_scales_vary(yields, losses):
-    assert yields.adaptation.units.scale_std < 0.2 < 2 < losses.adaptation.units.scale_std
+    assert yields.inference.raw.scale_std < 0.2 < 2 < losses.inference.raw.scale_std
 
 
 def test_two_close_results_do_not_spoil_the_predictions(yields):

@@ -17,12 +17,12 @@ def learned(function, count=12, points=30):
 
 def test_shares_are_those_of_the_variance():
     prior = learned(lambda x, s: 2 * x[:, 0] + x[:, 1])
-    assert importance(prior.learned).shares == pytest.approx({"x0": 0.8, "x1": 0.2}, abs=0.05)
+    assert importance(prior).shares == pytest.approx({"x0": 0.8, "x1": 0.2}, abs=0.05)
 
 
 def test_a_parameter_on_which_tasks_differ_matters():
     prior = learned(lambda x, s: x[:, 0] + (-1) ** s * x[:, 1])
-    assert importance(prior.learned).shares == pytest.approx({"x0": 0.5, "x1": 0.5}, abs=0.15)
+    assert importance(prior).shares == pytest.approx({"x0": 0.5, "x1": 0.5}, abs=0.15)
 
 
 def test_tasks_that_share_no_mean_have_no_best_settings():
@@ -51,5 +51,5 @@ def test_a_parameters_name_changes_no_share():
     for name in ("sand", "sand (fine)"):
         table = pd.DataFrame({name: sand, "water": water, "y": y, "task": np.arange(90) % 3})
         prior = meta_learn(read_tasks(table, parameters=[name, "water"]))
-        shares.append(prior.provenance.shares["mean"])
+        shares.append(prior.shares["mean"])
     assert shares[1] == pytest.approx(shares[0])
