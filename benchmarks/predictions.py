@@ -21,7 +21,7 @@ from benchmarks.situations import SITUATIONS, episodes
 from botorch_metakel import MetaPrior, meta_learn
 from botorch_metakel.search import table_searches
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Trials
+from botorch_metakel.trials.trials import Trials
 
 COUNTS = (0, 1, 2, 4, 8, 16)
 DELTA = 0.1
@@ -62,7 +62,7 @@ def scores(prior, X, y, order):
     for count in COUNTS:
         tried = order[:count]
         rest = np.setdiff1d(range(len(y)), tried)
-        (response,) = Campaign(prior, Trials.finished(X[tried], y[tried])).responses
+        (response,) = Campaign(prior, Trials.of(X[tried], y[tried])).responses
         if not response.can_predict:
             yield np.nan, np.nan
             continue

@@ -13,7 +13,7 @@ import torch
 
 from botorch_metakel import Tasks
 from botorch_metakel.search.table_searches import one_hot
-from botorch_metakel.trials.tasks import Pruned
+from botorch_metakel.trials.trials import UNRANKED_QUANTILE
 
 CANDIDATES = 1000
 # The tuner's trials, how many of them are random, and the bandwidth of its densities.
@@ -101,7 +101,7 @@ def episodes(tasks, count, situation):
             results = situation.spoil(y[past.finished], np.random.default_rng([seed, s]))
             pairs.append((X[past.finished], results))
             bad.append(X[past.pruned])
-        pruned = {str(s): Pruned.unranked(points) for s, points in enumerate(bad)}
+        pruned = [[UNRANKED_QUANTILE] * len(points) for points in bad]
         history = replace(tasks, pairs=pairs, bad=bad, pruned=pruned, names=(), maximize=True)
         X, Y = tasks[target]
         rows = orders[target][:CANDIDATES]

@@ -17,8 +17,8 @@ from benchmarks.common import estimate, show
 from botorch_metakel import MetaPrior, Space, Tasks
 from botorch_metakel.search import table_searches
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Trials
 from botorch_metakel.search.table_searches import with_history
+from botorch_metakel.trials.trials import Trials
 
 NOISE = 0.1
 LENGTHSCALE = 0.3
@@ -62,7 +62,7 @@ def with_prior(prior, X, y):
     """The same under a prior, which meets the task in other units."""
     offset, scale = 5.0, 0.2
     y = offset + scale * y
-    (response,) = Campaign(prior, Trials.finished(X[:RESULTS], y[:RESULTS])).responses
+    (response,) = Campaign(prior, Trials.of(X[:RESULTS], y[:RESULTS])).responses
     return (response.median(X) - offset) / scale, table_searches.play(
         with_history(prior, X), y, TRIALS
     )

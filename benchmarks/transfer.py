@@ -21,8 +21,8 @@ from benchmarks.situations import SITUATIONS, episodes
 from botorch_metakel import MetaGP, MetaPrior, meta_learn
 from botorch_metakel.search import table_searches
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Trials
 from botorch_metakel.search.table_searches import with_history
+from botorch_metakel.trials.trials import Trials
 
 # Coverage is measured after these numbers of results.
 COUNTS = (5, 10, 20)
@@ -100,9 +100,7 @@ def shares_inside(prior, X, y):
         for t in COUNTS:
             tried = order[:t]
             rest = np.setdiff1d(range(len(y)), tried)
-            found = (
-                Campaign(prior, Trials.finished(X[tried], y[tried])).responses[0].predict(X[rest])
-            )
+            found = Campaign(prior, Trials.of(X[tried], y[tried])).responses[0].predict(X[rest])
             raw = prior.confidence().interval(MetaGP(X[tried], y[tried, None], prior), X[rest])
             bands = {"predict": (found.lower, found.upper), "MetaGP": raw}
             for model, (lower, upper) in bands.items():

@@ -4,51 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from botorch.acquisition import AcquisitionFunction
+from botorch.acquisition.input_constructors import acqf_input_constructor
 from botorch.acquisition.objective import PosteriorTransform, ScalarizedPosteriorTransform
 from botorch.models.model import Model
 from botorch.utils.safe_math import log_softplus
 from botorch.utils.transforms import t_batch_mode_transform
 from torch import Tensor
 
-from botorch_metakel.confidence import Confidence
+from botorch_metakel.confidence import Confidence, ScaledConfidence
 from botorch_metakel.confidence.observed import Observed, marginals
 from botorch_metakel.confidence.views import split_outputs, view_of
 from botorch_metakel.errors import check_positive
-from botorch_metakel.gp.process import ConditionedProcess, Process
+from botorch_metakel.weighting import GivenPending, Weighting, proximity, std_ratio
 
-# Points of a batch repel each other up to this distance, as a fraction of the box.
-_SPACING = 0.1
 # How much worse a point gets for coinciding with another, in units of the outcomes' deviation.
 _LOCAL_PENALTY = 5.0
 # The same for each unit of certain violation. It must outweigh any gain in the objective.
 _VIOLATION = 2e3
-# Pending points get this share of the outcome's variance as noise, so that more of them can be
-# pending than the kernel has features.
-_PENDING_NOISE = 1e-8
-# What a point promises is multiplied by its chance of a result, to this power. A larger one than
-# the expectation's stops a search from probing a tempting region that has always failed.
-# `benchmarks.failures` chose it.
-FAILURE_POWER = 4.0
 # What a point promises is its excess over the best result, softened over this share of the
 # deviation.
 _SOFTNESS = 0.02
+# The multiplier of an outcome without a prior, where no caller can choose its band.
+_COLD_MULTIPLIER = 1.5
 # Constraints are tried at every corner of the outcomes' intervals.
 MAX_CONSTRAINED_OUTCOMES = 12
 
 
-class _GivenPending(NamedTuple):
-    """One outcome's posterior as if the pending points had been observed."""
-
-    process: Process
-    noise: Tensor
-
-
 class MetaUCB(AcquisitionFunction):
-    """The optimistic end of a confidence band: mu_t(x) + nu_t s_t(x), or the bound's own form.
+    """The optimistic end of a confidence band: mu_t(x) + nu_t sigma_t(x).
+
+    The dual mixture bound has no single multiplier. Under it `nu` is the analytic mixture's, and mu
+    and nu sigma are the band's centre and half of its width.
 
     t is read from the model, and may be zero. For q > 1 the value is the sum over the batch,
     each point's width shrunk as if the pending and earlier points had been observed, less a
@@ -141,32 +131,103 @@ class MetaUCB(AcquisitionFunction):
         self._objective_std = sum(
             abs(w) * o.outcome_std for w, o in zip(weights, self._observed, strict=True)
         )
-        self.set_X_failed(X_failed)
         self._bind()
+        self.set_X_failed(X_failed)
         self.set_X_pending(X_pending)
+
+    @t_batch_mode_transform()  # type: ignore[arg-type]
+    def forward(self, X: Tensor) -> Tensor:
+        """mu_t(x) + nu_t sigma_t(x), from `batch x q x d` points to `batch` values."""
+        mean, sigma = self._mean_and_sigma(X)
+        ucb = self.objective(mean + self.nu.to(sigma) * self._towards_better(sigma, X))
+        value = self._weighted(ucb, self._log_weight(X))
+        return (value - self._crowding(X) - self._violation(mean, sigma)).sum(-1)
+
+    @property
+    def nu(self) -> Tensor:
+        """The multiplier in force: each band's nu_t, times `explore`.
+
+        It has an entry for each of the m outcomes. Under a batched model it may be `batch x 1 x m`.
+        """
+        return self.explore * self._multipliers
+
+    def objective(self, outcomes: Tensor) -> Tensor:
+        """Map `batch x m` outcomes to the `batch` values that are maximised."""
+        return self.offset + outcomes @ outcomes.new_tensor(self.weights)
+
+    def _mean_and_sigma(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The bands' mu and sigma at `batch x q x d` points, each `batch x q x m`."""
+        means, sigmas = zip(*(band.mean_and_sigma(X) for band in self._bands), strict=True)
+        return _by_outcome(means), _by_outcome(sigmas)
+
+    def _is_batched(self, X: Tensor) -> bool:
+        return X.shape[-2] > 1 or self.X_pending is not None
+
+    def _towards_better(self, sigma: Tensor, X: Tensor) -> Tensor:
+        """Sigma, signed towards each outcome's better end, and shrunk by a batch's other points."""
+        sigma = sigma * sigma.new_tensor(self.weights).sign()
+        if not self._is_batched(X):
+            return sigma
+        shrinkage = [
+            self._given_pending(index, X).shrinkage(X) if weight else X.new_ones(())
+            for index, weight in enumerate(self.weights)
+        ]
+        return sigma * _by_outcome(shrinkage).to(sigma)
+
+    def _given_pending(self, index: int, X: Tensor) -> GivenPending:
+        if index not in self._conditioned:
+            point = X.flatten(0, -2)[:1]
+            self._conditioned[index] = GivenPending(self._observed[index], self.X_pending, point)
+        return self._conditioned[index]
+
+    def _log_weight(self, X: Tensor) -> Tensor | None:
+        return None if self._weighting.is_even else self._weighting.log_weight(X)
+
+    def _weighted(self, ucb: Tensor, log_weight: Tensor | None) -> Tensor:
+        """Weigh what `batch` values promise over the best result, on a logarithmic scale.
+
+        Equal weights keep the values' order, so failures at random and equal costs change no pick.
+        Before the first result there is no excess, and a factor of e is worth half a deviation.
+        """
+        if log_weight is None:
+            return ucb
+        if self._best is None:
+            return ucb + self._objective_std * log_weight / 2
+        excess = (ucb - self._best) / (_SOFTNESS * self._objective_std)
+        return self._objective_std * (log_softplus(excess) + log_weight)
+
+    def _crowding(self, X: Tensor) -> Tensor | float:
+        """The penalty for lying in the neighbourhoods of the pending and earlier points."""
+        if not self._is_batched(X):
+            return 0.0
+        points = others = self._observed[0].coordinates(X)
+        if self.X_pending is not None:
+            pending = self._observed[0].coordinates(self.X_pending.to(X))
+            others = torch.cat([pending.expand(*points.shape[:-2], -1, -1), points], dim=-2)
+        depths = proximity(points, others).tril(others.shape[-2] - points.shape[-2] - 1)
+        return _LOCAL_PENALTY * self._objective_std * depths.sum(-1)
+
+    def _violation(self, mean: Tensor, sigma: Tensor) -> Tensor | float:
+        """The penalty for the least total violation of the constraints within the bands."""
+        if not self.constraints:
+            return 0.0
+        count = mean.shape[-1]
+        corners = mean.new_tensor([*product([-1.0, 1.0], repeat=count), [0.0] * count])
+        corners = corners.reshape(-1, *[1] * (mean.ndim - 1), count)
+        outcomes = mean + corners * self._multipliers.to(sigma) * sigma
+        steps = torch.diag(mean.new_tensor([observed.outcome_std for observed in self._observed]))
+        total = torch.zeros_like(outcomes[..., 0])
+        for constraint in self.constraints:
+            unit = (constraint(steps[None]) - constraint(-steps[None])).abs().max() / 2
+            total = total + constraint(outcomes).clamp_min(0) / (unit if unit > 0 else 1.0)
+        least = total.amin(0)
+        # It is squared at first, since a kink stalls L-BFGS-B.
+        return _VIOLATION * self._objective_std * least.square() / (1 + least)
 
     def set_X_failed(self, X_failed: Tensor | None) -> None:
         """Replace the `n x d` points that gave no result."""
-        failed = X_failed if X_failed is not None and X_failed.numel() else None
-        self._log_success = log_success(self._observed, failed)
-        # One failure may be an accident, but each further one makes any result worth more.
-        beyond_first = 0 if failed is None else len(failed) - 1
-        odds = 2 * beyond_first / (self._observed[0].count + 1)
-        self._failure_power = FAILURE_POWER * max(odds, 1.0)
-        self._best = self._best_so_far() if self._is_weighed else None
-
-    @property
-    def _is_weighed(self) -> bool:
-        return self._log_success is not None or self.cost_model is not None
-
-    def _penalty(self, X: Tensor) -> Tensor:
-        """At `batch x d` points, the log of what divides their excess over the best result."""
-        penalty = torch.zeros_like(X[..., 0])
-        if self._log_success is not None:
-            penalty = penalty - self._failure_power * self._log_success(X)
-        if self.cost_model is not None:
-            penalty = penalty + self.cost_model(X)[..., 0].log()
-        return penalty
+        self._weighting = Weighting.of(self._observed, X_failed, self.cost_model)
+        self._best = None if self._weighting.is_even else self._best_so_far()
 
     @torch.no_grad()
     def _best_so_far(self) -> Tensor | None:
@@ -174,50 +235,25 @@ class MetaUCB(AcquisitionFunction):
         tried = next((observed.points() for observed in self._observed if observed.count), None)
         if tried is None:
             return None
-        means = torch.broadcast_tensors(*(marginals(output, tried).mean for output in self.outputs))
-        values = self.objective(torch.stack(means, dim=-1))
-        if self.constraints:
-            feasible = self._violation([(mean, mean) for mean in means]) == 0
-            values = values[feasible] if feasible.any() else values
-        return values.max()
-
-    def _log_weighted_improvement(self, values: Tensor, penalty: Tensor) -> Tensor:
-        """Weigh what optimistic values promise by their chance and cost, on a logarithmic scale.
-
-        Equal penalties keep the values' order, so failures at random and equal costs change no
-        pick. Before the first result there is no excess, and a factor of e is worth half a
-        deviation.
-
-        Args:
-            values: `batch` optimistic values of the objective.
-            penalty: `batch`, from `_penalty`.
-        """
-        if self._best is None:
-            return values - self._objective_std * penalty / 2
-        excess = (values - self._best) / (_SOFTNESS * self._objective_std)
-        return self._objective_std * (log_softplus(excess) - penalty)
-
-    def _penalized(
-        self, values: Tensor, penalty: Tensor | None, crowding: Tensor | float
-    ) -> Tensor:
-        """Optimistic values, weighed by any chance and cost, and lowered near a batch's others.
-
-        Args:
-            values: `batch` optimistic values of the objective.
-            penalty: `batch`, from `_penalty`.
-            crowding: `batch`, from `_crowding`.
-        """
-        if penalty is not None:
-            values = self._log_weighted_improvement(values, penalty)
-        return values - _LOCAL_PENALTY * self._objective_std * crowding
+        mean = _by_outcome([marginals(output, tried).mean for output in self.outputs])
+        values = self.objective(mean)
+        feasible = torch.as_tensor(self._violation(mean, torch.zeros_like(mean)) == 0)
+        return (values[feasible] if feasible.any() else values).max()
 
     def _bind(self) -> None:
         pairs = zip(self.confidences, self.outputs, strict=True)
-        self._intervals = [confidence.bind(output) for confidence, output in pairs]
+        self._bands = [confidence.band_of(output) for confidence, output in pairs]
+        like = self._observed[0].points()
+        nus = [
+            torch.as_tensor(band.nu, dtype=torch.float64, device=like.device)
+            for band in self._bands
+        ]
+        multipliers = _by_outcome(nus)
+        self._multipliers = multipliers if multipliers.ndim > 2 else multipliers.flatten()
 
     def __getstate__(self) -> dict[str, Any]:
         # A bound band may be any closure, so a copy or a pickle binds its own.
-        return {**super().__getstate__(), "_intervals": [], "_given_pending": {}}
+        return {**super().__getstate__(), "_bands": [], "_conditioned": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -231,7 +267,7 @@ class MetaUCB(AcquisitionFunction):
     @X_pending.setter
     def X_pending(self, points: Tensor | None) -> None:
         self._pending = points if points is not None and points.numel() else None
-        self._given_pending: dict[int, _GivenPending] = {}
+        self._conditioned: dict[int, GivenPending] = {}
 
     @property
     def X_baseline(self) -> Tensor:
@@ -241,113 +277,10 @@ class MetaUCB(AcquisitionFunction):
             raise AttributeError("MetaUCB has no baseline but its model's training points.")
         return points
 
-    def objective(self, outcomes: Tensor) -> Tensor:
-        """Map `batch x m` outcomes to the `batch` values that are maximised."""
-        return self.offset + outcomes @ outcomes.new_tensor(self.weights)
 
-    @t_batch_mode_transform()  # type: ignore[arg-type]
-    def forward(self, X: Tensor) -> Tensor:
-        """Map `batch x q x d` points to `batch` values."""
-        bands = [intervals(X) for intervals in self._intervals]
-        is_batched = X.shape[-2] > 1 or self.X_pending is not None
-        value = X.new_full((), self.offset)
-        for index, (weight, (lower, upper)) in enumerate(zip(self.weights, bands, strict=True)):
-            best = upper if weight > 0 else lower
-            optimism: Tensor | float = self.explore
-            if is_batched and weight:
-                optimism = optimism * self._shrinkage(index, X).to(best)
-            if is_batched or self.explore != 1:
-                best = torch.lerp((lower + upper) / 2, best, optimism)
-            value = value + weight * best
-        penalty = self._penalty(X) if self._is_weighed else None
-        value = self._penalized(value, penalty, self._crowding(X) if is_batched else 0.0)
-        if self.constraints:
-            violation = self._violation(bands)  # squared at first, since a kink stalls L-BFGS-B
-            value = value - _VIOLATION * self._objective_std * violation.square() / (1 + violation)
-        return value.sum(-1)
-
-    @torch.no_grad()
-    def _condition_on_pending(self, observed: Observed, point: Tensor) -> _GivenPending:
-        """Condition on the pending points, with the noise that the model has at `point`."""
-        latent = marginals(observed.model, point).variance
-        noisy = marginals(observed.model, point, observation_noise=True).variance
-        noise = (noisy - latent).clamp_min(0).double() + _PENDING_NOISE * observed.outcome_std**2
-        process = observed.process()
-        if self.X_pending is not None:
-            pending = self.X_pending.double()
-            zeros = torch.zeros_like(pending[..., 0])
-            process = ConditionedProcess(process, pending, zeros, noise + zeros)
-        return _GivenPending(process, noise)
-
-    def _shrinkage(self, index: int, X: Tensor) -> Tensor:
-        """Each point's standard deviation given the pending and earlier points, over its own."""
-        if index not in self._given_pending:
-            self._given_pending[index] = self._condition_on_pending(
-                self._observed[index], X.flatten(0, -2)[:1]
-            )
-        process, noise = self._given_pending[index]
-        _, state = process.embed(X.double())
-        left = process.variance(state)
-        unconditioned = left
-        if isinstance(process, ConditionedProcess) and self.X_pending is not None:
-            unconditioned = process.base.variance(state.base)
-        if X.shape[-2] > 1:
-            covariance = process.covariance(state, state) + torch.diag_embed(noise.expand_as(left))
-            left = left - torch.linalg.cholesky_ex(covariance)[0].tril(-1).square().sum(-1)
-        return _std_ratio(left, unconditioned)
-
-    def _crowding(self, X: Tensor) -> Tensor:
-        """How deep each point lies in the neighbourhoods of the pending and earlier points."""
-        points = others = self._observed[0].coordinates(X)
-        if self.X_pending is not None:
-            pending = self._observed[0].coordinates(self.X_pending.to(X))
-            others = torch.cat([pending.expand(*points.shape[:-2], -1, -1), points], dim=-2)
-        return _proximity(points, others).tril(others.shape[-2] - points.shape[-2] - 1).sum(-1)
-
-    def _violation(self, bands: list[tuple[Tensor, Tensor]]) -> Tensor:
-        """The least total violation within the intervals, in units of the outcomes' deviation."""
-        lower, upper = (
-            torch.stack(torch.broadcast_tensors(*e), -1) for e in zip(*bands, strict=True)
-        )
-        count = len(bands)
-        mixes = lower.new_tensor([*product([0.0, 1.0], repeat=count), [0.5] * count])
-        outcomes = torch.lerp(lower, upper, mixes.reshape(-1, *[1] * (lower.ndim - 1), count))
-        steps = torch.diag(lower.new_tensor([observed.outcome_std for observed in self._observed]))
-        total = torch.zeros_like(outcomes[..., 0])
-        for constraint in self.constraints or []:
-            unit = (constraint(steps[None]) - constraint(-steps[None])).abs().max() / 2
-            total = total + constraint(outcomes).clamp_min(0) / (unit if unit > 0 else 1.0)
-        return total.amin(0)
-
-
-def log_success(
-    outcomes: Sequence[Observed], failed: Tensor | None
-) -> Callable[[Tensor], Tensor] | None:
-    """`Observed.log_success` of the first outcome with a prior, since a trial fails as a whole."""
-    with_prior = [observed for observed in outcomes if observed.maximize is not None]
-    return [*with_prior, *outcomes][0].log_success(failed)
-
-
-def _std_ratio(conditioned: Tensor, unconditioned: Tensor) -> Tensor:
-    """The share of a standard deviation that conditioning leaves.
-
-    Args:
-        conditioned: `batch` variances given the pending points.
-        unconditioned: `batch` variances without them.
-    """
-    return (conditioned / (unconditioned + 1e-300)).clamp(1e-12, 1).sqrt()
-
-
-def _proximity(points: Tensor, others: Tensor) -> Tensor:
-    """`batch x n x n'`, how deep each unit point lies in each other one's neighbourhood.
-
-    Args:
-        points: `batch x n x d` coordinates.
-        others: `batch x n' x d` coordinates.
-    """
-    distance = ((points[..., None, :] - others[..., None, :, :]).square().sum(-1) + 1e-24).sqrt()
-    # A soft rim keeps the optimisers quick, and a sharp peak pushes equal points apart.
-    return (1 - distance / _SPACING).clamp_min(0) ** 4
+def _by_outcome(parts: Sequence[Tensor]) -> Tensor:
+    """`batch x m`, from one tensor for each outcome."""
+    return torch.stack(torch.broadcast_tensors(*parts), dim=-1)
 
 
 class PoolValues:
@@ -360,39 +293,37 @@ class PoolValues:
     def __init__(self, acquisition: MetaUCB, pool: Tensor) -> None:
         (observed,) = acquisition._observed
         (weight,) = acquisition.weights
-        lower, upper = acquisition._intervals[0](pool)
-        self._centre = acquisition.offset + weight * (lower + upper) / 2
-        self._penalized = acquisition._penalized
-        self._penalty = acquisition._penalty(pool) if acquisition._is_weighed else None
-        self._optimism = acquisition.explore * abs(weight) * (upper - lower) / 2
+        mean, sigma = acquisition._mean_and_sigma(pool)
+        self._acquisition = acquisition
+        self._mean = acquisition.objective(mean)
+        self._optimism = abs(weight) * (acquisition.nu.to(sigma) * sigma)[:, 0]
+        self._log_weight = acquisition._log_weight(pool)
         self._pool = pool.double()
         self._unit = observed.coordinates(pool)
-        self._process, self._noise = acquisition._condition_on_pending(observed, pool[:1])
-        self._state = self._process.embed(self._pool)[1]
-        self._conditioned = self._unconditioned = self._process.variance(self._state)
-        self._crowding = torch.zeros_like(self._centre)
+        self._given = acquisition._given_pending(0, pool)
+        self._state = self._given.process.embed(self._pool)[1]
+        self._conditioned, self._unconditioned = self._given.variances(self._state)
         self._factors = self._pool.new_zeros(len(pool), 0)
-        if acquisition.X_pending is not None and isinstance(self._process, ConditionedProcess):
-            self._unconditioned = self._process.base.variance(self._state.base)
-            self._crowding = _proximity(
-                self._unit, observed.coordinates(acquisition.X_pending)
-            ).sum(-1)
+        pending = pool[:0] if acquisition.X_pending is None else acquisition.X_pending
+        self._depths = proximity(self._unit, observed.coordinates(pending)).sum(-1)
 
     def values(self) -> Tensor:
-        shrinkage = _std_ratio(self._conditioned, self._unconditioned).to(self._centre)
-        values = self._centre + self._optimism * shrinkage
-        return self._penalized(values, self._penalty, self._crowding)
+        shrinkage = std_ratio(self._conditioned, self._unconditioned).to(self._mean)
+        ucb = self._mean + self._optimism * shrinkage
+        crowding = _LOCAL_PENALTY * self._acquisition._objective_std * self._depths
+        return self._acquisition._weighted(ucb, self._log_weight) - crowding
 
     @torch.no_grad()
     def take(self, index: int) -> None:
         """Make the point at this position pending."""
-        _, taken = self._process.embed(self._pool[index, None])
-        covariance = self._process.covariance(self._state, taken)[:, 0]
+        process = self._given.process
+        _, taken = process.embed(self._pool[index, None])
+        covariance = process.covariance(self._state, taken)[:, 0]
         covariance = covariance - self._factors @ self._factors[index]
-        factor = covariance / (self._conditioned[index] + self._noise).sqrt()
+        factor = covariance / (self._conditioned[index] + self._given.noise).sqrt()
         self._factors = torch.cat([self._factors, factor[:, None]], dim=-1)
         self._conditioned = (self._conditioned - factor.square()).clamp_min(0)
-        self._crowding = self._crowding + _proximity(self._unit, self._unit[index, None])[:, 0]
+        self._depths = self._depths + proximity(self._unit, self._unit[index, None])[:, 0]
 
 
 def _scalarization(transform: PosteriorTransform | None, count: int) -> tuple[list[float], float]:
@@ -432,3 +363,23 @@ def _default_confidence(observed: Observed, shared_by: int) -> Confidence:
         "Pass confidence=, such as prior.confidence(), MetaKeLConfidence(...) or "
         "ScaledConfidence(2)."
     )
+
+
+@acqf_input_constructor(MetaUCB)
+def _inputs(
+    model: Model,
+    posterior_transform: PosteriorTransform | None = None,
+    X_pending: Tensor | None = None,
+    constraints: list[Callable[[Tensor], Tensor]] | None = None,
+) -> dict[str, Any]:
+    # Ax passes only the arguments that are named here, and drops the others in silence.
+    bands = [view_of(output).bands for output in split_outputs(model)]
+    cold = ScaledConfidence(_COLD_MULTIPLIER)
+    return {
+        "model": model,
+        "confidence": [own.for_search(len(bands)) if own else cold for own in bands],
+        "posterior_transform": posterior_transform,
+        "maximize": True,
+        "X_pending": X_pending,
+        "constraints": constraints,
+    }

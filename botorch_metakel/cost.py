@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import torch
 from botorch.models.deterministic import DeterministicModel
 from torch import Tensor
 
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.trials.tasks import Spent
+from botorch_metakel.trials.trials import Trials
 
 
 class MetaCostModel(DeterministicModel):
@@ -24,7 +25,12 @@ class MetaCostModel(DeterministicModel):
         super().__init__()
         if prior.costs is None:
             raise ValueError("This prior has no costs. Read its history with cost=.")
-        self._forecast = prior.costs.forecast(Spent.of(train_X, train_cost, stopped=False))
+        costs = torch.as_tensor(train_cost).flatten()
+        if len(costs) != len(train_X):
+            raise ValueError(
+                f"Got {len(costs)} costs for {len(train_X)} points. Give one for each."
+            )
+        self._forecast = prior.costs.forecast(Trials.of(train_X, costs=costs))
 
     def forward(self, X: Tensor) -> Tensor:
         """Map `batch x q x d` points to their `batch x q x 1` costs."""

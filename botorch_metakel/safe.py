@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import torch
-from botorch.exceptions import BotorchError, OptimizationWarning
-from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
 from botorch_metakel.certified.extrapolation import is_tested
 from botorch_metakel.errors import check_finite, check_probability
 from botorch_metakel.outcomes import Outcomes, SafetyError, require_proof
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.search.ascent import Slack, ascend
 
 MAX_CANDIDATES = 1_000_000
 # A box is searched from this many Sobol points.
@@ -305,20 +303,13 @@ class SafeOptimizer:
         if slack(unit[0]) <= 0:  # It is a given safe point, which the bands do not yet cover.
             return start
         size = self._uncertainty(*band(unit)).detach()
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", OptimizationWarning)
-                refined, _ = gen_candidates_scipy(
-                    unit[None],
-                    cast(Any, lambda batch: self._uncertainty(*band(batch))[..., 0] / size),
-                    lower_bounds=0.0,
-                    upper_bounds=1.0,
-                    nonlinear_inequality_constraints=[(slack, True)],
-                    options={"maxiter": _REFINING_STEPS},
-                )
-        except BotorchError:
-            return start
-        return self.space.from_unit(refined.detach()[0])
+
+        def uncertainty(points: Tensor) -> Tensor:
+            return self._uncertainty(*band(points)) / size
+
+        box = torch.stack([torch.zeros_like(unit[0]), torch.ones_like(unit[0])])
+        refined = ascend(uncertainty, unit, box, [Slack(slack, unit)], _REFINING_STEPS)
+        return self.space.from_unit(refined)
 
     def best(self, candidates: Tensor | None = None) -> Tensor:
         """The safe point, `1 x d`, whose objective is best in the worst case."""

@@ -34,6 +34,9 @@ class Tuning(NamedTuple):
     """
 
     search_multiplier: float = 2.3
+    failure_power: float = 4.0
+    cost_power: float = 0.6
+    priced_optimism: float = 0.65
     trust: float = 0.95
     warp_margin: float = 4.0
     diverged: float = 25.0

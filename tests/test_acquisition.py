@@ -3,14 +3,15 @@ from dataclasses import replace
 import pytest
 import torch
 from botorch.acquisition import UpperConfidenceBound
+from botorch.acquisition.input_constructors import get_acqf_input_constructor
 from botorch.acquisition.objective import ScalarizedPosteriorTransform
 from botorch.models import ModelListGP, SingleTaskGP
 from botorch.models.transforms import Normalize
 from botorch.optim import optimize_acqf, optimize_acqf_discrete, optimize_acqf_mixed
 from torch.testing import assert_close
 
-from botorch_metakel import MetaGP, MetaUCB, ScaledConfidence
-from botorch_metakel.ax.strategy import _inputs
+from botorch_metakel import AnalyticMixtureConfidence, MetaGP, MetaUCB, ScaledConfidence
+from botorch_metakel.acquisition import PoolValues
 from tests.families import bowl, sample, uniform
 
 QUICK = {"num_restarts": 3, "raw_samples": 64}
@@ -160,7 +161,10 @@ def test_a_search_escapes_a_reversed_history(adaptive):
 def test_outcomes_share_delta_in_meta_ucb_and_in_ax(certified):
     model = ModelListGP(*(MetaGP(*sample(certified, 3, seed), certified) for seed in (1, 2)))
     transform = ScalarizedPosteriorTransform(torch.ones(2).double())
-    for bands in (MetaUCB(model, None, transform).confidences, _inputs(model)["confidence"]):
+    for bands in (
+        MetaUCB(model, None, transform).confidences,
+        get_acqf_input_constructor(MetaUCB)(model)["confidence"],
+    ):
         assert [band.total_delta for band in bands] == [0.05, 0.05]
 
 
@@ -168,3 +172,32 @@ def test_single_precision_points_suit_a_double_model(adaptive):
     X = adaptive.space.sample(8)
     acquisition = MetaUCB(MetaGP(X[:4], bowl(X[:4]), adaptive))
     assert_close(acquisition(X[4:].float()), acquisition(X[4:]).float())
+
+
+@pytest.mark.parametrize("waiting", [0, 2])
+def test_updates_of_rank_one_equal_scoring_the_pool_again(prior, waiting):
+    model, pool = MetaGP(*sample(prior, 5), prior), prior.space.sample(40)
+    pending = prior.space.sample(2, seed=1)[:waiting]
+    quick = PoolValues(MetaUCB(model, maximize=False, X_pending=pending, explore=0.7), pool)
+    for index in (3, 17, 8, 30):
+        slow = MetaUCB(model, maximize=False, X_pending=pending, explore=0.7)
+        assert_close(quick.values(), slow(pool[:, None]), rtol=1e-5, atol=1e-6)
+        quick.take(index)
+        pending = torch.cat([pending, pool[index, None]])
+
+
+def test_nu_is_the_multiplier_of_the_posteriors_deviation(certified):
+    model, X = MetaGP(*sample(certified, 6), certified), uniform(certified.bounds, 9)
+    acquisition = MetaUCB(model, AnalyticMixtureConfidence(3, certified.noise_std), explore=0.5)
+    mean, variance = model.marginals(X)
+    # The bound's s is under the kernel itself, which the model multiplies by its amplitude.
+    sigma = (variance / certified.amplitude).sqrt()
+    assert_close(acquisition(X[:, None]), mean + acquisition.nu * sigma)
+
+
+def test_the_dual_bound_stays_below_the_one_that_its_nu_gives(certified):
+    model, X = MetaGP(*sample(certified, 6), certified), uniform(certified.bounds, 9, 1)
+    dual = MetaUCB(model, certified.confidence())
+    analytic = MetaUCB(model, certified.confidence(bound=AnalyticMixtureConfidence))
+    assert_close(dual.nu, analytic.nu)
+    assert (dual(X) < analytic(X)).all()

@@ -8,6 +8,7 @@ Terms:
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,6 @@ from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
 from botorch_metakel.confidence import Bands, Confidence, DualMixtureConfidence, ScaledConfidence
-from botorch_metakel.confidence.base import Intervals
 from botorch_metakel.confidence.observed import Observed
 from botorch_metakel.errors import check_probability
 from botorch_metakel.tuning import TUNED
@@ -174,22 +174,20 @@ class SearchConfidence(ScaledConfidence):
     def __init__(self) -> None:
         super().__init__(TUNED.search_multiplier, origin="It is meant for searching.")
 
-    def _bind(self, observed: Observed) -> Intervals:
-        band = super()._bind(observed)
+    def _mean_and_sigma(self, observed: Observed) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        posterior = super()._mean_and_sigma(observed)
         visited = observed.visited()[..., None, -_REMEMBERED:, :]
         # The radius shrinks, so that a search can still close in.
         radius = TUNED.tried_radius / max(observed.count, 1) ** 0.5
 
-        def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
+        def mean_and_sigma(X: Tensor) -> tuple[Tensor, Tensor]:
             gaps = (observed.coordinates(X)[..., None, :] - visited).square().sum(-1) / radius**2
             # Each tried point scales the width by sqrt(1 - exp(-gap)).
             openness = ((1e-9 - (-gaps).expm1()).log().sum(-1) / 2).exp().clamp_max(1)
-            lower, upper = band(X)
-            centre = (lower + upper) / 2
-            openness = openness.to(centre)
-            return centre.lerp(lower, openness), centre.lerp(upper, openness)
+            mean, sigma = posterior(X)
+            return mean, sigma * openness.to(sigma)
 
-        return intervals
+        return mean_and_sigma
 
 
 @dataclass

@@ -55,6 +55,7 @@ from botorch_metakel.scale import OutcomeScale
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.geometry import LearnedGeometry
 from botorch_metakel.space.region import Region
+from botorch_metakel.trials.states import PRUNED
 from botorch_metakel.trials.tasks import TASK, Tasks
 from botorch_metakel.tuning import TUNED
 from botorch_metakel.warp import span_of
@@ -98,11 +99,12 @@ def learn_adaptive(
     _check(tasks, features, options)
     rng = np.random.default_rng(options.seed)
     tasks, notes = equalized(tasks, space)
-    if not _informative(tasks):
+    informative = _informative(tasks)
+    if not informative:
         return start_cold(space, tasks.maximize, tasks)
 
     step("scores")
-    history = _score(tasks, space, options, rng)
+    history = _score(tasks, informative, space, options, rng)
     sample = _sample(history.scores)
 
     step("base kernels")
@@ -175,9 +177,10 @@ def _sample(tasks: Tasks) -> Tasks:
     return tasks if len(tasks) <= SAMPLED_TASKS else tasks.select(range(SAMPLED_TASKS))
 
 
-def _score(tasks: Tasks, space: Space, options: Options, rng: np.random.Generator) -> _Scored:
+def _score(
+    tasks: Tasks, informative: list[int], space: Space, options: Options, rng: np.random.Generator
+) -> _Scored:
     """Shuffle the tasks that can teach something, and choose the transform of their results."""
-    informative = _informative(tasks)
     raw = _without_divergence(tasks.select(rng.permutation(informative).tolist()))
     candidates = {robust: scored(_sample(raw), robust) for robust in (False, True)}
     embeddings, notes = embed_labels(candidates[True], space)
@@ -304,7 +307,7 @@ def _informative(tasks: Tasks) -> list[int]:
     """The tasks whose trials differ. The others say nothing about where the good points lie."""
     varies = []
     for s, (X, Y) in enumerate(tasks):
-        bad = tasks.pruned_trials(s).points
+        bad = tasks.trials(s).points(PRUNED) if tasks.pruned else X[:0]
         moves = (torch.cat([X, bad]) != X[0]).any()
         varies.append(bool(moves and (len(bad) or Y.min() < Y.max())))
     if not any(varies):
@@ -330,7 +333,7 @@ def _best_known(prior: GPPrior, tasks: Tasks) -> dict[str, Any] | None:
     for s in [s for s in range(len(tasks)) if not tasks.unknown_in(s)][:SAMPLED_TASKS]:
         X, Y = tasks[s]
         X = prior.space.snap(X.double())
-        allowed = region.holds(X) & tasks.feasible_rows(s)
+        allowed = region.holds(X) & tasks.trials(s).finished.feasible
         best = Y[allowed, 0].topk(min(int(allowed.sum()), _BEST_ROWS), largest=tasks.maximize)
         tops.append(X[allowed][best.indices])
     if not sum(map(len, tops)):

@@ -12,6 +12,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from botorch_metakel.trials.states import PRUNED
 from botorch_metakel.trials.tasks import Tasks
 from botorch_metakel.warp import Warp
 
@@ -86,11 +87,11 @@ def scored(tasks: Tasks, robust: bool) -> Tasks:
     """The tasks in float64, with scores that rise with Y, and with their pruned trials as rows."""
     sign = 1 if tasks.maximize else -1
     pairs = []
-    for s, (X, Y) in enumerate(tasks):
-        pruned = tasks.pruned_trials(s)
-        values = sign * scores(sign * Y[:, 0].double(), pruned.quantiles, robust)
-        pairs.append((torch.cat([X, pruned.points]).double(), values))
-    return replace(tasks, pairs=pairs, bad=(), feasible=())
+    for trials in tasks.all_trials():
+        results, pruned = trials.finished, trials.are(PRUNED)
+        values = sign * scores(sign * results.y.double(), trials.quantiles[pruned], robust)
+        pairs.append((torch.cat([results.X, trials.X[pruned]]).double(), values))
+    return replace(tasks, pairs=pairs, bad=(), feasible=(), costs=())
 
 
 def log_jacobian(linear: Tasks, robust: Tasks) -> float:

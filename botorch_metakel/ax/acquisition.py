@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,23 +12,24 @@ from ax.generators.torch_base import TorchOptConfig
 from botorch.acquisition.penalized import PenalizedAcquisitionFunction
 from torch import Tensor, nn
 
-from botorch_metakel.acquisition import FAILURE_POWER, MetaUCB, log_success
+from botorch_metakel.acquisition import MetaUCB
 from botorch_metakel.confidence.views import split_outputs, view_of
 from botorch_metakel.model import MetaGP
+from botorch_metakel.weighting import Weighting
 
 # A point on a constraint's edge may exceed it by this share of its terms' size.
 _ROUNDING = 1e-6
 
 
-class _FailurePenalty(nn.Module):
-    """Maps `batch x q x d` points to minus the log of the chance that they all give a result."""
+class _Penalty(nn.Module):
+    """Maps `batch x q x d` points to minus the log of their joint weight."""
 
-    def __init__(self, log_chance: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, weighting: Weighting) -> None:
         super().__init__()
-        self.log_chance = log_chance
+        self.weighting = weighting
 
     def forward(self, X: Tensor) -> Tensor:
-        return -self.log_chance(X).sum(-1)
+        return -self.weighting.log_weight(X).sum(-1)
 
 
 class AvoidingAcquisition(Acquisition):
@@ -73,7 +73,7 @@ class AvoidingAcquisition(Acquisition):
             for output in split_outputs(self.surrogate.model)
             if isinstance(output, MetaGP)
         ]
-        if log_chance := log_success(outcomes, failed):
+        weighting = Weighting.of(outcomes, failed)
+        if not weighting.is_even:
             # Ax's own acquisition functions are logarithms.
-            penalty = _FailurePenalty(log_chance)
-            self.acqf = PenalizedAcquisitionFunction(self.acqf, penalty, FAILURE_POWER)
+            self.acqf = PenalizedAcquisitionFunction(self.acqf, _Penalty(weighting), 1.0)

@@ -24,8 +24,8 @@ from botorch_metakel.notes import entry_point
 from botorch_metakel.space import Space
 from botorch_metakel.tables import read_tasks
 from botorch_metakel.tables.files import decode
+from botorch_metakel.trials.states import STOPPED
 from botorch_metakel.trials.tasks import Tasks
-from botorch_metakel.trials.unfinished import STOPPED
 
 Past: TypeAlias = Client | AxClient | Experiment | pd.DataFrame | str | os.PathLike[str]
 Pasts: TypeAlias = Past | Sequence[Past]

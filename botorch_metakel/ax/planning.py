@@ -19,10 +19,8 @@ from botorch_metakel.errors import NothingLeftError, OverBudgetError
 from botorch_metakel.notes import collected
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
-from botorch_metakel.search.aims import Aims, OutcomeConstraint, fixing, kept_rules
-from botorch_metakel.search.directions import directed
-from botorch_metakel.search.relaxing import propose_relaxing
-from botorch_metakel.search.requests import Request
+from botorch_metakel.search.aims import OutcomeConstraint, fixing, kept_rules
+from botorch_metakel.search.hosts import HostedSearch, prior_for
 from botorch_metakel.space import Space
 from botorch_metakel.space.region import Region
 from botorch_metakel.space.rules.conditions import Linear, Rule
@@ -81,21 +79,17 @@ def plan(
     with collected():  # The model's fit has told of a changed space, and of penalties.
         reader = TaskReader([_prior(priors.get(name), name, space, weights) for name in metrics])
         trials = reader.trials(table.reset_index(drop=True))
-    aims = Aims(
-        limits=[
-            _limit(constraint, metrics, experiment, table)
-            for constraint in goal.outcome_constraints
-        ],
-        weights=[abs(weights.get(name, 0.0)) for name in metrics] if len(weights) > 1 else None,
-        only_limited=frozenset(range(len(weights), len(metrics))),
-        breaking_fails=len(metrics) > len(weights),
-        in_own_units=True,
+    search = HostedSearch(
+        reader.priors,
+        trials,
+        objectives=len(weights),
+        limits=[_limit(limit, metrics, experiment, table) for limit in goal.outcome_constraints],
+        weights=[abs(weight) for weight in weights.values()] if len(weights) > 1 else None,
+        given=fixing(space, spaces.disabled_values(experiment.search_space) | fixed),
+        budget=budget,
     )
-    given = [*_own_rules(space, experiment.search_space), *fixing(space, fixed)]
-    aims = replace(aims, rules=[*given, *kept_rules(list(priors.values()), space)])
-    request = Request(count, progress=False, budget=budget, is_whole_budget=True)
     try:
-        batch = propose_relaxing(reader.priors, trials, aims, request, len(experiment.trials))
+        batch = search.propose(count, seed=len(experiment.trials))
     except (NothingLeftError, OverBudgetError) as error:
         # Ax asks for one arm at a time, and an error makes it drop the earlier ones.
         fewer = f"Only {len(waiting)} more trial(s) can be run, so ask for that many."
@@ -111,13 +105,10 @@ def _is_among(point: Settings, table: pd.DataFrame) -> bool:
 def _prior(
     prior: MetaPrior | None, metric: str, space: Space, weights: Mapping[str, float]
 ) -> MetaPrior:
-    if prior is None:
-        prior = MetaPrior.from_space(space, metric, maximize=True)
-    if metric in weights:
-        prior = directed(prior, weights[metric] > 0, metric)
-    prior = prior.over(space)
+    maximize = weights[metric] > 0 if metric in weights else None
+    prior = prior_for(prior, space, metric, maximize, metric)
     provenance = replace(prior.provenance, sem=metric + SEM, task=None, units=None)
-    return replace(prior, objective=metric, provenance=provenance)
+    return replace(prior, provenance=provenance)
 
 
 def _limit(

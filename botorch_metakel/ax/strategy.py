@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, cast
+from collections.abc import Mapping
+from typing import Literal
 
 from ax.adapter.registry import Generators
 from ax.adapter.transforms.choice_encode import ChoiceToNumericChoice
@@ -17,25 +17,15 @@ from ax.generators.torch.botorch_modular.surrogate import SurrogateSpec
 from ax.generators.torch.botorch_modular.utils import ModelConfig
 from ax.storage.botorch_modular_registry import register_acquisition_function, register_model
 from ax.storage.transform_registry import register_transform
-from botorch.acquisition.input_constructors import acqf_input_constructor
-from botorch.acquisition.objective import PosteriorTransform, ScalarizedPosteriorTransform
-from botorch.models.model import Model
 from botorch.models.transforms import Standardize
-from torch import Tensor
 
 from botorch_metakel.acquisition import MetaUCB
 from botorch_metakel.ax.model import AxMetaGP, pack
 from botorch_metakel.ax.node import MetaKeLNode
 from botorch_metakel.ax.transforms import ANY_METRIC, MatchPrior, StartWithoutData
-from botorch_metakel.confidence import ScaledConfidence
-from botorch_metakel.confidence.views import split_outputs, view_of
 from botorch_metakel.errors import check_positive
-from botorch_metakel.model import MetaGP
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
-
-# The multiplier for metrics without a prior, which get Ax's usual model.
-_COLD_MULTIPLIER = 1.5
 
 
 def generation_strategy(
@@ -95,49 +85,11 @@ def generation_strategy(
             "MatchPrior": {"priors": packed, "ucb": ucb, "budget": budget},
         },
         "surrogate_spec": SurrogateSpec(model_configs=[stock], allow_batched_models=False),
-        "botorch_acqf_class": MetaUCB if ucb else None,
     }
     spec = GeneratorSpec(Generators.BOTORCH_MODULAR, options)
     # Ax's own acquisition can pick a running trial's point again, so its usual strategy has this.
     node = GenerationNode("MetaKeL", [spec], should_deduplicate=not ucb)
     return GenerationStrategy(name="MetaKeL", nodes=[MetaKeLNode(node)])
-
-
-def _standardized(transform: Any, outputs: Sequence[Model]) -> PosteriorTransform | None:
-    """The objective in units of its own variation.
-
-    L-BFGS-B's tolerances are absolute. On tiny outcomes it would stop early, and on huge ones it
-    would go on until rounding ends its line search with "ABNORMAL".
-    """
-    if not isinstance(transform, ScalarizedPosteriorTransform):
-        return transform
-    weights = cast(Tensor, transform.weights)
-    outcome_stds = weights.new_tensor([view_of(output).outcome_std for output in outputs])
-    return ScalarizedPosteriorTransform(weights / (weights.abs() @ outcome_stds))
-
-
-@acqf_input_constructor(MetaUCB)
-def _inputs(
-    model: Model,
-    posterior_transform: PosteriorTransform | None = None,
-    X_pending: Tensor | None = None,
-    constraints: list[Callable[[Tensor], Tensor]] | None = None,
-) -> dict[str, Any]:
-    # Ax passes only the arguments that are named here, and drops the others in silence.
-    outputs = split_outputs(model)
-    return {
-        "model": model,
-        "confidence": [
-            o.prior.search_confidence(len(outputs))
-            if isinstance(o, MetaGP)
-            else ScaledConfidence(_COLD_MULTIPLIER)
-            for o in outputs
-        ],
-        "posterior_transform": _standardized(posterior_transform, outputs),
-        "maximize": True,
-        "X_pending": X_pending,
-        "constraints": constraints,
-    }
 
 
 register_model(AxMetaGP)

@@ -29,7 +29,7 @@ from botorch_metakel.ax.spaces import values_of
 from botorch_metakel.ax.surrogate import FeasibleFirstSurrogate
 from botorch_metakel.notes import about, warn
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.search.directions import directed
+from botorch_metakel.search.hosts import directed
 from botorch_metakel.trials.penalties import REMEDY
 from botorch_metakel.warp import Warp
 

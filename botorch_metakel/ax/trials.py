@@ -10,7 +10,7 @@ from ax.core.experiment import Experiment
 from ax.core.types import ComparisonOp
 
 from botorch_metakel.space.names import is_duration
-from botorch_metakel.trials.unfinished import without_downtime
+from botorch_metakel.trials.states import without_downtime
 
 # The suffix of a column of standard errors.
 SEM = " standard error"

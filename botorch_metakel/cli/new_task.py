@@ -13,8 +13,8 @@ import pandas as pd
 from botorch_metakel.cli.console import check_output, say
 from botorch_metakel.notes import about, collected
 from botorch_metakel.prior import MetaPrior, load_priors
+from botorch_metakel.search.aims import Request
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Request
 from botorch_metakel.tables import read_space, to_csv
 from botorch_metakel.tables.appending import locked
 from botorch_metakel.tables.descriptors import read_one_task

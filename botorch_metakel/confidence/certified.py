@@ -9,7 +9,7 @@ from botorch.models.model import Model
 from torch import Tensor
 
 from botorch_metakel import widths
-from botorch_metakel.confidence.base import Confidence, Intervals
+from botorch_metakel.confidence.base import Band, Confidence, Intervals
 from botorch_metakel.confidence.observed import Observed
 from botorch_metakel.confidence.views import view_of
 from botorch_metakel.errors import AssumptionWarning, check_positive, check_probability
@@ -97,7 +97,7 @@ class CertifiedConfidence(Confidence):
     def _multipliers(
         self, regression: Regression, ridge: Tensor, kappa2: float
     ) -> tuple[Tensor, Tensor]:
-        """g ridges and their `batch x g` multipliers, whose bands hold together."""
+        """g ridges, the given one first, and `batch x g` multipliers whose bands hold together."""
 
     def band(
         self, regression: Regression, ridge: float | None = None, kappa2: float = 1.0
@@ -153,6 +153,13 @@ class CertifiedConfidence(Confidence):
         return not objections
 
     def bind(self, model: Model) -> Intervals:
+        return self._bind(model)[0]
+
+    def band_of(self, model: Model) -> Band:
+        return Band.of(*self._bind(model))
+
+    def _bind(self, model: Model) -> tuple[Intervals, Tensor]:
+        """The band, and its `batch x 1` multipliers at its own ridge."""
         observed, regression = self._read(model)
         assert observed.kernel is not None
         reason = observed.fitted and f"the model fits {observed.fitted} to the observations."
@@ -172,14 +179,16 @@ class CertifiedConfidence(Confidence):
                 "norm_bound and noise_std.",
                 AssumptionWarning,
             )
-        band = self.band(regression, observed.ridge, observed.kernel.corner_variance())
+        ridge = self._ridge(regression, observed.ridge)
+        ridges, nus = self._multipliers(regression, ridge, observed.kernel.corner_variance())
+        band = widths.tightest_band(regression, ridges, nus)
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
             mean, root = observed.regressors(X)
             lower, upper = band(root.double())
             return mean + lower.to(X), mean + upper.to(X)
 
-        return intervals
+        return intervals, nus[..., :1]
 
     def interval(self, model: Model, X: Tensor) -> tuple[Tensor, Tensor]:
         return self.bind(model)(X)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from botorch.models.model import Model
 from torch import Tensor
 
-from botorch_metakel.confidence.base import Confidence, Intervals
+from botorch_metakel.confidence.base import Band, Confidence, Intervals
 from botorch_metakel.confidence.observed import Observed, marginals
 from botorch_metakel.confidence.views import view_of
 from botorch_metakel.errors import check_positive
@@ -54,18 +54,18 @@ class ScaledConfidence(Confidence):
         """Whether a `MetaGP` has concluded that its history misleads."""
         return view_of(model).misled
 
-    def bind(self, model: Model) -> Intervals:
-        return self._bind(view_of(model))
+    def band_of(self, model: Model) -> Band:
+        return Band(self.multiplier(model), self._mean_and_sigma(view_of(model)))
 
-    def _bind(self, observed: Observed) -> Intervals:
-        nu = self.multiplier(observed.model)
-
-        def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
+    def _mean_and_sigma(self, observed: Observed) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        def mean_and_sigma(X: Tensor) -> tuple[Tensor, Tensor]:
             mean, variance = marginals(observed.model, X, self.observation_noise)
-            width = (nu * (variance + torch.finfo(X.dtype).tiny).sqrt()).to(mean)
-            return mean - width, mean + width
+            return mean, (variance + torch.finfo(X.dtype).tiny).sqrt()
 
-        return intervals
+        return mean_and_sigma
+
+    def bind(self, model: Model) -> Intervals:
+        return self.band_of(model).intervals
 
     def interval(self, model: Model, X: Tensor) -> tuple[Tensor, Tensor]:
         return self.bind(model)(X)

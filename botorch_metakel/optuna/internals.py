@@ -14,8 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from botorch_metakel.space.names import is_duration
 from botorch_metakel.space.parameter import is_number
-from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
-from botorch_metakel.trials.unfinished import without_downtime
+from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED, without_downtime
 
 PRIOR = "botorch_metakel:prior"
 # A trial's latest plan, and the one that it made before it knew any of its ranges but the first.

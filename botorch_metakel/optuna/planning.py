@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import zip_longest
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,24 +16,20 @@ from optuna.trial import FrozenTrial, TrialState
 from torch import Tensor
 
 from botorch_metakel.errors import NothingLeftError
-from botorch_metakel.notes import warn
 from botorch_metakel.optuna import internals, ranges, spaces
 from botorch_metakel.optuna.internals import state_of
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
-from botorch_metakel.search.aims import Aims, OutcomeConstraint, fixing, kept_rules
-from botorch_metakel.search.directions import directed
-from botorch_metakel.search.relaxing import propose_relaxing
-from botorch_metakel.search.requests import Request, Trials
+from botorch_metakel.search.aims import OutcomeConstraint, fixing
+from botorch_metakel.search.hosts import HostedSearch, prior_for
 from botorch_metakel.space import Space
-from botorch_metakel.space.matching import counterpart
-from botorch_metakel.space.parameter import Parameter, is_number, listing
+from botorch_metakel.space.parameter import Parameter, is_number
 from botorch_metakel.space.region import Region
 from botorch_metakel.space.rules.conditions import Among, Linear, Rule
 from botorch_metakel.trials.covering import covering, is_range
-from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
-from botorch_metakel.trials.tasks import Spent
+from botorch_metakel.trials.states import DONE, FAILED
+from botorch_metakel.trials.trials import Trials
 
 # The outcomes are renamed, so that no parameter of a study can have the name of one.
 _OUTCOME = "\0outcome "
@@ -111,11 +108,6 @@ def _refuses(distribution: Any, value: Any) -> bool:
     )
 
 
-def applies(prior: MetaPrior, space: Space) -> bool:
-    """Whether a prior has a history, and shares a parameter with a space."""
-    return prior.has_history and any(counterpart(p, space) is not None for p in prior.space)
-
-
 class Planner:
     """The priors of a study's objectives, on one space.
 
@@ -137,15 +129,15 @@ class Planner:
     ) -> None:
         self.space = space
         self.budget = budget
-        self.stated = kept_rules([prior for prior in priors if prior], space)
-        self.cold = MetaPrior.from_space(space, objective=_OUTCOME, maximize=False)
-        self.priors: list[MetaPrior] = []
-        for prior, larger, metric in zip_longest(priors, maximize, metrics):
-            if prior is None or not applies(prior, space):
-                prior = self.cold
-            prior = directed(prior, larger, metric)
-            prior = replace(prior, objective=f"{_OUTCOME}{len(self.priors)}", stopping=None)
-            self.priors.append(prior.over(space))
+        self.priors = [
+            prior_for(prior, space, f"{_OUTCOME}{j}", larger, metric)
+            for j, (prior, larger, metric) in enumerate(zip_longest(priors, maximize, metrics))
+        ]
+
+    @cached_property
+    def _cold(self) -> MetaPrior:
+        """The prior of a constraint."""
+        return prior_for(None, self.space, _OUTCOME, False, None)
 
     def point(self, trial: FrozenTrial) -> Tensor | None:
         """A trial's `d` point, with its plan for what it has yet to ask; or None if it has none."""
@@ -159,34 +151,24 @@ class Planner:
         return X[0] if known and values else None
 
     def _trials(self, others: Sequence[FrozenTrial], constraints: list[str]) -> Trials:
-        points: dict[str, list[Tensor]] = {DONE: [], PENDING: [], FAILED: [], PRUNED: []}
-        results = []
-        for trial in others:
-            state = state_of(trial)
-            if (point := self.point(trial)) is None:
-                continue
-            points[state].append(point)
-            if state == DONE:
+        points = {t.number: point for t in others if (point := self.point(t)) is not None}
+        trials = [trial for trial in others if trial.number in points]
+        X = torch.zeros(len(trials), len(self.space), dtype=torch.float64)
+        Y = X.new_full((len(trials), len(self.priors) + len(constraints)), torch.nan)
+        for row, trial in enumerate(trials):
+            X[row] = points[trial.number]
+            if state_of(trial) == DONE:
                 measured = internals.constraints_of(trial)
-                results.append([*trial.values, *(measured.get(key, np.nan) for key in constraints)])
-        empty = torch.zeros(0, len(self.space), dtype=torch.float64)
-        X, pending, failed, pruned = (
-            torch.stack(part) if part else empty for part in points.values()
+                Y[row] = Y.new_tensor(
+                    [*trial.values, *(measured.get(c, np.nan) for c in constraints)]
+                )
+        costs = costs_of(self.priors)
+        return Trials.of(
+            X.to(self.priors[0].eta.device),
+            _without_infinities(Y),
+            [state_of(trial) for trial in trials],
+            costs=costs and internals.trial_costs(trials, costs.name),
         )
-        Y = X.new_tensor(results).reshape(len(X), len(self.priors) + len(constraints))
-        device = self.priors[0].eta.device
-        X, Y, pending, failed, pruned = (
-            part.to(device) for part in (X, _without_infinities(Y), pending, failed, pruned)
-        )
-        return Trials(X, Y, pending, failed, pruned, spent=self._spent(others, X[:0]))
-
-    def _spent(self, others: Sequence[FrozenTrial], empty: Tensor) -> Spent | None:
-        if (costs := costs_of(self.priors)) is None:
-            return None
-        ended = [t for t in others if t.state.is_finished() and self.point(t) is not None]
-        X = torch.cat([empty, *(cast(Tensor, self.point(t))[None].to(empty) for t in ended)])
-        amounts = internals.trial_costs(ended, costs.name)
-        return Spent.of(X, amounts, np.array([state_of(t) != DONE for t in ended], dtype=bool))
 
     def _refused(self, others: Sequence[FrozenTrial], rules: list[Rule]) -> Tensor:
         """The planned points that their trials' ranges lacked, and that no rule accounts for."""
@@ -223,43 +205,30 @@ class Planner:
         constraints = sorted({key for trial in done for key in internals.constraints_of(trial)})
         count = len(self.priors)
         limited = range(count, count + len(constraints))
-        priors = [*self.priors, *(replace(self.cold, objective=f"{_OUTCOME}{j}") for j in limited)]
         learned = ranges.learned_rules(self.space, [spaces.record(t) for t in others if t.params])
         trials = self._trials(others, constraints)
         refused = self._refused(others, learned).to(trials.X)
-        trials = replace(trials, failed=torch.cat([trials.failed, refused]))
-        given = [*fixing(self.space, fixed), *(rule for p in within for rule in self._narrowing(p))]
-        aims = Aims(
+        nothing = trials.Y.new_full((len(refused), trials.Y.shape[1]), torch.nan)
+        search = HostedSearch(
+            [*self.priors, *(replace(self._cold, objective=f"{_OUTCOME}{j}") for j in limited)],
+            Trials.joined([trials, Trials.of(refused, nothing, FAILED)]),
+            objectives=count,
             limits=[OutcomeConstraint(Linear((j,), (1.0,), "<=", 0.0)) for j in limited],
-            only_limited=frozenset(limited),
-            breaking_fails=bool(limited),
+            given=[*fixing(self.space, fixed), *(r for p in within for r in self._narrowing(p))],
+            inferred=learned,
+            budget=self.budget,
         )
-
-        budget = self.budget if costs_of(priors) else None
-
-        def find(rules: list[Rule], repeats: bool) -> dict[str, Any]:
-            ruled = replace(aims, rules=[*given, *rules])
-            request = Request(
-                place + 1, repeats=repeats, progress=False, budget=budget, is_whole_budget=True
+        try:
+            return self.space.settings_at(
+                search.insist(place + 1, seed, dictated and bool(fixed))[-1]
             )
-            try:
-                point = propose_relaxing(priors, trials, ruled, request, seed, learned)[-1]
-            except NothingLeftError:
+        except NothingLeftError as problem:
+            if (dictated and fixed) or not any(prior.space.rules for prior in self.priors):
                 return {}
-            return self.space.settings_at(point)
-
-        # A trial must get some values, so novelty gives way next. The stated rules give way only to
-        # the user's own values.
-        plan = find(self.stated, repeats=False) or find(self.stated, repeats=True)
-        if plan or not self.stated:
-            return plan
-        problem = f"leave no point that obeys {listing([rule.text for rule in self.stated])}"
-        if not fixed:
-            raise ValueError(f"The study's ranges {problem}. Change them, or the prior's space.")
-        if not dictated:
-            raise TrialPruned(f"This trial's values so far {problem}.")
-        warn(f"A trial's fixed values {problem}, so that trial breaks the rules.")
-        return find([], repeats=False) or find([], repeats=True)
+            if fixed:
+                raise TrialPruned(f"This trial's values so far {problem}.") from None
+            message = f"The study's ranges {problem}. Change them, or the prior's space."
+            raise ValueError(message) from None
 
     def _narrowing(self, asked: Parameter) -> list[Rule]:
         column = self.space.names.index(asked.name)

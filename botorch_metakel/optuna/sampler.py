@@ -38,12 +38,13 @@ from botorch_metakel.errors import (
 from botorch_metakel.notes import collected, entry_point, warn
 from botorch_metakel.optuna import internals, spaces
 from botorch_metakel.optuna.internals import state_of
-from botorch_metakel.optuna.planning import Planner, applies, held_values, study_space
+from botorch_metakel.optuna.planning import Planner, held_values, study_space
 from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.optuna.storages import Storage
 from botorch_metakel.optuna.stored_history import StoredHistory
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors, costs_of
+from botorch_metakel.search.hosts import applies
 from botorch_metakel.space import Geometry, Space
 from botorch_metakel.space.matching import Match, Matching
 from botorch_metakel.space.names import is_duration, match_name

@@ -19,7 +19,7 @@ from botorch_metakel.optuna.storages import PastStudy, Storage
 from botorch_metakel.optuna.studies import histories_of
 from botorch_metakel.passwords import may_hold_password
 from botorch_metakel.prior import MetaPrior, meta_learn
-from botorch_metakel.trials.unfinished import STOPPED
+from botorch_metakel.trials.states import STOPPED
 
 _LOGGER = logging.getLogger(__name__)
 # A study's name, and the start of its first trial, tell it from a namesake in another storage.

@@ -1,10 +1,11 @@
-"""Past Optuna studies as a `TrialLog`, and so as tasks."""
+"""Past Optuna studies as `Trials`, and so as tasks."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +18,11 @@ from botorch_metakel.optuna.storages import PastStudy, Storage
 from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import Parameter, is_number, listing
 from botorch_metakel.tables.points import outside
-from botorch_metakel.trials import unfinished
 from botorch_metakel.trials.covering import is_range
-from botorch_metakel.trials.log import Outcome, TrialLog
-from botorch_metakel.trials.states import DONE, PRUNED
-from botorch_metakel.trials.tasks import UNRANKED_QUANTILE, Tasks
+from botorch_metakel.trials.history import learned_from, to_tasks
+from botorch_metakel.trials.states import DONE, PRUNED, STOPPED, check_states
+from botorch_metakel.trials.tasks import Tasks
+from botorch_metakel.trials.trials import UNRANKED_QUANTILE, Trials
 
 # What becomes of a trial with a value that is of another kind than its parameter, or off its scale.
 _UNFIT = "with a value that the space cannot hold"
@@ -33,7 +34,7 @@ def read_studies(
     studies: str | Sequence[str] | None = None,
     *,
     space: Space | None = None,
-    count_as_bad: Collection[str] = unfinished.STOPPED,
+    count_as_bad: Collection[str] = STOPPED,
     cost: str | None = None,
     maximize: bool | None = None,
 ) -> Tasks | list[Tasks]:
@@ -67,7 +68,7 @@ def read_studies(
           lr: float in [0.0001, 1], log
     """
     everything = storages.load(source, [studies] if isinstance(studies, str) else studies)
-    histories = histories_of(everything, space, unfinished.check_states(count_as_bad), cost)
+    histories = histories_of(everything, space, check_states(count_as_bad), cost)
     if cost and not histories[0].costs:
         raise ValueError(
             f"No trial has a cost {cost!r} above zero. Name a user attribute, or 'duration'."
@@ -102,10 +103,12 @@ def histories_of(
             "that belong together, with studies="
         )
     own_space = _space_of(past, notes) if space is None else _with_past_labels(space, past, notes)
-    log = _log(past, own_space, bad_states, notes)
+    owners = np.repeat(range(len(past)), [len(study.trials) for study in past])
+    objectives = _objectives(past, own_space, notes)
+    trials = _trials(past, owners, own_space, list(objectives.values()), notes)
     if cost:
         costs = [amount for study in past for amount in trial_costs(study.trials, cost)]
-        log = replace(log, costs=np.array(costs))
+        trials = replace(trials, costs=trials.X.new_tensor(costs))
         if odd := [s.name for s in past if any(has_bad_cost(t, cost) for t in s.trials)]:
             notes.append(f"some {cost} of {listing(odd)} is negative or no number, and is not used")
     for note in notes:
@@ -114,8 +117,13 @@ def histories_of(
     if empty := [study.name for study in everything if not selection.has_result(study)]:
         notes.append(f"left out, for want of a complete trial: {listing(empty)}")
     wanted = None if space in (None, own_space) else space
-    fields = {"notes": notes, "wanted": wanted, "cost": cost or Tasks.cost}
-    return [log.to_tasks(outcome, **fields) for outcome in log.outcomes]
+    fields: dict[str, Any] = {"notes": notes, "wanted": wanted, "cost": cost or Tasks.cost}
+    kept = learned_from(trials, owners, bad_states)
+    tasks = [study.name for study in past]
+    return [
+        to_tasks(trials, owners, tasks, kept, j, own_space, name, maximize=maximize, **fields)
+        for j, (name, maximize) in enumerate(objectives.items())
+    ]
 
 
 def _space_of(past: Sequence[PastStudy], notes: list[str]) -> Space:
@@ -167,11 +175,15 @@ def _with_past_labels(space: Space, past: Sequence[PastStudy], notes: list[str])
     return Space(parameters, space.rules)
 
 
-def _log(
-    past: Sequence[PastStudy], space: Space, bad_states: Collection[str], notes: list[str]
-) -> TrialLog:
+def _trials(
+    past: Sequence[PastStudy],
+    owners: np.ndarray,
+    space: Space,
+    maximize: list[bool],
+    notes: list[str],
+) -> Trials:
+    """All studies' trials, with their results negated where a study's direction is the other."""
     trials = [trial for study in past for trial in study.trials]
-    owners = np.repeat(range(len(past)), [len(study.trials) for study in past])
     states = np.array([state_of(trial) for trial in trials], dtype=object)
     raw = spaces.columns(space.parameters, [trial.params for trial in trials])
     X, missing = spaces.at_rest(space, raw)
@@ -186,26 +198,27 @@ def _log(
     if stray := outside(space, X):
         notes.append(f"a trial of {past[owners[stray[0]]].name} {stray[1]}, and is used as it is")
 
-    outcomes = []
-    for j, name in enumerate(_objective_names(past, space)):
-        directions = [study.maximize[j] for study in past]
-        maximize = Counter(directions).most_common(1)[0][0]
-        if turned := [study.name for study in past if study.maximize[j] != maximize]:
-            notes.append(f"{name} is negated in {listing(turned)}, whose direction is the opposite")
-        values = [t.values[j] if s == DONE else np.nan for t, s in zip(trials, states, strict=True)]
-        signs = np.where(np.array(directions) == maximize, 1.0, -1.0)
-        outcomes.append(Outcome(name, maximize, signs[owners] * values))
-    return TrialLog(
-        space=space,
-        X=X.masked_fill(missing, torch.nan),
-        task_names=[study.name for study in past],
-        owners=owners,
-        states=states,
-        outcomes=outcomes,
-        bad_states=bad_states,
-        feasible=np.array([max(constraints_of(t).values(), default=0) <= 0 for t in trials]),
+    nothing = [np.nan] * len(maximize)
+    values = [t.values if s == DONE else nothing for t, s in zip(trials, states, strict=True)]
+    signs = np.where(np.array([study.maximize for study in past]) == maximize, 1.0, -1.0)
+    return Trials.of(
+        X.masked_fill(missing, torch.nan),
+        signs[owners] * values,
+        states,
+        feasible=[max(constraints_of(t).values(), default=0) <= 0 for t in trials],
         quantiles=np.concatenate([_quantiles(study) for study in past]),
     )
+
+
+def _objectives(past: Sequence[PastStudy], space: Space, notes: list[str]) -> dict[str, bool]:
+    """By each objective's name, whether most studies maximise it."""
+    objectives = {}
+    for j, name in enumerate(_objective_names(past, space)):
+        maximize = Counter(study.maximize[j] for study in past).most_common(1)[0][0]
+        if turned := [study.name for study in past if study.maximize[j] != maximize]:
+            notes.append(f"{name} is negated in {listing(turned)}, whose direction is the opposite")
+        objectives[name] = maximize
+    return objectives
 
 
 def _objective_names(past: Sequence[PastStudy], space: Space) -> list[str]:

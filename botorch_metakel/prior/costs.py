@@ -18,7 +18,9 @@ from botorch_metakel.modes.task import TaskModel
 from botorch_metakel.notes import collected
 from botorch_metakel.prior import storage
 from botorch_metakel.space import Space
-from botorch_metakel.trials.tasks import Spent, Tasks
+from botorch_metakel.trials.states import DONE
+from botorch_metakel.trials.tasks import Tasks
+from botorch_metakel.trials.trials import Trials
 
 # Runs cost the same if their log costs have a smaller deviation than this.
 _SAME_COST = 0.05
@@ -90,18 +92,19 @@ class PastCosts:
         """These costs with their model changed, such as by carrying it to another space."""
         return self if self.model is None else replace(self, model=change(self.model))
 
-    def forecast(self, spent: Spent) -> CostForecast:
-        """A map from `n x d` points to their costs, for a task whose trials cost this much."""
-        return self._given(*self.whole_runs(spent))
+    def forecast(self, trials: Trials) -> CostForecast:
+        """A map from `n x d` points to their costs, for a task with these trials."""
+        return self._given(*self.whole_runs(trials))
 
     @torch.no_grad()
-    def whole_runs(self, spent: Spent) -> tuple[Tensor, Tensor]:
+    def whole_runs(self, trials: Trials) -> tuple[Tensor, Tensor]:
         """`n x d` points, and the `n` log costs of whole runs there.
 
         What a stopped run spent is a lower bound. It tells little unless it is more than a whole
         run was expected to cost, as after a time-out, and the run then gets its mean above it.
         """
-        points, logs, stopped = spent.points, spent.amounts.log(), spent.stopped
+        paid = trials.paid
+        points, logs, stopped = paid.X, paid.costs.log(), ~paid.are(DONE)
         if not stopped.any():
             return points, logs
         expected = self._given(points[~stopped], logs[~stopped])(points)
@@ -137,15 +140,15 @@ def _modelled_cost(task: TaskModel, X: Tensor) -> LogCost:
 
 def learn_costs(tasks: Tasks, space: Space, seed: int) -> PastCosts | None:
     """Learn from the finished runs, and again if stopped ones have shown that to be too low."""
-    paid = [s for s, spent in enumerate(tasks.costs) if not spent.stopped.all()]
+    if not tasks.costs:
+        return None
+    paid = {s: t.paid for s, t in enumerate(tasks.all_trials()) if len(t.paid.finished)}
     if not paid:
         return None
-    tasks = tasks.select(paid)
-    runs = [
-        (spent.points[~spent.stopped], spent.amounts[~spent.stopped].log()) for spent in tasks.costs
-    ]
+    tasks = tasks.select(list(paid))
+    runs = [(trials.finished.X, trials.finished.costs.log()) for trials in paid.values()]
     costs = _fit(tasks, runs, space, seed)
-    more = [costs.whole_runs(spent) for spent in tasks.costs]
+    more = [costs.whole_runs(trials) for trials in paid.values()]
     added = sum(len(logs) for _, logs in more) / sum(len(logs) for _, logs in runs) - 1
     return _fit(tasks, more, space, seed) if added > _FEW_BOUNDS else costs
 

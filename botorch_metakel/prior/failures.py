@@ -29,7 +29,9 @@ from botorch_metakel.features.anova import matern
 from botorch_metakel.gp.classifier import Classifier, classify
 from botorch_metakel.space import Space
 from botorch_metakel.space.geometry import Geometry
+from botorch_metakel.trials.states import DONE, FAILED
 from botorch_metakel.trials.tasks import Tasks
+from botorch_metakel.trials.trials import Trials
 
 # The prior probabilities of chance, of any one parameter, of a region and of a spot.
 _CAUSES = (0.5, 0.25, 0.2, 0.05)
@@ -173,15 +175,16 @@ def learn_failures(
     tasks: Tasks, space: Space, features: Features, seed: int
 ) -> PastFailures | None:
     """Where past trials failed or broke a constraint; or None if that seems to be chance."""
-    failed = torch.cat([tasks.failed_points(s) for s in range(len(tasks))]).double()
-    if not len(failed) and not tasks.feasible:
+    if not (tasks.bad or tasks.feasible):
         return None
-    X = torch.cat([points for points, _ in tasks]).double()
-    feasible = torch.cat([tasks.feasible_rows(s) for s in range(len(tasks))])
+    trials = Trials.joined(tasks.all_trials())
+    X = trials.X.double()
+    done = trials.are(DONE)
+    broken = torch.cat([X[trials.are(FAILED)], X[done & ~trials.feasible]])
+    groups = [X[done & trials.feasible], broken]
     rng = np.random.default_rng(seed)
-    groups = [X[feasible], torch.cat([failed, X[~feasible]])]
     good, bad = (group[rng.permutation(len(group))[:_MOST_TRIALS]] for group in groups)
-    if not len(good):
+    if not (len(good) and len(bad)):
         return None
     usual = float(ndtri(len(good) / (len(good) + len(bad))))
     model = SuccessModel(Geometry(space, X.device), good, bad, partial(_constant, usual))

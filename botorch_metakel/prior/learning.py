@@ -27,6 +27,7 @@ from botorch_metakel.space import Space, noticing
 from botorch_metakel.space.matching import Matching
 from botorch_metakel.trials.guessing import is_logarithmic
 from botorch_metakel.trials.penalties import without_penalties
+from botorch_metakel.trials.states import DONE
 from botorch_metakel.trials.tasks import Tasks
 
 
@@ -159,7 +160,7 @@ def meta_learn(
         seed=seed,
         tasks=len(history),
         points=sum(len(Y) for _, Y in history),
-        trials=sum(map(len, history.trials())),
+        trials=sum(map(len, history.points())),
         inferred=history.inferred or unbounded,
         task=history.task,
         sem=history.sem,
@@ -180,7 +181,7 @@ def meta_learn(
         **vars(learned),
         objective=history.objective,
         limits=outcome_limits,
-        noticed=noticing.notice(space, history.trials(), unknown) if notice else [],
+        noticed=noticing.notice(space, history.points(), unknown) if notice else [],
         failures=learn_failures(history, space, learned.features, seed),
         costs=costs,
     )
@@ -212,7 +213,9 @@ def _within(tasks: Tasks, features: Features) -> Tasks:
     if features.bounds is None or not tasks.bad:
         return tasks
     low, high = features.bounds.to(tasks.bad[0])
-    return replace(tasks, bad=[X[((low <= X) & (high >= X)).all(-1)] for X in tasks.bad])
+    return tasks.with_trials(
+        [t[t.are(DONE) | ((low <= t.X) & (high >= t.X)).all(-1)] for t in tasks.all_trials()]
+    )
 
 
 def _earlier(prior: MetaPrior | None, space: Space) -> GPPrior | None:

@@ -1,4 +1,4 @@
-"""What a campaign is after: its rules, and what it wants of each outcome."""
+"""What a campaign is after: its rules, what it wants of each outcome, and of its next batch."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from botorch_metakel.confidence import Confidence
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.carrying import rules_that_fit
 from botorch_metakel.space import Space
@@ -130,6 +131,29 @@ class Aims:
             return objectives[..., [j for j in range(len(columns)) if j not in self.only_limited]]
         weights = Y.new_tensor(self.weights) * (outcome_stds if self.in_own_units else 1.0)
         return objectives @ weights[:, None] / weights.sum()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What kind of batch is wanted.
+
+    Attributes:
+        q: How many different experiments.
+        explore: A factor on the optimism. 0 gives the best bets only.
+        repeats: Whether an experiment that has a result may be suggested again.
+        confidence: The band to be optimistic in, if not the prior's own.
+        progress: Whether to show progress, or None for only in long work.
+        budget: What the batch and the running trials may cost together.
+        is_whole_budget: Whether the trials that have ended count against it too.
+    """
+
+    q: int = 1
+    explore: float = 1.0
+    repeats: bool = False
+    confidence: Confidence | None = None
+    progress: bool | None = None
+    budget: float | None = None
+    is_whole_budget: bool = False
 
 
 def kept_rules(priors: Sequence[MetaPrior], space: Space) -> list[Rule]:

@@ -1,4 +1,4 @@
-"""Gradient steps from several starts, within a box and linear constraints.
+"""Gradient steps from several starts, within a box and constraints.
 
 BoTorch's `gen_candidates_scipy` takes the same steps. But it overrules the process's warning
 filters to report each start that stalls, and here such a start is simply one more point found.
@@ -7,6 +7,7 @@ filters to report each start that stalls, and here such a start is simply one mo
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from botorch.generation import gen
 from scipy.optimize import minimize
 from torch import Tensor
+from torch.autograd.functional import jacobian
 
 # The steps stop at gains below this share of the acquisition's range. A hundredth of it moves the
 # best point by less than a thousandth of the box, on the problem of `benchmarks.cliffs`.
@@ -37,11 +39,33 @@ class Constraint(NamedTuple):
         }
 
 
+class Slack(NamedTuple):
+    """function(x) >= 0, for a differentiable map from one `d` point to a number."""
+
+    function: Callable[[Tensor], Tensor]
+    like: Tensor
+
+    def for_slsqp(self, count: int) -> dict[str, Any]:
+        """The constraint on each of `count` points that lie in one vector."""
+
+        def slacks(points: Tensor) -> Tensor:
+            return torch.stack([self.function(x) for x in points.reshape(count, -1)])
+
+        def on_arrays(function: Callable[[Tensor], Tensor]) -> Callable[[np.ndarray], np.ndarray]:
+            return lambda x: function(self.like.new_tensor(x)).detach().double().cpu().numpy()
+
+        return {
+            "type": "ineq",
+            "fun": on_arrays(slacks),
+            "jac": on_arrays(partial(jacobian, slacks)),
+        }
+
+
 def ascend(
     function: Callable[[Tensor], Tensor],
     starts: Tensor,
     box: Tensor,
-    constraints: Sequence[Constraint],
+    constraints: Sequence[Constraint | Slack],
     iterations: int,
 ) -> Tensor:
     """The `n x d` local maxima, by L-BFGS-B or, under constraints, by SLSQP.

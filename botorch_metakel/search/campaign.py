@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from botorch.acquisition import AcquisitionFunction
@@ -18,21 +18,22 @@ from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.prior.importance import importance
 from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.progress import bar
-from botorch_metakel.search.aims import Aims
+from botorch_metakel.search.aims import Aims, Request
+from botorch_metakel.search.batches import Picker
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
-from botorch_metakel.search.choices import Choices
 from botorch_metakel.search.improvement import ScalarizedEHVI
-from botorch_metakel.search.optimize import Evaluated, evaluate, search
-from botorch_metakel.search.requests import Request, Trials
-from botorch_metakel.search.response import Response, Results
-from botorch_metakel.search.scores import pool_evaluator
-from botorch_metakel.search.spending import PRICED_OPTIMISM, Spending
+from botorch_metakel.search.optimize import evaluate, search
+from botorch_metakel.search.response import Response
+from botorch_metakel.search.spending import Spending
 from botorch_metakel.space import Space
 from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.space.region import Region
 from botorch_metakel.space.rules.conditions import Among, Linear, Rule, leaves
 from botorch_metakel.trials.penalties import REMEDY
-from botorch_metakel.trials.tasks import Spent
+from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
+from botorch_metakel.trials.trials import Trials
+from botorch_metakel.tuning import TUNED
+from botorch_metakel.weighting import Weighting
 
 # At the end of a budget, a search keeps this share of its optimism.
 _LAST_EXPLORATION = 0.5
@@ -45,8 +46,6 @@ _DESIGN_CHANCE = 0.8
 # Each of a batch's first points has a search of its own. After that, each search doubles the batch.
 # Those need only be rough, since each pick moves the maxima for the next.
 _SEARCHED_SINGLY = 4
-# A batch is picked from this many of the best points of a pool. Each pick only lowers the others.
-SHORTLIST = 20_000
 # What the outcomes usually are is predicted at this many points.
 _TYPICAL_POINTS = 1024
 
@@ -56,7 +55,7 @@ def _without_penalties(priors: Sequence[MetaPrior], trials: Trials, aims: Aims) 
     failed = torch.zeros_like(trials.Y[:, 0], dtype=torch.bool)
     for j, (prior, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
         if j not in aims.only_limited:
-            penalties = prior.penalties(y, None if trials.sems is None else trials.sems[:, j])
+            penalties = prior.penalties(y.where(trials.are(DONE), torch.nan), trials.sems[:, j])
             failed |= penalties
             for value in y[penalties].unique().tolist():
                 warn(f"A result of {value:.10g} counts as a failed trial. {REMEDY}")
@@ -93,7 +92,7 @@ class Campaign:
         >>> from botorch_metakel import meta_learn
         >>> X = torch.linspace(0, 1, 21).double()[:, None]
         >>> prior = meta_learn([(X, s * (X - 0.3) ** 2) for s in (1, 2, 3)], maximize=False)
-        >>> Campaign(prior, Trials.finished(X[:0], X[:0, 0])).choose(X, Request(q=1))
+        >>> Campaign(prior, Trials.of(X[:0], X[:0, 0])).choose(X, Request(q=1))
         [6]
     """
 
@@ -109,22 +108,17 @@ class Campaign:
         self.region = Region(self.space, self.aims.rules)
         self.geometry = Geometry(self.space, trials.X.device)
         self._costs = costs_of(priors)
-        self.responses = []
-        # A point that gave a result at another try is no poor one.
-        pruned = self.geometry.without(trials.pruned, trials.X)
-        for j, (outcome_prior, y) in enumerate(zip(priors, trials.Y.T, strict=True)):
-            sems = None if trials.sems is None else trials.sems[:, j]
-            results = Results(trials.X, y, sems, pruned).rows(~y.isnan())
-            self.responses.append(
-                Response(outcome_prior, results, has_direction=j not in self.aims.targets)
-            )
+        self.responses = [
+            Response(outcome_prior, trials.outcome(j), has_direction=j not in self.aims.targets)
+            for j, outcome_prior in enumerate(priors)
+        ]
+        self._tried = trials.finished.X
 
     @cached_property
     def _failed(self) -> Tensor:
         """The points that gave no result, and have not since. Until one does, pruned ones count."""
-        trials = self.trials
-        failed = trials.failed if len(trials.X) else torch.cat([trials.failed, trials.pruned])
-        return self.geometry.without(failed, trials.X)
+        states = [FAILED] if len(self._tried) else [FAILED, PRUNED]
+        return self.geometry.without(self.trials.points(*states), self._tried)
 
     @cached_property
     def success(self) -> SuccessModel | None:
@@ -133,21 +127,18 @@ class Campaign:
         prior = next(
             (candidate for candidate in priors if candidate.failures is not None), priors[0]
         )
-        X = self.trials.X
+        X = self._tried
         if prior.failures is None or not self.aims.breaking_fails:
             return prior.success_model(X, self._failed)
         # The history counts a broken constraint as a failure, so this task must too.
-        feasible = self.aims.within_limits(self.trials.Y.nan_to_num(0.0))
+        feasible = self.aims.within_limits(self.trials.finished.Y.nan_to_num(0.0))
         return prior.success_model(X[feasible], torch.cat([self._failed, X[~feasible]]))
 
     @cached_property
     def spending(self) -> Spending | None:
         """The trials' costs, if some prior knows them."""
         costs = self._costs
-        if costs is None:
-            return None
-        spent = self.trials.spent or Spent.nothing(self.trials.X)
-        return Spending(costs.name, costs.forecast(spent))
+        return None if costs is None else Spending(costs.name, costs.forecast(self.trials))
 
     def _budgeted(self, request: Request) -> Spending | None:
         """`spending`, with what is left of the request's budget, if it has one."""
@@ -173,7 +164,7 @@ class Campaign:
         costs = self._costs
         costs_differ = costs is not None and costs.model is not None
         if costs_differ and self._is_plain and request.confidence is None:
-            request = replace(request, explore=PRICED_OPTIMISM * request.explore)
+            request = replace(request, explore=TUNED.priced_optimism * request.explore)
         if (spending := self._budgeted(request)) is None:
             return self._build_acquisition(request, pool, self.spending if costs_differ else None)
         typical = self._typical(pool)
@@ -199,10 +190,9 @@ class Campaign:
             raise ValueError(
                 "confidence is for one outcome without limits or a target. Use explore instead."
             )
+        weighting = Weighting(self.success, price, len(self._failed), len(self._tried))
         typical = self._typical(pool)
-        return ScalarizedEHVI(
-            self.responses, self.aims, self.trials.X, typical, explore, self.success, price
-        )
+        return ScalarizedEHVI(self.responses, self.aims, self._tried, typical, explore, weighting)
 
     def _typical(self, pool: Tensor | None) -> Tensor:
         """Points that stand for the choices, which are a pool or else the whole region."""
@@ -210,10 +200,16 @@ class Campaign:
             pool = self.region.sample(_TYPICAL_POINTS).to(self.trials.X)
         return pool[:: max(1, len(pool) // _TYPICAL_POINTS)]
 
-    @property
-    def pending(self) -> Tensor:
-        """The points that a batch keeps its distance from: running ones, and pruned ones."""
-        return torch.cat([self.trials.pending, self.trials.pruned])
+    def picker(self, request: Request) -> Picker:
+        """What decides which points may come next in a batch."""
+        return Picker(
+            self.geometry,
+            self.trials,
+            request,
+            preferences=partial(self._likely, request),
+            spending=self._budgeted(request),
+            irrelevant=self._irrelevant if request.q > 1 else [],
+        )
 
     def propose(self, request: Request, seed: int = 0) -> Tensor:
         """`q x d` points from anywhere in the region, or as many as the budget holds.
@@ -224,9 +220,10 @@ class Campaign:
         if self.is_blank:
             return self._design(request, seed)
         acquisition = self.acquisition(request, None)
+        picker = self.picker(request)
         with bar(None, "suggestions", request.progress, total=request.q) as done:
             while len(batch) < request.q:
-                acquisition.set_X_pending(torch.cat([self.pending, batch]))
+                acquisition.set_X_pending(picker.pending(batch))
                 doubling = len(batch) >= _SEARCHED_SINGLY
                 evaluated = search(
                     acquisition, self.region, seed + len(batch), batch, rough=doubling
@@ -236,15 +233,14 @@ class Campaign:
                     pool = torch.cat([self._repeatable(), pool])
                 count = min(len(batch), request.q - len(batch)) if doubling else 1
                 pool = self._enough(pool, batch, count)
-                if count == 1 and pool is evaluated.points:  # The search has scored them all.
-                    picks = self._pick_one(evaluated, batch, request)
-                else:
-                    picks = self._pick(acquisition, pool, batch, count, request)
+                is_scored = count == 1 and pool is evaluated.points
+                values = evaluated.values if is_scored else acquisition
+                picks = [pick.position for pick in picker.picks(values, pool, batch, count)]
                 batch = torch.cat([batch, pool[picks]])
                 done.update(count)
                 if len(picks) < count:
                     break
-        warn_of_unlikely(self.aims.limits, self.responses, torch.cat([batch, pool, self.trials.X]))
+        warn_of_unlikely(self.aims.limits, self.responses, torch.cat([batch, pool, self._tried]))
         return batch
 
     def _enough(self, pool: Tensor, batch: Tensor, count: int) -> Tensor:
@@ -255,8 +251,7 @@ class Campaign:
             batch: `q x d`, those that the batch has already.
             count: How many more it needs.
         """
-        trials = self.trials
-        taken = torch.cat([trials.X, trials.pending, trials.failed, trials.pruned, batch])
+        taken = torch.cat([self.trials.points(DONE, PENDING, FAILED, PRUNED), batch])
         if len(self.geometry.distinct(self.geometry.without(pool, taken))) >= count:
             return pool
         wanted = len(taken) + max(count, _TYPICAL_POINTS)
@@ -274,91 +269,35 @@ class Campaign:
         """An even spread. With nothing known, optimism would fill a plate with corners."""
         batch = self.trials.X[:0]
         pool = self._enough(self.region.sample(_DESIGN_POINTS, seed).to(batch), batch, request.q)
-        choices = self._choices(pool, batch, request, last_resort=False)
-        order = -torch.arange(len(pool)).to(batch)
-        preferences = []
-        if self.success is not None:
-            chance = self.success.smooth(pool).exp()
-            preferences.append(chance >= _DESIGN_CHANCE * chance.max())
-        return pool[[choices.take_best(order, preferences) for _ in choices.turns(request.q)]]
+        picker = replace(self.picker(request), preferences=self._likely_to_succeed)
+        in_order = -torch.arange(len(pool)).to(batch)
+        return pool[[pick.position for pick in picker.picks(in_order, pool, batch, request.q)]]
 
-    def _choices(self, pool: Tensor, batch: Tensor, request: Request, last_resort: bool) -> Choices:
-        """Which points may come next.
-
-        Args:
-            pool: `n x d` points.
-            batch: `q x d`, those that the batch has already.
-            request: What is wanted.
-            last_resort: As for `Choices`.
-        """
-        spending = self._budgeted(request)
-        idle = self._idle if request.q > 1 else []
-        return Choices(
-            self.geometry, pool, self.trials, batch, request, last_resort, spending, idle
-        )
+    def _likely_to_succeed(self, pool: Tensor) -> list[Tensor]:
+        if self.success is None:
+            return []
+        chance = self.success.smooth(pool).exp()
+        return [chance >= _DESIGN_CHANCE * chance.max()]
 
     @cached_property
-    def _idle(self) -> list[int]:
+    def _irrelevant(self) -> list[int]:
         """The columns that the history varied, and found to matter to no outcome nor cost."""
-        idle = set(self.space.names)
+        irrelevant = set(self.space.names)
         if self._costs is not None and self._costs.model is not None:
-            idle -= set(importance(self._costs.model).shares)
+            irrelevant -= set(importance(self._costs.model).shares)
         for response in self.responses:
             prior = response.prior
             shares = importance(prior).shares
             explored = prior.inference.learned_geometry.explored or prior.space
-            idle &= set(explored.names) - set(shares) if shares else set()
-        return [column for column, name in enumerate(self.space.names) if name in idle]
+            irrelevant &= set(explored.names) - set(shares) if shares else set()
+        return [column for column, name in enumerate(self.space.names) if name in irrelevant]
 
-    def _preferences(self, pool: Tensor, request: Request) -> list[Tensor]:
+    def _likely(self, request: Request, pool: Tensor) -> list[Tensor]:
         """Masks of the `n x d` points that are likely enough to meet the limits."""
         if not self.aims.limits:
             return []
         chance = self.chances(pool)
         return [chance >= LIKELY] if request.explore else [chance >= LIKELY, chance >= SURE]
-
-    def _pick_one(self, evaluated: Evaluated, batch: Tensor, request: Request) -> list[int]:
-        """The position of one more point, unless the budget holds none."""
-        choices = self._choices(evaluated.points, batch, request, last_resort=False)
-        preferences = self._preferences(evaluated.points, request)
-        return [choices.take_best(evaluated.values, preferences) for _ in choices.turns(1)]
-
-    def _pick(
-        self,
-        acquisition: AcquisitionFunction,
-        pool: Tensor,
-        batch: Tensor,
-        count: int,
-        request: Request,
-        bonus: Tensor | None = None,
-    ) -> list[int]:
-        """The positions of more points for a batch.
-
-        Args:
-            acquisition: What they maximise.
-            pool: `n x d` points.
-            batch: `q x d`, those that the batch has already.
-            count: How many more it needs.
-            request: What is wanted.
-            bonus: `n` additions to the values. With them, the pool is the user's candidates.
-        """
-        choices = self._choices(pool, batch, request, last_resort=bonus is not None)
-        preferences = self._preferences(pool, request)
-        pending = torch.cat([self.pending, batch])
-        extra = 0 if bonus is None else bonus
-        if count > 1 and len(pool) > SHORTLIST:
-            values = pool_evaluator(acquisition, pool, pending, 1).values()
-            short = choices.ranked(values + extra, preferences)[:SHORTLIST]
-            short_bonus = None if bonus is None else bonus[short]
-            among_short = self._pick(acquisition, pool[short], batch, count, request, short_bonus)
-            return short[among_short].tolist()
-        scored = pool_evaluator(acquisition, pool, pending, count)
-        picks: list[int] = []
-        for _ in bar(choices.turns(count), "rows", request.progress, total=count):
-            if picks:
-                scored.take(picks[-1])
-            picks.append(choices.take_best(scored.values() + extra, preferences))
-        return picks
 
     def choose(self, pool: Tensor, request: Request, favoured: Tensor | None = None) -> list[int]:
         """The positions of q candidates that obey the rules.
@@ -377,7 +316,8 @@ class Campaign:
             bonus = _TIE * self.responses[0].model.task.outcome_std * favoured[eligible].to(pool)
         acquisition = self.acquisition(request, pool)
         warn_of_unlikely(self.aims.limits, self.responses, pool)
-        return eligible[self._pick(acquisition, pool, pool[:0], request.q, request, bonus)].tolist()
+        picks = self.picker(request).picks(acquisition, pool, pool[:0], request.q, bonus)
+        return [int(eligible[pick.position]) for pick in picks]
 
     def eligible(self, pool: Tensor, q: int) -> Tensor:
         """The positions of the candidates that obey the rules.
@@ -400,5 +340,5 @@ class Campaign:
 
     def _repeatable(self) -> Tensor:
         """The points with a result that lie in the region."""
-        X = self.trials.X
+        X = self._tried
         return X[(self.space.snap(X) == X).all(-1) & self.region.holds(X)]

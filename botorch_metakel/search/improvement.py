@@ -19,7 +19,7 @@ first result, and evaluates the features of every tried point again for each can
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -29,13 +29,12 @@ from botorch.utils.multi_objective import is_non_dominated
 from botorch.utils.sampling import draw_sobol_normal_samples
 from torch import Tensor
 
-from botorch_metakel.acquisition import FAILURE_POWER
 from botorch_metakel.confidence.views import view_of
 from botorch_metakel.gp.process import ConditionedProcess
-from botorch_metakel.prior.failures import SuccessModel
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.chances import LIKELY, SURE, chance_within
 from botorch_metakel.search.response import Response
+from botorch_metakel.weighting import Weighting
 
 _NUM_SAMPLES = 96
 # Each draw is measured along this many directions of its own. Some start at the wide reference.
@@ -79,8 +78,7 @@ class ScalarizedEHVI(AcquisitionFunction):
         tried: `t x d` points that have some result.
         typical: `n x d` points that stand for the choices, from which the reference is set.
         explore: A factor on all uncertainty.
-        success: The chance of a result, unless nothing has ever failed.
-        cost_model: As for `MetaUCB`.
+        weighting: The points' chances and costs.
     """
 
     def __init__(
@@ -90,14 +88,12 @@ class ScalarizedEHVI(AcquisitionFunction):
         tried: Tensor,
         typical: Tensor,
         explore: float,
-        success: SuccessModel | None = None,
-        cost_model: Callable[[Tensor], Tensor] | None = None,
+        weighting: Weighting,
     ) -> None:
         super().__init__(ModelList(*(response.predictive_model for response in responses)))
-        self.cost_model = cost_model
         self.responses = responses
         self.aims = aims
-        self.success = success
+        self.weighting = weighting
         self.explore = explore
         self.unsure_share = min(_UNSURE_SHARE * explore**2, 1.0)
         # Without a history, only the neighbours of tried points would ever be sure.
@@ -108,7 +104,8 @@ class ScalarizedEHVI(AcquisitionFunction):
         ]
         self.outcome_stds = typical.new_tensor([response.outcome_std for response in responses])
         self.processes = [view_of(response.predictive_model).process() for response in responses]
-        if success is not None and (likely := success.smooth(typical).exp() >= LIKELY).any():
+        log_success = weighting.log_success
+        if log_success and (likely := log_success(typical).exp() >= LIKELY).any():
             typical = typical[likely]
         points = torch.cat([typical, tried])
         predicted = torch.stack([response.median(points) for response in responses], dim=-1)
@@ -235,11 +232,7 @@ class ScalarizedEHVI(AcquisitionFunction):
             # The step lies just above `SURE`, so that its maxima are on the right side of that.
             sure = ((chance - SURE) / _SURE_SOFTNESS - 2).sigmoid()
             value = value * (sure + (1 - sure) * (self.unsure_share + _NEAR_MISS))
-        if self.success is not None:
-            value = value * (FAILURE_POWER * self.success(X[:, 0])).exp()
-        if self.cost_model is not None:
-            value = value / self.cost_model(X)[:, 0, 0]
-        return value
+        return value * self.weighting.log_weight(X)[:, 0].exp()
 
 
 def _sobol_normal(dimensions: int, count: int, like: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ from botorch_metakel.confidence import ScaledConfidence
 from botorch_metakel.model import MatchedGP, MetaGP
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.scale import OutcomeScale
+from botorch_metakel.trials.states import PRUNED
+from botorch_metakel.trials.trials import Trials
 
 # Errors have heavier tails than a Gaussian's, and are given Student's with these degrees.
 _TAIL_FREEDOM = 4
@@ -41,46 +43,27 @@ class Prediction(NamedTuple):
     upper: Tensor
 
 
-class Results(NamedTuple):
-    """One outcome's trials.
-
-    Attributes:
-        X: `t x d` points.
-        y: Their `t` results.
-        sems: `t` standard errors, NaN where there is none; or None if there is none at all.
-        pruned: `n x d` points at which trials were stopped for looking poor.
-    """
-
-    X: Tensor
-    y: Tensor
-    sems: Tensor | None
-    pruned: Tensor
-
-    def rows(self, kept: Tensor) -> Results:
-        sems = None if self.sems is None else self.sems[kept]
-        if sems is not None and sems.isnan().all():
-            sems = None
-        return Results(self.X[kept], self.y[kept], sems, self.pruned)
-
-
 class Response:
     """A prior and the results of its outcome. What goes in and comes out is in the user's units.
 
     Args:
         prior: The outcome's prior.
-        results: The new task so far.
+        trials: The new task so far, with this outcome alone.
         has_direction: Whether one end of the outcome is the better. If a target value is sought,
             neither end is warped, and pruned trials say nothing of the outcome.
 
     Attributes:
+        results: The trials that have one.
+        pruned: Those that were stopped for looking poor.
         sign: 1 if more is better, and otherwise -1.
     """
 
-    def __init__(self, prior: MetaPrior, results: Results, has_direction: bool = True) -> None:
-        prior.limits.check(results.y, "the results")
+    def __init__(self, prior: MetaPrior, trials: Trials, has_direction: bool = True) -> None:
         self.prior = prior
-        self.results = results
-        self.y = results.y
+        self.results = trials.finished
+        self.pruned = trials[trials.are(PRUNED)]
+        self.y = self.results.y
+        prior.limits.check(self.y, "the results")
         self.has_direction = has_direction
         self.sign = 1 if prior.maximize else -1
 
@@ -105,7 +88,9 @@ class Response:
         return self._model(scale)
 
     def _model(self, scale: OutcomeScale) -> MetaGP:
-        X, y, sems, pruned = self.results
+        X, y, sems = self.results.X, self.y, self.results.errors
+        # A point that gave a result at another try is no poor one.
+        pruned = self.prior.geometry.without(self.pruned.X, X) if len(self.pruned) else X[:0]
         mode = self.prior.inference.on(scale) if self.has_direction else self.prior.inference
         variances = None if sems is None else scale.error(y, sems).square()[:, None]
         model = MatchedGP(X, scale(y)[:, None], replace(self.prior, inference=mode), variances)

@@ -7,19 +7,19 @@ value of the best single point would often leave the other rows little to choose
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from botorch_metakel.errors import NothingLeftError
-from botorch_metakel.search.aims import fixing
-from botorch_metakel.search.campaign import SHORTLIST, Campaign
-from botorch_metakel.search.choices import Choices
+from botorch_metakel.search.aims import Request, fixing
+from botorch_metakel.search.batches import SHORTLIST, Picker
+from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.optimize import evaluate, search
-from botorch_metakel.search.requests import Request
-from botorch_metakel.search.scores import pool_evaluator
 from botorch_metakel.space.region import Region
 
 # This many values are compared.
@@ -97,7 +97,7 @@ def _too_few(
 def _ranked(campaign: Campaign, pool: Tensor | None, request: Request, seed: int = 0) -> Tensor:
     """A pool, or else the points that a search of the region finds, with the best first."""
     acquisition = campaign.acquisition(request, pool)
-    acquisition.set_X_pending(campaign.pending)
+    acquisition.set_X_pending(campaign.picker(request).pending(campaign.trials.X[:0]))
     if pool is None:
         pool, values = search(acquisition, campaign.region, seed, campaign.trials.X)
     else:
@@ -108,16 +108,13 @@ def _ranked(campaign: Campaign, pool: Tensor | None, request: Request, seed: int
 def _best_pool(campaign: Campaign, pools: list[Tensor], request: Request) -> int:
     """The pool that fills the batch, and gains most. If nothing is known, the first that fills."""
     acquisition = campaign.acquisition(request, torch.cat(pools))
+    picker = Picker(campaign.geometry, campaign.trials, replace(request, progress=False))
     batches = []
     for whole in pools:
         pool = whole[:: 1 + len(whole) // SHORTLIST]
-        choices = Choices(campaign.geometry, pool, campaign.trials, pool[:0], request)
-        scored = pool_evaluator(acquisition, pool, campaign.pending, request.q)
-        gains: list[float] = []
-        while len(gains) < request.q and choices.open.any():
-            values = scored.values()
-            pick = choices.take_best(values)
-            gains.append(float(values[pick]))
-            scored.take(pick)
+        gains = []
+        with suppress(NothingLeftError):
+            for pick in picker.picks(acquisition, pool, pool[:0], request.q):
+                gains.append(pick.value)
         batches.append((len(gains), 0.0 if campaign.is_blank else sum(gains)))
     return batches.index(max(batches))

@@ -8,18 +8,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from botorch_metakel.acquisition import FAILURE_POWER
 from botorch_metakel.errors import OverBudgetError
 from botorch_metakel.prior.costs import CostForecast
-from botorch_metakel.search.requests import Request, Trials
+from botorch_metakel.search.aims import Request
 from botorch_metakel.space import Geometry
-from botorch_metakel.trials.tasks import Spent
+from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
+from botorch_metakel.trials.trials import Trials
+from botorch_metakel.tuning import TUNED
 
-# A gain is divided by this power of the cost, and keeps this share of the optimism. With 1 for
-# both, a continuous space has no end of cheap probes. Real LightGBM runs on shipped data sets chose
-# them, and on tables of costs they made no difference.
-_POWER = 0.6
-PRICED_OPTIMISM = 0.65
 # Cheapness counts fully while the budget holds this many more best bets than the batch needs, and
 # not at all once it holds only one more.
 _SPARE_RUNS = 3
@@ -60,13 +56,12 @@ class Spending:
 
     def within(self, request: Request, trials: Trials, geometry: Geometry) -> Spending:
         """With what is left of the request's budget. An unknown cost counts as predicted."""
-        unknown = trials.pending
+        unknown = trials.points(PENDING)
         left = math.inf if request.budget is None else request.budget
         if request.is_whole_budget:
-            spent = trials.spent or Spent.nothing(trials.X)
-            ended = torch.cat([trials.X, trials.failed, trials.pruned])
-            unknown = torch.cat([unknown, geometry.without(ended, spent.points)])
-            left -= float(spent.amounts.sum())
+            ended = trials.points(DONE, FAILED, PRUNED)
+            unknown = torch.cat([unknown, geometry.without(ended, trials.paid.X)])
+            left -= float(trials.paid.costs.sum())
         return replace(self, left=left - float(self.predicted(unknown).sum()))
 
     def cost_weight_for(self, best_bet: float, q: int) -> float:
@@ -77,9 +72,9 @@ class Spending:
     def price(self, X: Tensor) -> Tensor:
         """Map `batch x d` points to `batch x 1` prices. A run that overdraws has failed."""
         cost = self.forecast(X.flatten(0, -2))
-        log_price = _POWER * self.cost_weight * cost.mean
+        log_price = TUNED.cost_power * self.cost_weight * cost.mean
         if self.left < math.inf:
-            log_price = log_price - FAILURE_POWER * cost.log_chance_within(self.left)
+            log_price = log_price - TUNED.failure_power * cost.log_chance_within(self.left)
         return log_price.clamp_max(_MAX_LOG_PRICE).exp().reshape(*X.shape[:-1], 1)
 
     def too_little(self, cheapest: float) -> OverBudgetError:

@@ -24,8 +24,9 @@ from torch import Tensor
 from botorch_metakel.notes import collected
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.threshold import Goal
+from botorch_metakel.search.aims import Request
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Request, Trials
+from botorch_metakel.trials.trials import Trials
 
 # A level holds only for the search that was replayed. Raise this whenever a release changes what
 # a saved prior suggests among candidates, or the statistic.
@@ -67,7 +68,7 @@ class Policy:
         statistic = math.inf
         favoured = None if known is None else known[untried]
         with collected():  # The proof allows for a poor model.
-            campaign = Campaign(self.prior, Trials.finished(pool[tried], y))
+            campaign = Campaign(self.prior, Trials.of(pool[tried], y))
             if _FIRST_STOP <= count <= MAX_BATCHES * self.q:
                 margin = self.goal.tolerance or 0.0
                 better = campaign.responses[0].expected_better(pool[untried], margin)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ from scipy.stats import hypergeom
 from torch import Tensor
 
 from botorch_metakel.prior import MetaPrior
+from botorch_metakel.search.aims import Request
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Request, Trials
 from botorch_metakel.space import Geometry, Space
-from botorch_metakel.trials.tasks import Spent
+from botorch_metakel.trials.trials import Trials
 
 # Given the positions tried, their values with larger being better, and q, names q new positions.
 Chooser = Callable[[list[int], Tensor, int], list[int]]
@@ -87,8 +87,8 @@ def with_history(prior: MetaPrior, X: Tensor, costs: Tensor | None = None) -> Ch
 
     def choose(tried: list[int], values: Tensor, q: int) -> list[int]:
         untried = np.setdiff1d(np.arange(len(X)), tried)
-        spent = None if costs is None else Spent.of(X[tried], costs[tried], stopped=False)
-        campaign = Campaign(prior, replace(Trials.finished(X[tried], sign * values), spent=spent))
+        spent = None if costs is None else costs[tried]
+        campaign = Campaign(prior, Trials.of(X[tried], sign * values, costs=spent))
         distinct = len(geometry.distinct(X[untried]))
         picks = untried[campaign.choose(X[untried], Request(min(q, distinct)))]
         # A table with replicates can run out of different rows before the batch is full.

@@ -1,8 +1,7 @@
-"""A table of past trials, once its columns have their roles, on its way into a `TrialLog`."""
+"""A table of past trials, once its columns have their roles, on its way into `Trials`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,16 +12,15 @@ from torch import Tensor
 from botorch_metakel.notes import warn
 from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import listing
-from botorch_metakel.tables import cells, points
+from botorch_metakel.tables import points
 from botorch_metakel.tables.inference import infer_space
 from botorch_metakel.tables.owners import owners_of
 from botorch_metakel.tables.table import Table
-from botorch_metakel.trials.log import Outcome, TrialLog
 from botorch_metakel.trials.states import DONE, PRUNED
 from botorch_metakel.trials.tasks import LeftOut
 
 
-class TrialTable:
+class PastTable:
     """The rows of a table, by their task and by what became of them.
 
     Args:
@@ -46,7 +44,6 @@ class TrialTable:
         self.stopped = ~self.done
         self.stopped[self.stopped] = [state in bad_states for state in states[self.stopped]]
         self.finished = table.select(self.done)
-        self.bad_states = bad_states
         self.owners, self.names, spellings = owners_of(table, task)
         if task is not None:
             column = table.require(task, "task")
@@ -107,10 +104,8 @@ class TrialTable:
         self.table.notes.append(note)
         warn(f"In this history, {note}.")
 
-    def to_log(
-        self, space: Space, outcomes: Sequence[Outcome], costs: np.ndarray | None
-    ) -> TrialLog:
-        """Find the points of the finished and the stopped trials, and account for all others."""
+    def points(self, space: Space) -> Tensor:
+        """The `n x d` points of the finished and the stopped trials, and NaN for what lacks."""
         table = self.finished
         frame = points.parameter_cells(table, space)
         gaps = points.lacking(table, frame, space, self.owners[self.done])
@@ -123,30 +118,17 @@ class TrialTable:
             warn(f"In {place} {what}. The row is kept.")
         if not self.done.all():
             X = self._with_unfinished(X, space, gaps)
-        if gaps.any():
-            X = X.masked_fill(torch.from_numpy(gaps[self.owners]) & space.active(X), torch.nan)
-        log = TrialLog(
-            space=space,
-            X=X,
-            task_names=self.names,
-            owners=self.owners,
-            states=self.states,
-            outcomes=outcomes,
-            bad_states=self.bad_states,
-            feasible=cells.feasible(self.table),
-            costs=costs,
-        )
-        for name, tasks in zip(space.names, log.unknown.T, strict=True):
-            if tasks.any():
+        if not gaps.any():
+            return X
+        X = X.masked_fill(torch.from_numpy(gaps[self.owners]) & space.active(X), torch.nan)
+        for name, missing in zip(space.names, X[self.done].isnan().T.numpy(), strict=True):
+            if tasks := [self.names[s] for s in np.unique(self.owners[self.done][missing])]:
                 self._tell(
-                    f"{name} is not recorded in the task(s) "
-                    f"{listing([self.names[s] for s in np.flatnonzero(tasks)])}, so its value "
+                    f"{name} is not recorded in the task(s) {listing(tasks)}, so its value "
                     "there is unknown. If you know it, give it as the parameter's default. "
                     "If it is no setting, name those with --parameters (parameters=)"
                 )
-        for state in log.skipped:
-            self.table.leave_out((self.states == state) & ~log.bad, f"its trial is {state}")
-        return log
+        return X
 
     def _with_unfinished(self, finished: Tensor, space: Space, gaps: np.ndarray) -> Tensor:
         """All `n x d` points. A cell of a stopped trial that cannot be read is no error."""
@@ -159,8 +141,10 @@ class TrialTable:
             X[self.stopped] = stopped.masked_fill(invalid, torch.nan)
         return X
 
-    def left_out(self, outcome: Outcome) -> list[LeftOut]:
-        """The rows that play no part in one outcome's history."""
+    def left_out(self, kept: np.ndarray, name: str, values: np.ndarray) -> list[LeftOut]:
+        """The rows that play no part in the history of an outcome with these `n` values."""
         table = replace(self.table, left_out=list(self.table.left_out))
-        table.leave_out(self.done & np.isnan(outcome.values), f"it has no {outcome.name}")
+        for state in dict.fromkeys(self.states[~kept]):
+            table.leave_out((self.states == state) & ~kept, f"its trial is {state}")
+        table.leave_out(self.done & np.isnan(values), f"it has no {name}")
         return table.left_out

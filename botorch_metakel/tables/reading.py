@@ -15,13 +15,14 @@ from botorch_metakel.space.names import split_unit
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import budgets, cells, exports, layout, measurements, owners, points
 from botorch_metakel.tables import descriptors as describing
-from botorch_metakel.tables.past_trials import TrialTable
+from botorch_metakel.tables.past_trials import PastTable
 from botorch_metakel.tables.roles import DEFAULT_OBJECTIVES, Roles
 from botorch_metakel.tables.sources import Opener, Source, Sources
 from botorch_metakel.tables.table import AUTO, Answers, Table
-from botorch_metakel.trials import unfinished
-from botorch_metakel.trials.log import Outcome
+from botorch_metakel.trials.history import learned_from, to_tasks
+from botorch_metakel.trials.states import STOPPED, check_states
 from botorch_metakel.trials.tasks import TASK, Tasks
+from botorch_metakel.trials.trials import Trials
 
 
 @overload
@@ -42,7 +43,7 @@ def read_tasks(
     descriptors: Mapping[str, Source] | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
-    count_as_bad: Collection[str] = unfinished.STOPPED,
+    count_as_bad: Collection[str] = STOPPED,
     budget: str | None = AUTO,
     sem: str | Sequence[str | None] | None = None,
     limits: Sequence[Any] | None = None,
@@ -104,7 +105,7 @@ def read_tasks(
         )
     several = isinstance(objective, list | tuple)
     objectives = [objective] if isinstance(objective, str) else list(objective or [])
-    bad_states = unfinished.check_states(count_as_bad)
+    bad_states = check_states(count_as_bad)
     names = list(space.names if space else parameters or [])
     implied = [export.objective for export in exports.EXPORTS if export.objective]
     needed = objectives or [*DEFAULT_OBJECTIVES, *implied]
@@ -131,7 +132,7 @@ def read_tasks(
     values, states = cells.results(table, objectives, "objective", ends)
     errors = measurements.standard_errors(table, sems, values)
     states = budgets.mark_short_runs(table, states, budgets.column_of(table, names), task)
-    history = TrialTable(table, task, states, bad_states)
+    history = PastTable(table, task, states, bad_states)
     for name, column in zip(objectives, values[history.done].T, strict=True):
         if np.isnan(column).all():
             table.check()
@@ -149,17 +150,13 @@ def read_tasks(
     )
     if space is None:
         history_space = describing.with_described_labels(history_space, described, table.notes)
-    outcomes = [
-        Outcome(
-            _with_unit(table, name), larger, values[:, j], None if errors is None else errors[:, j]
-        )
-        for j, (name, larger) in enumerate(zip(objectives, directions, strict=True))
-    ]
-    log = history.to_log(history_space, outcomes, costs)
+    X = history.points(history_space)
+    trials = Trials.of(X, values, states, sems=errors, costs=costs, feasible=cells.feasible(table))
+    kept = learned_from(trials, history.owners, bad_states)
     for key, rows in described.items():
         describing.check_coverage(key, rows, history.names if key == TASK else tried[key].choices)
 
-    fields = {
+    fields: dict[str, Any] = {
         "notes": list(dict.fromkeys(table.notes)),
         "descriptors": described,
         "inferred": space is None,
@@ -174,8 +171,20 @@ def read_tasks(
         },
     }
     histories = [
-        log.to_tasks(outcome, sem=column, left_out=history.left_out(outcome), **fields)
-        for outcome, column in zip(outcomes, sems, strict=True)
+        to_tasks(
+            trials,
+            history.owners,
+            history.names,
+            kept,
+            column=j,
+            space=history_space,
+            objective=name,
+            maximize=directions[j],
+            sem=sems[j],
+            left_out=history.left_out(kept, name, values[:, j]),
+            **fields,
+        )
+        for j, name in enumerate(_with_unit(table, name) for name in objectives)
     ]
     if cost and not histories[0].costs:
         raise ValueError(f"No trial of {table.where} has a cost above zero in {cost!r}.")

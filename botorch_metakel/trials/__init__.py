@@ -1,1 +1,1 @@
-"""The one record of past trials, and what trials show of their space."""
+"""Trials, past tasks, and what trials show of their space."""

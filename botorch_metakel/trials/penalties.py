@@ -12,7 +12,6 @@ Terms:
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ import torch
 
 from botorch_metakel.notes import warn
 from botorch_metakel.space.parameter import listing
-from botorch_metakel.trials.tasks import Spent, Tasks
+from botorch_metakel.trials.tasks import Tasks
 
 # More nines than these cannot be told from a round number.
 _NINES = [999, 9999, 99999, 999999, 999.9, 999.99, 999.999, 9999.9, 9999.99, 99999.9]
@@ -150,14 +149,9 @@ def without_penalties(tasks: Tasks, limits: tuple[float, float]) -> Tasks:
     warn(f"{len(values)} past {tasks.objective} of {shown} count as failed trials. {REMEDY}")
 
     kept = [s for s, rows in enumerate(found) if not rows.all()]
-    tasks = tasks.select(kept)
-    failed = [torch.from_numpy(found[s]).to(tasks[0][0].device) for s in kept]
-    points = [X[rows] for (X, _), rows in zip(tasks, failed, strict=True)]
-    return replace(
-        tasks,
-        pairs=[(X[~rows], Y[~rows]) for (X, Y), rows in zip(tasks, failed, strict=True)],
-        bad=[torch.cat([tasks.bad_points(s), X]) for s, X in enumerate(points)],
-        sems=[sems[~rows] for sems, rows in zip(tasks.sems, failed, strict=False)],
-        feasible=[met[~rows] for met, rows in zip(tasks.feasible, failed, strict=False)],
-        costs=list(map(Spent.stopped_at, tasks.costs, points)),
-    )
+    failing = []
+    for s in kept:
+        trials = tasks.trials(s)
+        rows = np.pad(found[s], (0, len(trials) - len(found[s])))
+        failing.append(trials.failing(torch.from_numpy(rows)))
+    return tasks.select(kept).with_trials(failing)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -18,13 +17,13 @@ from botorch_metakel.space import Space
 from botorch_metakel.space.meanings import direction_of
 from botorch_metakel.space.names import is_duration, match_name
 from botorch_metakel.space.noticing import few_levels
+from botorch_metakel.trials.states import FAILED, PRUNED
+from botorch_metakel.trials.trials import Trials
 
 # The key of the tasks' own descriptors.
 TASK = "task"
-# A pruner stops a trial that trails the median, so it is put in the middle of the worse half.
-UNRANKED_QUANTILE = 0.25
-
-
+# The fields that have an entry for each task, unless they are empty.
+_BY_TASK = ("pairs", "names", "bad", "unknown", "pruned", "sems", "feasible", "costs")
 # A list of rows shows this many.
 _SHOWN_ROWS = 10
 
@@ -35,68 +34,6 @@ class LeftOut(NamedTuple):
     where: str
     row: Any
     reason: str
-
-
-class Pruned(NamedTuple):
-    """One task's pruned trials.
-
-    Attributes:
-        points: `n x d`.
-        quantiles: `n`, the share of the task's finished trials that each is taken to beat.
-    """
-
-    points: Tensor
-    quantiles: Tensor
-
-    @classmethod
-    def unranked(cls, points: Tensor) -> Pruned:
-        """Trials of which it is only known that they were pruned."""
-        return cls(points, torch.full_like(points[:, 0], UNRANKED_QUANTILE))
-
-
-class Spent(NamedTuple):
-    """What one task's trials cost.
-
-    Attributes:
-        points: `n x d`.
-        amounts: `n` positive costs.
-        stopped: `n`, which trials were pruned or failed, so that a whole run costs at least that.
-    """
-
-    points: Tensor
-    amounts: Tensor
-    stopped: Tensor
-
-    @classmethod
-    def of(cls, points: Tensor, amounts: Any, stopped: Any) -> Spent:
-        """The record of some trials, less those whose cost is NaN.
-
-        A cost of zero was too small to measure, and counts as half of the least other one.
-        """
-        amounts = torch.as_tensor(amounts, dtype=torch.float64, device=points.device).flatten()
-        if (amounts < 0).any() or amounts.isinf().any() or len(amounts) != len(points):
-            raise ValueError("Give each trial a finite cost of at least zero, or NaN if unknown.")
-        stopped = torch.as_tensor(stopped, device=points.device).expand_as(amounts)
-        positive = amounts > 0
-        least = amounts[positive].min() if positive.any() else math.nan
-        amounts = amounts.where(amounts != 0, least / 2)
-        known = ~amounts.isnan()
-        return cls(points[known].double(), amounts[known], stopped[known])
-
-    @classmethod
-    def nothing(cls, like: Tensor) -> Spent:
-        """No trials, on the space of some `n x d` points."""
-        return cls.of(like[:0], [], False)
-
-    def stopped_at(self, X: Tensor) -> Spent:
-        """The record, if the trials at `n x d` points turn out to have failed."""
-        return self._replace(stopped=self.stopped | (self.points[:, None] == X).all(-1).any(-1))
-
-    def at(self, X: Tensor) -> Tensor:
-        """The `n` costs of the finished trials at `n x d` points, or NaN where there is none."""
-        points = map(tuple, self.points[~self.stopped].tolist())
-        known = dict(zip(points, self.amounts[~self.stopped].tolist(), strict=True))
-        return self.amounts.new_tensor([known.get(tuple(x), math.nan) for x in X.tolist()])
 
 
 def describe_left_out(rows: Sequence[LeftOut]) -> list[str]:
@@ -156,12 +93,13 @@ class Tasks:
             and the reason.
         task: The name of the source's column of tasks, if it had one.
         units: By column, the unit that the source's cells were written with, if any.
-        pruned: By the name of a task, those of its bad points that were pruned, and did not fail.
-            If you rename tasks, rename these keys too.
+        pruned: For each task's `n'` bad points, the share of its results that a pruned trial is
+            taken to beat, and NaN for one that failed; or empty if all failed.
         sems: For each task, its results' `n` standard errors, NaN where one has none; or empty.
         feasible: For each task, which of its `n` results met its constraints; or empty if all did.
         sem: The name of the source's column of standard errors, if it had one.
-        costs: For each task, what its trials cost; or empty if that is not known of any.
+        costs: For each task, what its `n` results and then its `n'` bad points cost, NaN where that
+            is not known; or empty.
         cost: The cost's name, such as that of its column.
         has_direction: False if neither the user nor a name has said which way is better.
         answers: How its tables were read, for those of a new task to be read alike.
@@ -182,11 +120,11 @@ class Tasks:
     left_out: Sequence[LeftOut] = ()
     task: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
-    pruned: Mapping[str, Pruned] = field(default_factory=dict)
+    pruned: Sequence[Tensor] = ()
     sems: Sequence[Tensor] = ()
     feasible: Sequence[Tensor] = ()
     sem: str | None = None
-    costs: Sequence[Spent] = ()
+    costs: Sequence[Tensor] = ()
     cost: str = "cost"
     has_direction: bool = True
     answers: Mapping[str, Any] = field(default_factory=dict)
@@ -224,27 +162,33 @@ class Tasks:
             object.__setattr__(self, "maximize", implied is not False)
             object.__setattr__(self, "has_direction", implied is not None)
         object.__setattr__(self, "bad", self._checked_bad())
-        object.__setattr__(self, "sems", self._by_row("sems", self.sems, torch.float64))
-        object.__setattr__(self, "feasible", self._by_row("feasible", self.feasible, torch.bool))
-        if any((sems < 0).any() or sems.isinf().any() for sems in self.sems):
-            raise ValueError("sems must be finite and not negative, or NaN where there is none.")
-        if all(sems.isnan().all() for sems in self.sems):
-            object.__setattr__(self, "sems", [])
-        if all(rows.all() for rows in self.feasible):
-            object.__setattr__(self, "feasible", [])
-        if len(self.costs) not in (0, len(self)):
-            raise ValueError(f"Got {len(self.costs)} records of costs for {len(self)} tasks.")
-        if not any(len(spent.amounts) for spent in self.costs):
-            object.__setattr__(self, "costs", [])
+        self._check_columns()
         self._check_names()
 
-    def _by_row(self, name: str, given: Sequence[Any], dtype: torch.dtype) -> list[Tensor]:
-        """Check a field that has one value for each result, unless it is empty."""
+    def _check_columns(self) -> None:
+        """Check the fields that have a value for each trial, and empty those that say nothing."""
+        results = [len(Y) for _, Y in self]
+        bad = [len(self._bad_points(s)) for s in range(len(self))]
+        sems = self._by_trial("sems", results, "result")
+        if any((part < 0).any() or part.isinf().any() for part in sems):
+            raise ValueError("sems must be finite and not negative, or NaN where there is none.")
+        feasible = [part.bool() for part in self._by_trial("feasible", results, "result")]
+        pruned = self._by_trial("pruned", bad, "bad point") if self.bad else []
+        costs = self._by_trial("costs", np.add(results, bad).tolist(), "result and bad point")
+        vars(self).update(
+            sems=[] if all(part.isnan().all() for part in sems) else sems,
+            feasible=[] if all(part.all() for part in feasible) else feasible,
+            pruned=[] if all(part.isnan().all() for part in pruned) else pruned,
+            costs=costs if any((part > 0).any() for part in costs) else [],
+        )
+
+    def _by_trial(self, name: str, counts: list[int], each: str) -> list[Tensor]:
         device = self.pairs[0][0].device
-        tensors = [torch.as_tensor(entry, dtype=dtype, device=device).flatten() for entry in given]
-        if tensors and list(map(len, tensors)) != [len(Y) for _, Y in self]:
-            raise ValueError(f"{name} must have one value for each result of each task.")
-        return tensors
+        given = getattr(self, name)
+        tensors = [torch.as_tensor(part, dtype=torch.float64, device=device) for part in given]
+        if tensors and [part.numel() for part in tensors] != counts:
+            raise ValueError(f"{name} must have one value for each {each} of each task.")
+        return [part.flatten() for part in tensors]
 
     def _check_names(self) -> None:
         if len(self.unknown) not in (0, len(self)):
@@ -270,53 +214,61 @@ class Tasks:
             check_finite(f"The bad points of task {name}", points)
         return bad if any(map(len, bad)) else []
 
-    def pruned_quantiles(self, index: int) -> Tensor:
-        """For one task's `n'` bad points, their quantiles as in `Pruned`, or NaN if they failed."""
-        bad = self.bad_points(index)
-        points, quantiles = self.pruned.get(self.names[index], Pruned.unranked(bad[:0]))
-        known = dict(zip(map(tuple, points.to(bad).tolist()), quantiles.tolist(), strict=True))
-        found = [known.get(tuple(point), math.nan) for point in bad.tolist()]
-        return bad.new_tensor(found, dtype=torch.float64)
-
-    def pruned_trials(self, index: int) -> Pruned:
-        """Those of one task's bad points that were pruned."""
-        quantiles = self.pruned_quantiles(index)
-        return Pruned(self.bad_points(index)[~quantiles.isnan()], quantiles[~quantiles.isnan()])
-
-    def failed_points(self, index: int) -> Tensor:
-        """Those of one task's bad points that failed."""
-        return self.bad_points(index)[self.pruned_quantiles(index).isnan()]
-
-    def sems_of(self, index: int) -> Tensor:
-        """One task's `n` standard errors, NaN where there is none."""
-        return self.sems[index] if self.sems else torch.full_like(self[index][1][:, 0], math.nan)
-
-    def spent(self, index: int) -> Spent:
-        """What one task's trials cost, as far as that is known."""
-        return self.costs[index] if self.costs else Spent.nothing(self[index][0])
-
-    def feasible_rows(self, index: int) -> Tensor:
-        """Which of one task's `n` results met its constraints."""
-        if self.feasible:
-            return self.feasible[index]
-        return torch.ones_like(self[index][1][:, 0], dtype=torch.bool)
-
-    def bad_points(self, index: int) -> Tensor:
-        """The `n' x d` points at which one task's trials were pruned or failed."""
+    def _bad_points(self, index: int) -> Tensor:
         return self.bad[index] if self.bad else self.pairs[index][0][:0]
+
+    def trials(self, index: int) -> Trials:
+        """One task's trials: its results, and then its bad points."""
+
+        def own(parts: Sequence[Tensor], rows: slice = slice(None)) -> Tensor | None:
+            return parts[index][rows] if parts else None
+
+        X, Y = self[index]
+        costs = own(self.costs, slice(len(X)))
+        results = Trials.of(X, Y, sems=own(self.sems), costs=costs, feasible=own(self.feasible))
+        if not self.bad:
+            return results
+        bad = self.bad[index]
+        quantiles = own(self.pruned)
+        states = FAILED if quantiles is None else np.where(quantiles.isnan().cpu(), FAILED, PRUNED)
+        costs = own(self.costs, slice(len(X), None))
+        stopped = Trials.of(bad, Y.new_tensor(torch.nan), states, costs=costs, quantiles=quantiles)
+        return Trials.joined([results, stopped])
+
+    def all_trials(self) -> list[Trials]:
+        """Each task's `trials`."""
+        return [self.trials(s) for s in range(len(self))]
+
+    @staticmethod
+    def fields_of(tasks: Sequence[Trials]) -> dict[str, Any]:
+        """The fields for tasks with these trials, of one outcome. It is the inverse of `trials`."""
+        results = [trials.finished for trials in tasks]
+        bad = [trials[trials.are(FAILED, PRUNED)] for trials in tasks]
+        return {
+            "pairs": [(trials.X, trials.Y) for trials in results],
+            "sems": [trials.sems for trials in results],
+            "feasible": [trials.feasible for trials in results],
+            "bad": [trials.X for trials in bad],
+            "pruned": [trials.quantiles.where(trials.are(PRUNED), torch.nan) for trials in bad],
+            "costs": [torch.cat([a.costs, b.costs]) for a, b in zip(results, bad, strict=True)],
+        }
+
+    def with_trials(self, tasks: Sequence[Trials]) -> Tasks:
+        """The same tasks, with other trials."""
+        return replace(self, **self.fields_of(tasks))
 
     def unknown_in(self, index: int) -> list[str]:
         """The parameters that one task did not record."""
         return list(self.unknown[index]) if self.unknown else []
 
-    def trials(self) -> list[np.ndarray]:
+    def points(self) -> list[np.ndarray]:
         """For each task, the `n x d` points of all its trials, with a result or not."""
-        parts = [torch.cat([X, self.bad_points(s)]) for s, (X, _) in enumerate(self)]
+        parts = [torch.cat([X, self._bad_points(s)]) for s, (X, _) in enumerate(self)]
         return [part.double().cpu().numpy() for part in parts]
 
     def hints(self) -> list[str]:
         """How to keep to the values of any number that took only a few."""
-        complete = [X for s, X in enumerate(self.trials()) if not self.unknown_in(s)]
+        complete = [X for s, X in enumerate(self.points()) if not self.unknown_in(s)]
         if self.space is None or not complete:
             return []
         return list(few_levels(self.space, np.concatenate(complete)))
@@ -332,19 +284,10 @@ class Tasks:
 
     def select(self, indices: Sequence[int]) -> Tasks:
         """The tasks at these positions."""
-        return replace(
-            self,
-            pairs=[self.pairs[s] for s in indices],
-            names=[self.names[s] for s in indices],
-            bad=[self.bad_points(s) for s in indices] if self.bad else (),
-            unknown=[self.unknown_in(s) for s in indices] if self.unknown else (),
-            sems=[self.sems[s] for s in indices] if self.sems else (),
-            feasible=[self.feasible[s] for s in indices] if self.feasible else (),
-            costs=[self.costs[s] for s in indices] if self.costs else (),
-            skipped={},
-            notes=(),
-            left_out=(),
-        )
+        by_task: dict[str, Any] = {
+            name: [parts[s] for s in indices] for name in _BY_TASK if (parts := getattr(self, name))
+        }
+        return replace(self, **by_task, skipped={}, notes=(), left_out=())
 
     def __add__(self, other: Tasks | Sequence[tuple[Tensor, Tensor]]) -> Tasks:
         if not isinstance(other, Tasks):
@@ -364,15 +307,10 @@ class Tasks:
             )
         return replace(
             self,
-            pairs=[*self, *other],
+            **self.fields_of([*self.all_trials(), *(other.all_trials())]),
             names=[*self.names, *other.names],
-            bad=[part.bad_points(s) for part in (self, other) for s in range(len(part))],
-            pruned=merge_pruned([*self.pruned.items(), *other.pruned.items()]),
             unknown=[part.unknown_in(s) for part in (self, other) for s in range(len(part))],
-            sems=[part.sems_of(s) for part in (self, other) for s in range(len(part))],
-            feasible=[part.feasible_rows(s) for part in (self, other) for s in range(len(part))],
             sem=self.sem or other.sem,
-            costs=[part.spent(s) for part in (self, other) for s in range(len(part))],
             cost=self.cost if self.costs else other.cost,
             descriptors=_merged(self.descriptors, other.descriptors),
             left_out=[*self.left_out, *other.left_out],
@@ -390,7 +328,7 @@ class Tasks:
         if self.bad:
             lines.append(f"  used as bad settings: {sum(map(len, self.bad))} pruned or failed")
         if self.costs:
-            known = sum(len(spent.amounts) for spent in self.costs)
+            known = sum(len(trials.paid) for trials in self.all_trials())
             lines.append(f"  cost: {self.cost}, of {known} trials")
         lines += [f"  left out: {line}" for line in describe_left_out(self.left_out)]
         return "\n".join([*lines, *(f"  note: {note}" for note in [*self.notes, *self.hints()])])
@@ -398,18 +336,6 @@ class Tasks:
 
 def _same_cost(first: str, second: str) -> bool:
     return bool(match_name(first, [second])) or (is_duration(first) and is_duration(second))
-
-
-def merge_pruned(parts: Iterable[tuple[str, Pruned]]) -> dict[str, Pruned]:
-    """Tasks' pruned trials by their names. Tasks that share a name share their entry."""
-    grouped = defaultdict(list)
-    for name, pruned in parts:
-        if len(pruned.points):
-            grouped[name].append(pruned)
-    return {
-        name: Pruned(*map(torch.cat, zip(*namesakes, strict=True)))
-        for name, namesakes in grouped.items()
-    }
 
 
 def _merged(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from joblib import Parallel, delayed
 from torch import Tensor
 
@@ -18,11 +19,11 @@ from botorch_metakel.progress import bar
 from botorch_metakel.search import table_searches
 from botorch_metakel.search.aims import Where
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Trials
 from botorch_metakel.space.parameter import label_key
 from botorch_metakel.space.region import Region
 from botorch_metakel.space.rules.parsing import parse_rules
 from botorch_metakel.trials.tasks import TASK, Tasks
+from botorch_metakel.trials.trials import Trials
 from botorch_metakel.workflows.exchangeability import sign_of_a_log
 from botorch_metakel.workflows.verdict import COLD, OURS, RANDOM, Backtest
 
@@ -53,7 +54,7 @@ def _coverage(prior: MetaPrior, X: Tensor, y: Tensor, tried: list[int]) -> list[
     untried = np.setdiff1d(np.arange(len(X)), tried)
     if prior.inference.is_proved or not len(untried):
         return []
-    campaign = Campaign(prior, Trials.finished(X[tried], y[tried]))
+    campaign = Campaign(prior, Trials.of(X[tried], y[tried]))
     shares = []
     for level in LEVELS:
         prediction = campaign.responses[0].predict(X[untried], 1 - level)
@@ -69,6 +70,13 @@ def _for_task(prior: MetaPrior, tasks: Tasks, index: int) -> MetaPrior:
     return prior.given(described) if len(described) else prior
 
 
+def _costs_at(tasks: Tasks, index: int, X: Tensor) -> Tensor:
+    """The `n` costs of one task's whole runs at `n x d` points, or NaN where there is none."""
+    runs = tasks.trials(index).paid.finished
+    known = dict(zip(map(tuple, runs.X.tolist()), runs.costs.tolist(), strict=True))
+    return runs.costs.new_tensor([known.get(tuple(x), torch.nan) for x in X.tolist()])
+
+
 def _obeying(tasks: Tasks, index: int, region: Region) -> tuple[Tensor, Tensor]:
     """A task's points and results in float64, as far as the rules allow them.
 
@@ -77,7 +85,7 @@ def _obeying(tasks: Tasks, index: int, region: Region) -> tuple[Tensor, Tensor]:
     X, Y = tasks[index]
     allowed = region.holds(X.double())
     if tasks.costs:
-        allowed &= ~tasks.spent(index).at(X.double()).isnan()
+        allowed &= ~_costs_at(tasks, index, X).isnan()
     return X[allowed].double(), Y[allowed, 0].double()
 
 
@@ -95,7 +103,7 @@ def _episode(
     X = X[rows]
     y = y[rows]
     values = y if tasks.maximize else -y
-    costs = tasks.spent(held_out).at(X) if tasks.costs else None
+    costs = _costs_at(tasks, held_out, X) if tasks.costs else None
     search = table_searches.TableSearch(values, budget, q, costs)
     with collected():  # learning from all tasks has given them
         others = tasks.select([s for s in range(len(tasks)) if s != held_out])
@@ -184,7 +192,7 @@ def backtest(
     coverage = pd.DataFrame(shares, columns=LEVELS).mean().dropna()
     trial_cost = None
     if history.costs:
-        paid = (history.spent(s).at(_obeying(history, s, region)[0]) for s in chosen)
+        paid = (_costs_at(history, s, _obeying(history, s, region)[0]) for s in chosen)
         trial_cost = float(np.median([float(costs.mean()) for costs in paid]))
     agreement = _agreement(prior, history)
     return Backtest(curves, coverage, prior, agreement, sign_of_a_log(history, space), trial_cost)

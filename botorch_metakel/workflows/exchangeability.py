@@ -92,7 +92,7 @@ def check_not_logs(tasks: Tasks, space: Space) -> None:
 
 def sign_of_a_log(tasks: Tasks, space: Space) -> str | None:
     """What shows that an optimiser chose the tasks' rows, if anything does."""
-    if PRUNED in tasks.skipped or any(len(pruned.points) for pruned in tasks.pruned.values()):
+    if PRUNED in tasks.skipped or tasks.pruned:
         return "some of their trials were pruned"
     geometry = Geometry(space)
     sign = 1 if tasks.maximize else -1

@@ -20,11 +20,13 @@ from botorch_metakel.prior.importance import importance
 from botorch_metakel.prior.learning import history_of
 from botorch_metakel.prior.summary import best_settings
 from botorch_metakel.search.aims import Aims
-from botorch_metakel.search.response import Response, Results
+from botorch_metakel.search.response import Response
 from botorch_metakel.space import Geometry
 from botorch_metakel.space.parameter import Parameter, listing
 from botorch_metakel.space.region import Region
+from botorch_metakel.trials.states import DONE
 from botorch_metakel.trials.tasks import Tasks
+from botorch_metakel.trials.trials import Trials
 from botorch_metakel.workflows.explanations import format_table, legible
 
 _GENERAL_SETTINGS = 5
@@ -65,7 +67,7 @@ class PastTasks:
         responses = []
         for X, Y in self.tasks:
             rows = _some(len(X), _MOST_ROWS)
-            results = Results(X[rows].double(), Y[rows, 0].double(), None, X[:0].double())
+            results = Trials.of(X[rows].double(), Y[rows].double())
             responses.append(Response(self.prior, results))
         return responses
 
@@ -252,7 +254,7 @@ def _general(prior: MetaPrior, past: PastTasks) -> pd.DataFrame:
 
 def _allowed_points(prior: MetaPrior, past: MetaPrior, tasks: Tasks) -> Tensor:
     """The past points that today's space allows, and that the shared mean favours most."""
-    X = torch.cat([X[tasks.feasible_rows(s)] for s, (X, _) in enumerate(tasks)]).double()
+    X = torch.cat([t.X[t.are(DONE) & t.feasible] for t in tasks.all_trials()]).double()
     X = past.space.snap(X).unique(dim=0)
     today, invalid = prior.space.read(past.space.decode(X))
     inside = ~invalid.any(-1) & torch.isclose(prior.space.snap(today, whole=False), today).all(-1)

@@ -14,7 +14,6 @@ from torch import Tensor
 from botorch_metakel.notes import warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import as_priors, costs_of
-from botorch_metakel.search.requests import Trials
 from botorch_metakel.space import Space
 from botorch_metakel.space.names import match_name
 from botorch_metakel.space.parameter import listing
@@ -24,8 +23,9 @@ from botorch_metakel.tables.rows import Rows, read_rows
 from botorch_metakel.tables.sources import Source
 from botorch_metakel.trials.guessing import likely_meant
 from botorch_metakel.trials.penalties import REMEDY
-from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
-from botorch_metakel.trials.tasks import Spent, describe_left_out
+from botorch_metakel.trials.states import DONE, FAILED
+from botorch_metakel.trials.tasks import describe_left_out
+from botorch_metakel.trials.trials import Trials
 
 # Rows that are left out for these reasons are no cause for a warning.
 _ORDINARY = (layout.ABOVE, layout.HEADER, layout.UNITS, layout.UNUSED, budgets.LATER_STEP)
@@ -159,14 +159,4 @@ class TaskReader:
     def trials(self, results: Source | Rows | None) -> Trials:
         rows = self.results(results)
         X = self.points(rows)
-        Y = torch.tensor(rows.outcomes).to(X)
-        done = torch.from_numpy(rows.states == DONE)
-        sems = None if rows.sems is None else torch.from_numpy(rows.sems.copy()).to(X)[done]
-        pending, failed, pruned = (
-            X[torch.from_numpy(rows.states == state)] for state in (PENDING, FAILED, PRUNED)
-        )
-        spent = None
-        if rows.costs is not None:
-            ended = torch.from_numpy(np.isin(rows.states, [DONE, FAILED, PRUNED]))
-            spent = Spent.of(X[ended], torch.tensor(rows.costs)[ended], ~done[ended])
-        return Trials(X[done], Y[done], pending, failed, pruned, sems, spent)
+        return Trials.of(X, rows.outcomes, rows.states, sems=rows.sems, costs=rows.costs)

@@ -19,9 +19,8 @@ from botorch_metakel.errors import (
 )
 from botorch_metakel.notes import collected, entry_point, warn
 from botorch_metakel.prior import MetaPrior
-from botorch_metakel.search.aims import Aims, Where, by_outcome
+from botorch_metakel.search.aims import Aims, Request, Where, by_outcome
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Request
 from botorch_metakel.search.response import Response
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
@@ -194,7 +193,7 @@ def status(
 
 def _next_plate(campaign: Campaign, pool: Tensor | None, q: int, seed: int) -> Tensor:
     """The `n x d` untried points that `suggest` gives, or as many as are left."""
-    tried = campaign.trials.X
+    tried = campaign.trials.finished.X
     if not q:
         return tried[:0]
     try:

@@ -27,6 +27,7 @@ from botorch_metakel.space.geometry import Geometry
 from botorch_metakel.space.region import Region
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source
+from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED
 from botorch_metakel.trials.tasks import Tasks
 from botorch_metakel.workflows import exchangeability
 from botorch_metakel.workflows.reader import TaskReader
@@ -252,9 +253,9 @@ class StoppingRule:
             )
         reader = TaskReader(self.prior)
         trials = reader.trials(results)
-        if self._nothing_to_gain(trials.Y[:, 0]):
+        if self._nothing_to_gain(trials.finished.Y[:, 0]):
             return True
-        if len(trials.failed) or len(trials.pruned):
+        if trials.are(FAILED, PRUNED).any():
             raise ValueError(
                 "A trial has failed, and no replayed search had failures. Run it again, and enter "
                 "its result."
@@ -262,17 +263,17 @@ class StoppingRule:
         listed = reader.points(reader.rows(candidates, "the candidates"))
         listed = listed[Region.of(self.prior.space).holds(listed)]
         geometry = Geometry(self.prior.space, listed.device)
-        started = torch.cat([trials.X, trials.pending])
+        started = torch.cat([trials.points(DONE), trials.points(PENDING)])
         everything = torch.cat([started, geometry.without(listed, started)])
         kept = geometry.distinct(everything)
-        if (kept < len(trials.Y)).sum() < len(trials.Y):
+        if (kept < len(trials.finished.Y)).sum() < len(trials.finished.Y):
             raise ValueError(
                 "A setting has two results, and no replayed search had replicates. Keep only the "
                 "first result of each."
             )
         pool = everything[kept]
         exchangeability.check_pool(threshold.profile, self.prior.space, pool)
-        return self._follow(pool, trials.Y[:, 0])
+        return self._follow(pool, trials.finished.Y[:, 0])
 
     def _nothing_to_gain(self, y: Tensor) -> bool:
         """Whether the outcome's limit settles the matter, whatever the search and the pool."""

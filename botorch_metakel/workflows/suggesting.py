@@ -17,9 +17,8 @@ from botorch_metakel.errors import AssumptionWarning, check_count, check_positiv
 from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search import sharing
-from botorch_metakel.search.aims import Aims, ByOutcome, Where
+from botorch_metakel.search.aims import Aims, ByOutcome, Request, Where
 from botorch_metakel.search.campaign import Campaign
-from botorch_metakel.search.requests import Request
 from botorch_metakel.tables.appending import locked
 from botorch_metakel.tables.rows import Rows
 from botorch_metakel.tables.sources import Source

@@ -12,8 +12,9 @@ from torch import Tensor
 from botorch_metakel.gp.process import ConditionedProcess
 from botorch_metakel.notes import collected
 from botorch_metakel.prior.limits import Limits
-from botorch_metakel.search.response import Prediction, Response, Results
+from botorch_metakel.search.response import Prediction, Response
 from botorch_metakel.space.parameter import listing
+from botorch_metakel.trials.trials import Trials
 
 # A result surprises if it lies this many deviations from what the others predict. The deviations
 # are those of the intervals at this level. Real tasks have cliffs, and a campaign has many results,
@@ -38,7 +39,7 @@ _MOST_STEPS = 20
 # The prior's noise counts as this many degrees of freedom beside the repeats' own scatter.
 _PRIOR_FREEDOM = 4
 # A change must also amount to this share of the outcome's deviation.
-_MATERIAL = 0.5
+_MATERIAL_DRIFT = 0.5
 
 
 class Surprise(NamedTuple):
@@ -68,11 +69,10 @@ def surprises(response: Response) -> list[Surprise]:
         while len(kept) >= _LEAST_RESULTS and len(surprising) < _MOST_SURPRISES:
             if (index := _suspect(response)) is None:
                 break
-            result = response.results.rows(kept == kept[index])
+            result = response.results[kept == kept[index]]
             others = kept != kept[index]
-            response = Response(
-                response.prior, response.results.rows(others), response.has_direction
-            )
+            rest = Trials.joined([response.results[others], response.pruned])
+            response = Response(response.prior, rest, response.has_direction)
             if not (response.can_predict and _is_far(response, result)):
                 break
             surprising.append(Surprise(int(kept[index]), response.predict(result.X)))
@@ -80,15 +80,15 @@ def surprises(response: Response) -> list[Surprise]:
     return surprising
 
 
-def _is_far(response: Response, result: Results) -> bool:
+def _is_far(response: Response, result: Trials) -> bool:
     """Whether a further result lies far from a response's prediction."""
     mean, std = response.normal(result.X, _LEVEL)
     # A search's good results can agree by chance, so the noise is at least the history's.
     std = std.clamp_min(
         response.predictive_model.task.outcome_std * response.prior.inference.relative_noise**0.5
     )
-    if result.sems is not None:
-        std = std.hypot(response.scale.error(result.y, result.sems))
+    if result.errors is not None:
+        std = std.hypot(response.scale.error(result.y, result.errors))
     gap = float((response.scale(result.y) - mean).abs())
     return gap > max(_SURPRISING * float(std), _MATERIAL * response.predictive_model.task.usual_std)
 
@@ -168,11 +168,11 @@ def drift(response: Response) -> list[int]:
     with collected():  # The caller's own model gives them.
         outcome_std = response.predictive_model.task.outcome_std
     noise = outcome_std**2 * response.prior.inference.relative_noise
-    if (sems := response.results.sems) is not None:
+    if (sems := response.results.errors) is not None:
         noise += float(response.scale.error(response.y, sems).nan_to_num().square().mean())
     freedom = _PRIOR_FREEDOM + len(y) - len(counts) - 1
     variance = (_PRIOR_FREEDOM * noise + (y - fit).square().sum()) / freedom
     chance = 2 * student.sf(float(fit.norm() / variance.sqrt()), freedom) * shapes.shape[1]
-    if chance > _CHANCE or fit.max() - fit.min() < _MATERIAL * outcome_std:
+    if chance > _CHANCE or fit.max() - fit.min() < _MATERIAL_DRIFT * outcome_std:
         return []
     return (setting == setting[(fit * y).argmax()]).nonzero()[:, 0].tolist()

@@ -19,7 +19,6 @@ from botorch_metakel import (
     suggest,
 )
 from botorch_metakel.errors import MetaKeLWarning
-from botorch_metakel.trials.tasks import Pruned
 from tests.families import (
     BOWL,
     SUPPORT,
@@ -60,15 +59,15 @@ def noise():
 def pruned_logs(seed):
     """Low x0 finishes very badly, before any pruning begins. Pruned trials lie near the best."""
     generator = torch.Generator().manual_seed(seed)
-    pairs, pruned = [], {}
-    for task in range(10):
+    pairs, bad = [], []
+    for _ in range(10):
         X = torch.rand(40, 3, generator=generator).double()
         X[6:, 0] = 0.7 + 0.3 * X[6:, 0]
         y = X[:, 0] + 0.12 * torch.randn(40, generator=generator)
         stopped = (torch.arange(40) >= 6) & (y < y.median())
         pairs.append((X[~stopped], y[~stopped]))
-        pruned[str(task)] = Pruned.unranked(X[stopped])
-    return Tasks(pairs, bad=[own.points for own in pruned.values()], pruned=pruned)
+        bad.append(X[stopped])
+    return Tasks(pairs, bad=bad, pruned=[[0.25] * len(X) for X in bad])
 
 
 @pytest.fixture(scope="module")

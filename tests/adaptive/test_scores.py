@@ -5,7 +5,6 @@ from torch.testing import assert_close
 
 from botorch_metakel import Tasks
 from botorch_metakel.adaptive.scores import log_jacobian, scored, scores
-from botorch_metakel.trials.tasks import Pruned
 
 NONE = torch.zeros(0).double()
 PRUNED = torch.tensor([0.25]).double()
@@ -37,7 +36,7 @@ def test_a_pruned_trial_lies_at_its_quantile(robust):
 @both
 def test_scores_rise_with_the_outcome_when_minimising(robust):
     X = torch.arange(5.0)[:, None]
-    pruned = {"0": Pruned.unranked(X[4:])}
+    pruned = [torch.full_like(X[4:, 0], 0.25)]
     tasks = Tasks([(X[:4], X[:4])], maximize=False, bad=[X[4:]], pruned=pruned)
     assert scored(tasks, robust)[0][1][:, 0].argsort().tolist() == [0, 1, 2, 4, 3]
 

@@ -36,10 +36,10 @@ def test_the_strategy_stays_within_its_budget(priced):
 def test_past_costs_come_from_a_metric_or_the_clock(priced):
     client = client_for(priced, SQUARE)
     points = advance(client, 2, outcome)
-    assert read_experiments(client, cost="seconds").costs[0].amounts.sum() == pytest.approx(
+    assert read_experiments(client, cost="seconds").trials(0).paid.costs.sum() == pytest.approx(
         spent(points)
     )
-    assert len(read_experiments(client, cost="duration").costs[0].amounts) == 2
+    assert len(read_experiments(client, cost="duration").trials(0).paid.costs) == 2
 
 
 def test_a_pending_point_is_paid_for_once_however_many_metrics_there_are(priced):

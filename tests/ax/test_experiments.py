@@ -5,6 +5,7 @@ from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
 from ax.service.ax_client import AxClient, ObjectiveProperties
 
 from botorch_metakel.ax import read_experiments
+from botorch_metakel.trials.states import PRUNED
 from tests.ax.clients import PARAMETERS, advance, client_for, height
 from tests.families import mixed_rows, score
 
@@ -48,7 +49,7 @@ def test_partial_data_is_no_result_in_a_history():
     client.mark_trial_early_stopped(index)
     tasks = read_experiments(client)
     assert tasks[0][1][:, 0].tolist() == [0.75, 0.6]
-    assert tasks.pruned_trials(0).points.tolist() == [[0.0, 0.3]]
+    assert tasks.trials(0).points(PRUNED).tolist() == [[0.0, 0.3]]
 
 
 def test_partial_data_moves_no_prediction(adaptive):

@@ -31,7 +31,7 @@ def test_durations_are_read():
     for seconds, trial in enumerate(study_of(objective, trials=3).trials, 1):
         trial.datetime_complete = trial.datetime_start + timedelta(seconds=seconds)
         study.add_trial(trial)
-    assert read_studies(study, cost="duration").costs[0].amounts.tolist() == [1, 2, 3]
+    assert read_studies(study, cost="duration").trials(0).paid.costs.tolist() == [1, 2, 3]
 
 
 def test_a_cost_that_no_trial_has_is_refused():
@@ -66,7 +66,7 @@ def test_a_study_of_ones_own_joins_the_shipped_history():
     X, Y = both[len(shipped)]
     assert (-Y[:, 0]).tolist() == X[:, shipped.space.names.index("num_leaves")].tolist()
     assert set(X[:, shipped.space.names.index("n_estimators")].tolist()) == {100}
-    assert len(both.costs[-1].amounts) == len(Y)
+    assert len(both.trials(-1).paid.costs) == len(Y)
 
 
 def test_a_cost_that_is_not_reported_counts_as_predicted(priced):
@@ -85,7 +85,7 @@ def test_a_bad_cost_names_its_study_and_loses_no_other():
     )
     with pytest.warns(MetaKeLWarning, match="seconds of odd"):
         tasks = read_studies([odd, study_of(objective)], cost="seconds")
-    assert [len(own.amounts) for own in tasks.costs] == [0, 15]
+    assert [len(own.paid) for own in tasks.all_trials()] == [0, 15]
 
 
 def test_a_value_outside_a_given_space_gets_a_warning():
@@ -104,7 +104,7 @@ def test_the_samplers_own_time_is_no_cost(monkeypatch):
     for trial in run(sampler, bowl, 2).trials:
         trial.datetime_complete = trial.datetime_start + timedelta(seconds=2 * 60 + 7)
         study.add_trial(trial)
-    assert read_studies(study, cost="duration").costs[0].amounts.tolist() == [7, 7]
+    assert read_studies(study, cost="duration").trials(0).paid.costs.tolist() == [7, 7]
 
 
 @pytest.mark.parametrize(("seconds", "witnessed", "known"), [(2, 0, 1), (9e4, 0, 0), (9e4, 1, 1)])

@@ -6,6 +6,7 @@ import pytest
 from botorch_metakel import Space, meta_learn
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import read_studies
+from botorch_metakel.trials.states import FAILED
 from tests.optuna.networks import past
 from tests.optuna.studies import bowl, studies_of, study_of
 
@@ -74,7 +75,7 @@ def test_a_failure_is_forgiven_once_its_retry_succeeds():
         study.tell(trial, state=optuna.trial.TrialState.FAIL)
     study.enqueue_trial({"x": 0.1, "z": 0.5})
     study.optimize(bowl, n_trials=1)
-    assert read_studies(study).failed_points(0).tolist() == [[0.9, 0.5]]
+    assert read_studies(study).trials(0).points(FAILED).tolist() == [[0.9, 0.5]]
 
 
 def test_histories_on_a_given_space_can_be_added():
@@ -121,7 +122,7 @@ def test_a_pruned_trial_is_ranked_among_the_finished_ones_at_its_last_step(direc
             study.tell(trial, sign * curve[-1])
         else:
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-    found = read_studies(study).pruned_quantiles(0)
+    found = read_studies(study).pruned[0]
     assert found.tolist() == pytest.approx([0.2, 0.3, 0.5, 0.0, 0.25, 0.25])
 
 

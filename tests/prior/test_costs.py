@@ -66,7 +66,7 @@ def test_the_mean_above_a_bound_is_that_of_a_truncated_normal():
 
 def test_a_cost_of_zero_is_half_of_the_least_other():
     tasks = read_tasks(pd.DataFrame({"x": [1, 5, 3], "y": [1, 2, 3], "t": [0, 4, 9]}), cost="t")
-    assert tasks.costs[0].amounts.tolist() == [2, 4, 9]
+    assert tasks.trials(0).paid.costs.tolist() == [2, 4, 9]
     assert "zero" in repr(tasks)
 
 
@@ -83,7 +83,7 @@ def test_a_missing_cost_loses_no_result():
     rows.loc[:29, "seconds"] = np.nan
     tasks = history(rows)
     assert [len(Y) for _, Y in tasks] == [25] * 6
-    assert [len(own.amounts) for own in tasks.costs] == [0, 20, 25, 25, 25, 25]
+    assert [len(own.paid) for own in tasks.all_trials()] == [0, 20, 25, 25, 25, 25]
     assert log_error(costs(meta_learn(tasks)), run(ROWS).seconds) < 0.3
 
 
@@ -91,7 +91,7 @@ def test_a_missing_cost_loses_no_result():
 def test_a_span_of_time_is_read_in_seconds(kind):
     spans = pd.Series(pd.to_timedelta([1.5, 3600, 90000], unit="s")).astype(kind)
     tasks = read_tasks(pd.DataFrame({"x": [1, 5, 3], "y": [1, 2, 3], "t": spans}), cost="t")
-    assert tasks.costs[0].amounts.tolist() == [1.5, 3600, 90000]
+    assert tasks.trials(0).paid.costs.tolist() == [1.5, 3600, 90000]
 
 
 def test_costs_are_saved_in_the_priors_file(priced, tmp_path):
@@ -126,6 +126,6 @@ def test_the_lightgbm_history_has_costs_and_descriptors():
     tasks = load_tasks("lightgbm")
     assert len(tasks) >= 30
     assert not tasks.maximize
-    assert [len(own.amounts) for own in tasks.costs] == [2 * len(Y) for _, Y in tasks]
+    assert [len(own.paid) for own in tasks.all_trials()] == [2 * len(Y) for _, Y in tasks]
     assert not load_tasks("lightgbm", costs=False).costs
     assert list(tasks.descriptors["task"]) == ["rows", "columns"]

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from botorch_metakel import predict, suggest
-from botorch_metakel.search import campaign
+from botorch_metakel.search import batches
 from tests.families import bowl, mixed_rows
 from tests.search.samples import CANDIDATES, gaps
 
@@ -12,7 +12,7 @@ def test_a_shortlist_gives_the_batch_of_the_whole_pool(adaptive, monkeypatch):
     candidates = adaptive.space.decode(X)
     results = candidates[:6].assign(y=bowl(X[:6])[:, 0].numpy())
     whole = suggest(adaptive, results, 6, candidates)
-    monkeypatch.setattr(campaign, "SHORTLIST", 1000)
+    monkeypatch.setattr(batches, "SHORTLIST", 1000)
     pd.testing.assert_frame_equal(suggest(adaptive, results, 6, candidates), whole)
 
 

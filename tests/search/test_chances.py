@@ -8,7 +8,7 @@ import torch
 from botorch_metakel import meta_learn, predict, read_tasks, suggest
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.prior.limits import Limits
-from botorch_metakel.search.requests import Request
+from botorch_metakel.search.aims import Request
 from botorch_metakel.workflows.explanations import BEST_BET, explain
 from botorch_metakel.workflows.reader import TaskReader
 from botorch_metakel.workflows.suggesting import plan

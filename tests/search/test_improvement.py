@@ -9,7 +9,7 @@ from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.improvement import ScalarizedEHVI
-from botorch_metakel.search.requests import Trials
+from botorch_metakel.trials.trials import Trials
 from tests.families import TRADE, trade_off
 
 
@@ -37,7 +37,7 @@ def test_suggestions_spread_along_the_front(trade_offs):
 def test_without_uncertainty_the_score_is_the_gain_in_hypervolume(trade_offs):
     rows = trade_off(pd.DataFrame({"x": [0.2, 0.5, 0.9], "z": [0.3, 0.3, 0.4]}))
     X = TRADE.encode(rows)
-    trials = Trials(X, torch.tensor(rows[["gain", "cost"]].to_numpy()), X[:0], X[:0], X[:0])
+    trials = Trials.of(X, rows[["gain", "cost"]].to_numpy())
     responses = Campaign(trade_offs, trials).responses
     pool = TRADE.sample(128)
     acquisition = ScalarizedEHVI(responses, Aims(), X, pool, explore=0.0)

@@ -44,7 +44,7 @@ SMILES = {"toluene": "Cc1ccccc1", "N,N'-DMA": "CC(=O)N(C)C", "methanol": "CO"}
 
 def noticed(frame, tasks=1):
     history = read_tasks(frame.assign(y=np.arange(len(frame)) % 3), parameters=list(frame))
-    return [rule.text for rule in notice(history.space, history.trials() * tasks, set())]
+    return [rule.text for rule in notice(history.space, history.points() * tasks, set())]
 
 
 @pytest.fixture(scope="module")

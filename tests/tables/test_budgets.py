@@ -72,7 +72,7 @@ def test_a_budget_column_is_compared_within_each_task_and_promoted_settings_are_
 )
 def test_ray_tunes_budgets_in_a_file(tmp_path, lengths, epochs, results):
     tasks = read_tasks(ray_csv(tmp_path / "ray.csv", lengths, epochs))
-    assert (len(tasks[0][1]), len(tasks.bad_points(0))) == (results, len(lengths) - results)
+    assert (len(tasks[0][1]), sum(map(len, tasks.bad))) == (results, len(lengths) - results)
     # Pruned trials show the space as well as finished ones do.
     assert tasks.space["lr"].log and ("epochs" in tasks.space.names) == (epochs is not None)
     assert (

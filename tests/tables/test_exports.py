@@ -251,4 +251,4 @@ def test_feasibility_may_be_written_in_numbers(cells):
         }
     )
     tasks = read_tasks(table, objective="y", parameters=["x"])
-    assert tasks.feasible_rows(0).tolist() == [False, True, True]
+    assert tasks.feasible[0].tolist() == [False, True, True]

@@ -67,5 +67,5 @@ def test_rows_in_are_rows_used_plus_rows_reported(tmp_path_factory, body, titled
     tasks = read_tasks(path, parameters=["x", "c"])
     reported = [row.row for row in tasks.left_out]
     assert len(set(reported)) == len(reported) and all(lines[row - 1] for row in reported)
-    used = len(tasks[0][1]) + len(tasks.bad_points(0))
+    used = len(tasks.trials(0))
     assert used + len(reported) + 1 == sum(map(bool, lines))

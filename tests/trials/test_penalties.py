@@ -8,6 +8,7 @@ import torch
 from botorch_metakel import MetaGP, front, meta_learn, predict, status, suggest
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.trials.penalties import find_penalties, without_penalties
+from botorch_metakel.trials.states import FAILED
 from botorch_metakel.trials.tasks import Tasks
 from tests.families import bowl_tasks, sample
 from tests.search.samples import results
@@ -74,7 +75,7 @@ def test_past_penalties_become_failed_trials():
     with pytest.warns(MetaKeLWarning, match="32 past y of -1000000000, -999 count as failed"):
         tasks = without_penalties(Tasks([(X, Y), (other_X, 0 * other_Y - 1e9), third]), UNLIMITED)
     assert tasks.names == ["0", "2"] and torch.equal(tasks[0][1], Y[2:])
-    assert torch.equal(tasks.failed_points(0), X[:2])
+    assert torch.equal(tasks.trials(0).points(FAILED), X[:2])
 
 
 def test_learning_counts_them_as_failed():

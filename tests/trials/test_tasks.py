@@ -12,7 +12,7 @@ def test_pruned_trials_are_told_from_failed_ones_in_any_selection():
     table["state"] = ["done", "done", "FAIL", "PRUNED", "done", "done", "PRUNED"]
     tasks = read(table)
     both = tasks.select([1]) + tasks.select([0])
-    assert [both.pruned_quantiles(s).nan_to_num(-1).tolist() for s in (0, 1)] == [
+    assert [both.pruned[s].nan_to_num(-1).tolist() for s in (0, 1)] == [
         [0.25],
         [-1, 0.25],
     ]

@@ -1,11 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from torch.testing import assert_close
 
 from botorch_metakel import MetaGP, MetaUCB, meta_learn, predict
+from botorch_metakel.errors import NothingLeftError
 from botorch_metakel.link import IDENTITY
-from botorch_metakel.search.directions import directed
+from botorch_metakel.search.hosts import HostedSearch, directed
+from botorch_metakel.space.noticing import Noticed
+from botorch_metakel.space.rules.parsing import parse_rules
 from botorch_metakel.trials.tasks import Tasks
+from botorch_metakel.trials.trials import Trials
 from tests.families import BOWL, bowl_tasks, sample
 
 
@@ -43,3 +49,27 @@ def test_a_history_whose_direction_nobody_gave_is_asked_about(adaptive):
         directed(adaptive, False, None)
     stated = meta_learn(bowl_tasks(2), maximize=True)
     assert not directed(stated, False, None).maximize
+
+
+def point(prior, stated, inferred):
+    noticing = replace(prior, noticed=[Noticed("x0 == 0.25")])
+    stated, inferred = (parse_rules(rule, prior.space.parameters) for rule in (stated, inferred))
+    none = Trials.of(prior.bounds[:0], prior.bounds[:0, 0])
+    return HostedSearch([noticing], none, 1, given=stated, inferred=inferred).propose(1, 0)[0]
+
+
+def test_rules_that_agree_are_all_kept(adaptive):
+    assert point(adaptive, "x0 <= 1", "x1 == 12").tolist() == pytest.approx([0.25, 12])
+
+
+def test_a_noticed_rule_gives_way_to_an_inferred_one(adaptive):
+    assert point(adaptive, "x0 <= 1", "x0 == 0.5")[0] == pytest.approx(0.5)
+
+
+def test_an_inferred_rule_gives_way_to_a_stated_one(adaptive):
+    assert point(adaptive, "x0 == 1.5", "x0 == 0.5")[0] == pytest.approx(1.5)
+
+
+def test_stated_rules_never_give_way(adaptive):
+    with pytest.raises(NothingLeftError):
+        point(adaptive, ["x0 >= 1.5", "x0 <= 1"], "x1 == 12")
