@@ -109,15 +109,6 @@ class Link:
             ends[1] if high is None or (y > high).any() else min(high, ends[1]),
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "knots": self.knots,
-            "values": self.values,
-            "unit": self.unit,
-            "centre": self.centre,
-            "ends": self.ends,
-        }
-
     @classmethod
     def from_dict(cls, entry: dict[str, Any]) -> Link:
         both = torch.tensor([entry["knots"], entry["values"]], dtype=torch.float64)

@@ -57,7 +57,7 @@ class OutcomeScale(Warp):
 
     def to_dict(self) -> dict[str, Any]:
         """What the history taught. The bend is each new task's own."""
-        return {"link": self.link.to_dict(), "units": self.units}
+        return {"link": self.link, "units": self.units}
 
     @classmethod
     def from_dict(cls, entry: dict[str, Any]) -> OutcomeScale:

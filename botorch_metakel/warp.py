@@ -23,15 +23,15 @@ def span_of(y: Tensor, maximize: bool) -> tuple[float, float]:
     nothing.
     """
     sign = 1.0 if maximize else -1.0
-    gains = (sign * y.detach().double().flatten()).sort(descending=True).values
-    if not len(gains) or gains[-1] > -_HUGE:
+    rewards = (sign * y.detach().double().flatten()).sort(descending=True).values
+    if not len(rewards) or rewards[-1] > -_HUGE:
         return _UNLIMITED
-    better = gains.abs().cummax(0).values.roll(1)
+    better = rewards.abs().cummax(0).values.roll(1)
     better[0] = math.inf
-    diverged = (-gains > (_JUMP * better).clamp_min(_HUGE)) | (gains < -LARGEST)
+    diverged = (-rewards > (_JUMP * better).clamp_min(_HUGE)) | (rewards < -LARGEST)
     if not diverged.any():
         return _UNLIMITED
-    sane = gains[: int(diverged.int().argmax())].tolist() or [0.0]
+    sane = rewards[: int(diverged.int().argmax())].tolist() or [0.0]
     worst = sane[-1] - ((sane[0] - sane[-1]) or abs(sane[0]) or 1.0)
     return (worst, math.inf) if maximize else (-math.inf, -worst)
 
@@ -82,10 +82,12 @@ class Warp:
         if y.numel() < 3 or y.min() == y.max():
             return cls(span=span, link=link)
         knee = y.quantile(0.5)
-        gains = sign * (y - knee)
-        unit = float(gains[gains >= 0].square().mean().sqrt()) or float(-gains[gains < 0].max())
+        rewards = sign * (y - knee)
+        unit = float(rewards[rewards >= 0].square().mean().sqrt()) or float(
+            -rewards[rewards < 0].max()
+        )
         unit = max(unit, least_unit)
-        reach = max(float(-gains.min()) / unit - margin, 0.0)
+        reach = max(float(-rewards.min()) / unit - margin, 0.0)
         return cls(float(knee) - sign * margin * unit, sign * unit, reach, span, link)
 
     def _loss(self, y: Tensor) -> Tensor:

@@ -39,9 +39,7 @@ def test_the_safe_set_grows_to_the_safe_optimum(certified, candidates):
 
 
 def test_a_wild_optimiser_cannot_cause_an_unsafe_trial(certified, monkeypatch):
-    monkeypatch.setattr(
-        safe, "gen_candidates_scipy", lambda start, *_, **__: (torch.ones_like(start), None)
-    )
+    monkeypatch.setattr(safe, "ascend", lambda _, starts, *__: torch.ones_like(starts))
     optimizer = SafeOptimizer(certified, [(certified, -0.5)], torch.tensor([[2.2]]).double())
     explore(optimizer, 8)
     assert len(optimizer.outcomes.X.unique()) > 3

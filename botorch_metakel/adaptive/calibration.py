@@ -27,7 +27,7 @@ LEVELS = [0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99]
 # The ratio that is assumed where nothing was measured.
 UNMEASURED_RATIO = 1.2
 # One past task shows nothing of how tasks differ, and counts as this many degrees of freedom.
-_LONE_TASK_FREEDOM = 0.8
+_LONE_TASK_DOF = 0.8
 # After t results, a width is multiplied by exp(slope_t * (selection bias - the replays' usual
 # one)). These are the slopes by t for warped results, and the factor on them for raw ones. The
 # replays have too little bias to learn them from, so `benchmarks.transfer --coverage` chose them.
@@ -70,36 +70,13 @@ class Calibration:
     def __deepcopy__(self, memo: dict[int, Any]) -> Calibration:
         return self  # it is frozen, and every new model would copy its lists
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "counts": self.counts,
-            "raw": self.raw,
-            "warped": self.warped,
-            "leans": self.selection_biases,
-            "tasks": self.tasks,
-            "coverage": self.coverage,
-            "checked": self.checked,
-        }
-
-    @classmethod
-    def from_dict(cls, entry: dict[str, Any]) -> Calibration:
-        calibration = cls(
-            counts=entry["counts"],
-            raw=entry["raw"],
-            warped=entry["warped"],
-            selection_biases=entry["leans"],
-            tasks=entry["tasks"],
-            coverage=entry["coverage"],
-            checked=entry["checked"],
-        )
-        rows = len(calibration.counts)
-        sizes = (
-            np.shape([calibration.raw, calibration.warped]),
-            len(calibration.selection_biases),
-        )
-        if sizes != ((2, rows, len(LEVELS)), rows):
+    def __post_init__(self) -> None:
+        rows = len(self.counts)
+        if (
+            np.shape([self.raw, self.warped]) != (2, rows, len(LEVELS))
+            or len(self.selection_biases) != rows
+        ):
             raise ValueError("the sizes of its parts disagree")
-        return calibration
 
     def multiplier(self, level: float, count: int, warped: bool) -> float:
         """The half width of an interval after `count` results, in posterior standard deviations.
@@ -111,8 +88,8 @@ class Calibration:
         ratios = [np.interp(level, LEVELS, row) for row in (self.warped if warped else self.raw)]
         quantile = gaussian_multiplier(level)
         if self.tasks:
-            freedom = max(self.tasks + self.checked - 1, _LONE_TASK_FREEDOM)
-            quantile = stdtrit(freedom * (1 + count), (1 + level) / 2)
+            dof = max(self.tasks + self.checked - 1, _LONE_TASK_DOF)
+            quantile = stdtrit(dof * (1 + count), (1 + level) / 2)
         return float(quantile * np.interp(count, self.counts, ratios))
 
     def multipliers(self, delta: float, warped: bool) -> dict[int, float]:

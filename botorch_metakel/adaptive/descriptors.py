@@ -141,15 +141,6 @@ class TaskRegression:
     def __deepcopy__(self, memo: dict[int, Any]) -> TaskRegression:
         return self  # it is frozen, and every new model would copy its lists
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "names": self.names,
-            "values": self.values,
-            "weights": self.weights,
-            "duals": self.duals,
-            "explained": self.explained,
-        }
-
     def loadings(self, given: Mapping[str, Any]) -> Tensor:
         """The `r` weights of the patterns, for a task with these descriptors."""
         past = torch.from_numpy(np.array(self.values, dtype=float))

@@ -133,8 +133,8 @@ def default_dictionary(
         lengthscale = _FINE_LENGTHSCALE * min(float(lengthscales[column]), 1.0)
         spectrum = _spectrum(space.parameters[column], lengthscale, None)
         spectra.append(spectrum._replace(basis=spectrum.basis[:, :_FINE_MAIN]))
-    # Two parameters can matter only together, and both then look idle to the pilot. So pairs are
-    # taken even if the first lengthscale gives them no feature.
+    # Two parameters can matter only together, and both then look irrelevant to the pilot. So
+    # pairs are taken even if the first lengthscale gives them no feature.
     pairs = [(2, *pair) for pair in combinations(numbers, 2)]
     pairs.sort(key=lambda group: float(lengthscales[list(group[1:])].prod()))
     for group in [*((1, column) for column in numbers), *pairs[:_FINE_PAIRS]]:

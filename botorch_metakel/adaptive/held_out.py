@@ -77,9 +77,6 @@ class HeldOut:
     def negated(self) -> HeldOut:
         return replace(self, mean_weights=-self.mean_weights)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"witnesses": self.witnesses, "mean_weights": self.mean_weights}
-
     @classmethod
     def from_dict(cls, entry: dict[str, Any], parameters: int, features: int) -> HeldOut:
         weights = torch.tensor(entry["mean_weights"], dtype=torch.float64)

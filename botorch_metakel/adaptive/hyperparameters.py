@@ -41,7 +41,7 @@ _STEPS = 4
 # A variance that stands for zero, since it must have a logarithm.
 _ABSENT = 1e-12
 # Results say at least this much of the scale, however large their declared noise is.
-_LEAST_FREEDOM = 0.1
+_LEAST_DOF = 0.1
 
 
 @dataclass(frozen=True)
@@ -331,9 +331,9 @@ class _Problem:
                 if index == steps - 1:
                     complexity = occam_penalty(logs, derivatives.information, centre, std)
 
-        freedom = self.y.shape[-1] - 1
-        volume = (freedom + contrasts.yy * u.square() + self._prior_curvature).log()
-        evidence = freedom * u.log() - covariance.loss(z) - complexity - volume / 2
+        dof = self.y.shape[-1] - 1
+        volume = (dof + contrasts.yy * u.square() + self._prior_curvature).log()
+        evidence = dof * u.log() - covariance.loss(z) - complexity - volume / 2
         return _Fit(
             logs=logs.where(self.varies[..., None], centre),
             scale=self.size / u,
@@ -352,20 +352,20 @@ class _Problem:
         weighted = (inverse @ self.y[..., None])[..., 0]
         yy = (weighted * self.y).sum(-1)
         ym = (weighted * self.means).sum(-1)
-        freedom = torch.full_like(yy, self.y.shape[-1] - 1)
+        dof = torch.full_like(yy, self.y.shape[-1] - 1)
         if self.variances is not None:
             # What known noise explains says nothing of the scale.
             alpha = (inverse @ (u[..., None] * self.y - self.means)[..., None])[..., 0]
             share = (self.variances * inverse.diagonal(dim1=-2, dim2=-1)).sum(-1) * u.square()
-            kept = (freedom - share).clamp_min(_LEAST_FREEDOM) / freedom.clamp_min(1)
+            kept = (dof - share).clamp_min(_LEAST_DOF) / dof.clamp_min(1)
             yy = (yy - (self.variances * alpha.square()).sum(-1)).maximum(kept * yy / 4)
-            freedom = kept * freedom
+            dof = kept * dof
         sums = inverse.sum(-1)
         weights = sums / sums.sum(-1, keepdim=True)
         return Contrasts(
             yy=yy,
             ym=ym,
-            freedom=freedom * self.varies,
+            dof=dof * self.varies,
             level=self.level + (weights * self.y).sum(-1),
             mean_level=self.mean_level + (weights * self.means).sum(-1),
             level_variance=(1 / sums.sum(-1) - self.flat).clamp_min(_ABSENT),

@@ -131,7 +131,7 @@ def learn_adaptive(
     eta = normalize(kernel.variances, design_of(probes, kernel.features), kernel.features, space)
 
     step("replay")
-    evidence = weights.gain - history.pilot.complexity
+    evidence = weights.log_ratio - history.pilot.complexity
     replays = arrange(history.raw, fitted, history.geometry, rng)
     mode = Adaptive(
         lengthscales=history.pilot.lengthscales,
@@ -239,7 +239,7 @@ def _choose_transform(
     robust = fit(True)
     rows = np.mean([len(X) for X, _ in candidates[True]])
     per_row = log_jacobian(candidates[False], candidates[True]) - _ROBUST_PARAMETERS / rows
-    if robust.gain + robust.rows * per_row > linear.gain:
+    if robust.log_ratio + robust.rows * per_row > linear.log_ratio:
         return True, robust
     return False, linear
 

@@ -59,8 +59,8 @@ def nystrom_features(
 ) -> NystromFeatures:
     """Anchor the Matern kernel at the scored tasks' points: the best first, then at random."""
     X = torch.cat([X for X, _ in tasks]).cpu().numpy()
-    gains = torch.cat([Y[:, 0] for _, Y in tasks]).cpu().numpy() * (1 if tasks.maximize else -1)
-    best = np.argsort(-gains, kind="stable")[: _PAST_ANCHORS // 4]
+    rewards = torch.cat([Y[:, 0] for _, Y in tasks]).cpu().numpy() * (1 if tasks.maximize else -1)
+    best = np.argsort(-rewards, kind="stable")[: _PAST_ANCHORS // 4]
     order = np.concatenate([best, rng.permutation(len(X))[: 8 * _PAST_ANCHORS]])
     firsts = np.sort(np.unique(X[order], axis=0, return_index=True)[1])
     past = X[order[firsts[:_PAST_ANCHORS]]]

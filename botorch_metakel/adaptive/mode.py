@@ -236,15 +236,15 @@ class Adaptive(Mode):
             "linked": self.linked.to_dict(),
             "warp_margin": self.warp_margin,
             "noise_given": bool(self.noise_given),
-            "calibration": self.calibration.to_dict(),
-            "terrain": self.learned_geometry.to_dict(),
-            "regression": self.regression and self.regression.to_dict(),
-            "held_out": self.held_out and self.held_out.to_dict(),
+            "calibration": self.calibration,
+            "learned_geometry": self.learned_geometry.to_dict(),
+            "regression": self.regression,
+            "held_out": self.held_out,
         }
 
     @classmethod
     def from_dict(cls, entry: dict[str, Any], space: Space, features: Features) -> Adaptive:
-        learned_geometry = LearnedGeometry.from_dict(entry["terrain"], space)
+        learned_geometry = LearnedGeometry.from_dict(entry["learned_geometry"], space)
         widths = len(learned_geometry.explored or space), features.num_features
         mode = cls(
             lengthscales=entry["lengthscales"],
@@ -256,7 +256,7 @@ class Adaptive(Mode):
             linked=OutcomeScale.from_dict(entry["linked"]),
             warp_margin=float(entry["warp_margin"]),
             noise_given=bool(entry["noise_given"]),
-            calibration=Calibration.from_dict(entry["calibration"]),
+            calibration=Calibration(**entry["calibration"]),
             learned_geometry=learned_geometry,
             regression=entry["regression"] and TaskRegression(**entry["regression"]),
             held_out=entry["held_out"] and HeldOut.from_dict(entry["held_out"], *widths),

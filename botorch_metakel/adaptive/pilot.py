@@ -54,7 +54,7 @@ class Pilot:
         noise: The rest.
         contrast: The share of a process's variance that shows within a task. It is small if the
             lengthscales are long, since the task's offset then absorbs most.
-        gain: The log likelihood over that of pure noise.
+        log_ratio: The log likelihood over that of pure noise.
         complexity: What fitting these numbers costs in log evidence.
         rows: How many rows it was fitted to.
     """
@@ -64,7 +64,7 @@ class Pilot:
     own: float
     noise: float
     contrast: float
-    gain: float
+    log_ratio: float
     complexity: float
     rows: int
 
@@ -130,7 +130,7 @@ def fit_pilot(
 
     fitted = Covariance(kernels, logs[None])
     only_noise = torch.cat([logs[:d], z.new_tensor([-math.inf, -math.inf, 0.0])])
-    gain = Covariance(kernels, only_noise[None]).loss(z).sum() - fitted.loss(z).sum()
+    log_ratio = Covariance(kernels, only_noise[None]).loss(z).sum() - fitted.loss(z).sum()
     same_task = kernels.masks[..., 1]
     contrast = ((1 - fitted.correlation[:, 0]) * same_task).sum() / same_task.sum()
     shared, own, noise = logs[d:].exp().tolist()
@@ -140,7 +140,7 @@ def fit_pilot(
         own=own,
         noise=noise + MIN_NOISE,
         contrast=float(contrast),
-        gain=float(gain),
+        log_ratio=float(log_ratio),
         complexity=float(occam_penalty(logs, total.information, centre, std)),
         rows=int(kernels.constant_shapes.sum()),
     )

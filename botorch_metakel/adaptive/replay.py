@@ -142,9 +142,9 @@ def head_start(replays: Replays, maximize: bool) -> HeadStart | None:
         replays.owners, replays.y, replays.terms.mean, replays.lengths.tolist(), strict=True
     ):
         if length >= 2 * _FAVOURED and mean.min() < mean.max():
-            gains = sign * y[:length]
-            best = gains[(sign * mean[:length]).topk(_FAVOURED).indices].max()
-            rank = (gains < best).sum() + ((gains == best).sum() + 1) / 2
+            rewards = sign * y[:length]
+            best = rewards[(sign * mean[:length]).topk(_FAVOURED).indices].max()
+            rank = (rewards < best).sum() + ((rewards == best).sum() + 1) / 2
             quantiles.append(float(rank) / (length + 1))
             tasks.add(owner)
     if not quantiles:

@@ -36,13 +36,13 @@ def _standardize(values: Tensor) -> Tensor:
     return (values - values.mean()) / values.std(correction=0).clamp_min(1e-300)
 
 
-def _winsorized(gains: Tensor) -> Tensor:
-    """The gains, with diverged runs drawn in and ordinary results left in proportion."""
-    warp = Warp.fit(gains, maximize=True)
+def _winsorized(rewards: Tensor) -> Tensor:
+    """The rewards, with diverged runs drawn in and ordinary results left in proportion."""
+    warp = Warp.fit(rewards, maximize=True)
     if not warp.reach:
-        return gains - gains[0]
+        return rewards - rewards[0]
     proportional, deepest = _DEPTHS
-    depths = (warp.knee - gains) / warp.unit
+    depths = (warp.knee - rewards) / warp.unit
     beyond = (depths - proportional).clamp_min(0)
     return -(depths.clamp_max(proportional) + beyond.log1p()).clamp_max(deepest)
 
@@ -58,27 +58,27 @@ def _with_pruned(values: Tensor, quantiles: Tensor) -> Tensor:
     return torch.cat([values, values.quantile(quantiles) - _STEP]) if len(quantiles) else values
 
 
-def scores(gains: Tensor, quantiles: Tensor, robust: bool) -> Tensor:
+def scores(rewards: Tensor, quantiles: Tensor, robust: bool) -> Tensor:
     """Standardised scores of one task.
 
     Args:
-        gains: `n` results, of which more is better.
+        rewards: `n` results, of which more is better.
         quantiles: For `n'` pruned trials, where among the results each lies.
         robust: Which transform to apply.
 
     Returns:
         `n + n'` scores.
     """
-    plain = _standardize(_with_pruned(gains - gains[0], quantiles))
+    plain = _standardize(_with_pruned(rewards - rewards[0], quantiles))
     if not robust:
         return plain.round(decimals=_DECIMALS)
 
     ordered = plain.sort().values
     places = torch.searchsorted(ordered, plain) + torch.searchsorted(ordered, plain, right=True)
-    ranked = (_TILT * torch.special.ndtri(places.to(gains) / (2 * len(plain)))).exp()
+    ranked = (_TILT * torch.special.ndtri(places.to(rewards) / (2 * len(plain)))).exp()
     short, long = _RANKED_LENGTHS
     share = _RANK_SHARE * min(max((len(plain) - short) / (long - short), 0.0), 1.0)
-    winsorized = _with_pruned(_winsorized(gains), quantiles)
+    winsorized = _with_pruned(_winsorized(rewards), quantiles)
     mixed = _standardize(winsorized).lerp(_standardize(ranked), share)
     return _standardize(mixed).round(decimals=_DECIMALS)
 

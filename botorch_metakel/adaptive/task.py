@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.adaptive.hyperparameters import Observations, TaskPrior, fit_hyperparameters
-from botorch_metakel.adaptive.replicates import pure_error
 from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.gp.process import (
     ConditionedProcess,
@@ -41,6 +40,13 @@ _REVERSED_ABOVE = 0.7
 # Neither alarm is raised while the results' correlation with the shared mean is above this: the
 # history may then be too sure of itself, but it does not mislead.
 _AGREEING = 0.2
+# Replicates are looked for among this many of the newest results.
+_NEWEST = 256
+# They disagree beyond their declared noise if a chi-squared statistic lies this many of its
+# standard deviations above its mean.
+_BEYOND_CHANCE = 3.0
+# Rounds of the iteration of Paule and Mandel (1982), which converges from below.
+_ROUNDS = 30
 
 
 class AdaptiveTask(TaskModel):
@@ -217,3 +223,43 @@ class AdaptiveTask(TaskModel):
             return function(X) + (state.whitened @ residual)[..., 0]
 
         return conditioned
+
+
+def pure_error(X: Tensor, y: Tensor, variances: Tensor | None) -> Tensor:
+    """The variance between results at the same point, beyond any that was declared.
+
+    Args:
+        X: `batch x t x d` points.
+        y: `batch x t` results.
+        variances: `batch x t` declared variances, which may be NaN.
+
+    Returns:
+        `batch x 1` variances, which are zero without replicates that disagree.
+    """
+    X = X[..., -_NEWEST:, :]
+    y = y[..., -_NEWEST:]
+    same = (X[..., :, None, :] == X[..., None, :, :]).all(-1).to(y)
+    dof = (1 - 1 / same.sum(-1)).sum(-1, keepdim=True)
+    if not dof.any():
+        return y.new_zeros(*y.shape[:-1], 1)
+
+    def departures(weights: Tensor) -> Tensor:
+        """Each result less the weighted mean of those at its point."""
+        shares = same * weights[..., None, :]
+        gaps = y[..., :, None] - y[..., None, :]
+        return (shares * gaps).sum(-1) / shares.sum(-1)
+
+    pooled = departures(torch.ones_like(y)).square().sum(-1, keepdim=True) / dof.clamp_min(1)
+    if variances is None:
+        return pooled
+
+    declared = variances[..., -_NEWEST:].detach().nan_to_num(0.0) + 1e-8 * pooled + 1e-100
+    extra = torch.zeros_like(pooled)
+    statistics = []
+    for _ in range(_ROUNDS):
+        weights = 1 / (declared + extra)
+        squares = departures(weights).square()
+        statistics.append((weights * squares).sum(-1, keepdim=True))
+        slope = (weights.square() * squares).sum(-1, keepdim=True)
+        extra = extra + (statistics[-1] - dof).clamp_min(0) / slope.clamp_min(1e-300)
+    return extra * (statistics[0] > dof + _BEYOND_CHANCE * (2 * dof).sqrt())

@@ -21,7 +21,7 @@ from botorch_metakel.gp.likelihood import best_inverse_scale
 from botorch_metakel.scale import OutcomeScale
 
 # The degrees of freedom of both priors.
-_FREEDOM = 4.0
+_DOF = 4.0
 # The density of other units, over that at the centre of both priors.
 _OTHER_UNITS = 1e-5
 # The variances over past tasks count this much of a further task, which is one scale away in its
@@ -44,13 +44,13 @@ class Contrasts(NamedTuple):
     """What a task's results y say of its units. Each field has the batch's shape.
 
     With u = 1 / scale, the log likelihood of the differences between results is
-    `freedom log u - (yy u^2 - 2 ym u) / 2`. The offset's estimate is `level - mean_level / u`,
+    `dof log u - (yy u^2 - 2 ym u) / 2`. The offset's estimate is `level - mean_level / u`,
     and its variance is `level_variance / u^2`.
     """
 
     yy: Tensor
     ym: Tensor
-    freedom: Tensor
+    dof: Tensor
     level: Tensor
     mean_level: Tensor
     level_variance: Tensor
@@ -58,7 +58,7 @@ class Contrasts(NamedTuple):
     @property
     def inverse_scale(self) -> Tensor:
         """The likeliest u."""
-        return best_inverse_scale(self.yy.clamp_min(1e-30), self.ym, self.freedom)
+        return best_inverse_scale(self.yy.clamp_min(1e-30), self.ym, self.dof)
 
 
 def learn_units(y: Tensor, mean: Tensor, covariance: Tensor, real: Tensor) -> OutcomeScale:
@@ -84,8 +84,8 @@ def learn_units(y: Tensor, mean: Tensor, covariance: Tensor, real: Tensor) -> Ou
     standard = centred / size.where(varies, 1.0)[:, None]
     weighted = (precision @ standard[..., None])[..., 0]
     yy = (weighted * standard).sum(-1).clamp_min(1e-30)
-    freedom = (real.sum(-1) - 1).clamp_min(1)
-    scales = size / best_inverse_scale(yy, (weighted * mean).sum(-1), freedom)
+    dof = (real.sum(-1) - 1).clamp_min(1)
+    scales = size / best_inverse_scale(yy, (weighted * mean).sum(-1), dof)
     counts = real.sum(-1)
     offsets = ((y - scales[:, None] * mean) * real).sum(-1) / counts
     if not varies.any():
@@ -151,7 +151,7 @@ class FittedUnits(NamedTuple):
 
 def _student(square: Tensor) -> Tensor:
     """The t distribution's log density at a distance with this square, less a constant."""
-    return -(_FREEDOM + 1) / 2 * (square / _FREEDOM).log1p()
+    return -(_DOF + 1) / 2 * (square / _DOF).log1p()
 
 
 def fit_units(results: Contrasts, scale: Tensor, units: OutcomeScale) -> FittedUnits:
@@ -162,7 +162,7 @@ def fit_units(results: Contrasts, scale: Tensor, units: OutcomeScale) -> FittedU
         scale: The prior's scale in that unit, with a shape that broadcasts to the batch's.
         units: The priors.
     """
-    yy, ym, freedom, level, mean_level, level_variance = (part[..., None] for part in results)
+    yy, ym, dof, level, mean_level, level_variance = (part[..., None] for part in results)
     centre = -scale.log()[..., None]
     offset_variance = (scale[..., None] * units.offset_std / units.scale).square()
 
@@ -181,7 +181,7 @@ def fit_units(results: Contrasts, scale: Tensor, units: OutcomeScale) -> FittedU
         size = offset_variance + level.square() + scale[..., None].square()
         return usual, (math.log(_OTHER_UNITS) - size.log() / 2).expand_as(usual)
 
-    likeliest = results.inverse_scale.log()[..., None].where(freedom > 0, centre)
+    likeliest = results.inverse_scale.log()[..., None].where(dof > 0, centre)
     guesses = [centre.expand_as(likeliest), likeliest]
     if units.ratio:
         implied = ((mean_level + units.ratio) / level).log()
@@ -193,7 +193,7 @@ def fit_units(results: Contrasts, scale: Tensor, units: OutcomeScale) -> FittedU
     for _ in range(_ZOOMS):
         grid = best + radius * steps
         u = grid.exp()
-        density = freedom * grid - (yy * u / 2 - ym) * u + torch.logaddexp(*log_priors(grid))
+        density = dof * grid - (yy * u / 2 - ym) * u + torch.logaddexp(*log_priors(grid))
         best = grid.gather(-1, density.argmax(-1, keepdim=True))
         radius = radius * 2 / (_GRID - 1)
 
@@ -205,7 +205,7 @@ def fit_units(results: Contrasts, scale: Tensor, units: OutcomeScale) -> FittedU
         scale[..., None].square()
     )
     usual, other = log_priors(best)
-    widening = 1 + offset_square / _FREEDOM
+    widening = 1 + offset_square / _DOF
     return FittedUnits(
         inverse_scale=best.exp()[..., 0],
         log_prior=torch.logaddexp(usual, other)[..., 0],

@@ -77,14 +77,14 @@ class KernelWeights:
     Attributes:
         variances: `p`, eta.
         coefficient: a.
-        gain: The log evidence over that of pure noise.
+        log_ratio: The log evidence over that of pure noise.
         penalty: The lasso's lambda that has the noise as its ridge, or else the user's.
         path: As in `MetaPrior`, for the p groups.
     """
 
     variances: Tensor
     coefficient: float
-    gain: float
+    log_ratio: float
     penalty: float
     path: dict[str, list[Any]]
 
@@ -97,7 +97,7 @@ class _Tangent(NamedTuple):
     traces: Tensor  # sum_s trace(C_s^-1 K_sj)
     ridge: float
     coefficient: float
-    gain: float
+    log_ratio: float
 
 
 def learn_weights(groups: Groups, penalty: float | None) -> KernelWeights:
@@ -120,7 +120,7 @@ def learn_weights(groups: Groups, penalty: float | None) -> KernelWeights:
     problem = _lasso(groups, tangent, tangent.traces, [])
     path = summarize_path(problem.path([chosen * factor for factor in _PATH], tol=1e-3))
     path["groups"] = tangent.kept[path["groups"]].tolist()
-    return KernelWeights(eta, tangent.coefficient, tangent.gain, chosen, path)
+    return KernelWeights(eta, tangent.coefficient, tangent.log_ratio, chosen, path)
 
 
 def _tangent(groups: Groups, eta: Tensor, coefficient: float) -> _Tangent:
@@ -140,40 +140,40 @@ def _tangent(groups: Groups, eta: Tensor, coefficient: float) -> _Tangent:
         traces.index_add_(0, owner, white.features.square().sum((0, 1)))
         y = white.targets[..., 0]
         m = torch.linalg.solve_triangular(root, mean, upper=False)[..., 0]
-        freedom = y.new_tensor(block.lengths) - 1
+        dof = y.new_tensor(block.lengths) - 1
         # The offset's direction and the padding have only the ridge, and are no data.
-        idle = (y.shape[-1] - freedom) * math.log(ridge)
-        log_det = 2 * root.diagonal(dim1=-2, dim2=-1).log().sum(-1) - idle
+        unused = (y.shape[-1] - dof) * math.log(ridge)
+        log_det = 2 * root.diagonal(dim1=-2, dim2=-1).log().sum(-1) - unused
         products = [(y * y).sum(-1), (y * m).sum(-1), (m * m).sum(-1)]
-        sums.append(torch.stack([*products, block.energies[:, 0], freedom, log_det]))
-    yy, ym, mm, energy, freedom, log_det = torch.cat(sums, dim=-1)
+        sums.append(torch.stack([*products, block.energies[:, 0], dof, log_det]))
+    yy, ym, mm, energy, dof, log_det = torch.cat(sums, dim=-1)
 
-    scales = _scales(yy, coefficient * ym, freedom)
+    scales = _scales(yy, coefficient * ym, dof)
     variance = groups.coefficient_std**2
     coefficient = max(float((1 + variance * scales @ ym) / (1 + variance * mm.sum())), 0.0)
     quadratic = scales.square() * yy - 2 * coefficient * scales * ym + coefficient**2 * mm
-    evidence = freedom * scales.log() - (quadratic + log_det) / 2
-    of_noise = -freedom * ((energy / freedom).log() + 1) / 2
+    evidence = dof * scales.log() - (quadratic + log_det) / 2
+    of_noise = -dof * ((energy / dof).log() + 1) / 2
 
     by_block = scales[:, None, None].split([len(block.tasks) for block in blocks])
     residuals = [
         replace(block, targets=scale * block.targets - coefficient * mean)
         for block, scale, mean in zip(blocks, by_block, groups.means, strict=True)
     ]
-    gain = float((evidence - of_noise).sum())
-    return _Tangent(kept, residuals, traces, ridge, coefficient, gain)
+    log_ratio = float((evidence - of_noise).sum())
+    return _Tangent(kept, residuals, traces, ridge, coefficient, log_ratio)
 
 
-def _scales(yy: Tensor, ym: Tensor, freedom: Tensor) -> Tensor:
+def _scales(yy: Tensor, ym: Tensor, dof: Tensor) -> Tensor:
     """Each task's likeliest u, brought to a geometric mean of one.
 
     Args:
         yy: `m` values of y' C^-1 y.
         ym: `m` values of y' C^-1 a m.
-        freedom: `m` degrees of freedom.
+        dof: `m` degrees of freedom.
     """
-    scales = best_inverse_scale(yy, ym, freedom)
-    typical = (freedom @ scales.log() / freedom.sum()).exp()
+    scales = best_inverse_scale(yy, ym, dof)
+    typical = (dof @ scales.log() / dof.sum()).exp()
     return (scales / typical).clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
 
 
@@ -205,10 +205,10 @@ def _solve(groups: Groups, eta: Tensor, tangent: _Tangent, counts: Tensor) -> Te
 
     # The prior's task has a row for each group, which sees that group's first coefficient.
     sizes = groups.sizes[kept]
-    gains = (tangent.ridge / (_PRIOR_NOISE * eta[kept])).sqrt()
+    loadings = (tangent.ridge / (_PRIOR_NOISE * eta[kept])).sqrt()
     rows = eta.new_zeros(len(kept), int(sizes.sum()))
-    rows[range(len(kept)), sizes.cumsum(0) - sizes] = gains
-    targets = gains * (counts * groups.guesses)[kept].sqrt()
+    rows[range(len(kept)), sizes.cumsum(0) - sizes] = loadings
+    targets = loadings * (counts * groups.guesses)[kept].sqrt()
     used = targets > 0
     task = groups.design.num_tasks
     prior = Block(rows[None, used], targets[None, used, None], [task], [int(used.sum())])

@@ -20,7 +20,7 @@ from botorch_metakel.ax.spaces import parameters_of, values_of
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import MAX_LABELS, Parameter
-from botorch_metakel.trials.covering import covering
+from botorch_metakel.trials.guessing import covering
 
 # A range that was inferred from the history falls short of the one that was searched. An experiment
 # may pass it by this share without counting as wider.

@@ -15,8 +15,7 @@ from ax.core.search_space import SearchSpace
 from botorch_metakel.ax.internals import formula_of
 from botorch_metakel.space.parameter import Parameter
 from botorch_metakel.space.rules.tokens import quote
-from botorch_metakel.trials.covering import covering
-from botorch_metakel.trials.guessing import is_logarithmic
+from botorch_metakel.trials.guessing import covering, is_logarithmic
 
 # This many evenly spaced values are a range with a step, which Ax keeps as a list.
 _LEAST_STEPPED = 3

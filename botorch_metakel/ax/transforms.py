@@ -24,9 +24,8 @@ from ax.generators.torch.botorch_modular.utils import ModelConfig
 from botorch_metakel.ax.acquisition import AvoidingAcquisition
 from botorch_metakel.ax.internals import experiment_of, set_surrogate
 from botorch_metakel.ax.matching import prior_on, source_of
-from botorch_metakel.ax.model import STANDARD_ERRORS, AxMetaGP, unpack
+from botorch_metakel.ax.model import STANDARD_ERRORS, AxMetaGP, FeasibleFirstSurrogate, unpack
 from botorch_metakel.ax.spaces import values_of
-from botorch_metakel.ax.surrogate import FeasibleFirstSurrogate
 from botorch_metakel.notes import about, warn
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.search.hosts import directed

@@ -57,7 +57,7 @@ class Certificate:
         norms: For each held-out task, the norm of its least-squares fit under the learned kernel.
         errors: For each, one over its design's least singular value, or None if that is zero.
         residual: A sum of squared residuals, if the noise was estimated.
-        freedom: Its degrees of freedom; zero if the user gave the noise.
+        dof: Its degrees of freedom; zero if the user gave the noise.
         misfit: Why the dictionary seems not to hold the tasks, if it seems not to.
         doubts: The other assumptions that could not be tested, or that look wrong.
         least_norm: A norm that several past tasks certainly reach, under the learned kernel.
@@ -66,7 +66,7 @@ class Certificate:
     norms: list[float]
     errors: list[float | None]
     residual: float
-    freedom: int
+    dof: int
     misfit: str | None
     doubts: list[str] = field(default_factory=list)
     least_norm: float = 0.0
@@ -90,10 +90,10 @@ class Certificate:
         """Bound whichever of sigma and B the user did not give, out of a total of `delta`."""
         left = check_probability("delta", delta)
         account = []
-        if self.freedom:
+        if self.dof:
             spent = _NOISE_SHARE * delta
             left -= spent
-            noise_std = math.sqrt(self.residual / chi2.ppf(spent, self.freedom))
+            noise_std = math.sqrt(self.residual / chi2.ppf(spent, self.dof))
             account.append(
                 f"The noise was not given: {noise_std:.4g} is an upper estimate, which assumes "
                 f"Gaussian noise of one size and fails with probability {spent:.3g}."

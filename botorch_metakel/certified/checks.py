@@ -41,7 +41,7 @@ from botorch_metakel.trials.tasks import Tasks
 # The chance that each test for a doubt raises it without cause.
 _DOUBT_ALPHA = 0.01
 # A test of the fit needs this many degrees of freedom, and so does an estimate from replicates.
-_LEAST_FREEDOM = 10
+_LEAST_DOF = 10
 # A dropped feature is a misfit if the past points show less than the first share of what sets it
 # apart, and a doubt below the second.
 _UNSEEN_BELOW = 1e-4
@@ -82,16 +82,16 @@ class Examination:
         # The kept function space has fewer dimensions than features if they are collinear.
         rank = torch.linalg.matrix_rank(probes[:, self.columns] * self.scales, rtol=RANK_TOLERANCE)
         self.fits = LeastSquares(self.design, self.columns, self.scales, int(rank))
-        rounding = self.fits.freedom * least_noise**2
+        rounding = self.fits.dof * least_noise**2
         self.exact = self.fits.residual <= rounding
         self.residual = max(self.fits.residual, rounding)
         if not noise_given:
-            if self.fits.freedom == 0:
+            if self.fits.dof == 0:
                 raise ValueError(
                     "The noise cannot be estimated: no task has more points than the "
                     f"{len(self.columns)} kept features. Pass noise_std."
                 )
-            prior = replace(prior, noise_std=math.sqrt(self.residual / self.fits.freedom))
+            prior = replace(prior, noise_std=math.sqrt(self.residual / self.fits.dof))
         self.prior = prior
         self.dropped = Dropped.of(self.design, self.columns, probes, prior.noise_std)
 
@@ -108,7 +108,7 @@ class Examination:
             norms=self.fits.norms.tolist() if unseen else [],
             errors=errors if unseen else [],
             residual=0.0 if self.noise_given else self.residual,
-            freedom=0 if self.noise_given else self.fits.freedom,
+            dof=0 if self.noise_given else self.fits.dof,
             misfit=misfit,
             doubts=[] if misfit else list(self._doubts(history)),
             least_norm=_least_norm(self.design, self.columns, self.scales, self.prior.noise_std),
@@ -120,7 +120,7 @@ class Examination:
         return features.group_names[owners[int(feature)]]
 
     def _misfit(self) -> str | None:
-        if not self.exact and self.fits.freedom:
+        if not self.exact and self.fits.dof:
             if large := self._large_residuals():
                 return f"{large}. {_ADD_KERNELS}"
             if neighbour_score(self.tasks, self.fits) > _CHANCE_SCORE:
@@ -156,7 +156,7 @@ class Examination:
         )
 
     def _doubts(self, history: Tasks) -> Iterator[str]:
-        if self.fits.freedom < _LEAST_FREEDOM:
+        if self.fits.dof < _LEAST_DOF:
             yield (
                 "the past tasks have too few points to test whether the dictionary holds them. "
                 f"Give them more points than the {len(self.columns)} kept features."
@@ -177,13 +177,13 @@ class Examination:
     def _replicate_doubts(self) -> Iterator[str]:
         """Without a known noise, only replicates can tell misfit from noise."""
         pure = PureError.of(self.tasks)
-        rest = self.fits.freedom - pure.freedom
-        if pure.freedom < _LEAST_FREEDOM or rest < _LEAST_FREEDOM:
+        rest = self.fits.dof - pure.dof
+        if pure.dof < _LEAST_DOF or rest < _LEAST_DOF:
             yield UNTESTED_DICTIONARY
             return
-        limit = fisher.isf(_DOUBT_ALPHA, rest, pure.freedom) * pure.squares / pure.freedom
+        limit = fisher.isf(_DOUBT_ALPHA, rest, pure.dof) * pure.squares / pure.dof
         if (self.fits.residual - pure.squares) / rest > limit:
-            noise = math.sqrt(pure.squares / pure.freedom)
+            noise = math.sqrt(pure.squares / pure.dof)
             yield (
                 f"the residuals are {self.prior.noise_std:.3g}, but replicates differ by only "
                 f"{noise:.3g}. {_ADD_KERNELS}"

@@ -71,7 +71,7 @@ class Dropped(NamedTuple):
         seen = torch.zeros_like(everywhere)
         scores = torch.zeros_like(everywhere)
         counts = torch.zeros_like(everywhere)
-        freedom = 0.0
+        dof = 0.0
         for block in sample_of(design).blocks:
             split = Projection.of(block, columns)
             rows = torch.arange(block.features.shape[1], device=probes.device)
@@ -85,8 +85,8 @@ class Dropped(NamedTuple):
             seen += tasks * sizes.sum(0)
             scores += (followed / sizes).where(visible, 0.0).sum(0)
             counts += tasks * visible.sum(0)
-            freedom += tasks * float(split.freedom.sum())
-        shown = seen / max(freedom, 1.0) / everywhere
+            dof += tasks * float(split.dof.sum())
+        shown = seen / max(dof, 1.0) / everywhere
         chance = chi2.sf((scores / noise_std**2).cpu(), counts.clamp_min(1).cpu())
         return cls(shown.where(distinct, 1.0), seen.new_tensor(chance).where(distinct, 1.0))
 

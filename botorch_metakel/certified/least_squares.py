@@ -38,13 +38,13 @@ def subtract(design: Design, mean_weights: Tensor) -> Design:
     return replace(design, blocks=blocks)
 
 
-def noise_ceiling(freedom: Tensor | int, level: float) -> Tensor | float:
+def noise_ceiling(dof: Tensor | int, level: float) -> Tensor | float:
     """What the squared norm of unit sub-Gaussian noise exceeds with probability at most `level`.
 
-    This is Hsu, Kakade and Zhang's bound, for a projection onto `freedom` dimensions.
+    This is Hsu, Kakade and Zhang's bound, for a projection onto `dof` dimensions.
     """
     tail = -math.log(level)
-    return freedom + 2 * (freedom * tail) ** 0.5 + 2 * tail
+    return dof + 2 * (dof * tail) ** 0.5 + 2 * tail
 
 
 class Projection(NamedTuple):
@@ -54,7 +54,7 @@ class Projection(NamedTuple):
     singular: Tensor  # `b x k`, and zeros likewise
     along: Tensor  # `b x k x r`, the targets in that basis
     leftover: Tensor  # `b x n x r` residuals
-    freedom: Tensor  # `b`, their degrees of freedom
+    dof: Tensor  # `b`, their degrees of freedom
 
     @classmethod
     def of(cls, block: Block, columns: Tensor, scales: Tensor | float = 1.0) -> Projection:
@@ -62,8 +62,8 @@ class Projection(NamedTuple):
         seen = singular > RANK_TOLERANCE * singular[..., :1]
         basis = left * seen[..., None, :]
         along = basis.mT @ block.targets
-        freedom = singular.new_tensor(block.lengths) - seen.sum(-1)
-        return cls(basis, singular * seen, along, block.targets - basis @ along, freedom)
+        dof = singular.new_tensor(block.lengths) - seen.sum(-1)
+        return cls(basis, singular * seen, along, block.targets - basis @ along, dof)
 
 
 class LeastSquares:
@@ -74,7 +74,7 @@ class LeastSquares:
         errors: `m` values of one over the design's `rank`-th singular value; infinite if that
             is zero, which leaves the task's function undetermined.
         residuals: `m` sums of squared residuals. `residual` is their total.
-        freedoms: `m` degrees of freedom of these. `freedom` is their total.
+        freedoms: `m` degrees of freedom of these. `dof` is their total.
         leftovers: Each task's residuals, perhaps padded.
     """
 
@@ -89,12 +89,12 @@ class LeastSquares:
             inverse = split.singular.reciprocal()
             norms = (split.along * inverse.nan_to_num(posinf=0)[..., None]).norm(dim=-2)
             errors = torch.nn.functional.pad(inverse, (0, rank), value=math.inf)[:, rank - 1, None]
-            rows = [norms, errors, split.leftover.square().sum(-2), split.freedom[:, None]]
+            rows = [norms, errors, split.leftover.square().sum(-2), split.dof[:, None]]
             table[:, block.tasks] = torch.stack(torch.broadcast_tensors(*rows)).flatten(1)
             self.leftovers |= dict(zip(block.tasks, split.leftover.mT.flatten(0, 1), strict=True))
         self.norms, self.errors, self.residuals, self.freedoms = table
         self.residual = float(self.residuals.sum())
-        self.freedom = int(self.freedoms.sum())
+        self.dof = int(self.freedoms.sum())
 
 
 def neighbour_score(tasks: Tasks, fits: LeastSquares) -> float:
@@ -122,10 +122,10 @@ def serial_score(design: Design, columns: Tensor) -> float:
         products = split.leftover[:, 1:] * split.leftover[:, :-1]
         # The fit itself ties successive residuals together, by this much for unit noise.
         tie = -(split.basis[:, 1:] * split.basis[:, :-1]).sum((-2, -1))
-        noise = split.leftover.square().sum(-2) / split.freedom.clamp_min(1)[:, None]
+        noise = split.leftover.square().sum(-2) / split.dof.clamp_min(1)[:, None]
         excess = products.sum(-2) - tie[:, None] * noise
         total += float(excess.sum())
-        variance += float((split.freedom[:, None] * noise.square()).sum())
+        variance += float((split.dof[:, None] * noise.square()).sum())
     return total / math.sqrt(variance) if variance else 0.0
 
 
@@ -142,17 +142,17 @@ class PureError(NamedTuple):
     """The scatter between results of one task at one point, which no dictionary can explain."""
 
     squares: float
-    freedom: int
+    dof: int
 
     @classmethod
     def of(cls, tasks: Tasks) -> PureError:
         squares = 0.0
-        freedom = 0
+        dof = 0
         for X, Y in tasks:
             _, point, counts = X.unique(dim=0, return_inverse=True, return_counts=True)
             if len(counts) < len(X):
                 y = Y[:, 0].double()
                 means = y.new_zeros(len(counts)).index_add(0, point, y) / counts
                 squares += float((y - means[point]).square().sum())
-                freedom += len(X) - len(counts)
-        return cls(squares, freedom)
+                dof += len(X) - len(counts)
+        return cls(squares, dof)

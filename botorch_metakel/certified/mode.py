@@ -154,28 +154,11 @@ class Certified(Mode):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "norm_bound": self.norm_bound,
-            "norms": self.certificate.norms,
-            "errors": self.certificate.errors,
-            "residual": self.certificate.residual,
-            "freedom": self.certificate.freedom,
-            "misfit": self.certificate.misfit,
-            "doubts": self.certificate.doubts,
-            "least_norm": self.certificate.least_norm,
-        }
+        return {"norm_bound": self.norm_bound, "certificate": self.certificate}
 
     @classmethod
     def from_dict(cls, entry: dict[str, Any], space: Space, features: Features) -> Certified:
-        certificate = Certificate(
-            norms=entry["norms"],
-            errors=entry["errors"],
-            residual=entry["residual"],
-            freedom=entry["freedom"],
-            misfit=entry["misfit"],
-            doubts=entry["doubts"],
-            least_norm=entry["least_norm"],
-        )
+        certificate = Certificate(**entry["certificate"])
         if len(certificate.norms) != len(certificate.errors):
             raise ValueError("the sizes of its parts disagree")
         return cls(certificate, entry["norm_bound"])

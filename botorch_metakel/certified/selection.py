@@ -118,9 +118,9 @@ def _estimate_noise(design: Design, features: Features, seed: int) -> float:
         penalty = max(min(penalty / _PENALTY_STEP, noise * unit), least)
         eta = problem.solve(penalty, tol=1e-6, warm_start=eta).eta
         refit = _refit(design, features, eta)
-        if refit.freedom == 0:
+        if refit.dof == 0:
             break
-        noise = math.sqrt(refit.residual / refit.freedom)
+        noise = math.sqrt(refit.residual / refit.dof)
         # A group that is still missing passes for noise, so go well below the match.
         if penalty <= max(noise * unit / _PENALTY_STEP, least):
             break
@@ -143,9 +143,9 @@ def _complete(
             trial = problem.solve(trial.penalty / 2, warm_start=trial.eta)
         if trial.eta.any():
             refit = _refit(sample, features, trial.eta)
-            if refit.freedom == 0:
+            if refit.dof == 0:
                 break
-            if refit.residual <= noise**2 * chi2.isf(TEST_ALPHA, refit.freedom):
+            if refit.residual <= noise**2 * chi2.isf(TEST_ALPHA, refit.dof):
                 return trial
     return fit
 
@@ -162,7 +162,7 @@ def _prune(eta: Tensor, design: Design, features: Features, noise: float) -> Ten
         trial = eta.clone()
         trial[group] = 0.0
         refit = _refit(design, features, trial)
-        freed = refit.freedom - current.freedom
+        freed = refit.dof - current.dof
         loss = refit.residual - current.residual
         if freed <= 0 or loss > noise**2 * chi2.isf(TEST_ALPHA, freed):
             break

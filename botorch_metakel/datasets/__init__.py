@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from importlib.resources import files
 
 import pandas as pd
@@ -67,7 +66,7 @@ def load_tasks(family: str, *, costs: bool = True) -> Tasks:
         family: `"glmnet"`, elastic-net logistic regression, or `"tree"`, a decision tree: the AUC
             of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of the better 32 of 64
             settings on 35, with the descriptors `rows` and `columns`.
-        costs: Whether LightGBM's history has the CPU `seconds` of all 64. Leave them out if you
+        costs: Whether LightGBM's history has each run's CPU `seconds`. Leave them out if you
             count trials and not time, since a search with costs starts with cheap trials.
     """
     table = load_table(family)
@@ -83,6 +82,5 @@ def load_tasks(family: str, *, costs: bool = True) -> Tasks:
         cost="seconds" if costs else None,
         descriptors={TASK: table.groupby(TASK)[_SIZES].first()},
     )
-    better = [Y[:, 0].argsort(stable=True)[: len(Y) // 2].sort().values for _, Y in tasks]
-    pairs = [(X[rows], Y[rows]) for (X, Y), rows in zip(tasks, better, strict=True)]
-    return replace(tasks, pairs=pairs)
+    halves = [t[t.y.argsort(stable=True)[: len(t) // 2].sort().values] for t in tasks.all_trials()]
+    return tasks.with_trials(halves)

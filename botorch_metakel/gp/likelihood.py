@@ -149,15 +149,15 @@ def newton_step(
     return logs - move.clamp(-limit, limit)
 
 
-def best_inverse_scale(yy: Tensor, ym: Tensor, freedom: Tensor | int) -> Tensor:
-    """The u that maximises freedom log u - (u y - m)' P (u y - m) / 2.
+def best_inverse_scale(yy: Tensor, ym: Tensor, dof: Tensor | int) -> Tensor:
+    """The u that maximises dof log u - (u y - m)' P (u y - m) / 2.
 
     Args:
         yy: `batch` values of y' P y.
         ym: `batch` values of y' P m.
-        freedom: The degrees of freedom, which broadcast.
+        dof: The degrees of freedom, which broadcast.
     """
-    return (ym + (ym.square() + 4 * freedom * yy).sqrt()) / (2 * yy)
+    return (ym + (ym.square() + 4 * dof * yy).sqrt()) / (2 * yy)
 
 
 def occam_penalty(logs: Tensor, information: Tensor, centre: Tensor, std: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import Parameter, is_number
 from botorch_metakel.space.region import Region
 from botorch_metakel.space.rules.conditions import Among, Linear, Rule
-from botorch_metakel.trials.covering import covering, is_range
+from botorch_metakel.trials.guessing import covering, is_range
 from botorch_metakel.trials.states import DONE, FAILED
 from botorch_metakel.trials.trials import Trials
 
@@ -145,7 +145,7 @@ class Planner:
         if trial.state != TrialState.COMPLETE:
             values = {**internals.plan_of(trial), **internals.enqueued(trial), **values}
         X = spaces.columns(self.space.parameters, [values])
-        X, unknown = spaces.at_rest(self.space, X)
+        X, unknown = spaces.with_placeholders(self.space, X)
         # A complete trial lacks a parameter if it ran before the objective had that one.
         known = trial.state == TrialState.COMPLETE or not unknown.any()
         return X[0] if known and values else None
@@ -178,7 +178,9 @@ class Planner:
             asked = trial.distributions.items()
             if any(not d.single() and _refuses(d, plan.get(name)) for name, d in asked):
                 plans.append(plan)
-        X, unknown = spaces.at_rest(self.space, spaces.columns(self.space.parameters, plans))
+        X, unknown = spaces.with_placeholders(
+            self.space, spaces.columns(self.space.parameters, plans)
+        )
         inside = torch.isclose(self.space.snap(X), X).all(-1) & ~unknown.any(-1)
         return X[inside & Region(self.space, rules).holds(X)]
 

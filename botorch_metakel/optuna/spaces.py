@@ -17,8 +17,7 @@ from torch import Tensor
 
 from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import Parameter, is_number
-from botorch_metakel.trials.covering import covering
-from botorch_metakel.trials.guessing import condition_of, is_logarithmic
+from botorch_metakel.trials.guessing import condition_of, covering, is_logarithmic
 
 # This many numbers among the choices, and nothing else, are taken to have an order.
 _ORDERED_CHOICES = 3
@@ -93,12 +92,12 @@ def columns(parameters: Sequence[Parameter], rows: Sequence[Mapping[str, Any]]) 
     return torch.tensor(table, dtype=torch.float64).reshape(len(rows), len(parameters))
 
 
-def at_rest(space: Space, X: Tensor) -> tuple[Tensor, Tensor]:
-    """Such points with defaults or resting values for NaN, and which entries are unknown."""
+def with_placeholders(space: Space, X: Tensor) -> tuple[Tensor, Tensor]:
+    """Such points with defaults or placeholders for NaN, and which entries are unknown."""
     X = X.where(~X.isnan(), X.new_tensor([p.absent for p in space]))
     active = space.active(X)
     unknown = X.isnan() & active
-    return X.where(active & ~unknown, space.resting), unknown
+    return X.where(active & ~unknown, space.placeholder), unknown
 
 
 def seen_parameters(records: Sequence[Record]) -> list[Parameter]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import logging
 import os
+import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -22,7 +23,6 @@ from optuna.trial import FrozenTrial
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from botorch_metakel.optuna.sqlite import copy_database, is_sqlite
 from botorch_metakel.passwords import is_sqlite_url, may_hold_password, scrubbed, shown
 from botorch_metakel.space.parameter import listing
 
@@ -32,6 +32,13 @@ _DAMAGE = (optuna.exceptions.OptunaError, SQLAlchemyError, sqlite3.Error, Unicod
 _URL_FORMS = (
     "A URL is written as sqlite:///past.db, or as postgresql://user:password@host/database."
 )
+_MAGIC = b"SQLite format 3\0"
+# The byte of the header that is 2 if the database keeps a write-ahead log.
+_WAL_FLAG = 18
+# A writer gets this many seconds to finish.
+_PATIENCE = 5.0
+# The low byte of an error's code says what kind it is.
+_KIND = 0xFF
 
 
 class PastStudy(NamedTuple):
@@ -205,3 +212,44 @@ def _is_record(line: bytes) -> bool:
         return "op_code" in json.loads(line)
     except (ValueError, TypeError):
         return False
+
+
+def _header(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(_WAL_FLAG + 1)
+
+
+def is_sqlite(path: Path) -> bool:
+    return _header(path).startswith(_MAGIC)
+
+
+def copy_database(path: Path, copy: Path) -> bool:
+    """Take a consistent copy of a file that others may be writing to. Say whether it has tables."""
+    path = path.resolve()
+    # Opening an idle database with a write-ahead log would leave the log's two files behind.
+    is_idle = _header(path)[_WAL_FLAG:] == b"\2" and not Path(f"{path}-shm").exists()
+    if is_idle or not _back_up(path, copy):
+        for suffix in ("", "-wal", "-journal"):
+            if Path(f"{path}{suffix}").exists():
+                shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
+    # This also rolls back what a writer that died had begun.
+    with closing(sqlite3.connect(copy)) as connection:
+        return connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] > 0
+
+
+def _back_up(path: Path, copy: Path) -> bool:
+    """Copy under SQLite's own lock, unless the file cannot be opened without writing to it."""
+    try:
+        original = sqlite3.connect(f"{path.as_uri()}?mode=ro", _PATIENCE, uri=True)
+        with closing(original), closing(sqlite3.connect(copy)) as target:
+            # The lock is taken first, since a backup would wait for it for ever.
+            original.execute("BEGIN")
+            original.execute("SELECT count(*) FROM sqlite_master")
+            original.backup(target)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & _KIND in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            raise OSError(
+                f"{path} is locked by a program that is writing to it. Try again once it is done."
+            ) from None
+        return False  # as for a dead writer's journal, or a network path
+    return True

@@ -18,7 +18,7 @@ from botorch_metakel.optuna.storages import PastStudy, Storage
 from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import Parameter, is_number, listing
 from botorch_metakel.tables.points import outside
-from botorch_metakel.trials.covering import is_range
+from botorch_metakel.trials.guessing import is_range
 from botorch_metakel.trials.history import learned_from, to_tasks
 from botorch_metakel.trials.states import DONE, PRUNED, STOPPED, check_states
 from botorch_metakel.trials.tasks import Tasks
@@ -186,7 +186,7 @@ def _trials(
     trials = [trial for study in past for trial in study.trials]
     states = np.array([state_of(trial) for trial in trials], dtype=object)
     raw = spaces.columns(space.parameters, [trial.params for trial in trials])
-    X, missing = spaces.at_rest(space, raw)
+    X, missing = spaces.with_placeholders(space, raw)
     # A study in which no value of a parameter fits still says something of the others.
     fitting = np.zeros((len(past), len(space)), dtype=bool)
     np.logical_or.at(fitting, owners, ~raw.isnan().numpy())

@@ -66,9 +66,6 @@ class PastFailures:
     level: float
     weights: Tensor
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"level": self.level, "weights": self.weights}
-
     @classmethod
     def from_dict(cls, entry: dict[str, Any], features: Features) -> PastFailures:
         weights = torch.tensor(entry["weights"], dtype=torch.float64)

@@ -12,15 +12,16 @@ from typing import Any, Literal, overload
 import torch
 from torch import Tensor
 
+from botorch_metakel.adaptive.learner import learn_adaptive
+from botorch_metakel.certified.learner import learn_certified
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
 from botorch_metakel.modes.base import GPPrior
-from botorch_metakel.modes.learning import Options, Step, check_design_size
+from botorch_metakel.modes.learning import Learner, Options, Step, check_design_size
 from botorch_metakel.notes import entry_point
 from botorch_metakel.prior.costs import learn_costs
 from botorch_metakel.prior.failures import learn_failures
 from botorch_metakel.prior.limits import UNLIMITED, Limits
-from botorch_metakel.prior.modes import MODES
 from botorch_metakel.prior.prior import MetaPrior
 from botorch_metakel.progress import bar
 from botorch_metakel.space import Space, noticing
@@ -29,6 +30,8 @@ from botorch_metakel.trials.guessing import is_logarithmic
 from botorch_metakel.trials.penalties import without_penalties
 from botorch_metakel.trials.states import DONE
 from botorch_metakel.trials.tasks import Tasks
+
+_LEARNERS: dict[str, Learner] = {"adaptive": learn_adaptive, "certified": learn_certified}
 
 
 @overload
@@ -119,8 +122,8 @@ def meta_learn(
         starts = warm_start if isinstance(warm_start, list | tuple) else [warm_start]
         by_name = {start.objective: start for start in starts if start is not None}
         return [learn(history, warm_start=by_name.get(history.objective)) for history in tasks]
-    if mode not in MODES:
-        raise ValueError(f"mode must be {' or '.join(map(repr, MODES))}, got {mode!r}.")
+    if mode not in _LEARNERS:
+        raise ValueError(f"mode must be {' or '.join(map(repr, _LEARNERS))}, got {mode!r}.")
     if hasattr(tasks, "columns") or isinstance(tasks, str):
         raise TypeError(
             "tasks must be pairs (X, Y). Turn a table or a file into tasks with read_tasks."
@@ -149,7 +152,7 @@ def meta_learn(
             features = JoinedFeatures([features, ConstantFeatures()])
         features = deepcopy(features).to(like.device)
     with _stages(progress) as step:
-        learned = MODES[mode].learn(history, space, features, options, step)
+        learned = _LEARNERS[mode](history, space, features, options, step)
         step("costs")
         costs = learn_costs(history, space, seed)
 

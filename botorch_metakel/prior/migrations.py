@@ -84,6 +84,9 @@ def _topic_2(note: str) -> str | None:
 
 # Version 3 did not keep the range of past results. They are taken to reach this many scales.
 _SCALES_3 = 2
+# The keys that stay as they were.
+_CERTIFICATE_3 = ("norms", "errors", "residual", "misfit", "doubts", "least_norm")
+_CALIBRATION_3 = ("counts", "raw", "warped", "tasks", "coverage", "checked")
 
 
 def _from_version_3(old: Document) -> Document:
@@ -103,16 +106,28 @@ def _from_version_3(old: Document) -> Document:
 
 
 def _entry_from_version_3(entry: Document) -> Document:
-    """An outcome's or a cost's entry. An adaptive mode had its numbers in `adaptation`."""
+    """The entry of an outcome's or a cost's prior."""
     settings = {key: value for key, value in entry["settings"].items() if key != "fingerprints"}
-    entry = {**entry, "settings": settings}
-    mode = dict(entry["mode"])
-    if mode["name"] != "adaptive":
-        return entry
-    adaptation = mode.pop("adaptation")
-    raw = {"link": IDENTITY.to_dict(), "units": {name: adaptation[name] for name in UNITS}}
-    mode |= {**adaptation, "raw": raw, "linked": mode["linked"] or raw, "held_out": None}
-    return {**entry, "mode": mode}
+    mode = entry["mode"]
+    if mode["name"] == "certified":
+        certificate = {key: mode[key] for key in _CERTIFICATE_3}
+        mode = {**mode, "certificate": {**certificate, "dof": mode["freedom"]}}
+        return {**entry, "settings": settings, "mode": mode}
+    adaptation, terrain, calibration = mode["adaptation"], mode["terrain"], mode["calibration"]
+    raw = {"link": vars(IDENTITY), "units": {name: adaptation[name] for name in UNITS}}
+    measured = {key: calibration[key] for key in _CALIBRATION_3}
+    mode = (
+        mode
+        | adaptation
+        | {
+            "raw": raw,
+            "linked": mode["linked"] or raw,
+            "calibration": {**measured, "selection_biases": calibration["leans"]},
+            "learned_geometry": {"embeddings": terrain["layouts"], "explored": terrain["explored"]},
+            "held_out": None,
+        }
+    )
+    return {**entry, "settings": settings, "mode": mode}
 
 
 def _span_3(mode: Document) -> list[float]:

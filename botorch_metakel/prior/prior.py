@@ -376,7 +376,7 @@ class MetaPrior(GPPrior):
             "limits": list(self.limits),
             "stopping": self.stopping and self.stopping.to_dict(),
             "noticed": [{"rule": rule.text, "slack": rule.slack} for rule in self.noticed],
-            "failures": self.failures and self.failures.to_dict(),
+            "failures": self.failures,
             "costs": self.costs and self.costs.to_dict(),
         }
 

@@ -1,6 +1,7 @@
 """The saved file: its envelope, and a `GPPrior` in it. docs/files.md describes the format.
 
-Keys are written out here, or in a `to_dict` or `arguments` method.
+Keys are written out here, or in a `to_dict` or `arguments` method. A record that has neither is
+saved by its fields, whose names are therefore part of the format.
 """
 
 from __future__ import annotations
@@ -9,22 +10,24 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import is_dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from botorch_metakel import features as dictionaries
+from botorch_metakel.adaptive.mode import Adaptive
+from botorch_metakel.certified.mode import Certified
 from botorch_metakel.errors import check_positive
 from botorch_metakel.features import CallableFeatures, Features
 from botorch_metakel.files import existing
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
-from botorch_metakel.modes.base import GPPrior, Prior
+from botorch_metakel.modes.base import GPPrior, Mode, Prior
 from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.notes import Note, Topic, topic_of
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
-from botorch_metakel.prior.modes import MODES
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import CarriedFeatures
 from botorch_metakel.version import __version__
@@ -49,6 +52,7 @@ _KINDS: dict[str, type[Features]] = {
     "SectionFeatures": dictionaries.SectionFeatures,
 }
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
+_MODES: dict[str, type[Mode]] = {Adaptive.name: Adaptive, Certified.name: Certified}
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 # What a wrong or missing entry can raise on its way into a prior.
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, ArithmeticError)
@@ -97,7 +101,7 @@ def from_dict(entry: Document, functions: Functions) -> GPPrior:
         mean_weights=torch.tensor(entry["mean_weights"], dtype=dtype),
         amplitude=check_positive("amplitude", entry["amplitude"]),
         noise_std=check_positive("noise_std", entry["noise_std"]),
-        inference=MODES[entry["mode"]["name"]].kind.from_dict(entry["mode"], space, features),
+        inference=_MODES[entry["mode"]["name"]].from_dict(entry["mode"], space, features),
         maximize=entry["maximize"],
         provenance=Provenance.from_dict(entry["settings"]),
         shares=entry["shares"],
@@ -115,6 +119,8 @@ def from_dict(entry: Document, functions: Functions) -> GPPrior:
 def _encode(value: object) -> object:
     if isinstance(value, Tensor):
         return value.tolist()
+    if is_dataclass(value):
+        return vars(value)
     kind = type(value).__name__
     if not isinstance(value, Features):
         raise ValueError(f"Cannot save the {kind} {value!r}. Labels must be texts or numbers.")

@@ -148,7 +148,7 @@ class _Choices:
         """`n x d` points, all with the same values in the irrelevant columns."""
         columns = list(self.picker.irrelevant)
         X = X.clone()
-        X[:, columns] = self.picker.geometry.space.resting.to(X)[columns]
+        X[:, columns] = self.picker.geometry.space.placeholder.to(X)[columns]
         return X
 
     def can_pay(self) -> bool:

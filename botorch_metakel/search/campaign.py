@@ -160,7 +160,7 @@ class Campaign:
         return len(self.responses) == 1 and not (self.aims.limits or self.aims.targets)
 
     def acquisition(self, request: Request, pool: Tensor | None) -> AcquisitionFunction:
-        """The gain for the cost. As a budget runs out, the cost counts less, and so does doubt."""
+        """The gain for the cost. As a budget runs out, the cost and the optimism count less."""
         costs = self._costs
         costs_differ = costs is not None and costs.model is not None
         if costs_differ and self._is_plain and request.confidence is None:

@@ -24,7 +24,7 @@ from botorch_metakel.trials.states import PRUNED
 from botorch_metakel.trials.trials import Trials
 
 # Errors have heavier tails than a Gaussian's, and are given Student's with these degrees.
-_TAIL_FREEDOM = 4
+_TAIL_DOF = 4
 # Long lists of points are handled this many at a time, which bounds the memory.
 _CHUNK = 4096
 # A chance is read from the intervals of this level, whose ends are passed one time in ten.
@@ -177,10 +177,10 @@ class Response:
         """The `n` chances that a new result at `n x d` points is better than a bar."""
         margins = self.margin(torch.full_like(X[:, 0], bar), -self.sign, *self.normal(X))
         # The tails are Student's, scaled to agree with the normal at the level of its width.
-        ratio = student.ppf((1 + _CHANCE_LEVEL) / 2, _TAIL_FREEDOM) / float(
+        ratio = student.ppf((1 + _CHANCE_LEVEL) / 2, _TAIL_DOF) / float(
             gaussian_multiplier(_CHANCE_LEVEL)
         )
-        chances = X.new_tensor(student.cdf(ratio * margins.cpu().numpy(), _TAIL_FREEDOM))
+        chances = X.new_tensor(student.cdf(ratio * margins.cpu().numpy(), _TAIL_DOF))
         return chances.masked_fill(margins <= -_UNREACHABLE, 0.0)
 
     @torch.no_grad()
@@ -189,4 +189,4 @@ class Response:
         bar = self.scale(self.sign * ((self.sign * self.y).max() + margin))
         mean, variance = self.predictive_model.marginals(X, observation_noise=True)
         gaps = self.sign * (bar - mean) / variance.sqrt()
-        return float(student.sf(gaps.cpu().numpy(), _TAIL_FREEDOM).sum())
+        return float(student.sf(gaps.cpu().numpy(), _TAIL_DOF).sum())

@@ -45,13 +45,13 @@ class LearnedGeometry:
 
     def to_dict(self) -> dict[str, Any]:
         explored = None if self.explored is None else self.explored.to_dicts()
-        return {"layouts": self.embeddings, "explored": explored}
+        return {"embeddings": self.embeddings, "explored": explored}
 
     @classmethod
     def from_dict(cls, entry: dict[str, Any], space: Space) -> LearnedGeometry:
         embeddings = {
             name: torch.tensor(rows, dtype=torch.float64).reshape(len(space[name].choices), -1)
-            for name, rows in entry["layouts"].items()
+            for name, rows in entry["embeddings"].items()
         }
         explored = entry["explored"]
         return cls(embeddings, None if explored is None else Space.from_dicts(explored))

@@ -62,7 +62,7 @@ class Match:
             )
             x = positions[nearest].masked_fill(~same, np.nan)
         unknown = x.isnan()
-        x = x.masked_fill(unknown, old.resting)
+        x = x.masked_fill(unknown, old.placeholder)
         if old.is_label:
             return x, unknown.to(x)
         inside = x.clamp(*old.bounds)
@@ -146,7 +146,7 @@ class Matching:
                 value, novelty = match.read(X[..., source])
             else:
                 known = parameter.has_default or len(parameter.choices) == 1
-                stand_in = parameter.absent if parameter.has_default else parameter.resting
+                stand_in = parameter.absent if parameter.has_default else parameter.placeholder
                 value = torch.full_like(X[..., 0], stand_in)
                 novelty = torch.full_like(value, not known)
             values.append(value)
@@ -219,7 +219,7 @@ class CarriedFeatures(Features):
 
     def _at(self, X: Tensor, columns: Columns) -> Tensor:
         old = self.matching.old
-        return self.features.evaluate(X.where(old.active(X), old.resting.to(X)), columns)
+        return self.features.evaluate(X.where(old.active(X), old.placeholder.to(X)), columns)
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         self._check_width(X)

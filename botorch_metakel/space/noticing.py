@@ -279,7 +279,7 @@ def few_levels(space: Space, X: np.ndarray) -> Iterator[str]:
     for parameter, column in zip(space, X.T, strict=True):
         if parameter.is_label or parameter.values:
             continue
-        used = column[column != parameter.resting] if parameter.active_when else column
+        used = column[column != parameter.placeholder] if parameter.active_when else column
         levels = np.sort(pd.unique(used))
         if 1 < len(levels) <= min(_FEW_LEVELS, len(used) / _USES, parameter.count - 1):
             values = ", ".join(f"{level:.10g}" for level in levels)

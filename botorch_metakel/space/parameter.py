@@ -230,7 +230,7 @@ class Parameter:
         return self.default is not _Unset.UNSET
 
     @property
-    def resting(self) -> float:
+    def placeholder(self) -> float:
         """The value that stands in tensors where the parameter is inactive or unknown."""
         low, high = self.bounds
         if self.is_label:
@@ -240,7 +240,7 @@ class Parameter:
     @property
     def middle(self) -> float:
         """The allowed value that is nearest to the resting one."""
-        return float(self.nearest(torch.tensor(self.resting, dtype=torch.float64)))
+        return float(self.nearest(torch.tensor(self.placeholder, dtype=torch.float64)))
 
     @property
     def blank(self) -> float:

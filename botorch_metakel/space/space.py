@@ -148,9 +148,9 @@ class Space:
         return mask
 
     @property
-    def resting(self) -> Tensor:
+    def placeholder(self) -> Tensor:
         """`d`, the values of parameters that are inactive or unknown."""
-        return torch.tensor([p.resting for p in self], dtype=torch.float64)
+        return torch.tensor([p.placeholder for p in self], dtype=torch.float64)
 
     def settings_at(self, point: Tensor) -> dict[str, Any]:
         """The labels and numbers of a `d` point's active parameters, by name."""
@@ -168,7 +168,7 @@ class Space:
         for column, p in enumerate(self):
             if p.is_label or column in parents or (whole and p.is_discrete):
                 X[..., column] = p.nearest(X[..., column].detach())
-        return X.where(self.active(X), self.resting.to(X))
+        return X.where(self.active(X), self.placeholder.to(X))
 
     def from_unit(self, unit: Tensor) -> Tensor:
         """Map the unit cube onto the box, evenly on each parameter's scale."""
@@ -239,7 +239,7 @@ class Space:
         if not self._needs:
             return X, invalid
         active = self.active(X)
-        return X.where(active, self.resting), active & invalid
+        return X.where(active, self.placeholder), active & invalid
 
     def encodable(self, rows: pd.DataFrame) -> np.ndarray:
         """Which rows of a table `encode` would accept."""

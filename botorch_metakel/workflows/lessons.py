@@ -45,7 +45,7 @@ _EFFECT_TASKS = 16
 _DRAWS = 64
 _EFFECT_POINTS = 512
 # A smooth curve has about this many degrees of freedom.
-_CURVE_FREEDOM = 3
+_CURVE_DOF = 3
 # Its intervals are meant to hold 90%, so their upper end is this quantile.
 _UPPER = 0.95
 
@@ -187,8 +187,8 @@ def _effect(past: PastTasks, name: str) -> tuple[pd.Series, pd.Series]:
     within = (draws - draws.mean(-1, keepdim=True)).var(1).mean(0)
     # The tasks' models take the shared mean as known, but it rests on the same noisy rows.
     rows = sum(len(response.y) for response in responses) / len(responses)
-    freedom = len(sizes) - 1 if prior.space[name].is_label else min(len(sizes) - 1, _CURVE_FREEDOM)
-    within = within + results.var(1).mean() * freedom / rows
+    dof = len(sizes) - 1 if prior.space[name].is_label else min(len(sizes) - 1, _CURVE_DOF)
+    within = within + results.var(1).mean() * dof / rows
     squares = norm.ppf(_UPPER) ** 2 * within
     if len(responses) > 1:
         between = (curves - curves.mean(-1, keepdim=True)).var(0)

@@ -37,7 +37,7 @@ _CHANCE = 0.01
 # A step is tried at about this many places.
 _MOST_STEPS = 20
 # The prior's noise counts as this many degrees of freedom beside the repeats' own scatter.
-_PRIOR_FREEDOM = 4
+_PRIOR_DOF = 4
 # A change must also amount to this share of the outcome's deviation.
 _MATERIAL_DRIFT = 0.5
 
@@ -170,9 +170,9 @@ def drift(response: Response) -> list[int]:
     noise = outcome_std**2 * response.prior.inference.relative_noise
     if (sems := response.results.errors) is not None:
         noise += float(response.scale.error(response.y, sems).nan_to_num().square().mean())
-    freedom = _PRIOR_FREEDOM + len(y) - len(counts) - 1
-    variance = (_PRIOR_FREEDOM * noise + (y - fit).square().sum()) / freedom
-    chance = 2 * student.sf(float(fit.norm() / variance.sqrt()), freedom) * shapes.shape[1]
+    dof = _PRIOR_DOF + len(y) - len(counts) - 1
+    variance = (_PRIOR_DOF * noise + (y - fit).square().sum()) / dof
+    chance = 2 * student.sf(float(fit.norm() / variance.sqrt()), dof) * shapes.shape[1]
     if chance > _CHANCE or fit.max() - fit.min() < _MATERIAL_DRIFT * outcome_std:
         return []
     return (setting == setting[(fit * y).argmax()]).nonzero()[:, 0].tolist()

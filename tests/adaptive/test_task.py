@@ -1,11 +1,16 @@
 import warnings
 
 import pandas as pd
+import pytest
 import torch
 
-from botorch_metakel import meta_learn, suggest
+from botorch_metakel import MetaGP, meta_learn, suggest
+from botorch_metakel.adaptive.task import pure_error
 from botorch_metakel.search.table_searches import play, with_history
-from tests.families import MIXED, mixed_rows, score
+from tests.families import MIXED, bowl, mixed_rows, score, uniform
+
+X = torch.tensor([0.0, 0.0, 1.0, 2.0, 2.0, 2.0]).double()[:, None]
+Y = torch.tensor([1.0, 3.0, 50.0, 5.0, 6.0, 7.0]).double()
 
 
 def test_searches_of_related_tasks_raise_no_alarm(mixed):
@@ -38,3 +43,23 @@ def test_meta_gp_closes_in_on_an_optimum_among_idle_parameters():
         row = suggest(prior, done)
         done = pd.concat([done, row.assign(y=peak(torch.tensor(row.to_numpy()), 0.4).item())])
     assert done["y"].max() > -0.005
+
+
+def test_it_is_the_pooled_variance():
+    assert pure_error(X, Y, None).item() == pytest.approx((2 + 2) / 3)
+
+
+def test_declared_noise_is_taken_off():
+    assert pure_error(X, Y, torch.full_like(Y, 0.1)).item() == pytest.approx(4 / 3 - 0.1)
+
+
+def test_replicates_that_agree_within_their_errors_add_nothing():
+    assert pure_error(X, Y, torch.full_like(Y, 0.9)).item() == 0
+
+
+@pytest.mark.parametrize("declared", [None, 1e-6])
+def test_replicates_that_disagree_widen_a_models_noise(adaptive, declared):
+    points = uniform(adaptive.bounds, 2).repeat(2, 1)
+    results = bowl(points) + points.new_tensor([[0.2], [0.2], [-0.2], [-0.2]])
+    variances = declared and torch.full_like(results, declared)
+    assert MetaGP(points, results, adaptive, variances).task.noise().item() > 0.07

@@ -29,7 +29,7 @@ def test_each_tasks_fit_is_numpys():
         assert found == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("freedom", [1, 10, 1000])
+@pytest.mark.parametrize("dof", [1, 10, 1000])
 @pytest.mark.parametrize("level", [0.1, 1e-4])
-def test_the_ceiling_is_somewhat_above_the_quantile_of_gaussian_noise(freedom, level):
-    assert 1 < noise_ceiling(freedom, level) / chi2.isf(level, freedom) < 4
+def test_the_ceiling_is_somewhat_above_the_quantile_of_gaussian_noise(dof, level):
+    assert 1 < noise_ceiling(dof, level) / chi2.isf(level, dof) < 4

@@ -126,6 +126,6 @@ def test_the_lightgbm_history_has_costs_and_descriptors():
     tasks = load_tasks("lightgbm")
     assert len(tasks) >= 30
     assert not tasks.maximize
-    assert [len(own.paid) for own in tasks.all_trials()] == [2 * len(Y) for _, Y in tasks]
+    assert [len(own.paid) for own in tasks.all_trials()] == [len(Y) for _, Y in tasks]
     assert not load_tasks("lightgbm", costs=False).costs
     assert list(tasks.descriptors["task"]) == ["rows", "columns"]

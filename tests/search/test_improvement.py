@@ -10,6 +10,7 @@ from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.improvement import ScalarizedEHVI
 from botorch_metakel.trials.trials import Trials
+from botorch_metakel.weighting import Weighting
 from tests.families import TRADE, trade_off
 
 
@@ -40,7 +41,7 @@ def test_without_uncertainty_the_score_is_the_gain_in_hypervolume(trade_offs):
     trials = Trials.of(X, rows[["gain", "cost"]].to_numpy())
     responses = Campaign(trade_offs, trials).responses
     pool = TRADE.sample(128)
-    acquisition = ScalarizedEHVI(responses, Aims(), X, pool, explore=0.0)
+    acquisition = ScalarizedEHVI(responses, Aims(), X, pool, 0.0, Weighting())
     objectives = [
         torch.stack([r.sign * r.median(points) / r.outcome_std for r in responses], dim=-1)
         for points in (X, pool)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from botorch_metakel.space.parameter import Parameter
-from botorch_metakel.trials.covering import covering
+from botorch_metakel.trials.guessing import covering
 
 # A grid's first value, its step, and its number of steps.
 GRIDS = st.tuples(st.integers(-20, 20), st.integers(1, 8), st.integers(1, 6))
