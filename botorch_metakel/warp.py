@@ -107,6 +107,9 @@ class Warp:
         loss = bent.clamp_max(end).expm1() + (bent - end).clamp_min(0) * (1 + self.reach)
         return self.link.inverse(warped.where(bent == 0, self.knee - self.unit * loss))
 
+    # A model's means become predictions by the same map.
+    estimate = inverse
+
     def slope(self, y: Tensor) -> Tensor:
         """The derivative at `y`."""
         return self.link.slope(y) / (1 + self._loss(self.link(y)).clamp_max(self.reach))

@@ -40,6 +40,13 @@ def uncompiled(monkeypatch):
     monkeypatch.setattr("botorch.acquisition.multi_objective.logei._load_attempted", True)
 
 
+@pytest.fixture
+def rough_search(monkeypatch):
+    """For tests of whether suggestions are valid, and not of how good they are."""
+    for name, value in [("_RAW_SAMPLES", 64), ("_RESTARTS", 2), ("_ITERATIONS", 2)]:
+        monkeypatch.setattr(f"botorch_metakel.search.optimize.{name}", value)
+
+
 @pytest.fixture(scope="session")
 def certified():
     features = LegendreFeatures(BOX, 8)

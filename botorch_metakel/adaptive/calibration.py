@@ -26,13 +26,6 @@ COUNTS = [0, 1, 2, 3, 5, 10, 20]
 LEVELS = [0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99]
 # The ratio that is assumed where nothing was measured.
 UNMEASURED_RATIO = 1.2
-# One past task shows nothing of how tasks differ, and counts as this many degrees of freedom.
-_LONE_TASK_DOF = 0.8
-# After t results, a width is multiplied by exp(slope_t * (selection bias - the replays' usual
-# one)). These are the slopes by t for warped results, and the factor on them for raw ones. The
-# replays have too little bias to learn them from, so `benchmarks.transfer --coverage` chose them.
-_SLOPES = {1: 0.0, 5: 0.5, 20: 0.9}
-_RAW_SLOPE = 1.4
 # A selection bias counts as at most this far below and above the replays'.
 _BIAS_LIMITS = (-1.0, 1.5)
 # A search's band closes around this many of the newest points, which bounds the cost of a step.
@@ -88,7 +81,7 @@ class Calibration:
         ratios = [np.interp(level, LEVELS, row) for row in (self.warped if warped else self.raw)]
         quantile = gaussian_multiplier(level)
         if self.tasks:
-            dof = max(self.tasks + self.checked - 1, _LONE_TASK_DOF)
+            dof = max(self.tasks + self.checked - 1, TUNED.lone_task_dof)
             quantile = stdtrit(dof * (1 + count), (1 + level) / 2)
         return float(quantile * np.interp(count, self.counts, ratios))
 
@@ -100,8 +93,8 @@ class Calibration:
     def widening(self, count: int, selection_bias: Tensor, warped: bool) -> Tensor:
         """A factor on the multipliers. Results that are all good hide how bad the rest can be."""
         usual = float(np.interp(count, self.counts, self.selection_biases))
-        slope = float(np.interp(count, list(_SLOPES), list(_SLOPES.values())))
-        slope *= 1 if warped else _RAW_SLOPE
+        slope = float(np.interp(count, TUNED.bias_counts, TUNED.bias_slopes))
+        slope *= 1 if warped else TUNED.raw_slope_factor
         return (slope * (selection_bias - usual).clamp(*_BIAS_LIMITS)).exp()
 
     def __str__(self) -> str:

@@ -15,6 +15,7 @@ from botorch_metakel.features.embeddings import distance_table
 from botorch_metakel.space import Space
 from botorch_metakel.space.geometry import UNLEARNED, LearnedGeometry
 from botorch_metakel.space.parameter import Parameter
+from botorch_metakel.tuning import TUNED
 
 # About this many features are kept, which bounds the cost of the lasso and of a prediction.
 BUDGET = 300
@@ -22,9 +23,7 @@ BUDGET = 300
 _KNOTS = 16
 # Features with less variance than this, relative to the constant's, are left out.
 _LEAST_VARIANCE = 1e-5
-# Numbers' effects come again at this share of their lengthscales, or of the box if that is less.
-_FINE_LENGTHSCALE = 0.3
-# There a main effect has this many eigenfunctions, and each factor of a pair has this many.
+# At the fine lengthscale a main effect has this many eigenfunctions, and a factor of a pair this.
 _FINE_MAIN = 8
 _FINE_FACTOR = 2
 # Only this many pairs do, those of the shortest lengthscales: all of twelve numbers.
@@ -130,7 +129,7 @@ def default_dictionary(
     numbers = [column for column, p in enumerate(space) if whole and not p.is_label and p.count > 2]
     bases = {column: len(spectra) + position for position, column in enumerate(numbers)}
     for column in numbers:
-        lengthscale = _FINE_LENGTHSCALE * min(float(lengthscales[column]), 1.0)
+        lengthscale = TUNED.fine_lengthscale * min(float(lengthscales[column]), 1.0)
         spectrum = _spectrum(space.parameters[column], lengthscale, None)
         spectra.append(spectrum._replace(basis=spectrum.basis[:, :_FINE_MAIN]))
     # Two parameters can matter only together, and both then look irrelevant to the pilot. So

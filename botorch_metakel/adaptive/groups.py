@@ -18,13 +18,14 @@ from torch.nn.functional import pad
 
 from botorch_metakel.adaptive.gls import centre, mean_squares, real_rows
 from botorch_metakel.adaptive.mean import NystromFeatures, SharedMean, equal_groups
-from botorch_metakel.adaptive.pilot import OWN_SHARE, Pilot
+from botorch_metakel.adaptive.pilot import Pilot
 from botorch_metakel.adaptive.weights import Groups
 from botorch_metakel.features import Features
 from botorch_metakel.features.anova import matern
 from botorch_metakel.solver import Design
 from botorch_metakel.space import Geometry
 from botorch_metakel.trials.tasks import Tasks
+from botorch_metakel.tuning import TUNED
 
 # The cost is cubic in a task's rows, so a longer one is cut into pieces that count as tasks.
 _PIECE_ROWS = 64
@@ -122,7 +123,8 @@ def lone_task_variances(variances: Tensor, groups: Groups, dictionary: Features)
     """
     squares = mean_squares(groups.design)[: dictionary.num_features]
     total = float(dictionary.spread(variances) @ squares)
-    return OWN_SHARE * variances / max(total, 1.0)
+    shared, own, _ = TUNED.pilot_variances
+    return own / (shared + own) * variances / max(total, 1.0)
 
 
 def _roots(

@@ -34,10 +34,12 @@ from botorch_metakel.scale import OutcomeScale
 from botorch_metakel.space import Geometry
 from botorch_metakel.tuning import TUNED, Hyperprior
 
-# Fewer results than this hardly move the guesses, so they are not fitted.
+# Fewer results than this hardly move the guesses, so the time of a fit is saved.
 _LEAST_FITTED = 6
 # The number of Newton steps in a fit.
 _STEPS = 4
+# An offset's variance, in units of the scale, that is as good as flat and is well conditioned.
+_FLAT_VARIANCE = 30.0
 # A variance that stands for zero, since it must have a logarithm.
 _ABSENT = 1e-12
 # Results say at least this much of the scale, however large their declared noise is.
@@ -174,7 +176,7 @@ class Observations(NamedTuple):
 def fit_hyperparameters(prior: TaskPrior, data: Observations) -> Hyperparameters:
     """Fit each hypothesis to the results, and keep the likeliest."""
     hypotheses = _hypotheses(prior)
-    flat = TUNED.offset_variance
+    flat = _FLAT_VARIANCE
     units = prior.units
     geometry = prior.geometry
     like = geometry.lengthscales

@@ -63,9 +63,6 @@ from botorch_metakel.warp import span_of
 MAX_ADAPTIVE_FEATURES = 5000
 # The robust transform fits a median and a unit to each task, and pays for them in log evidence.
 _ROBUST_PARAMETERS = 2
-# Before the data. Wrongly starting cold costs far more than wrongly starting warm, and a few rows
-# from an optimiser can look like noise.
-_ODDS_AGAINST_NOISE = 400
 # The best known settings are sought among this many rows of each task.
 _BEST_ROWS = 3
 # The kernel is normalised, and the mean described, at about this many past points.
@@ -246,7 +243,7 @@ def _choose_transform(
 
 def _trust(log_bayes_factor: float) -> float:
     """The probability that the history helps, from its evidence over that of pure noise."""
-    trust = TUNED.trust * float(expit(math.log(_ODDS_AGAINST_NOISE) + log_bayes_factor))
+    trust = TUNED.trust * float(expit(math.log(TUNED.odds_against_noise) + log_bayes_factor))
     if trust < COLD_BELOW:
         warn(
             "The past tasks show no more structure than noise would, so a new task starts cold. "

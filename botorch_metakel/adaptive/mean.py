@@ -57,11 +57,9 @@ class NystromFeatures(Features):
 def nystrom_features(
     tasks: Tasks, geometry: Geometry, lengthscales: Tensor, rng: np.random.Generator
 ) -> NystromFeatures:
-    """Anchor the Matern kernel at the scored tasks' points: the best first, then at random."""
+    """Anchor the Matern kernel at some of the tasks' points."""
     X = torch.cat([X for X, _ in tasks]).cpu().numpy()
-    rewards = torch.cat([Y[:, 0] for _, Y in tasks]).cpu().numpy() * (1 if tasks.maximize else -1)
-    best = np.argsort(-rewards, kind="stable")[: _PAST_ANCHORS // 4]
-    order = np.concatenate([best, rng.permutation(len(X))[: 8 * _PAST_ANCHORS]])
+    order = rng.permutation(len(X))[: 8 * _PAST_ANCHORS]
     firsts = np.sort(np.unique(X[order], axis=0, return_index=True)[1])
     past = X[order[firsts[:_PAST_ANCHORS]]]
     space = geometry.space
@@ -138,13 +136,10 @@ def fit_mean(
     unit = pilot.lengthscales.new_ones(features.num_features)
     if not anchored:
         unit = pilot.contrast * equal_groups(features, design)
-    # Whatever part of the pilot's kernel the features miss acts as noise.
-    missed = max(pilot.contrast - float(unit @ gls.mean_squares(design)), 0.0)
-    noise = pilot.noise + missed * (pilot.shared + pilot.own)
     own = pilot.own * unit
 
     def whiten(design: Design) -> list[gls.Whitened]:
-        return [gls.whiten(b, gls.cholesky(b, own, noise)) for b in design.blocks]
+        return [gls.whiten(b, gls.cholesky(b, own, pilot.noise)) for b in design.blocks]
 
     whitened = whiten(design)
     folds = gls.fold_equations(design, whitened)
@@ -155,7 +150,7 @@ def fit_mean(
         for white in whiten(gls.centred_design(chunk, features)):
             total += NormalEquations.of(*white)
 
-    variances = total.fit_variances(pilot.shared * unit, features)
+    variances = pilot.shared * unit
     posterior = total.solve(variances)
     held_out = [(total - fold).solve(variances) for fold in folds]
     means = torch.stack([each.mean for each in [*held_out, posterior]])
@@ -163,7 +158,7 @@ def fit_mean(
     with torch.no_grad():
         probes = features(space.sample(_PROBES, seed=1).to(unit)).nan_to_num(0, 0, 0)
     uncertainty, leftover = _truncate(posterior.root(), probes)
-    unseen = float(variances[0]) if anchored else 0.0
+    unseen = pilot.shared if anchored else 0.0
     unexpressed = max(1 - float(probes.square().sum(-1).mean()), 0.0)
     return SharedMean(
         features=features,

@@ -24,6 +24,7 @@ from botorch_metakel.gp.likelihood import (
 )
 from botorch_metakel.space import Geometry
 from botorch_metakel.trials.tasks import Tasks
+from botorch_metakel.tuning import TUNED
 
 # The cost is cubic in a group's rows, and linear in the number of groups.
 _GROUP_ROWS = 160
@@ -31,13 +32,7 @@ _GROUPS = 5
 # A group has room for this many tasks, if there are as many, to tell shared from own.
 _TASKS_IN_GROUP = 3
 _STEPS = 7
-# Before the data, tasks are expected to be mostly alike. These are variances of the scores. Their
-# logarithms, like those of the lengthscales, have a standard deviation of one.
-_GUESSES = {"shared": 0.8, "own": 0.35, "noise": 0.1}
-OWN_SHARE = _GUESSES["own"] / (_GUESSES["shared"] + _GUESSES["own"])
-# Labels that descriptors place get a lengthscale near this, if the usual guess is shorter. The
-# likeliest one follows the tried labels so closely that it says too little about the untried ones.
-_EMBEDDED_LENGTHSCALE = 1.4
+# The logarithms of the unknowns have a prior deviation of one, and described labels' this one.
 _EMBEDDED_STD = 0.1
 # Less noise than this would make later regressions ill-conditioned.
 MIN_NOISE = 1e-4
@@ -114,11 +109,11 @@ def fit_pilot(
     """Fit the model to scored tasks, beginning at the `d` lengthscales `start` if there are any."""
     kernels, z = _arrange(tasks, geometry, rng)
     d = len(geometry.lengthscales)
-    guesses = z.new_tensor(list(_GUESSES.values()))
+    guesses = z.new_tensor(TUNED.pilot_variances)
     centre = torch.cat([geometry.lengthscales, guesses]).log()
     std = torch.ones_like(centre)
     for column in geometry.embeddings:
-        centre[column].clamp_(min=math.log(_EMBEDDED_LENGTHSCALE))
+        centre[column].clamp_(min=math.log(TUNED.embedded_lengthscale))
         std[column] = _EMBEDDED_STD
     logs = centre.clone()
     if start is not None:

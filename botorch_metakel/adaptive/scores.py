@@ -1,7 +1,7 @@
 """Past results on one scale, whatever each task's units.
 
 There are two transforms. The *linear* one only standardises, so an additive function stays
-additive. The *robust* one draws diverged runs in with a logarithm, and mixes in ranks.
+additive. The *robust* one draws diverged runs in with a logarithm.
 """
 
 from __future__ import annotations
@@ -14,18 +14,9 @@ from torch import Tensor
 
 from botorch_metakel.trials.states import PRUNED
 from botorch_metakel.trials.tasks import Tasks
+from botorch_metakel.tuning import TUNED
 from botorch_metakel.warp import Warp
 
-# The next three were tuned by `benchmarks.transfer`. Ranks count as exp(tilt * normal score).
-_TILT = 0.45
-# Results count in proportion down to the first depth below the median, and then logarithmically,
-# down to the second. The unit is the better half's distance from the median.
-_DEPTHS = (1.5, 3.5)
-# Ranks make up this share of a long task's scores.
-_RANK_SHARE = 0.5
-# Among few rows, ranks are coarse enough to hide a small effect beside a large one. Their share
-# grows from nothing at the first of these lengths to the full share at the second.
-_RANKED_LENGTHS = (12, 30)
 # A pruned trial lies this far below the result that places it, in standard deviations.
 _STEP = 1e-3
 # Scores are rounded to this many decimals, so that a change of units changes nothing at all.
@@ -41,10 +32,9 @@ def _winsorized(rewards: Tensor) -> Tensor:
     warp = Warp.fit(rewards, maximize=True)
     if not warp.reach:
         return rewards - rewards[0]
-    proportional, deepest = _DEPTHS
     depths = (warp.knee - rewards) / warp.unit
-    beyond = (depths - proportional).clamp_min(0)
-    return -(depths.clamp_max(proportional) + beyond.log1p()).clamp_max(deepest)
+    beyond = (depths - TUNED.log_below).clamp_min(0)
+    return -(depths.clamp_max(TUNED.log_below) + beyond.log1p()).clamp_max(TUNED.deepest)
 
 
 def _with_pruned(values: Tensor, quantiles: Tensor) -> Tensor:
@@ -69,18 +59,8 @@ def scores(rewards: Tensor, quantiles: Tensor, robust: bool) -> Tensor:
     Returns:
         `n + n'` scores.
     """
-    plain = _standardize(_with_pruned(rewards - rewards[0], quantiles))
-    if not robust:
-        return plain.round(decimals=_DECIMALS)
-
-    ordered = plain.sort().values
-    places = torch.searchsorted(ordered, plain) + torch.searchsorted(ordered, plain, right=True)
-    ranked = (_TILT * torch.special.ndtri(places.to(rewards) / (2 * len(plain)))).exp()
-    short, long = _RANKED_LENGTHS
-    share = _RANK_SHARE * min(max((len(plain) - short) / (long - short), 0.0), 1.0)
-    winsorized = _with_pruned(_winsorized(rewards), quantiles)
-    mixed = _standardize(winsorized).lerp(_standardize(ranked), share)
-    return _standardize(mixed).round(decimals=_DECIMALS)
+    values = _winsorized(rewards) if robust else rewards - rewards[0]
+    return _standardize(_with_pruned(values, quantiles)).round(decimals=_DECIMALS)
 
 
 def scored(tasks: Tasks, robust: bool) -> Tasks:
@@ -97,7 +77,7 @@ def scored(tasks: Tasks, robust: bool) -> Tasks:
 def log_jacobian(linear: Tasks, robust: Tasks) -> float:
     """The average over rows of log(d robust / d linear), which makes their evidence comparable.
 
-    Ranks have no derivative, so slopes are taken across sqrt(n) neighbours on either side.
+    The deepest scores tie, so slopes are taken across sqrt(n) neighbours on either side.
     """
     slopes = []
     for (_, before), (_, after) in zip(linear, robust, strict=True):

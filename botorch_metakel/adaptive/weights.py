@@ -1,19 +1,19 @@
 """Meta-KeL, reweighted until its weights are the variances that the evidence favours.
 
-Task s has scores y_s, a scale u_s and a mean m_s from the other tasks. Apart from an offset,
+Task s has scores y_s, and a mean m_s from the other tasks. Apart from an offset,
 
-    u_s y_s ~ N(a m_s, C_s),        C_s = sum_j eta_j K_sj.
+    y_s ~ N(a m_s, C_s),        C_s = sum_j eta_j K_sj.
 
 Each weight has the prior exp(-nu (g_j / eta_j + log eta_j) / 2), which is what nu coefficients of
 mean square g_j would say. So it fades as tasks are added, and with g_j = 0 it favours sparsity.
-With r_s = u_s y_s - a m_s, minus twice the log posterior is
+With r_s = y_s - a m_s, minus twice the log posterior is
 
     sum_s r_s' C_s^-1 r_s + nu sum_j g_j / eta_j + [sum_s log det C_s + nu sum_j log eta_j].
 
 The bracket is concave, so it lies below its tangent sum_j z_j eta_j, where
 z_j = sum_s trace(C_s^-1 K_sj) + nu / eta_j. With the tangent in its place this is the group lasso,
 with group j divided by sqrt(z_j), and with one more task that holds the prior's coefficients. Each
-round fits a and the scales, takes a new tangent, and solves that lasso.
+round fits a, takes a new tangent, and solves that lasso.
 """
 
 from __future__ import annotations
@@ -27,25 +27,19 @@ from torch import Tensor
 
 from botorch_metakel.adaptive.gls import cholesky, whiten
 from botorch_metakel.adaptive.pilot import MIN_NOISE
-from botorch_metakel.gp.likelihood import best_inverse_scale
 from botorch_metakel.modes.learning import summarize_path, survivors
 from botorch_metakel.solver import Design, GroupLasso
 from botorch_metakel.solver.design import Block
+from botorch_metakel.tuning import TUNED
 
-# nu. A group with g = 0 is kept if its weight is about sqrt(2 nu) standard errors from zero.
-PSEUDO_COUNT = 2.0
 # The weights settle sooner, but groups that do nothing need this many rounds to reach zero.
 _ROUNDS = 8
-# A group that is dropped never returns, so the prior's sparsity starts after these rounds.
-_DENSE_ROUNDS = 2
 # The lasso needs a ridge. It is this share of the last noise, and the last group holds the rest.
 _RIDGE_SHARE = 0.1
 # The prior's task observes its coefficients with this share of their variance as noise.
 _PRIOR_NOISE = 0.01
 # Each solve ends within this much of its optimum, in minus twice the log posterior.
 _GAP = 1.0
-# A task's scale differs from that of its standardised scores by at most this factor.
-_MOST_RESCALING = 4.0
 # The path shows these multiples of the chosen penalty.
 _PATH = (16, 8, 4, 2, 1)
 
@@ -67,7 +61,7 @@ class Groups(NamedTuple):
     sizes: Tensor
     start: Tensor
     guesses: Tensor
-    coefficient_std: float = 0.5
+    coefficient_std: float = TUNED.coefficient_std
 
 
 @dataclass(frozen=True)
@@ -104,17 +98,17 @@ def learn_weights(groups: Groups, penalty: float | None) -> KernelWeights:
     """Climb the weights' posterior. A user's penalty chooses the groups, in place of the prior."""
     sparse = groups.guesses == 0
     eta = groups.start
-    tangent = _tangent(groups, eta, coefficient=1.0)
+    tangent = _tangent(groups, eta)
     for index in range(_ROUNDS):
-        counts = torch.full_like(eta, PSEUDO_COUNT)
-        if penalty is not None or index < _DENSE_ROUNDS:
+        counts = torch.full_like(eta, TUNED.pseudo_count)
+        if penalty is not None or index < TUNED.dense_rounds:
             counts[sparse] = 0.0
         eta = _solve(groups, eta, tangent, counts)
-        if penalty is not None and index == _DENSE_ROUNDS:
+        if penalty is not None and index == TUNED.dense_rounds:
             problem = _lasso(groups, tangent, tangent.traces, [])
             dropped = survivors(problem.solve(penalty, tol=1e-4), problem.max_penalty) == 0
             eta[tangent.kept[dropped & sparse[tangent.kept]]] = 0.0
-        tangent = _tangent(groups, eta, tangent.coefficient)
+        tangent = _tangent(groups, eta)
 
     chosen = penalty or 2 * float(eta[-1]) / groups.design.num_points
     problem = _lasso(groups, tangent, tangent.traces, [])
@@ -123,8 +117,8 @@ def learn_weights(groups: Groups, penalty: float | None) -> KernelWeights:
     return KernelWeights(eta, tangent.coefficient, tangent.log_ratio, chosen, path)
 
 
-def _tangent(groups: Groups, eta: Tensor, coefficient: float) -> _Tangent:
-    """Fit the scales and a at these `p` weights, and differentiate log det C."""
+def _tangent(groups: Groups, eta: Tensor) -> _Tangent:
+    """Fit a at these `p` weights, and differentiate log det C."""
     kept = eta.nonzero()[:, 0]
     columns = (eta > 0).repeat_interleave(groups.sizes).nonzero()[:, 0]
     owner = torch.repeat_interleave(groups.sizes[kept])
@@ -148,33 +142,16 @@ def _tangent(groups: Groups, eta: Tensor, coefficient: float) -> _Tangent:
         sums.append(torch.stack([*products, block.energies[:, 0], dof, log_det]))
     yy, ym, mm, energy, dof, log_det = torch.cat(sums, dim=-1)
 
-    scales = _scales(yy, coefficient * ym, dof)
     variance = groups.coefficient_std**2
-    coefficient = max(float((1 + variance * scales @ ym) / (1 + variance * mm.sum())), 0.0)
-    quadratic = scales.square() * yy - 2 * coefficient * scales * ym + coefficient**2 * mm
-    evidence = dof * scales.log() - (quadratic + log_det) / 2
+    coefficient = max(float((1 + variance * ym.sum()) / (1 + variance * mm.sum())), 0.0)
+    evidence = -(yy - 2 * coefficient * ym + coefficient**2 * mm + log_det) / 2
     of_noise = -dof * ((energy / dof).log() + 1) / 2
-
-    by_block = scales[:, None, None].split([len(block.tasks) for block in blocks])
     residuals = [
-        replace(block, targets=scale * block.targets - coefficient * mean)
-        for block, scale, mean in zip(blocks, by_block, groups.means, strict=True)
+        replace(block, targets=block.targets - coefficient * mean)
+        for block, mean in zip(blocks, groups.means, strict=True)
     ]
     log_ratio = float((evidence - of_noise).sum())
     return _Tangent(kept, residuals, traces, ridge, coefficient, log_ratio)
-
-
-def _scales(yy: Tensor, ym: Tensor, dof: Tensor) -> Tensor:
-    """Each task's likeliest u, brought to a geometric mean of one.
-
-    Args:
-        yy: `m` values of y' C^-1 y.
-        ym: `m` values of y' C^-1 a m.
-        dof: `m` degrees of freedom.
-    """
-    scales = best_inverse_scale(yy, ym, dof)
-    typical = (dof @ scales.log() / dof.sum()).exp()
-    return (scales / typical).clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
 
 
 def _less_ridge(eta: Tensor, ridge: float) -> Tensor:

@@ -25,7 +25,7 @@ _RULE_LENGTH = 240
 STARTS_COLD = "The past tasks show no more structure than noise would, so a search starts cold."
 _TRANSFORMS: dict[object, list[str]] = {
     "linear": ["Results are modelled as they are"],
-    "robust": ["Results are modelled through ranks and a logarithm, which fit them better"],
+    "robust": ["Results are modelled with a logarithm on the worst ones, which fits them better"],
 }
 
 

@@ -12,7 +12,7 @@ from tests.families import unit_box
 
 SPACE = Space.from_bounds(unit_box(2))
 LENGTHSCALES = torch.tensor([0.4, 0.8]).double()
-PILOT = Pilot(LENGTHSCALES, 1.0, 0.2, 0.01, contrast=0.5, gain=0, complexity=0, rows=0)
+PILOT = Pilot(LENGTHSCALES, 1.0, 0.2, 0.01, contrast=0.5, log_ratio=0, complexity=0, rows=0)
 
 
 @pytest.fixture

@@ -8,15 +8,16 @@ from scipy.optimize import minimize
 from torch.testing import assert_close
 
 from botorch_metakel.adaptive import weights
-from botorch_metakel.adaptive.weights import PSEUDO_COUNT, Groups, learn_weights
+from botorch_metakel.adaptive.weights import Groups, learn_weights
 from botorch_metakel.solver import Design
+from botorch_metakel.tuning import TUNED
 
 ROWS, WIDTH = 20, 3
 # Three groups, of which the second is absent, and then the noise.
 TRUTH = [0.6, 0.0, 0.1, 0.05]
 
 
-def simulated(count, coefficient=1.0, guesses=(0, 0, 0, 0.1), scales=1.0):
+def simulated(count, coefficient=1.0, guesses=(0, 0, 0, 0.1)):
     identity = torch.eye(ROWS).expand(count, -1, -1)
     features = torch.cat([torch.randn(count, ROWS, 3 * WIDTH), identity], dim=-1).double()
     sizes = torch.tensor([WIDTH] * 3 + [ROWS])
@@ -24,7 +25,7 @@ def simulated(count, coefficient=1.0, guesses=(0, 0, 0, 0.1), scales=1.0):
     means = torch.randn(count, ROWS, 1).double()
     y = coefficient * means + (features * deviations) @ torch.randn(count, sizes.sum(), 1).double()
     features, means, y = (part - part.mean(1, keepdim=True) for part in (features, means, y))
-    design = Design.build(list(features), list((scales * y)[..., 0]), share=False)
+    design = Design.build(list(features), list(y[..., 0]), share=False)
     start = torch.full((4,), 0.2).double()
     return Groups(design, [means[design.blocks[0].tasks]], sizes, start, start.new_tensor(guesses))
 
@@ -44,12 +45,6 @@ def test_the_means_coefficient_is_learned(coefficient):
     assert found == pytest.approx(coefficient, abs=0.05)
 
 
-def test_the_tasks_own_scales_are_not_taken_for_noise():
-    scales = 2 ** torch.linspace(-1, 1, 200).double()[:, None, None]
-    found = learn_weights(simulated(200, scales=scales), None).variances
-    assert found[-1] == pytest.approx(TRUTH[-1], rel=0.15)
-
-
 def test_the_prior_fades_as_tasks_are_added():
     few, many = (
         learn_weights(simulated(count, guesses=(0, 0, 5.0, 0.1)), None).variances[2]
@@ -60,7 +55,6 @@ def test_the_prior_fades_as_tasks_are_added():
 
 
 def test_the_fixed_point_is_the_mode_that_scipy_finds(monkeypatch):
-    monkeypatch.setattr(weights, "_MOST_RESCALING", 1.0)
     monkeypatch.setattr(weights, "_GAP", 1e-3)
     groups = simulated(8, guesses=(0.3, 0.3, 0.3, 0.1))._replace(coefficient_std=0.0)
     (block,) = groups.design.blocks
@@ -71,7 +65,7 @@ def test_the_fixed_point_is_the_mode_that_scipy_finds(monkeypatch):
     def loss(logs):
         covariance = features * np.exp(logs).repeat(groups.sizes) @ features.swapaxes(1, 2)
         quadratic = (residuals * np.linalg.solve(covariance, residuals)).sum()
-        prior = PSEUDO_COUNT * (groups.guesses.numpy() / np.exp(logs) + logs).sum()
+        prior = TUNED.pseudo_count * (groups.guesses.numpy() / np.exp(logs) + logs).sum()
         return quadratic + np.linalg.slogdet(covariance)[1].sum() + prior
 
     mode = torch.tensor(np.exp(minimize(loss, np.full(4, -1.0)).x))

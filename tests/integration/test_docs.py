@@ -52,7 +52,8 @@ def test_the_reference_has_everything_public(tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.stem)
-def test_tutorials_run_and_have_their_pictures(path):
+def test_tutorials_run_and_have_their_pictures(path, monkeypatch):
+    monkeypatch.setenv("SMOKE_TEST", "1")
     notebook = nbformat.read(path, 4)
     assert "image/png" in str(notebook)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": path.parent}}).execute()

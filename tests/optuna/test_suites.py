@@ -17,6 +17,7 @@ def overlapping():
     return meta_learn(read_tasks(rows.assign(loss=rows.y**2), objective="loss", space=space))
 
 
+@pytest.mark.usefixtures("rough_search")
 class TestMetaSampler(
     suites.BasicSamplerTestCase,
     suites.RelativeSamplerTestCase,
