@@ -52,4 +52,4 @@ def test_a_pile_of_zeros_is_a_floor_until_a_result_lies_below_it():
 
 def test_a_saved_link_that_falls_is_refused():
     with pytest.raises(ValueError, match="does not rise"):
-        Link.from_dict({**IDENTITY.to_dict(), "values": [1, 0]})
+        Link.from_dict({**vars(IDENTITY), "values": [1, 0]})
