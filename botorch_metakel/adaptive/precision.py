@@ -1,6 +1,6 @@
 """Past results with standard errors, brought to one precision.
 
-The learner gives all results one noise, and takes ranks, a scale and a link from them, which
+The learner gives all results one noise, and takes a scale and a link from them, which
 weights could not reach. So a result that is noisier than usual is moved towards what a model of its
 own task expects, until what is left of its error has the usual size.
 
