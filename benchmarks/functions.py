@@ -76,7 +76,7 @@ def with_prior(task, prior, first):
     """The points that each method tries."""
 
     def drop_in(X, Y):
-        return stock(X, Y, covar_module=prior.covar_module(), mean_module=prior.mean())
+        return stock(X, Y, **prior.modules())
 
     yield "MetaGP and MetaUCB", run(task, lambda X, Y: MetaUCB(MetaGP(X, Y, prior)), first[:0])
     yield "stock model and LogEI", run(task, drop_in, first)

@@ -59,6 +59,11 @@ class Bandit:
         if self.arms.ndim != 2 or not len(self.arms):
             raise ValueError(f"arms must be k x d with k > 0, got shape {tuple(self.arms.shape)}.")
         check_finite("arms", self.arms)
+        if prior.exact:
+            raise ValueError(
+                "A bandit needs a finite dimension, which GPyTorch base kernels do not have. Learn "
+                "with a dictionary of features, or use MetaUCB with optimize_acqf_discrete."
+            )
         self.prior = prior
         self.confidence = band
         self.contradicted = False

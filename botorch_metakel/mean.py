@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from copy import deepcopy
-from typing import Any
 
 import torch
 from gpytorch.means import Mean
 from torch import Tensor
 
-from botorch_metakel.errors import check_bounds
 from botorch_metakel.features import Features
-from botorch_metakel.features.base import resize_to_saved
-from botorch_metakel.kernel import frozen, unnormalize
-from botorch_metakel.space.checks import check_columns
+from botorch_metakel.hosting import DictionaryReader
+from botorch_metakel.kernel import frozen
 
 
-class MetaLearnedMean(Mean):
+class MetaLearnedMean(DictionaryReader, Mean):
     """m(x) = phi(x)' weights, with frozen weights.
 
     Args:
@@ -27,12 +23,6 @@ class MetaLearnedMean(Mean):
         batch_shape: The batch shape of the output, for models with several outcomes.
         active_dims: The columns that the dictionary reads, if not all.
     """
-
-    normalized_to: Tensor | None
-    # The `column_digests` of the space, if a prior made the module.
-    columns: Tensor | None
-    # As for `MetaLearnedAdditiveKernel`.
-    bands: Any = None
 
     def __init__(
         self,
@@ -49,20 +39,23 @@ class MetaLearnedMean(Mean):
             raise ValueError(
                 f"Got {self.weights.shape[-1]} weights for {features.num_features} features."
             )
-        device = self.weights.device
-        self.features = deepcopy(features).requires_grad_(False).to(device)
         self.active_dims = None if active_dims is None else list(map(int, active_dims))
-        box = None if normalized_to is None else check_bounds(normalized_to).to(device)
-        self.register_buffer("normalized_to", box)
-        self.register_buffer("columns", None)
-        self.register_load_state_dict_pre_hook(check_columns)
-        self.register_load_state_dict_pre_hook(resize_to_saved)
+        self._hold(features, normalized_to, self.weights.device)
+
+    def support(self) -> Tensor:
+        """The positions of the features that have a weight."""
+        return torch.atleast_2d(self.weights).flatten(0, -2).any(0).nonzero()[:, 0]
 
     def forward(self, x: Tensor) -> Tensor:
+        self._check_host()
         if self.active_dims is not None:
             x = x[..., self.active_dims]
-        columns = self.weights.reshape(-1, self.weights.shape[-1]).any(0).nonzero()[:, 0]
+        columns = self.support()
         if not len(columns):
-            return x[..., 0] * self.weights[..., :1].to(x)
-        values = self.features.evaluate(unnormalize(x, self.normalized_to), columns)
-        return (values @ self.weights[..., columns, None].to(x))[..., 0]
+            return x[..., 0] * self.weights.sum(-1, keepdim=True).to(x)
+        weights = self.weights[..., columns, None].to(x)
+        known = None if self.training or x.ndim == 2 else self._recall(x, columns)
+        if known is None or len(known) == x.shape[-2]:
+            return (self._evaluate(x, columns) @ weights)[..., 0]
+        new = self._evaluate(x[..., len(known) :, :], columns) @ weights
+        return torch.cat([(known @ weights).expand(*new.shape[:-2], -1, -1), new], dim=-2)[..., 0]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from copy import copy, deepcopy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from botorch.models.model import FantasizeMixin
 from botorch.posteriors import GPyTorchPosterior
 from botorch.sampling.pathwise import SamplePath
 from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
+from botorch.utils.datasets import SupervisedDataset
 from gpytorch.distributions import MultivariateNormal
 from gpytorch.models import GP
 from linear_operator.operators import DiagLinearOperator
@@ -59,10 +60,26 @@ class _Data(NamedTuple):
     X: Tensor  # `batch x n x d`
     Y: Tensor  # `batch x n x 1`
     Yvar: Tensor | None  # `batch x n x 1`
+    is_real: bool = True  # False for results that are only supposed
 
     @property
     def variances(self) -> Tensor | None:
         return None if self.Yvar is None else self.Yvar[..., 0].double()
+
+
+def _check_data(X: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
+    if not X.is_floating_point():
+        raise TypeError(f"train_X has dtype {X.dtype}. Convert it with .double().")
+    check_finite("train_X", X)
+    check_results("train_Y", Y)
+    if Yvar is not None:
+        check_finite("train_Yvar", Yvar[~Yvar.isnan()])
+        if Yvar.shape[-2:] != Y.shape[-2:] or (Yvar < 0).any():
+            raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
+
+
+def _batch_of(sets: Sequence[_Data]) -> torch.Size:
+    return torch.broadcast_shapes(*(part.shape[:-2] for data in sets for part in (data.X, data.Y)))
 
 
 def _concatenate(parts: Sequence[Tensor], batch: torch.Size) -> Tensor:
@@ -163,19 +180,15 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
                 f"{tuple(X.shape)} and {tuple(Y.shape)}. Give a vector of results as "
                 "train_Y.unsqueeze(-1). For several outcomes, put one MetaGP each in a ModelListGP."
             )
-        if not X.is_floating_point():
-            raise TypeError(f"train_X has dtype {X.dtype}. Convert it with .double().")
-        check_finite("train_X", X)
-        check_results("train_Y", Y)
-        if Yvar is not None:
-            check_finite("train_Yvar", Yvar[~Yvar.isnan()])
-            if Yvar.shape != Y.shape or (Yvar < 0).any():
-                raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
+        if Yvar is not None and Yvar.shape != Y.shape:
+            raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
+        _check_data(X, Y, Yvar)
         natural = self._to_natural(X)
         self._check_slips(natural, Y, Yvar)
         check_log_scales(self.prior.space, natural)
         self._data = _Data(X, Y, Yvar)
-        self._fantasies: list[_Data] = []
+        # What the model was conditioned on afterwards, with its hyperparameters held.
+        self._further: list[_Data] = []
         self._clear_cache()
         # A conditioned model is a shallow copy, which must not share its table of modules.
         self._modules = {**self._modules, "likelihood": GivenNoise(self._noise).to(X)}
@@ -195,11 +208,11 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> MetaGP:
         def moved(data: _Data) -> _Data:
-            X, Y, Yvar = data
-            return _Data(fn(X), fn(Y), None if Yvar is None else fn(Yvar))
+            X, Y, Yvar, is_real = data
+            return _Data(fn(X), fn(Y), None if Yvar is None else fn(Yvar), is_real)
 
         self._data = moved(self._data)
-        self._fantasies = [moved(fantasy) for fantasy in self._fantasies]
+        self._further = [moved(data) for data in self._further]
         self._clear_cache()
         return super()._apply(fn, recurse)
 
@@ -218,7 +231,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
 
     @property
     def task(self) -> TaskModel:
-        """The posterior given the real observations."""
+        """The posterior given the training data, to which the hyperparameters are fitted."""
         if self._task is None:
             X = self._to_natural(self._data.X)
             y = self._data.Y[..., 0].double()
@@ -227,13 +240,13 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
 
     @property
     def _process(self) -> Process:
-        """The posterior given the fantasies too."""
+        """The posterior given the further observations too."""
         if self._conditioned is None:
             process = self.task.process
-            for fantasy in self._fantasies:
-                X = self._to_natural(fantasy.X)
-                noise = self.task.noise(fantasy.variances) + torch.zeros_like(X[..., 0].detach())
-                process = ConditionedProcess(process, X, fantasy.Y[..., 0].double(), noise)
+            for data in self._further:
+                X = self._to_natural(data.X)
+                noise = self.task.noise(data.variances) + torch.zeros_like(X[..., 0].detach())
+                process = ConditionedProcess(process, X, data.Y[..., 0].double(), noise)
             self._conditioned = process
         return self._conditioned
 
@@ -249,12 +262,11 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
 
     @property
     def _all_data(self) -> list[_Data]:
-        return [self._data, *self._fantasies]
+        return [self._data, *self._further]
 
     @property
     def batch_shape(self) -> torch.Size:
-        shapes = [part.shape[:-2] for data in self._all_data for part in (data.X, data.Y)]
-        return torch.broadcast_shapes(*shapes)
+        return _batch_of(self._all_data)
 
     @property
     def train_inputs(self) -> tuple[Tensor]:
@@ -284,8 +296,11 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         (points,) = self.train_inputs
         if X.shape != points.shape or not X.numel() or not torch.equal(X, points):
             return self(X)
-        if self._fantasies:
-            raise ValueError("A fantasy model cannot be cross-validated. Use the one it came from.")
+        if self._further:
+            raise ValueError(
+                "A conditioned or fantasy model cannot be cross-validated. Build one from all the "
+                "results."
+            )
         predictions = self._left_out()
         self.likelihood.variances = predictions.noise.to(X)
         return MultivariateNormal(
@@ -321,10 +336,11 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
     def condition_on_observations(
         self, X: Tensor, Y: Tensor, noise: Tensor | None = None, **_: Any
     ) -> MetaGP:
-        """A model with more observations, equal to one built from all of them.
+        """The Gaussian conditional given more observations, with all else held fixed.
 
-        Fantasies are the exception: they are differentiable, they leave the offset, scale and
-        hypothesis as they are, and confidence bounds do not count them.
+        The task's offset, scale and hypothesis stay as they are. To infer them again, build a new
+        model or call `set_train_data`. Results that come from `fantasize` or need a gradient are
+        only supposed, so confidence bounds do not count them.
 
         Args:
             X: `batch x n x d` further points.
@@ -332,21 +348,88 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             noise: `batch x n x 1` noise variances. If the model has `train_Yvar`, the default is
                 their median.
         """
-        if _FANTASIZING.get() or self._fantasies or X.requires_grad or Y.requires_grad:
+        is_supposed = _FANTASIZING.get() or X.requires_grad or Y.requires_grad
+        if is_supposed or not all(data.is_real for data in self._further):
             return self.with_fantasies(X, Y, noise)
+        if Y.shape[-2:] != (X.shape[-2], 1):
+            raise ValueError(
+                f"X must be batch x n x d and Y batch x n x 1, got {tuple(X.shape)} and "
+                f"{tuple(Y.shape)}."
+            )
+        _check_data(X, Y, noise)
+        check_log_scales(self.prior.space, self._to_natural(X))
+        new = _Data(X, Y, noise)
+        if self.task.fitted is None:
+            # Nothing is inferred from the results, so they can join the training data.
+            model = copy(self)
+            model._set_data(*self._merged(self._data, new)[:3])
+            return model
+        return self._with([self._merged(self._further[0], new) if self._further else new])
+
+    def _merged(self, earlier: _Data, later: _Data) -> _Data:
+        """Two sets of observations as one, with the noise that each would have had."""
+        both = [earlier, later]
+        Y = _concatenate([data.Y for data in both], _batch_of(both))
+        X = _concatenate([data.X for data in both], Y.shape[:-2])
+        if earlier.Yvar is None and later.Yvar is None:
+            return _Data(X, Y, None)
+        usual = self.task.declared_noise[..., None].to(Y)
+        variances = [(usual if d.Yvar is None else d.Yvar) + torch.zeros_like(d.Y) for d in both]
+        return _Data(X, Y, _concatenate(variances, Y.shape[:-2]))
+
+    def _with(self, further: list[_Data]) -> MetaGP:
         model = copy(self)
-        both = [self._data, _Data(X, Y, noise)]
-        batch = torch.broadcast_shapes(self._data.X.shape[:-2], X.shape[:-2], Y.shape[:-2])
-        Yvar = None
-        if any(data.Yvar is not None for data in both):
-            unknown = torch.full_like(self._data.Y, torch.nan)
-            earlier = unknown if self._data.Yvar is None else self._data.Yvar
-            further = self.task.declared_noise[..., None].to(Y) if noise is None else noise
-            Yvar = _concatenate([earlier, further + torch.zeros_like(Y)], batch)
-        all_X = _concatenate([data.X for data in both], batch)
-        all_Y = _concatenate([data.Y for data in both], batch)
-        model._set_data(all_X, all_Y, Yvar)
+        model._task = self.task
+        model._conditioned = None
+        model._further = further
         return model
+
+    def set_train_data(
+        self, inputs: Tensor | None = None, targets: Tensor | None = None, strict: bool = True
+    ) -> None:
+        """Replace the training data, and infer the task again, as for a new model.
+
+        Args:
+            inputs: `batch x n x d` points.
+            targets: `batch x n` results.
+            strict: Whether to refuse other shapes than the present ones, as GPyTorch does.
+        """
+        if isinstance(inputs, tuple | list):
+            (inputs,) = inputs
+        old_X, old_y = self.train_inputs[0], self.train_targets
+        X = old_X if inputs is None else inputs
+        y = old_y if targets is None else targets
+        if strict and (X.shape, y.shape) != (old_X.shape, old_y.shape):
+            raise RuntimeError(
+                f"Cannot modify the shapes {tuple(old_X.shape)} and {tuple(old_y.shape)} to "
+                f"{tuple(X.shape)} and {tuple(y.shape)}. Pass strict=False."
+            )
+        Yvar = reduce(self._merged, self._all_data).Yvar
+        if Yvar is not None and Yvar.shape[:-1] != y.shape:
+            raise ValueError("The model's train_Yvar is for other results. Build a new model.")
+        self._set_data(X, y[..., None], Yvar)
+
+    @classmethod
+    def construct_inputs(  # type: ignore[override]
+        cls, training_data: SupervisedDataset, prior: MetaPrior
+    ) -> dict[str, Any]:
+        """The constructor's arguments for a dataset, whose columns are in the prior's order."""
+        names = list(training_data.feature_names)
+        if names != prior.space.names and sorted(names) == sorted(prior.space.names):
+            raise ValueError(
+                f"The dataset has its columns as {names}, but the prior as {prior.space.names}. "
+                "Reorder them, or carry the prior over with prior.over(space)."
+            )
+        return {**super().construct_inputs(training_data), "prior": prior}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("input_transform", "outcome_transform"):
+            super().__setattr__(name, value)
+        elif value is not None:
+            raise ValueError(
+                f"MetaGP takes no {name}, such as this {type(value).__name__}: it reads points in "
+                "natural units, and infers the outcome's offset and scale itself."
+            )
 
     def fantasize(self, *args: Any, **kwargs: Any) -> MetaGP:
         """BoTorch's fantasy model, whose observations are drawn from this one."""
@@ -364,11 +447,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             Y: `batch x n x 1` supposed results.
             noise: `batch x n x 1` noise variances, in place of the model's.
         """
-        model = copy(self)
-        model._task = self.task
-        model._conditioned = None
-        model._fantasies = [*self._fantasies, _Data(X, Y, noise)]
-        return model
+        return self._with([*self._further, _Data(X, Y, noise, is_real=False)])
 
     def get_fantasy_model(
         self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None
@@ -409,7 +488,10 @@ class _MetaObserved(Observed):
         task = model.task
         self.model = model
         self._task = task
-        self.count = task.y.shape[-1]
+        real = [data for data in model._all_data if data.is_real]
+        self._X = model._to_natural(_concatenate([data.X for data in real], _batch_of(real)))
+        self._y = _concatenate([data.Y for data in real], _batch_of(real))[..., 0].double()
+        self.count = self._y.shape[-1]
         self.outcome_std = task.outcome_std
         self.kernel = model.covar_module
         self.bands = model.covar_module.bands
@@ -424,13 +506,13 @@ class _MetaObserved(Observed):
 
     @cached_property
     def _geometry(self) -> Geometry:
-        return Geometry(self.model.prior.space, self._task.X.device)
+        return Geometry(self.model.prior.space, self._X.device)
 
     def points(self) -> Tensor:
         return self.model.train_inputs[0].detach().flatten(0, -2)
 
     def visited(self) -> Tensor:
-        return self._geometry.coordinates(self._task.X.detach()).to(self.model._data.X)
+        return self._geometry.coordinates(self._X.detach()).to(self.model._data.X)
 
     def baseline_points(self) -> Tensor | None:
         return None if self.count else self.model._sample(_BASELINE_POINTS)
@@ -439,7 +521,7 @@ class _MetaObserved(Observed):
         if failed is None and self.model.prior.failures is None:
             return None
         # The order matters, since the model of failures keeps the newest results.
-        succeeded = self._task.X.detach().flatten(0, -2)
+        succeeded = self._X.detach().flatten(0, -2)
         succeeded = succeeded[self._geometry.distinct(succeeded)]
         failed = succeeded[:0] if failed is None else self.model._to_natural(failed)
         success = self.model.prior.success_model(
@@ -448,12 +530,11 @@ class _MetaObserved(Observed):
         return success and partial(_composed, success, self.model._to_natural)
 
     def regressors(self, X: Tensor) -> Regressors:
-        mean, root = self._task.regressors(self.model._to_natural(X))
-        return Regressors(mean.to(X), root)
+        regressors = self._task.regressors(self.model._to_natural(X))
+        return regressors._replace(mean=regressors.mean.to(X))
 
-    def data(self) -> tuple[Tensor, Tensor]:
-        mean, root = self._task.regressors(self._task.X)
-        return root, self._task.y - mean
+    def data(self) -> tuple[Regressors, Tensor]:
+        return self._task.regressors(self._X), self._y
 
     def coordinates(self, X: Tensor) -> Tensor:
         return self._geometry.coordinates(self.model._to_natural(X)).to(X)
@@ -472,15 +553,23 @@ def _composed(
 view.register(MetaGP, _MetaObserved)
 
 
+def _drawn(task: TaskModel, process: Process, shape: torch.Size) -> Callable[[Tensor], Tensor]:
+    """Functions from a process that is the task's, perhaps conditioned further."""
+    if process is task.process:
+        return task.draw(shape)
+    assert isinstance(process, ConditionedProcess)
+    return process.updated(_drawn(task, process.base, shape))
+
+
 class _Paths(SamplePath):
     """Functions drawn from a `MetaGP`'s posterior, in feature space."""
 
     def __init__(self, model: MetaGP, sample_shape: torch.Size) -> None:
         super().__init__()
-        if model._fantasies:
-            raise ValueError("Paths cannot be drawn from a fantasy model. Use its posterior.")
+        if model.batch_shape != model._data.X.shape[:-2]:
+            raise ValueError("Paths cannot be drawn from a batch of fantasies. Use its posterior.")
         self.to_natural = model._to_natural
-        self.function = model.task.draw(sample_shape)
+        self.function = _drawn(model.task, model._process, sample_shape)
 
     def forward(self, X: Tensor) -> Tensor:
         return self.function(self.to_natural(X)).to(X)

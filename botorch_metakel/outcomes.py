@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 
 import torch
 from torch import Tensor
@@ -69,10 +70,13 @@ class Outcomes:
                 f"Expected n x {self.X.shape[1]} points and n x {len(self.models)} results, "
                 f"got {tuple(X.shape)} and {tuple(Y.shape)}."
             )
-        pairs = zip(self.models, Y.split(1, dim=-1), strict=True)
-        self._bind([model.condition_on_observations(X, y) for model, y in pairs])
-        self.X = torch.cat([self.X, X])
-        self.Y = torch.cat([self.Y, Y])
+        X, Y = torch.cat([self.X, X]), torch.cat([self.Y, Y])
+        models = [copy(model) for model in self.models]
+        for model, y in zip(models, Y.unbind(-1), strict=True):
+            model.set_train_data(X, y, strict=False)
+        self._bind(models)
+        self.X = X
+        self.Y = Y
 
     def interval(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """The lower and upper ends at `batch x n x d` points, each `batch x n x m`."""

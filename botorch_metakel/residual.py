@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
-from botorch.sampling.pathwise.features import FeatureMap
 from botorch.sampling.pathwise.features.generators import GenKernelFeatures
 from botorch.utils.constraints import LogTransformedInterval
 from gpytorch.kernels import AdditiveKernel, Kernel, ScaleKernel
 from gpytorch.priors import LogNormalPrior
 from torch import Tensor
 
-from botorch_metakel.kernel import MetaLearnedAdditiveKernel, unnormalize
+from botorch_metakel.gp.process import joined
+from botorch_metakel.hosting import are_same, unnormalize
+from botorch_metakel.kernel import MetaLearnedAdditiveKernel, RootMap, root_width
 from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.space import Geometry
 from botorch_metakel.space.stationary import fourier_features
+from botorch_metakel.tuning import TUNED
 
 # The range of a lengthscale, as a share of the box. Shorter ones make BoTorch's fits unstable.
 _LENGTHSCALES = (0.025, 1e3)
-# The standard deviations of the logarithms of the lengthscales, and of the variances.
-_LENGTHSCALE_STD = 1.0
+# The standard deviation of the logarithm of the learned kernel's variance, and of the level's.
 _VARIANCE_STD = 2.0
 # The range of a variance. Its lower end is as good as switching a term off.
 _VARIANCES = (1e-6, 1e6)
@@ -40,6 +41,32 @@ class Variances(NamedTuple):
     level: float = 1.0
 
 
+class _Logarithmic(LogTransformedInterval):
+    """A positive number in an interval, which is fitted as a tenth of its logarithm.
+
+    BoTorch fits the noise variance as it is, and that is small, so the loss curves far more along
+    it than along a plain logarithm. Evening that out saves L-BFGS-B three quarters of its steps.
+    """
+
+    stretch: Tensor
+
+    def __init__(self, low: float, high: float) -> None:
+        super().__init__(low, high)
+        self.register_buffer("stretch", torch.tensor(10.0))
+        self.register_load_state_dict_pre_hook(_unstretched_if_older)
+
+    def transform(self, tensor: Tensor) -> Tensor:
+        return (tensor * self.stretch).exp()
+
+    def inverse_transform(self, transformed_tensor: Tensor) -> Tensor:
+        return transformed_tensor.log() / self.stretch
+
+
+def _unstretched_if_older(_: Any, state: dict[str, Tensor], prefix: str, *__: Any) -> None:
+    """A state from before format 4 holds plain logarithms."""
+    state.setdefault(prefix + "stretch", torch.tensor(1.0))
+
+
 def _prior_with_mode(mode: Tensor | float, std: float) -> LogNormalPrior:
     location = torch.as_tensor(mode).log() + std**2
     # GPyTorch would register a broadcast scale as a buffer, and no state can be loaded into a view.
@@ -52,6 +79,7 @@ class ResidualKernel(Kernel):
     Args:
         geometry: The space and its distances.
         lengthscales: `d`, where their prior peaks.
+        std: That of their logarithms.
         normalized: Whether it takes points that are normalised to the space's bounds.
         options: `batch_shape` or `active_dims`.
     """
@@ -59,14 +87,14 @@ class ResidualKernel(Kernel):
     has_lengthscale = True
 
     def __init__(
-        self, geometry: Geometry, lengthscales: Tensor, normalized: bool, **options: Any
+        self, geometry: Geometry, lengthscales: Tensor, std: float, normalized: bool, **options: Any
     ) -> None:
         space = geometry.space
         mode = lengthscales.clamp(2 * _LENGTHSCALES[0], _LENGTHSCALES[1] / 2)
         super().__init__(
-            ard_num_dims=len(space),
-            lengthscale_prior=_prior_with_mode(mode, _LENGTHSCALE_STD),
-            lengthscale_constraint=LogTransformedInterval(*_LENGTHSCALES),
+            ard_num_dims=None if space.is_wide else len(space),
+            lengthscale_prior=_prior_with_mode(mode, std),
+            lengthscale_constraint=_Logarithmic(*_LENGTHSCALES),
             **options,
         )
         # From a long lengthscale, a fit ends by calling finer structure noise.
@@ -116,49 +144,86 @@ class LevelKernel(Kernel):
         mean = self.mean(X) / self.size
         return torch.stack([torch.ones_like(mean), mean], dim=-1)
 
+    @staticmethod
+    def between(left: Tensor, right: Tensor, diag: bool) -> Tensor:
+        """The kernel, given `batch x n` and `batch x n'` values of m."""
+        return 1 + (left * right if diag else left[..., :, None] * right[..., None, :])
+
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        left = self.root(x1)
-        right = left if x2 is x1 else self.root(x2)
-        return (left * right).sum(-1) if diag else left @ right.mT
+        return self.between(self.mean(x1) / self.size, self.mean(x2) / self.size, diag)
 
 
 class KernelWithResidual(AdditiveKernel):
     """The learned kernel, the residual and the level, in that order, each in a `ScaleKernel`."""
 
+    kernels: Any
 
-class _SumFeatureMap(FeatureMap):
-    """Features for BoTorch's pathwise samplers. Only the residual's are approximate."""
+    @property
+    def lengthscale(self) -> Tensor:  # type: ignore[override]
+        """`batch_shape x 1 x d`, the residual's, as shares of the box."""
+        residual = self.kernels[1].base_kernel
+        return residual.lengthscale.expand(*self.batch_shape, 1, len(residual.geometry.space))
 
-    def __init__(self, kernel: KernelWithResidual, count: int) -> None:
-        super().__init__()
-        self.terms: Any = kernel.kernels
-        learned, residual, level = (term.base_kernel for term in self.terms)
-        self.roots = [learned.root, residual.random_root(count), level.root]
-        self.batch_shape = kernel.batch_shape
-        self.num_outputs = len(learned.support()[0]) + count + 2
-        self.input_transform = None
-        # BoTorch chains a ScaleKernel's factor onto the output transform, which so must exist.
-        self.output_transform = torch.nn.Identity()
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Free or freeze eta, the variances and the lengthscales. The dictionary stays fixed."""
+        for term in self.kernels:
+            term.raw_outputscale.requires_grad_(requires_grad)
+        for term in self.kernels[:2]:
+            term.base_kernel.requires_grad_(requires_grad)
+        return self
 
-    def forward(self, X: Tensor) -> Tensor:
-        parts = []
-        for term, root in zip(self.terms, self.roots, strict=True):
-            columns = X if term.active_dims is None else X[..., term.active_dims]
-            parts.append(root(columns) * term.outputscale.sqrt()[..., None, None])
-        return torch.cat(parts, dim=-1)
+    def _columns(self, X: Tensor) -> Tensor:
+        dims = self.kernels[0].active_dims
+        return X if dims is None else X[..., dims]
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        """The sum as one dense tensor, from one evaluation of the dictionary."""
+        learned, residual, level = (term.base_kernel for term in self.kernels)
+        is_square = are_same(x1, x2)
+        x1 = self._columns(x1)
+        x2 = x1 if is_square else self._columns(x2)
+        own, eta = learned.support()
+        of_mean = level.mean.support()
+        columns, places = torch.cat([own, of_mean]).unique(return_inverse=True)
+        left, right = learned.features_of(x1, x2, columns)
+        kept, in_mean = places.split([len(own), len(of_mean)])
+        weights = left.new_zeros(len(columns))
+        weights[in_mean] = level.mean.weights.detach()[of_mean].to(left) / level.size
+        parts = [
+            learned.weighted_sum(x1, x2, left[..., kept], right[..., kept], eta, diag),
+            residual.forward(x1, x2, diag),
+            level.between(left @ weights, right @ weights, diag),
+        ]
+        shape = (..., None) if diag else (..., None, None)
+        scaled = [
+            term.outputscale[shape] * part for term, part in zip(self.kernels, parts, strict=True)
+        ]
+        return sum(scaled[1:], start=scaled[0])
 
 
 @GenKernelFeatures.register(KernelWithResidual)
-def _sum_features(kernel: KernelWithResidual, *, num_outputs: int, **_: Any) -> _SumFeatureMap:
-    return _SumFeatureMap(kernel, num_outputs)
+def _features(kernel: KernelWithResidual, *, num_outputs: int, **_: Any) -> RootMap:
+    learned, residual, level = (term.base_kernel for term in kernel.kernels)
+    width = len(residual.geometry.space)
+    roots = [
+        learned.sampling_root(num_outputs, width),
+        residual.random_root(num_outputs),
+        level.root,
+    ]
+
+    def root(X: Tensor) -> Tensor:
+        scales = [term.outputscale.sqrt()[..., None, None] for term in kernel.kernels]
+        return joined([part(X) * scale for part, scale in zip(roots, scales, strict=True)])
+
+    return RootMap(root, root_width(learned, num_outputs) + num_outputs + 2, learned)
 
 
-def _scaled(kernel: Kernel, mode: float, usual: float, like: Tensor) -> ScaleKernel:
+def _scaled(kernel: Kernel, mode: float, std: float, usual: float, like: Tensor) -> ScaleKernel:
     mode = min(max(mode, _VARIANCES[0]), _VARIANCES[1] / 2)
     scaled = ScaleKernel(
         kernel,
-        outputscale_prior=_prior_with_mode(mode, _VARIANCE_STD),
-        outputscale_constraint=LogTransformedInterval(*_VARIANCES),
+        outputscale_prior=_prior_with_mode(mode, std),
+        outputscale_constraint=_Logarithmic(*_VARIANCES),
         batch_shape=kernel.batch_shape,
     )
     # Only the new parameter follows the dtype: the dictionary's own numbers stay in float64.
@@ -188,13 +253,21 @@ def with_residual(
     options = {"batch_shape": learned.batch_shape, "active_dims": active_dims}
     normalized = learned.normalized_to is not None
     like = learned.eta
+    # Beside truncated features the residual must resolve an optimum. Beside exact kernels it is
+    # only a safeguard, and with as much freedom it would fit the noise.
+    stray = TUNED.warm if learned.features.exact_kernels() else TUNED.exact
     residual = ResidualKernel(
-        geometry, _RBF_LENGTHSCALE * lengthscales.to(like), normalized, **options
+        geometry,
+        _RBF_LENGTHSCALE * lengthscales.to(like),
+        stray.lengthscales,
+        normalized,
+        **options,
     )
     points = geometry.space.sample(_PROBES).to(like)
     with torch.no_grad():
         values = mean.features(points) @ mean.weights
     size = math.sqrt(float(values.square().mean())) or 1.0
     kernels = [learned, residual, LevelKernel(mean, size, **options)]
-    terms = zip(kernels, variances, Variances(), strict=True)
+    stds = Variances(_VARIANCE_STD, stray.residual, _VARIANCE_STD)
+    terms = zip(kernels, variances, stds, Variances(), strict=True)
     return KernelWithResidual(*(_scaled(*term, like) for term in terms))

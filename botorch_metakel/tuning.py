@@ -25,6 +25,11 @@ class Tuning(NamedTuple):
     # end at the second depth. A deviation is the better half's distance from the median.
     log_below: float = 1.5
     deepest: float = 3.5
+    # They mix in this share of exp(tilt * normal score). Among few rows, ranks are coarse enough to
+    # hide a small effect beside a large one, so the share grows from nothing between these lengths.
+    rank_share: float = 0.5
+    rank_tilt: float = 0.45
+    ranked_lengths: tuple[int, int] = (12, 30)
     # The pilot expects these variances of the shared process, of a task's own, and of the noise.
     pilot_variances: tuple[float, float, float] = (0.8, 0.35, 0.1)
     # Labels that descriptors place get at least this lengthscale. The likeliest one follows the

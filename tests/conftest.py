@@ -18,6 +18,7 @@ from tests.families import (
     read,
     trade_table,
 )
+from tests.kernels import CUBE, base_kernels, kernel_tasks
 from tests.priced import history
 from tests.search.samples import GOALS
 
@@ -56,6 +57,11 @@ def certified():
 @pytest.fixture(scope="session")
 def adaptive():
     return meta_learn(bowl_tasks(10), bounds=[[0.0, 10.0], [2.0, 30.0]])
+
+
+@pytest.fixture(scope="session")
+def with_kernels():
+    return meta_learn(kernel_tasks(mean=True), bounds=CUBE, features=base_kernels())
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ from botorch_metakel.adaptive.groups import Parts, lone_task_variances
 from botorch_metakel.adaptive.mean import NystromFeatures, SharedMean
 from botorch_metakel.adaptive.weights import Groups, KernelWeights
 from botorch_metakel.features import AnovaFeatures, AugmentedFeatures, Features, JoinedFeatures
+from botorch_metakel.gp.kernels import gram_root
 from botorch_metakel.modes.base import GPPrior, Prior, Terms
 from botorch_metakel.modes.learning import shares_of
 from botorch_metakel.trials.tasks import Tasks
@@ -115,7 +116,7 @@ class Fitted:
         """The model with the lasso's weights, whose mean is levelled on some rows of each task."""
         variances, others = weights.variances.split([dictionary.num_groups, len(Parts._fields)])
         if len(probes) == 1:
-            variances = lone_task_variances(variances, groups, dictionary)
+            variances = lone_task_variances(variances, groups)
         level = weights.coefficient * mean.average(probes)
         return cls(dictionary, variances, Parts(*others.tolist()), mean, weights.coefficient, level)
 
@@ -154,6 +155,8 @@ class Fitted:
         variances = self.dictionary.spread(self.variances)
         kept = variances.nonzero()[:, 0]
         groups = self.dictionary.evaluate(X, kept) * variances[kept].sqrt()
+        if exact := self.dictionary.exact_sum(self.variances):
+            groups = torch.cat([groups, gram_root(exact.covariance(X, X))], dim=-1)
         patterns = values @ shared.patterns.held_out[folds] * self.parts.patterns**0.5
         return Terms(
             mean=self.coefficient * mean + self.shift,
@@ -214,14 +217,14 @@ class Fitted:
     @torch.no_grad()
     def _with_mean_in_groups(self, prior: GPPrior, tasks: Tasks) -> GPPrior:
         """The prior with its mean projected onto the named groups at some tasks' points."""
-        if not isinstance(self.mean.features, NystromFeatures):
+        is_anchored = isinstance(self.mean.features, NystromFeatures)
+        if not (is_anchored and isinstance(self.dictionary, AnovaFeatures)):
             return prior
         pairs = [(X, prior.features(X) @ prior.mean_weights) for X, _ in tasks]
         design = centred_design(replace(tasks, pairs=pairs), self.dictionary)
         parts = [NormalEquations.of(block.features, block.targets) for block in design.blocks]
         squares = mean_squares(design)
         # A parameter's whole effect goes under its own name.
-        assert isinstance(self.dictionary, AnovaFeatures)
         natural = (~self.dictionary.in_second_basis).to(squares)
         variances = _PROJECTION_VARIANCE * natural / (squares @ natural).clamp_min(NEGLIGIBLE)
         weights = sum(parts[1:], start=parts[0]).solve(variances).mean

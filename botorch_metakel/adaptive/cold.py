@@ -35,6 +35,7 @@ def start_cold(space: Space, maximize: bool, tasks: Tasks | None = None) -> GPPr
         maximize: The direction.
         tasks: Past tasks whose results are constant, if there are any. They give a level.
     """
+    space.check_narrow()
     levels = torch.stack([Y[0, 0] for _, Y in tasks]).double() if tasks else torch.zeros(1)
     size = max(float(levels.std(correction=0)), _LEAST_SIZE * float(levels.abs().max())) or 1.0
     lengthscales = Geometry(space).lengthscales
@@ -66,9 +67,9 @@ def start_cold(space: Space, maximize: bool, tasks: Tasks | None = None) -> GPPr
 @torch.no_grad()
 def adopt(prior: Prior) -> Prior:
     """An adaptive prior, in standardised units, from a kernel and a mean in the units of Y."""
-    terms = TermsOf(prior)(prior.space.sample(_ADOPTED_PROBES).to(prior.eta.device))
-    variance = prior.amplitude * terms.root.square().sum(-1).mean()
-    scale = math.sqrt(variance + terms.mean.var())
+    points = prior.space.sample(_ADOPTED_PROBES).to(prior.eta.device)
+    variance = prior.amplitude * (prior.features.variances(points) @ prior.eta.double()).mean()
+    scale = math.sqrt(variance + TermsOf(prior)(points).mean.var())
     mode = Adaptive(
         lengthscales=prior.geometry.lengthscales,
         uncertainty=torch.zeros(prior.features.num_features, 0),
@@ -83,4 +84,14 @@ def adopt(prior: Prior) -> Prior:
         mean_weights=prior.mean_weights / scale,
         amplitude=prior.amplitude / scale**2,
         inference=mode.to(prior.eta.device),
+    )
+
+
+def in_any_units(prior: Prior) -> Prior:
+    """An adaptive prior for results whose offset and scale a host has changed."""
+    prior = adopt(prior) if prior.inference.is_proved else prior
+    assert isinstance(prior.inference, Adaptive)
+    flat = OutcomeScale()
+    return replace(
+        prior, inference=prior.inference.replaced(raw=flat, linked=flat, noise_given=False)
     )

@@ -29,6 +29,9 @@ FOLDS = 6
 RANK = 24
 # Patterns need this many tasks, so that a held-out task meets two others that can differ.
 _LEAST_TASKS = 3
+# The mean's prior variances take this many of MacKay's updates, with this pseudo-count.
+_MACKAY_UPDATES = 3
+_MACKAY_PSEUDO_COUNT = 4
 
 
 def centred_design(tasks: Tasks, features: Features) -> Design:
@@ -130,6 +133,18 @@ class NormalEquations:
         lower = torch.linalg.cholesky(precision)
         mean = scales * torch.cholesky_solve((scales * self.moment)[:, None], lower)[:, 0]
         return WeightPosterior(mean, scales, lower)
+
+    def fit_variances(self, start: Tensor, features: Features) -> Tensor:
+        """`d` prior variances, with each group's scaled to the evidence by MacKay's updates."""
+        variances = start
+        for _ in range(_MACKAY_UPDATES):
+            posterior = self.solve(variances)
+            size = features.sum_groups(posterior.mean.square() / start.clamp_min(1e-300))
+            determined = 1 - torch.cholesky_inverse(posterior.lower).diagonal()
+            count = features.sum_groups(determined)
+            ratio = (size + _MACKAY_PSEUDO_COUNT) / (count + _MACKAY_PSEUDO_COUNT)
+            variances = start * features.spread(ratio)
+        return variances
 
 
 def fold_equations(design: Design, whitened: list[Whitened]) -> list[NormalEquations]:

@@ -1,8 +1,8 @@
 """The base kernels that Meta-KeL weighs: every part of a new task's covariance.
 
 After the dictionary's groups come the four of `Parts`. A task meets the mean, its error and the
-patterns of the other folds. A kernel without finite features has, for each task, the Cholesky
-factor of its matrix there.
+patterns of the other folds. A kernel without finite features has, for each task, a root of its
+matrix there.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from botorch_metakel.adaptive.gls import centre, mean_squares, real_rows
-from botorch_metakel.adaptive.mean import NystromFeatures, SharedMean, equal_groups
+from botorch_metakel.adaptive.mean import NystromFeatures, SharedMean, equal_shares, matern_gram
 from botorch_metakel.adaptive.pilot import Pilot
 from botorch_metakel.adaptive.weights import Groups
 from botorch_metakel.features import Features
-from botorch_metakel.features.anova import matern
+from botorch_metakel.modes.learning import task_features
 from botorch_metakel.solver import Design
 from botorch_metakel.space import Geometry
 from botorch_metakel.trials.tasks import Tasks
@@ -73,97 +73,111 @@ def _pieces(tasks: Tasks, rng: np.random.Generator) -> list[_Piece]:
 def arrange_groups(
     tasks: Tasks,
     dictionary: Features,
-    mean: SharedMean,
+    proportions: Tensor | None,
+    mean: SharedMean | None,
     pilot: Pilot,
     geometry: Geometry,
     rng: np.random.Generator,
 ) -> Groups:
-    """Evaluate all base kernels on scored tasks, which are in the order that the folds refer to."""
+    """Evaluate all base kernels on scored tasks.
+
+    Args:
+        tasks: In the order that the folds refer to.
+        dictionary: p base kernels.
+        proportions: `p`, a first guess at the ratios of their weights. Without one, each starts
+            with an equal part of the variance.
+        mean: The shared mean, if the tasks are to meet one.
+        pilot: Gives the first variances, and the residual's lengthscales.
+        geometry: The space's distances.
+        rng: For the choice of rows.
+    """
     pieces = _pieces(tasks, rng)
     rows = max(len(piece.y) for piece in pieces)
-    rank = max(mean.patterns.rank, 1)
-    widths = Parts(patterns=rank, error=rows, residual=rows, noise=rows)
-    width = dictionary.num_features + int(sum(widths))
+    rank = 0 if mean is None else mean.patterns.rank
+    widths = Parts(patterns=max(rank, 1), error=rows, residual=rows, noise=rows)
+    # A kernel's root may have a column for each row.
+    width = dictionary.num_features + rows * len(dictionary.exact_kernels()) + int(sum(widths))
     design = Design.build([p.X for p in pieces], [p.y for p in pieces], width=width, share=False)
+    points = [b.features.where(real_rows(b), b.features[:, :1]) for b in design.blocks]
+    used = dictionary.sizes >= 0 if proportions is None else proportions > 0
+    values, sizes = task_features(dictionary, points, used)
 
     means = []
-    for index, block in enumerate(design.blocks):
-        X = block.features.where(real_rows(block), block.features[:, :1])
-        folds = [pieces[i].task % len(mean.held_out) for i in block.tasks]
-        values = mean.features(X)
-        means.append(centre(values @ mean.held_out_weights[folds, :, None], block))
-        roots = _roots(X, values, folds, mean, pilot, geometry)
-        padded = [pad(r, (0, int(w) - r.shape[-1])) for r, w in zip(roots, widths, strict=True)]
-        features = centre(torch.cat([dictionary(X), *padded], dim=-1), block)
-        design.blocks[index] = replace(
-            block, features=features, targets=centre(block.targets, block)
-        )
+    for index, (block, X) in enumerate(zip(design.blocks, points, strict=True)):
+        correlation = matern_gram(geometry, pilot.lengthscales, X)
+        identity = torch.eye(X.shape[-2], dtype=X.dtype, device=X.device).expand_as(correlation)
+        met = _HeldOutMean(X[..., :1] * 0, X[..., :0], X[..., :0])
+        if mean is not None:
+            met = _held_out_mean(X, [pieces[i].task for i in block.tasks], mean, identity)
+        means.append(centre(met.values, block))
+        residual = torch.linalg.cholesky(correlation + _JITTER * identity)
+        roots = zip([met.patterns, met.error, residual, identity], widths, strict=True)
+        padded = [pad(root, (0, int(width) - root.shape[-1])) for root, width in roots]
+        # Each block's values are let go in turn, so that the features are never held twice.
+        features = centre(torch.cat([values.pop(0), *padded], dim=-1), block)
+        targets = centre(block.targets, block)
+        design.blocks[index] = replace(block, features=features, targets=targets)
 
-    guesses = Parts(
-        patterns=1.0 if mean.patterns.rank else 0.0,
-        error=1.0,
-        residual=pilot.own,
-        noise=pilot.noise,
+    sizes = torch.cat([sizes, sizes.new_tensor(widths)])
+    by_feature = mean_squares(design)
+    squares = by_feature.new_zeros(len(sizes))
+    squares.index_add_(0, torch.repeat_interleave(sizes), by_feature)
+    # Finite features are truncated, but exact kernels may well leave no more than the noise does.
+    left = min(pilot.noise, pilot.own) if dictionary.exact_kernels() else pilot.own
+    guesses = squares.new_tensor(
+        Parts(patterns=bool(rank), error=mean is not None, residual=left, noise=pilot.noise)
     )
-    start = pilot.own * pilot.contrast * _unit_weights(dictionary, design, mean)
+    unit = _unit_weights(squares[: dictionary.num_groups], proportions)
     return Groups(
         design=design,
         means=means,
-        sizes=torch.cat([dictionary.sizes, dictionary.sizes.new_tensor(widths)]),
-        start=torch.cat([start, start.new_tensor(guesses)]),
-        guesses=torch.cat([torch.zeros_like(start), start.new_tensor(guesses)]),
+        sizes=sizes,
+        squares=squares,
+        start=torch.cat([pilot.own * pilot.contrast * unit, guesses]),
+        guesses=torch.cat([torch.zeros_like(unit), guesses]),
     )
 
 
-def lone_task_variances(variances: Tensor, groups: Groups, dictionary: Features) -> Tensor:
+def lone_task_variances(variances: Tensor, groups: Groups) -> Tensor:
     """The dictionary's `p` weights as a departure, if they were learned from a single task.
 
     That task met no mean, so they describe its whole shape, which the mean now holds. They say
     where tasks may differ, and not how much. So they get the usual share of the scores' variance.
     """
-    squares = mean_squares(groups.design)[: dictionary.num_features]
-    total = float(dictionary.spread(variances) @ squares)
+    total = float(variances @ groups.squares[: len(variances)])
     shared, own, _ = TUNED.pilot_variances
     return own / (shared + own) * variances / max(total, 1.0)
 
 
-def _roots(
-    X: Tensor, values: Tensor, folds: list[int], mean: SharedMean, pilot: Pilot, geometry: Geometry
-) -> list[Tensor]:
-    """The `b x n x k` features of each of `Parts`.
+class _HeldOutMean(NamedTuple):
+    """What the other folds say at `b x n` points of b tasks."""
 
-    Args:
-        X: `b x n x d` points of b tasks.
-        values: `b x n x a`, the mean's features there.
-        folds: The tasks' folds.
-        mean: The shared mean.
-        pilot: Gives the residual's lengthscales.
-        geometry: The space's distances.
-    """
-    unit = geometry.coordinates(X)
-    correlation = matern(geometry.squared_distances(unit, unit) @ pilot.lengthscales.pow(-2))
-    identity = torch.eye(X.shape[-2], dtype=X.dtype, device=X.device).expand_as(correlation)
+    values: Tensor  # `b x n x 1`, their mean
+    patterns: Tensor  # `b x n x k`, their patterns
+    error: Tensor  # `b x n x n`, a root of the covariance of that mean's error
 
-    error = mean.unseen * (correlation - values @ values.mT)
+
+def _held_out_mean(X: Tensor, tasks: list[int], mean: SharedMean, identity: Tensor) -> _HeldOutMean:
+    folds = [task % len(mean.held_out) for task in tasks]
+    values = mean.features(X)
+    error = torch.zeros_like(identity)
+    if isinstance(mean.features, NystromFeatures):
+        error = mean.unseen * (mean.features.gram(X) - values @ values.mT)
     for fold, posterior in enumerate(mean.held_out):
         members = [i for i, own in enumerate(folds) if own == fold]
         root = posterior.error_root(values[members])
         error[members] += root @ root.mT
     size = error.diagonal(dim1=-2, dim2=-1).max().clamp_min(1.0)
-    return [
-        values @ mean.patterns.held_out[folds],
-        torch.linalg.cholesky(error + _JITTER * size * identity),
-        torch.linalg.cholesky(correlation + _JITTER * identity),
-        identity,
-    ]
+    return _HeldOutMean(
+        values=values @ mean.held_out_weights[folds, :, None],
+        patterns=values @ mean.patterns.held_out[folds],
+        error=torch.linalg.cholesky(error + _JITTER * size * identity),
+    )
 
 
-def _unit_weights(dictionary: Features, design: Design, mean: SharedMean) -> Tensor:
-    """`p` weights under which the dictionary's kernel has a variance of one within a task.
-
-    The default dictionary's groups come in their natural sizes, and a user's start out equal.
-    """
-    equal = equal_groups(dictionary, design)[dictionary.sizes.cumsum(0) - 1]
-    if not isinstance(mean.features, NystromFeatures):
-        return equal
-    return (equal > 0) / mean_squares(design)[: dictionary.num_features].sum()
+def _unit_weights(squares: Tensor, proportions: Tensor | None) -> Tensor:
+    """`p` weights under which groups of these mean squares have a variance of one within a task."""
+    if proportions is None:
+        return equal_shares(squares)
+    varying = proportions * (squares > 1e-20 * squares.max())
+    return varying / (proportions @ squares).clamp_min(1e-300)

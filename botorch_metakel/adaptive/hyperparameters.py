@@ -28,6 +28,7 @@ import torch
 from torch import Tensor
 
 from botorch_metakel.adaptive.units import Contrasts, FittedUnits, fit_units
+from botorch_metakel.gp.kernels import KernelSum
 from botorch_metakel.gp.likelihood import Covariance, Kernels, newton_step, occam_penalty
 from botorch_metakel.modes.base import Terms
 from botorch_metakel.scale import OutcomeScale
@@ -60,6 +61,7 @@ class TaskPrior:
         trust: The probability, before any result, that the history helps.
         units: The priors of the offset and the scale.
         noise_std: The noise in the units of Y, if the user gave it.
+        exact: The part of g's covariance that has no root, if any.
     """
 
     terms: Callable[[Tensor], Terms]
@@ -71,6 +73,7 @@ class TaskPrior:
     trust: float
     units: OutcomeScale
     noise_std: float | None = None
+    exact: KernelSum | None = None
 
 
 class _Guess(NamedTuple):
@@ -163,14 +166,14 @@ class Observations(NamedTuple):
         y: `batch x t` results.
         variances: `batch x t`, the noise that they are known to have, if any.
         mean: `batch x t` values of m.
-        root: `batch x t x r`, a root of g's covariance.
+        departure: `batch x t x t`, the covariance of g.
     """
 
     X: Tensor
     y: Tensor
     variances: Tensor | None
     mean: Tensor
-    root: Tensor
+    departure: Tensor
 
 
 def fit_hyperparameters(prior: TaskPrior, data: Observations) -> Hyperparameters:
@@ -233,17 +236,16 @@ def fit_hyperparameters(prior: TaskPrior, data: Observations) -> Hyperparameters
     )
 
 
-def _kernels(geometry: Geometry, X: Tensor, root: Tensor, offset_variance: float) -> Kernels:
+def _kernels(geometry: Geometry, X: Tensor, departure: Tensor, offset_variance: float) -> Kernels:
     """The parts of a new task's covariance.
 
     Args:
         geometry: The space's distances.
         X: `batch x t x d` points.
-        root: `batch x t x r`, a root of g's covariance.
+        departure: `batch x t x t`, the covariance of g.
         offset_variance: That of the constant.
     """
     unit = geometry.coordinates(X)
-    departure = root @ root.mT
     identity = torch.eye(X.shape[-2], dtype=X.dtype, device=X.device).expand_as(departure)
     ones = torch.ones_like(departure)
     return Kernels(
@@ -303,7 +305,7 @@ class _Problem:
         self.variances = None
         if data.variances is not None:
             self.variances = (data.variances / self.size.square())[..., None, :]
-        self.kernels = _kernels(geometry, data.X, data.root, flat)
+        self.kernels = _kernels(geometry, data.X, data.departure, flat)
         self.units = units
         self.flat = flat
 

@@ -22,11 +22,11 @@ from botorch_metakel.adaptive.assembly import Fitted
 from botorch_metakel.adaptive.cold import start_cold
 from botorch_metakel.adaptive.descriptors import embed_labels, regress_tasks
 from botorch_metakel.adaptive.dictionary import default_dictionary
-from botorch_metakel.adaptive.groups import arrange_groups
+from botorch_metakel.adaptive.groups import Parts, arrange_groups
 from botorch_metakel.adaptive.held_out import HeldOut
 from botorch_metakel.adaptive.mean import SAMPLED_TASKS, fit_mean, nystrom_features
 from botorch_metakel.adaptive.mode import Adaptive
-from botorch_metakel.adaptive.pilot import Pilot, fit_pilot
+from botorch_metakel.adaptive.pilot import Pilot, fit_pilot, refit_pilot
 from botorch_metakel.adaptive.precision import equalized
 from botorch_metakel.adaptive.replay import (
     Replays,
@@ -39,14 +39,13 @@ from botorch_metakel.adaptive.scores import log_jacobian, scored
 from botorch_metakel.adaptive.task import COLD_BELOW
 from botorch_metakel.adaptive.weights import learn_weights
 from botorch_metakel.errors import check_results
-from botorch_metakel.features import Features
+from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
 from botorch_metakel.link import IDENTITY, Link
 from botorch_metakel.modes.base import GPPrior
 from botorch_metakel.modes.learning import (
     Options,
     Step,
     check_design_size,
-    design_of,
     normalize,
 )
 from botorch_metakel.modes.provenance import Provenance
@@ -89,11 +88,29 @@ class _Scored(NamedTuple):
     notes: list[str]
 
 
+class _Basis(NamedTuple):
+    """What the mean and the kernel are learned in.
+
+    Attributes:
+        dictionary: The p base kernels that the lasso weighs.
+        proportions: `p`, a first guess at the ratios of their weights, if there is one.
+        mean_features: The features of the shared mean.
+        pilot: The variances of the mean, the departures and the noise under those.
+    """
+
+    dictionary: Features
+    proportions: Tensor | None
+    mean_features: Features
+    pilot: Pilot
+
+
 def learn_adaptive(
     tasks: Tasks, space: Space, features: Features | None, options: Options, step: Step
 ) -> GPPrior:
     """Learn a kernel and a mean, how new tasks will differ, and how wide their bands must be."""
     _check(tasks, features, options)
+    if features is None:
+        space.check_narrow()
     rng = np.random.default_rng(options.seed)
     tasks, notes = equalized(tasks, space)
     informative = _informative(tasks)
@@ -105,27 +122,32 @@ def learn_adaptive(
     sample = _sample(history.scores)
 
     step("base kernels")
-    dictionary, mean_features = _base_kernels(history, features, rng)
+    dictionary, proportions, mean_features, pilot = _base_kernels(history, features, options, rng)
 
     step("shared mean")
-    mean = fit_mean(history.scores, space, mean_features, history.pilot, step)
+    mean = fit_mean(history.scores, space, mean_features, pilot, step)
     regression = None
     if TASK in tasks.descriptors:
         regression, note = regress_tasks(sample, mean.patterns.loadings, mean.patterns.sizes)
         notes.append(note)
 
     step("group lasso")
-    groups = arrange_groups(sample, dictionary, mean, history.pilot, history.geometry, rng)
+    groups = arrange_groups(sample, dictionary, proportions, mean, pilot, history.geometry, rng)
     if regression is not None and regression.names:
         # Descriptors predict how a task departs from the whole mean, so that must not shrink.
         groups = groups._replace(coefficient_std=0.0)
+    if dictionary.exact_kernels():
+        # The first lasso has chosen them. The mean's error has their shape, and must not oust them.
+        groups = groups._replace(guesses=groups.start)
     weights = learn_weights(groups, options.penalty)
 
     step("kernel")
     probes = _probes(sample, options.seed)
     fitted = Fitted.of(dictionary, groups, weights, mean, probes)
     kernel = fitted.assemble()
-    eta = normalize(kernel.variances, design_of(probes, kernel.features), kernel.features, space)
+    with torch.no_grad():
+        at_points = kernel.features.variances(torch.cat([X for X, _ in probes])) @ kernel.variances
+    eta = normalize(kernel.variances, [at_points], kernel.features, space)
 
     step("replay")
     evidence = weights.log_ratio - history.pilot.complexity
@@ -188,24 +210,59 @@ def _score(
     geometry = Geometry(space, tasks[0][0].device, LearnedGeometry(embeddings))
     robust, pilot = _choose_transform(candidates, geometry, options)
     if options.shared_mean is False:
-        pilot = replace(pilot, shared=0.0, own=pilot.shared + pilot.own)
+        pilot = pilot.without_mean()
     scores = candidates[robust] if len(raw) <= SAMPLED_TASKS else scored(raw, robust)
     return _Scored(raw, scores, robust, pilot, geometry, notes)
 
 
 def _base_kernels(
-    history: _Scored, features: Features | None, rng: np.random.Generator
-) -> tuple[Features, Features]:
-    """The dictionary that the lasso weighs, and the shared mean's. A user's serves as both."""
+    history: _Scored, features: Features | None, options: Options, rng: np.random.Generator
+) -> _Basis:
+    """The default dictionary, or else the user's, which serves the shared mean too."""
     geometry = history.geometry
-    lengthscales = history.pilot.lengthscales
+    pilot = history.pilot
+    lengthscales = pilot.lengthscales
     sample = _sample(history.scores)
+    if features is not None and features.exact_kernels():
+        return _with_kernels(history, features, options, rng)
     if features is not None:
-        check_design_size(sample, features)
-        return features, features
+        return _Basis(features, None, features, pilot)
     dictionary = default_dictionary(geometry.space, lengthscales.cpu(), geometry.learned_geometry)
     check_design_size(sample, dictionary)
-    return dictionary.to(lengthscales.device), nystrom_features(sample, geometry, lengthscales, rng)
+    # Its groups come in their natural sizes.
+    proportions = lengthscales.new_ones(dictionary.num_groups)
+    mean_features = nystrom_features(sample, geometry, lengthscales, rng)
+    return _Basis(dictionary.to(lengthscales.device), proportions, mean_features, pilot)
+
+
+@torch.no_grad()
+def _with_kernels(
+    history: _Scored, features: Features, options: Options, rng: np.random.Generator
+) -> _Basis:
+    """A basis for base kernels that have no features in which to write the shared mean.
+
+    A first lasso, of whole tasks, finds the kernels that matter. Sections of their sum then hold
+    the mean, and the second lasso weighs them for the departures from it.
+    """
+    geometry = history.geometry
+    sample = _sample(history.scores)
+    pilot = history.pilot
+    # The constant is for the mean's level, as in the default dictionary.
+    dictionary = JoinedFeatures([features, ConstantFeatures()]).to(pilot.lengthscales.device)
+    alone = pilot.without_mean()
+    groups = arrange_groups(sample, dictionary, None, None, alone, geometry, rng)
+    variances = learn_weights(groups, options.penalty).variances
+    eta, others = variances.split([dictionary.num_groups, len(Parts._fields)])
+    residual = Parts(*others.tolist()).residual
+
+    points = torch.cat([X for X, _ in _probes(sample, options.seed)])
+    total = float((dictionary.variances(points) @ eta).mean()) + residual
+    matern = nystrom_features(sample, geometry, pilot.lengthscales, rng)
+    mean_features = matern.plus(dictionary, eta / total, residual / total)
+    pilot = refit_pilot(pilot, sample, geometry, mean_features.gram, rng)
+    if options.shared_mean is False:
+        pilot = pilot.without_mean()
+    return _Basis(dictionary, eta, mean_features, pilot)
 
 
 def _replayed(mode: Adaptive, history: _Scored, replays: Replays) -> Adaptive:

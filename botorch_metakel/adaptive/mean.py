@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +14,9 @@ from botorch_metakel.adaptive import gls
 from botorch_metakel.adaptive.gls import NormalEquations, Patterns, WeightPosterior
 from botorch_metakel.adaptive.pilot import Pilot
 from botorch_metakel.features import Features, SectionFeatures
+from botorch_metakel.features.anova import matern
 from botorch_metakel.features.base import Columns
+from botorch_metakel.features.kernels import KernelSections
 from botorch_metakel.modes.learning import Step
 from botorch_metakel.solver import Design
 from botorch_metakel.space import Geometry, Space
@@ -28,6 +32,8 @@ _SOBOL_ANCHORS = 32
 _JITTER = 1e-6
 # The mean's error is kept in the directions that hold the most variance over this many points.
 _PROBES = 192
+# Up to this many columns of whole numbers are taken for a grid of settings.
+_LEAST_BITS = 20
 
 
 class NystromFeatures(Features):
@@ -37,42 +43,77 @@ class NystromFeatures(Features):
 
     Attributes:
         sections: The a sections.
+        gram: Maps `batch x n x d` points to the kernel's own `batch x n x n` matrices.
         mixing: `a x a`. Weights w on these features equal `mixing @ w` on the sections.
     """
 
     mixing: Tensor
 
-    def __init__(self, sections: SectionFeatures) -> None:
+    def __init__(
+        self, sections: SectionFeatures | KernelSections, gram: Callable[[Tensor], Tensor]
+    ) -> None:
         super().__init__(sections.group_sizes, sections.group_names, sections.bounds)
         self.sections = sections
-        gram = sections(sections.anchors)
-        identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
-        root = torch.linalg.cholesky(gram + _JITTER * identity)
+        self.gram = gram
+        matrix = sections(sections.anchors)
+        identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
+        root = torch.linalg.cholesky(matrix + _JITTER * identity)
         self.register_buffer("mixing", torch.linalg.solve_triangular(root.T, identity, upper=True))
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         return self.sections(X) @ self.mixing[:, columns]
 
+    def plus(self, features: Features, weights: Tensor, own_weight: float) -> NystromFeatures:
+        """The features of a weighted sum of p base kernels and this Matern kernel."""
+        assert isinstance(self.sections, SectionFeatures)
+        return NystromFeatures(
+            KernelSections(features, weights, self.sections, own_weight),
+            lambda X: features.covariance(X, X, weights) + own_weight * self.gram(X),
+        )
+
+
+def matern_gram(geometry: Geometry, lengthscales: Tensor, X: Tensor) -> Tensor:
+    """The `batch x n x n` correlations of `batch x n x d` points."""
+    unit = geometry.coordinates(X)
+    return matern(geometry.squared_distances(unit, unit) @ lengthscales.pow(-2))
+
+
+def spread_points(tasks: Tasks, space: Space, count: int, seed: int = 0) -> Tensor:
+    """`count x d` points like those that a new task may have.
+
+    If whole numbers stand for objects, as the bits of a fingerprint do, most of the box stands for
+    nothing, and past points are taken instead.
+    """
+    X = torch.cat([X for X, _ in tasks.pairs[:SAMPLED_TASKS]]).double().cpu()
+    are_codes = not any(p.is_label or p.is_discrete for p in space) and bool((X % 1 == 0).all())
+    if not (space.is_wide or (are_codes and len(space) > _LEAST_BITS)):
+        return space.sample(count, seed)
+    return X[np.random.default_rng(seed).integers(len(X), size=count)]
+
 
 def nystrom_features(
     tasks: Tasks, geometry: Geometry, lengthscales: Tensor, rng: np.random.Generator
 ) -> NystromFeatures:
-    """Anchor the Matern kernel at some of the tasks' points."""
+    """Anchor the Matern kernel at the scored tasks' points: the best first, then at random."""
     X = torch.cat([X for X, _ in tasks]).cpu().numpy()
-    order = rng.permutation(len(X))[: 8 * _PAST_ANCHORS]
+    rewards = torch.cat([Y[:, 0] for _, Y in tasks]).cpu().numpy() * (1 if tasks.maximize else -1)
+    best = np.argsort(-rewards, kind="stable")[: _PAST_ANCHORS // 4]
+    order = np.concatenate([best, rng.permutation(len(X))[: 8 * _PAST_ANCHORS]])
     firsts = np.sort(np.unique(X[order], axis=0, return_index=True)[1])
     past = X[order[firsts[:_PAST_ANCHORS]]]
     space = geometry.space
-    anchors = np.unique(np.concatenate([past, space.sample(_SOBOL_ANCHORS).numpy()]), axis=0)
+    others = spread_points(tasks, space, _SOBOL_ANCHORS).numpy()
+    anchors = np.unique(np.concatenate([past, others]), axis=0)
     sections = SectionFeatures(
         bounds=space.bounds,
         log=[parameter.log for parameter in space],
         labels=[parameter.is_label for parameter in space],
-        lengthscales=lengthscales,
+        lengthscales=lengthscales.expand(len(space)).contiguous(),
         anchors=torch.from_numpy(anchors),
         layouts=[geometry.learned_geometry.embeddings.get(name) for name in space.names],
     )
-    return NystromFeatures(sections.to(lengthscales.device))
+    gram = partial(matern_gram, geometry, lengthscales)
+    return NystromFeatures(sections.to(lengthscales.device), gram)
 
 
 @dataclass(frozen=True)
@@ -109,13 +150,12 @@ class SharedMean:
         return float(averages.mean(0) @ self.weights)
 
 
-def equal_groups(features: Features, design: Design) -> Tensor:
-    """`d` variances that give each group an equal part of a total variance of one."""
-    sizes = features.sum_groups(gls.mean_squares(design)[: features.num_features])
-    varies = sizes > 1e-20 * sizes.max()
+def equal_shares(squares: Tensor) -> Tensor:
+    """`p` weights that give groups of these mean squares equal parts of a total variance of one."""
+    varies = squares > 1e-20 * squares.max()
     if not varies.any():
-        raise ValueError("No feature varies within a task, so there is nothing to learn.")
-    return features.spread(varies / sizes.clamp_min(1e-300)) / varies.sum()
+        raise ValueError("No base kernel varies within a task, so there is nothing to learn.")
+    return varies / squares.clamp_min(1e-300) / varies.sum()
 
 
 def fit_mean(
@@ -135,11 +175,15 @@ def fit_mean(
     anchored = isinstance(features, NystromFeatures)
     unit = pilot.lengthscales.new_ones(features.num_features)
     if not anchored:
-        unit = pilot.contrast * equal_groups(features, design)
+        squares = features.sum_groups(gls.mean_squares(design))
+        unit = pilot.contrast * features.spread(equal_shares(squares))
+    # Whatever part of the pilot's kernel the features miss acts as noise.
+    missed = max(pilot.contrast - float(unit @ gls.mean_squares(design)), 0.0)
+    noise = pilot.noise + missed * (pilot.shared + pilot.own)
     own = pilot.own * unit
 
     def whiten(design: Design) -> list[gls.Whitened]:
-        return [gls.whiten(b, gls.cholesky(b, own, pilot.noise)) for b in design.blocks]
+        return [gls.whiten(b, gls.cholesky(b, own, noise)) for b in design.blocks]
 
     whitened = whiten(design)
     folds = gls.fold_equations(design, whitened)
@@ -150,16 +194,20 @@ def fit_mean(
         for white in whiten(gls.centred_design(chunk, features)):
             total += NormalEquations.of(*white)
 
-    variances = pilot.shared * unit
+    variances = total.fit_variances(pilot.shared * unit, features)
     posterior = total.solve(variances)
     held_out = [(total - fold).solve(variances) for fold in folds]
     means = torch.stack([each.mean for each in [*held_out, posterior]])
 
+    points = spread_points(tasks, space, _PROBES, seed=1).to(unit)
     with torch.no_grad():
-        probes = features(space.sample(_PROBES, seed=1).to(unit)).nan_to_num(0, 0, 0)
+        probes = features(points).nan_to_num(0, 0, 0)
     uncertainty, leftover = _truncate(posterior.root(), probes)
-    unseen = pilot.shared if anchored else 0.0
-    unexpressed = max(1 - float(probes.square().sum(-1).mean()), 0.0)
+    unseen = unexpressed = 0.0
+    if isinstance(features, NystromFeatures):
+        unseen = float(variances[0])
+        whole = features.gram(points[:, None]).mean()
+        unexpressed = max(float(whole - probes.square().sum(-1).mean()), 0.0)
     return SharedMean(
         features=features,
         weights=posterior.mean,

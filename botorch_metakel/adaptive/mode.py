@@ -129,9 +129,10 @@ class Adaptive(Mode):
         expected = self.task_prior(
             TermsOf(prior, self.uncertainty), prior.amplitude, prior.geometry
         )
-        if self.noise_given:
-            expected = replace(expected, noise_std=prior.noise_std)
-        return AdaptiveTask(expected, X, y, variances)
+        noise_std = prior.noise_std if self.noise_given else None
+        return AdaptiveTask(
+            replace(expected, noise_std=noise_std, exact=prior.exact), X, y, variances
+        )
 
     def bands(self, prior: GPPrior) -> AdaptiveBands:
         return AdaptiveBands(self.calibration, prior.maximize)
@@ -216,6 +217,8 @@ class Adaptive(Mode):
     def _lengthscales_over(self, matching: Matching) -> Tensor:
         cold = Geometry(matching.new).lengthscales.tolist()
         lengthscales = list(cold)
+        if matching.old.is_wide or matching.new.is_wide:
+            return self.lengthscales.new_tensor(cold)
         for old_column, (column, match) in matching.matches.items():
             learned = float(self.lengthscales[old_column])
             if match.old.is_label and match.new.is_label:
@@ -262,7 +265,7 @@ class Adaptive(Mode):
             held_out=entry["held_out"] and HeldOut.from_dict(entry["held_out"], *widths),
         )
         sizes = (mode.lengthscales.shape, mode.uncertainty.shape[:-1])
-        if sizes != ((len(space),), (features.num_features,)):
+        if sizes != (Geometry(space).lengthscales.shape, (features.num_features,)):
             raise ValueError("the sizes of its parts disagree")
         if mode.lengthscales.min() <= 0 or min(mode.residual, mode.noise) < 0:
             raise ValueError("a lengthscale or a variance is not positive")

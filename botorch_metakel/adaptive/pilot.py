@@ -8,7 +8,9 @@ few tasks each, which are taken to be independent.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -63,6 +65,10 @@ class Pilot:
     complexity: float
     rows: int
 
+    def without_mean(self) -> Pilot:
+        """The model in which tasks share nothing."""
+        return replace(self, shared=0.0, own=self.shared + self.own)
+
 
 def _groups(tasks: Tasks, rng: np.random.Generator) -> list[list[tuple[Tensor, Tensor]]]:
     """Some rows of the longest tasks, in groups."""
@@ -81,16 +87,25 @@ def _groups(tasks: Tasks, rng: np.random.Generator) -> list[list[tuple[Tensor, T
     return groups
 
 
-def _arrange(tasks: Tasks, geometry: Geometry, rng: np.random.Generator) -> tuple[Kernels, Tensor]:
-    """The covariance's parts for g groups padded to n rows, and their `g x 1 x n` scores."""
+class _Sample(NamedTuple):
+    """g groups, padded to n rows."""
+
+    X: Tensor  # `g x n x d` points
+    z: Tensor  # `g x 1 x n` scores
+    kernels: Kernels  # the parts of their covariance
+
+
+def _arrange(tasks: Tasks, geometry: Geometry, rng: np.random.Generator) -> _Sample:
     points = []
     values = []
     owners = []
     for group in _groups(tasks, rng):
-        points.append(geometry.coordinates(torch.cat([X for X, _ in group])))
+        points.append(torch.cat([X for X, _ in group]))
         values.append(torch.cat([y for _, y in group]))
         owners.append(torch.cat([torch.full_like(y, s + 1) for s, (_, y) in enumerate(group)]))
-    unit, z, owner = (pad_sequence(part, batch_first=True) for part in (points, values, owners))
+    X, z, owner = (pad_sequence(part, batch_first=True) for part in (points, values, owners))
+    X = X.where(owner[..., None] > 0, X[:, :1])
+    unit = geometry.coordinates(X)
     real = (owner > 0).to(z)
     both_real = real[:, :, None] * real[:, None, :]
     same_task = (owner[:, :, None] == owner[:, None, :]) * both_real
@@ -100,14 +115,25 @@ def _arrange(tasks: Tasks, geometry: Geometry, rng: np.random.Generator) -> tupl
         constant_shapes=torch.diag_embed(real)[..., None],
         fixed=same_task + torch.diag_embed(1 - real + MIN_NOISE * real),
     )
-    return kernels, z[:, None]
+    return _Sample(X, z[:, None], kernels)
+
+
+def _climb(
+    kernels: Kernels, z: Tensor, logs: Tensor, centre: Tensor, std: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The logarithms of the unknowns at their mode, and the likelihood's information there."""
+    for index in range(_STEPS):
+        derivatives = Covariance(kernels, logs[None]).derivatives(z)
+        total = Derivatives(derivatives.gradient.sum((0, 1)), derivatives.information.sum((0, 1)))
+        logs = newton_step(logs, total, centre, std, index)
+    return logs, total.information
 
 
 def fit_pilot(
     tasks: Tasks, geometry: Geometry, start: Tensor | None, rng: np.random.Generator
 ) -> Pilot:
     """Fit the model to scored tasks, beginning at the `d` lengthscales `start` if there are any."""
-    kernels, z = _arrange(tasks, geometry, rng)
+    _, z, kernels = _arrange(tasks, geometry, rng)
     d = len(geometry.lengthscales)
     guesses = z.new_tensor(TUNED.pilot_variances)
     centre = torch.cat([geometry.lengthscales, guesses]).log()
@@ -118,10 +144,7 @@ def fit_pilot(
     logs = centre.clone()
     if start is not None:
         logs[:d] = start.log()
-    for index in range(_STEPS):
-        derivatives = Covariance(kernels, logs[None]).derivatives(z)
-        total = Derivatives(derivatives.gradient.sum((0, 1)), derivatives.information.sum((0, 1)))
-        logs = newton_step(logs, total, centre, std, index)
+    logs, information = _climb(kernels, z, logs, centre, std)
 
     fitted = Covariance(kernels, logs[None])
     only_noise = torch.cat([logs[:d], z.new_tensor([-math.inf, -math.inf, 0.0])])
@@ -136,6 +159,33 @@ def fit_pilot(
         noise=noise + MIN_NOISE,
         contrast=float(contrast),
         log_ratio=float(log_ratio),
-        complexity=float(occam_penalty(logs, total.information, centre, std)),
+        complexity=float(occam_penalty(logs, information, centre, std)),
         rows=int(kernels.constant_shapes.sum()),
     )
+
+
+def refit_pilot(
+    pilot: Pilot,
+    tasks: Tasks,
+    geometry: Geometry,
+    gram: Callable[[Tensor], Tensor],
+    rng: np.random.Generator,
+) -> Pilot:
+    """The pilot with the variances that another kernel, of about unit variance, calls for."""
+    X, z, matern = _arrange(tasks, geometry, rng)
+    correlation = gram(X)
+    kernels = Kernels(
+        squared_distances=matern.masks[..., :0],
+        masks=matern.masks[..., :0],
+        constant_shapes=torch.cat(
+            [correlation[..., None] * matern.masks, matern.constant_shapes], dim=-1
+        ),
+        fixed=matern.fixed,
+    )
+    centre = z.new_tensor(TUNED.pilot_variances).log()
+    logs, _ = _climb(kernels, z, centre, centre, torch.ones_like(centre))
+    shared, own, noise = logs.exp().tolist()
+    same_task = matern.masks[..., 1]
+    diagonal = correlation.diagonal(dim1=-2, dim2=-1)[..., None]
+    contrast = float(((diagonal - correlation) * same_task).sum() / same_task.sum())
+    return replace(pilot, shared=shared, own=own, noise=noise + MIN_NOISE, contrast=contrast)

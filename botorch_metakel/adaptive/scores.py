@@ -1,7 +1,7 @@
 """Past results on one scale, whatever each task's units.
 
 There are two transforms. The *linear* one only standardises, so an additive function stays
-additive. The *robust* one draws diverged runs in with a logarithm.
+additive. The *robust* one draws diverged runs in with a logarithm, and mixes in ranks.
 """
 
 from __future__ import annotations
@@ -59,8 +59,18 @@ def scores(rewards: Tensor, quantiles: Tensor, robust: bool) -> Tensor:
     Returns:
         `n + n'` scores.
     """
-    values = _winsorized(rewards) if robust else rewards - rewards[0]
-    return _standardize(_with_pruned(values, quantiles)).round(decimals=_DECIMALS)
+    plain = _standardize(_with_pruned(rewards - rewards[0], quantiles))
+    if not robust:
+        return plain.round(decimals=_DECIMALS)
+
+    ordered = plain.sort().values
+    places = torch.searchsorted(ordered, plain) + torch.searchsorted(ordered, plain, right=True)
+    ranked = (TUNED.rank_tilt * torch.special.ndtri(places.to(rewards) / (2 * len(plain)))).exp()
+    short, long = TUNED.ranked_lengths
+    share = TUNED.rank_share * min(max((len(plain) - short) / (long - short), 0.0), 1.0)
+    winsorized = _with_pruned(_winsorized(rewards), quantiles)
+    mixed = _standardize(winsorized).lerp(_standardize(ranked), share)
+    return _standardize(mixed).round(decimals=_DECIMALS)
 
 
 def scored(tasks: Tasks, robust: bool) -> Tasks:
@@ -77,7 +87,7 @@ def scored(tasks: Tasks, robust: bool) -> Tasks:
 def log_jacobian(linear: Tasks, robust: Tasks) -> float:
     """The average over rows of log(d robust / d linear), which makes their evidence comparable.
 
-    The deepest scores tie, so slopes are taken across sqrt(n) neighbours on either side.
+    Ranks have no derivative, so slopes are taken across sqrt(n) neighbours on either side.
     """
     slopes = []
     for (_, before), (_, after) in zip(linear, robust, strict=True):

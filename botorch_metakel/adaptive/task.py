@@ -11,6 +11,7 @@ from torch import Tensor
 
 from botorch_metakel.adaptive.hyperparameters import Observations, TaskPrior, fit_hyperparameters
 from botorch_metakel.confidence.observed import Regressors
+from botorch_metakel.gp.kernels import KernelSum
 from botorch_metakel.gp.process import (
     ConditionedProcess,
     FeatureProcess,
@@ -19,7 +20,7 @@ from botorch_metakel.gp.process import (
     draw_functions,
 )
 from botorch_metakel.gp.regression import weights_by_gram
-from botorch_metakel.modes.task import Conflict, TaskModel
+from botorch_metakel.modes.task import PATH_ANCHORS, Conflict, TaskModel, check_kernel_results
 from botorch_metakel.space.stationary import MaternProcess
 
 # Below this trust, a search starts cold.
@@ -81,9 +82,13 @@ class AdaptiveTask(TaskModel):
         )
         self._pure_error = pure_error(X.detach(), y.detach(), variances)
         known = self._known_noise()
-        data = Observations(
-            points, results, None if known is None else known[..., ::stride].detach(), mean, root
-        )
+        if known is not None:
+            known = known[..., ::stride].detach()
+        departure = root @ root.mT
+        if prior.exact:
+            check_kernel_results(y.shape[-1])
+            departure = departure + prior.exact.covariance(points, points)
+        data = Observations(points, results, known, mean, departure)
         self.hyperparameters = fit_hyperparameters(prior, data)
         self.in_other_units = bool(self.hyperparameters.in_other_units.any())
         warm = self.hyperparameters.mean_coefficient > 0
@@ -145,7 +150,7 @@ class AdaptiveTask(TaskModel):
 
     def regressors(self, X: Tensor) -> Regressors:
         terms = self.prior.terms(X)
-        return Regressors(self._rescale(terms.mean), terms.root)
+        return Regressors(self._rescale(terms.mean), terms.root, X)
 
     def _finite_prior(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """The prior's mean and features in the units of Y, all but the Matern term."""
@@ -171,9 +176,14 @@ class AdaptiveTask(TaskModel):
         )
 
     @property
+    def _exact(self) -> KernelSum | None:
+        """The part of g's covariance that has no root, in the units of Y."""
+        return self.prior.exact and self.prior.exact.times(self._sizes[0][..., 0].square())
+
+    @property
     def _old(self) -> int:
         """How many results are absorbed in feature space."""
-        return max(0, self.y.shape[-1] - MAX_EXACT)
+        return 0 if self.prior.exact else max(0, self.y.shape[-1] - MAX_EXACT)
 
     @property
     def _noises(self) -> Tensor:
@@ -197,32 +207,21 @@ class AdaptiveTask(TaskModel):
     @cached_property
     def process(self) -> Process:
         unconditioned = SumProcess(self._finite, self.matern)
+        if exact := self._exact:
+            unconditioned = SumProcess(unconditioned, exact)
         if not self.y.shape[-1]:
             return unconditioned
         return ConditionedProcess(unconditioned, *self._newest())
 
     def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
-        """Posterior functions, by Matheron's rule. Only the Matern term's prior is approximate."""
-        fourier = self.matern.random_features(_FOURIER_FEATURES)
-
-        def embed(X: Tensor) -> tuple[Tensor, Tensor]:
-            mean, root = self._finite.embed(X)
-            return mean, torch.cat([root, fourier(X)], -1)
-
-        function = draw_functions(embed, self.X, sample_shape)
+        """Posterior functions. Only the priors of terms without finite features are approximate."""
+        roots = [self.matern.random_features(_FOURIER_FEATURES)]
+        if exact := self._exact:
+            anchors = self.prior.geometry.space.sample(PATH_ANCHORS).to(self.X)
+            roots.append(exact.sampling_root(self.X, anchors))
+        drawn = draw_functions(self._finite, roots, self.X, sample_shape)
         process = self.process
-        if not isinstance(process, ConditionedProcess):
-            return function
-        points, y, noise = self._newest()
-        missed = y - function(points)
-        missed = missed - noise.sqrt() * torch.randn_like(missed)
-        residual = process.whiten.mT @ missed[..., None]
-
-        def conditioned(X: Tensor) -> Tensor:
-            _, state = process.embed(X)
-            return function(X) + (state.whitened @ residual)[..., 0]
-
-        return conditioned
+        return process.updated(drawn) if isinstance(process, ConditionedProcess) else drawn
 
 
 def pure_error(X: Tensor, y: Tensor, variances: Tensor | None) -> Tensor:

@@ -1,19 +1,19 @@
 """Meta-KeL, reweighted until its weights are the variances that the evidence favours.
 
-Task s has scores y_s, and a mean m_s from the other tasks. Apart from an offset,
+Task s has scores y_s, a scale u_s and a mean m_s from the other tasks. Apart from an offset,
 
-    y_s ~ N(a m_s, C_s),        C_s = sum_j eta_j K_sj.
+    u_s y_s ~ N(a m_s, C_s),        C_s = sum_j eta_j K_sj.
 
 Each weight has the prior exp(-nu (g_j / eta_j + log eta_j) / 2), which is what nu coefficients of
 mean square g_j would say. So it fades as tasks are added, and with g_j = 0 it favours sparsity.
-With r_s = y_s - a m_s, minus twice the log posterior is
+With r_s = u_s y_s - a m_s, minus twice the log posterior is
 
     sum_s r_s' C_s^-1 r_s + nu sum_j g_j / eta_j + [sum_s log det C_s + nu sum_j log eta_j].
 
 The bracket is concave, so it lies below its tangent sum_j z_j eta_j, where
 z_j = sum_s trace(C_s^-1 K_sj) + nu / eta_j. With the tangent in its place this is the group lasso,
 with group j divided by sqrt(z_j), and with one more task that holds the prior's coefficients. Each
-round fits a, takes a new tangent, and solves that lasso.
+round fits a and the scales, takes a new tangent, and solves that lasso.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from torch import Tensor
 
 from botorch_metakel.adaptive.gls import cholesky, whiten
 from botorch_metakel.adaptive.pilot import MIN_NOISE
+from botorch_metakel.gp.likelihood import best_inverse_scale
 from botorch_metakel.modes.learning import summarize_path, survivors
 from botorch_metakel.solver import Design, GroupLasso
 from botorch_metakel.solver.design import Block
@@ -40,6 +41,8 @@ _RIDGE_SHARE = 0.1
 _PRIOR_NOISE = 0.01
 # Each solve ends within this much of its optimum, in minus twice the log posterior.
 _GAP = 1.0
+# A task's scale differs from that of its standardised scores by at most this factor.
+_MOST_RESCALING = 4.0
 # The path shows these multiples of the chosen penalty.
 _PATH = (16, 8, 4, 2, 1)
 
@@ -51,6 +54,7 @@ class Groups(NamedTuple):
         design: Their centred features, with the centred scores as targets.
         means: For each of its blocks, the `b x n x 1` centred values of m_s.
         sizes: `p` widths.
+        squares: `p` mean squares within a task.
         start: `p`, a first guess at the weights.
         guesses: `p`, the prior's g.
         coefficient_std: The prior of a is normal around one, with this standard deviation.
@@ -59,6 +63,7 @@ class Groups(NamedTuple):
     design: Design
     means: list[Tensor]
     sizes: Tensor
+    squares: Tensor
     start: Tensor
     guesses: Tensor
     coefficient_std: float = TUNED.coefficient_std
@@ -98,7 +103,7 @@ def learn_weights(groups: Groups, penalty: float | None) -> KernelWeights:
     """Climb the weights' posterior. A user's penalty chooses the groups, in place of the prior."""
     sparse = groups.guesses == 0
     eta = groups.start
-    tangent = _tangent(groups, eta)
+    tangent = _tangent(groups, eta, coefficient=1.0)
     for index in range(_ROUNDS):
         counts = torch.full_like(eta, TUNED.pseudo_count)
         if penalty is not None or index < TUNED.dense_rounds:
@@ -108,7 +113,7 @@ def learn_weights(groups: Groups, penalty: float | None) -> KernelWeights:
             problem = _lasso(groups, tangent, tangent.traces, [])
             dropped = survivors(problem.solve(penalty, tol=1e-4), problem.max_penalty) == 0
             eta[tangent.kept[dropped & sparse[tangent.kept]]] = 0.0
-        tangent = _tangent(groups, eta)
+        tangent = _tangent(groups, eta, tangent.coefficient)
 
     chosen = penalty or 2 * float(eta[-1]) / groups.design.num_points
     problem = _lasso(groups, tangent, tangent.traces, [])
@@ -117,8 +122,8 @@ def learn_weights(groups: Groups, penalty: float | None) -> KernelWeights:
     return KernelWeights(eta, tangent.coefficient, tangent.log_ratio, chosen, path)
 
 
-def _tangent(groups: Groups, eta: Tensor) -> _Tangent:
-    """Fit a at these `p` weights, and differentiate log det C."""
+def _tangent(groups: Groups, eta: Tensor, coefficient: float) -> _Tangent:
+    """Fit the scales and a at these `p` weights, and differentiate log det C."""
     kept = eta.nonzero()[:, 0]
     columns = (eta > 0).repeat_interleave(groups.sizes).nonzero()[:, 0]
     owner = torch.repeat_interleave(groups.sizes[kept])
@@ -143,15 +148,32 @@ def _tangent(groups: Groups, eta: Tensor) -> _Tangent:
     yy, ym, mm, energy, dof, log_det = torch.cat(sums, dim=-1)
 
     variance = groups.coefficient_std**2
-    coefficient = max(float((1 + variance * ym.sum()) / (1 + variance * mm.sum())), 0.0)
-    evidence = -(yy - 2 * coefficient * ym + coefficient**2 * mm + log_det) / 2
+    scales = _scales(yy, coefficient * ym, dof)
+    coefficient = max(float((1 + variance * scales @ ym) / (1 + variance * mm.sum())), 0.0)
+    quadratic = scales.square() * yy - 2 * coefficient * scales * ym + coefficient**2 * mm
+    evidence = dof * scales.log() - (quadratic + log_det) / 2
     of_noise = -dof * ((energy / dof).log() + 1) / 2
+
+    by_block = scales[:, None, None].split([len(block.tasks) for block in blocks])
     residuals = [
-        replace(block, targets=block.targets - coefficient * mean)
-        for block, mean in zip(blocks, groups.means, strict=True)
+        replace(block, targets=scale * block.targets - coefficient * mean)
+        for block, scale, mean in zip(blocks, by_block, groups.means, strict=True)
     ]
     log_ratio = float((evidence - of_noise).sum())
     return _Tangent(kept, residuals, traces, ridge, coefficient, log_ratio)
+
+
+def _scales(yy: Tensor, ym: Tensor, dof: Tensor) -> Tensor:
+    """Each task's likeliest u, brought to a geometric mean of one.
+
+    Args:
+        yy: `m` values of y' C^-1 y.
+        ym: `m` values of y' C^-1 a m.
+        dof: `m` degrees of freedom.
+    """
+    scales = best_inverse_scale(yy, ym, dof)
+    typical = (dof @ scales.log() / dof.sum()).exp()
+    return (scales / typical).clamp(1 / _MOST_RESCALING, _MOST_RESCALING)
 
 
 def _less_ridge(eta: Tensor, ridge: float) -> Tensor:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
+from ax.adapter.transforms.one_hot import OH_PARAM_INFIX
 from ax.core.parameter import (
     ChoiceParameter,
     DerivedParameter,
@@ -28,11 +30,29 @@ _INFERRED_SLACK = 0.5
 
 
 class Term(NamedTuple):
-    """One of Ax's columns, times a weight. Ax keeps a log scale as its log10."""
+    """One of Ax's columns, times a weight. Ax keeps a log scale as its log10.
+
+    Attributes:
+        levels: The values of an unordered choice, which Ax may have made one-hot.
+    """
 
     name: str
     log: bool
     weight: float = 1.0
+    levels: Sequence[float] = ()
+
+    def columns(self, present: list[str]) -> list[str]:
+        """The names of the columns that hold it."""
+        if self.name in present or not self.levels:
+            return [self.name]
+        return [f"{self.name}{OH_PARAM_INFIX}{i}" for i in range(len(self.levels))]
+
+    def read(self, X: Tensor, present: list[str]) -> Tensor:
+        """Its values at `batch x d` points with these columns."""
+        own = X[..., [present.index(name) for name in self.columns(present)]]
+        if own.shape[-1] > 1:  # Ax rounds a relaxed point to its largest entry.
+            return self.weight * X.new_tensor(self.levels)[own.argmax(-1)] + 0 * own[..., 0]
+        return self.weight * (10 ** own[..., 0] if self.log else own[..., 0])
 
 
 class ColumnMap(NamedTuple):
@@ -46,12 +66,16 @@ class ColumnMap(NamedTuple):
     terms: tuple[Term, ...] = ()
     table: tuple[tuple[float, float], ...] = ()
 
+    @classmethod
+    def from_lists(cls, constant: float, terms: list[Any], table: list[Any]) -> ColumnMap:
+        """The map whose fields JSON has turned into lists."""
+        return cls(constant, tuple(Term(*term) for term in terms), tuple(map(tuple, table)))
+
     def read(self, X: Tensor, columns: list[str]) -> Tensor:
         """The parameter's values at `batch x d` points with these columns."""
         total = torch.full_like(X[..., 0], self.constant)
-        for name, log, weight in self.terms:
-            x = X[..., columns.index(name)]
-            total = total + weight * (10**x if log else x)
+        for term in self.terms:
+            total = total + term.read(X, columns)
         if not self.table:
             return total
         keys, positions = X.new_tensor(self.table).T
@@ -123,7 +147,7 @@ def prior_on(prior: MetaPrior, space: SearchSpace) -> MetaPrior:
     for name, theirs in space.parameters.items():
         if getattr(theirs, "is_fidelity", False) or getattr(theirs, "is_task", False):
             raise ValueError(
-                f"Parameter {name!r} is a fidelity or a task, which this strategy cannot search. "
+                f"Parameter {name!r} is a fidelity or a task, which a prior cannot model. "
                 "Fix it to one value."
             )
     slack = _INFERRED_SLACK if prior.provenance.inferred else 1e-6
@@ -137,6 +161,14 @@ def prior_on(prior: MetaPrior, space: SearchSpace) -> MetaPrior:
     if parameters == list(prior.space):
         return prior
     return prior.over(Space(_conditions_that_hold(parameters, prior.space)))
+
+
+def _term(theirs: Any, weight: float) -> Term:
+    levels = []
+    if isinstance(theirs, ChoiceParameter) and not theirs.is_ordered:
+        values: Any = theirs.values if theirs.is_numeric else range(len(theirs.values))
+        levels = list(map(float, values))
+    return Term(theirs.name, bool(getattr(theirs, "log_scale", False)), weight, levels)
 
 
 def source_of(ours: Parameter, space: SearchSpace) -> ColumnMap:
@@ -155,7 +187,7 @@ def source_of(ours: Parameter, space: SearchSpace) -> ColumnMap:
         if isinstance(space[name], FixedParameter):
             constant += weight * values_of(space[name])[0]
         else:
-            terms.append(Term(name, bool(getattr(space[name], "log_scale", False)), weight))
+            terms.append(_term(space[name], weight))
     if not ours.is_label:
         return ColumnMap(constant, tuple(terms))
     labels = _labels(theirs, space) or []

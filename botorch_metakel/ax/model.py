@@ -14,6 +14,7 @@ from ax.generators.torch.botorch_modular.surrogate import Surrogate
 from ax.generators.torch_base import TorchOptConfig
 from ax.generators.utils import best_in_sample_point
 from botorch.utils.datasets import SupervisedDataset
+from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from botorch_metakel.ax.matching import ColumnMap
@@ -29,6 +30,7 @@ from botorch_metakel.prior.storage import MAX_BYTES
 STANDARD_ERRORS = 1.96
 _DELTA = 0.05
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {}
+_KERNELS: list[Kernel] = []
 
 
 def register_function(name: str, function: Callable[[Tensor], Tensor]) -> None:
@@ -37,19 +39,25 @@ def register_function(name: str, function: Callable[[Tensor], Tensor]) -> None:
     unpack.cache_clear()
 
 
+def register_kernels(kernels: Sequence[Kernel]) -> None:
+    """Supply a prior's base kernels that are not GPyTorch's own, before resuming a saved Client."""
+    _KERNELS.extend(kernel for kernel in kernels if all(kernel is not known for known in _KERNELS))
+
+
 def pack(prior: MetaPrior) -> str:
     """A prior as short text. Ax stores plain options only."""
     text = base64.b64encode(zlib.compress(prior.to_json().encode())).decode()
     for module in prior.features.modules():
         if isinstance(module, CallableFeatures) and module.name:
             register_function(module.name, module.function)
+    register_kernels([exact.kernel for exact in prior.features.exact_kernels().values()])
     return text
 
 
 @lru_cache(maxsize=8)
 def unpack(text: str) -> MetaPrior:
     data = zlib.decompressobj().decompress(base64.b64decode(text), MAX_BYTES)
-    return MetaPrior.from_json(data, _FUNCTIONS, "The strategy's prior")
+    return MetaPrior.from_json(data, _FUNCTIONS, "The strategy's prior", kernels=_KERNELS)
 
 
 class AxMetaGP(MatchedGP):
@@ -101,6 +109,16 @@ class AxMetaGP(MatchedGP):
             "sources": sources,
             "warped": warped,
         }
+
+    def _use(self, prior: MetaPrior, device: torch.device) -> None:
+        super()._use(prior, device)
+        # Ax reads a lengthscale for each of its own columns.
+        own = prior.inference.stationary_lengthscales(prior).expand(len(prior.space))
+        lengthscales = own.new_full((len(self.columns),), float(own.max()))
+        for source, lengthscale in zip(self.sources, own.tolist(), strict=True):
+            for name in (name for term in source.terms for name in term.columns(self.columns)):
+                lengthscales[self.columns.index(name)].clamp_(max=lengthscale)
+        self.covar_module.past_lengthscales = lengthscales
 
     def _widening(self) -> Tensor | float:
         """The factor by which `predict` widens the model's standard deviations."""

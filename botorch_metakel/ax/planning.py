@@ -19,7 +19,7 @@ from botorch_metakel.errors import NothingLeftError, OverBudgetError
 from botorch_metakel.notes import collected
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
-from botorch_metakel.search.aims import OutcomeConstraint, fixing, kept_rules
+from botorch_metakel.search.aims import OutcomeConstraint, Request, fixing, kept_rules
 from botorch_metakel.search.hosts import HostedSearch, prior_for
 from botorch_metakel.space import Space
 from botorch_metakel.space.region import Region
@@ -53,8 +53,7 @@ def plan(
     priors: Mapping[str, MetaPrior],
     pending: Sequence[Settings],
     fixed: Settings,
-    count: int,
-    budget: float | None,
+    request: Request,
 ) -> list[Settings]:
     """The next arms' parameters.
 
@@ -63,8 +62,7 @@ def plan(
         priors: By the name of a metric. Others start cold.
         pending: Points that are about to run, besides the experiment's running trials.
         fixed: Values that every arm must have.
-        count: How many arms.
-        budget: What all of the experiment's trials may cost.
+        request: How many arms, how far to explore, and what all of the trials may cost.
     """
     goal: Any = experiment.optimization_config
     weights = dict(goal.objective.metric_weights)
@@ -86,10 +84,11 @@ def plan(
         limits=[_limit(limit, metrics, experiment, table) for limit in goal.outcome_constraints],
         weights=[abs(weight) for weight in weights.values()] if len(weights) > 1 else None,
         given=fixing(space, spaces.disabled_values(experiment.search_space) | fixed),
-        budget=budget,
+        budget=request.budget,
+        explore=request.explore,
     )
     try:
-        batch = search.propose(count, seed=len(experiment.trials))
+        batch = search.propose(request.q, seed=len(experiment.trials))
     except (NothingLeftError, OverBudgetError) as error:
         # Ax asks for one arm at a time, and an error makes it drop the earlier ones.
         fewer = f"Only {len(waiting)} more trial(s) can be run, so ask for that many."

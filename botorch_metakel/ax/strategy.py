@@ -31,6 +31,7 @@ from botorch_metakel.ax.transforms import ANY_METRIC, MatchPrior, StartWithoutDa
 from botorch_metakel.errors import check_positive
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
+from botorch_metakel.search.aims import Request
 
 
 class MetaKeLNode(FittedOnDemand):
@@ -73,8 +74,9 @@ class MetaKeLNode(FittedOnDemand):
     ) -> list[dict[str, Any]] | None:
         if not self._config["ucb"]:
             return None
-        budget = self._config.get("budget")
-        return planning.plan(experiment, self._priors(experiment), pending, fixed, count, budget)
+        config = self._config
+        request = Request(count, config.get("explore", 1.0), budget=config.get("budget"))
+        return planning.plan(experiment, self._priors(experiment), pending, fixed, request)
 
     def allowed(self, experiment: Experiment, arms: list[Any]) -> list[dict[str, Any]]:
         priors = list(self._priors(experiment).values())
@@ -94,6 +96,7 @@ def generation_strategy(
     prior: MetaPrior | Mapping[str, MetaPrior],
     *,
     acquisition: Literal["ucb", "default"] = "ucb",
+    explore: float = 1.0,
     budget: float | None = None,
 ) -> GenerationStrategy:
     """A strategy that uses the history from the very first trial.
@@ -107,6 +110,8 @@ def generation_strategy(
         acquisition: `"ucb"` for the search that `suggest` makes, or `"default"` for Ax's own
             choice, which also handles several objectives. Only the first heeds a prior's costs. A
             trial's cost is its metric of that name, or else its duration if that means seconds.
+        explore: For `"ucb"`, a factor on the optimism, as in `suggest`. The first trial is the
+            history's best bet whatever it is.
         budget: What all of the experiment's trials may cost. Once no trial is likely to fit, Ax
             finds the search space exhausted.
 
@@ -127,6 +132,11 @@ def generation_strategy(
             "or read one from a file with MetaPrior.load."
         )
     ucb = acquisition == "ucb"
+    explore = check_positive("explore", explore, or_zero=True)
+    if explore != 1 and not ucb:
+        raise ValueError(
+            "explore needs acquisition='ucb'. Ax's own acquisition has no such factor."
+        )
     if budget is not None:
         budget = check_positive("budget", budget)
         if not (ucb and costs_of(list(priors.values()))):
@@ -144,7 +154,7 @@ def generation_strategy(
             StartWithoutData,
         ],
         "transform_configs": {
-            "MatchPrior": {"priors": packed, "ucb": ucb, "budget": budget},
+            "MatchPrior": {"priors": packed, "ucb": ucb, "explore": explore, "budget": budget},
         },
         "surrogate_spec": SurrogateSpec(model_configs=[stock], allow_batched_models=False),
     }

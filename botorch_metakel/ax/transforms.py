@@ -48,11 +48,14 @@ def _prior_for(adapter: Any, packed: str) -> MetaPrior:
     if key not in known:
         prior = unpack(packed)
         known[key] = prior_on(prior, space)
-        if known[key] is not prior and prior.has_history:
-            (changes,) = about(known[key].notes, "carried")
-            message = f"The experiment's space is not the prior's. {changes}"
-            warn(message)
+        warn_of_changes(prior, known[key])
     return known[key]
+
+
+def warn_of_changes(prior: MetaPrior, carried: MetaPrior) -> None:
+    if carried is not prior and prior.has_history:
+        (changes,) = about(carried.notes, "carried")
+        warn(f"The experiment's space is not the prior's. {changes}")
 
 
 def metric_of(key: str, prior: MetaPrior, goal: Any) -> str:
@@ -62,7 +65,8 @@ def metric_of(key: str, prior: MetaPrior, goal: Any) -> str:
     if metric not in goal.metric_names:
         raise ValueError(
             f"The prior is for {metric!r}, but the experiment uses {sorted(goal.metric_names)}. "
-            "Say which metric it is for: generation_strategy({metric: prior})."
+            "Say which metric it is for: generation_strategy({metric: prior}), or "
+            "model_config(prior, client, metric=metric)."
         )
     return metric
 

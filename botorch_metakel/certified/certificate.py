@@ -81,8 +81,9 @@ class Certificate:
         if norm_bound is not None and norm_bound < self.least_norm:
             objections.append(
                 f"norm_bound is {norm_bound:.3g}, but under the learned kernel past tasks have "
-                f"norms of {self.least_norm:.3g} and more. Leave it out, or convert a bound on "
-                "the coefficients with prior.norm_bound_for."
+                f"norms of {self.least_norm:.3g} and more. Raise it. With finite features you "
+                "may also leave it out, or convert a bound on the coefficients with "
+                "prior.norm_bound_for."
             )
         return objections
 

@@ -111,7 +111,7 @@ class Examination:
             dof=0 if self.noise_given else self.fits.dof,
             misfit=misfit,
             doubts=[] if misfit else list(self._doubts(history)),
-            least_norm=_least_norm(self.design, self.columns, self.scales, self.prior.noise_std),
+            least_norm=least_norm(self.design, self.columns, self.scales, self.prior.noise_std),
         )
 
     def _name(self, feature: Tensor) -> str:
@@ -222,7 +222,7 @@ class Examination:
             )
 
 
-def _least_norm(design: Design, columns: Tensor, scales: Tensor, noise_std: float) -> float:
+def least_norm(design: Design, columns: Tensor, scales: Tensor | float, noise_std: float) -> float:
     """A norm that several past tasks certainly reach.
 
     For every ridge alpha, the ridge loss Q is at most |noise|^2 + alpha |w|^2. Within the design's

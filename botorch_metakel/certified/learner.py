@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from botorch_metakel.certified.certificate import held_out
+from botorch_metakel.certified.certificate import Certificate, held_out
 from botorch_metakel.certified.checks import Examination
 from botorch_metakel.certified.dropped import keep_unrefuted
+from botorch_metakel.certified.kernels import learn_with_kernels
 from botorch_metakel.certified.least_squares import LeastSquares, subtract
 from botorch_metakel.certified.mode import Certified
 from botorch_metakel.certified.selection import select_groups, trace_path
@@ -37,7 +38,7 @@ _IMPRECISE = (
 def learn_certified(
     tasks: Tasks, space: Space, features: Features | None, options: Options, step: Step
 ) -> GPPrior:
-    """Fit the kernel on some tasks, and bound the norm and the noise on the others."""
+    """Learn a kernel, with the evidence for its bounds."""
     if features is None:
         raise ValueError(
             "mode='certified' needs features= that hold the tasks, such as "
@@ -50,6 +51,20 @@ def learn_certified(
         )
     for name, (_, Y) in zip(tasks.names, tasks, strict=True):
         check_results(f"Task {name}", Y)
+    learn = learn_with_kernels if features.exact_kernels() else _learn_with_features
+    prior, certificate = learn(tasks, space, features, options, step)
+    if any((sems > prior.noise_std).any() for sems in tasks.sems):
+        certificate = replace(certificate, doubts=[*certificate.doubts, _IMPRECISE])
+    for objection in certificate.objections(options.norm_bound):
+        warn(f"The bounds are not guaranteed: {objection}", AssumptionWarning)
+    mode = Certified(certificate, options.norm_bound)
+    return replace(prior, inference=mode, shares=shares_of(prior, tasks))
+
+
+def _learn_with_features(
+    tasks: Tasks, space: Space, features: Features, options: Options, step: Step
+) -> tuple[GPPrior, Certificate]:
+    """Fit the kernel on some tasks, and bound the norm and the noise on the others."""
     order = np.random.default_rng(options.seed).permutation(len(tasks)).tolist()
     count = 0 if options.norm_bound else held_out(len(tasks))
     fitting = tasks.select(order[count:])
@@ -79,7 +94,8 @@ def learn_certified(
         eta = sizes.where(selected, eta * sizes[selected].sum() / eta[selected].sum())
 
     step("held-out tasks")
-    eta = normalize(eta, design, features, space)
+    at_points = (block.features.square() @ features.spread(eta) for block in design.blocks)
+    eta = normalize(eta, at_points, features, space)
     amplitude = _amplitude(design, features.spread(eta), selection.noise_std)
     del design  # the held-out tasks' features need the memory
     prior = GPPrior(
@@ -94,20 +110,14 @@ def learn_certified(
         path=path,
     )
     examination = Examination(prior, checking, options.noise_std is not None, least_noise)
-    prior = examination.prior
     certificate = examination.certificate(unseen=count > 0, history=tasks)
-    if any((sems > prior.noise_std).any() for sems in tasks.sems):
-        certificate = replace(certificate, doubts=[*certificate.doubts, _IMPRECISE])
-    for objection in certificate.objections(options.norm_bound):
-        warn(f"The bounds are not guaranteed: {objection}", AssumptionWarning)
     provenance = Provenance(
         shared_mean=bool(options.shared_mean),
         penalty=fit.penalty,
         held_out=count,
         raw_eta=fit.eta.tolist(),
     )
-    mode = Certified(certificate, options.norm_bound)
-    return replace(prior, inference=mode, provenance=provenance, shares=shares_of(prior, tasks))
+    return replace(examination.prior, provenance=provenance), certificate
 
 
 def _rounding(tasks: Tasks) -> float:

@@ -15,10 +15,15 @@ from botorch_metakel.certified.certificate import Certificate
 from botorch_metakel.confidence import Bands, CertifiedConfidence, Confidence, DualMixtureConfidence
 from botorch_metakel.confidence.observed import Regressors
 from botorch_metakel.features import Features
-from botorch_metakel.gp.process import FeatureProcess, draw_functions
+from botorch_metakel.gp.process import (
+    ConditionedProcess,
+    FeatureProcess,
+    SumProcess,
+    draw_functions,
+)
 from botorch_metakel.gp.regression import weights_by_qr
 from botorch_metakel.modes.base import GPPrior, Mode, TermsOf
-from botorch_metakel.modes.task import TaskModel
+from botorch_metakel.modes.task import PATH_ANCHORS, TaskModel, check_kernel_results
 from botorch_metakel.space import Space
 
 # The least noise over the amplitude. The regression never squares its design, so it can be tiny.
@@ -30,6 +35,8 @@ _NOTHING_SHOWN = Certificate([], [], 0.0, 0, None)
 
 class CertifiedTask(TaskModel):
     """f(x) = mean(x) + sqrt(amplitude) root(x)'w, with standard normal weights w.
+
+    Base kernels without finite features add a process, which is conditioned in point space.
 
     Args:
         prior: The kernel and the mean.
@@ -43,11 +50,25 @@ class CertifiedTask(TaskModel):
         self.terms = TermsOf(prior)
         self.amplitude = prior.amplitude
         self.noise_std = prior.noise_std
+        self.exact = prior.exact
+        self.space = prior.space
+        if self.exact:
+            check_kernel_results(y.shape[-1])
 
     @cached_property
-    def process(self) -> FeatureProcess:
+    def _finite(self) -> FeatureProcess:
+        """The features, given the results unless there are exact kernels too."""
+        seen = slice(0 if self.exact else None)
+        noise = self.noise(self.variances).expand_as(self.y)[..., seen]
+        X, y = self.X[..., seen, :], self.y[..., seen]
+        return FeatureProcess(self._prior, X, y, noise, weights_by_qr)
+
+    @cached_property
+    def process(self) -> FeatureProcess | ConditionedProcess:
+        if not self.exact:
+            return self._finite
         noise = self.noise(self.variances).expand_as(self.y)
-        return FeatureProcess(self._prior, self.X, self.y, noise, weights_by_qr)
+        return ConditionedProcess(SumProcess(self._finite, self.exact), self.X, self.y, noise)
 
     def _prior(self, X: Tensor) -> tuple[Tensor, Tensor]:
         terms = self.terms(X)
@@ -74,10 +95,14 @@ class CertifiedTask(TaskModel):
 
     def regressors(self, X: Tensor) -> Regressors:
         terms = self.terms(X)
-        return Regressors(terms.mean, terms.root)
+        return Regressors(terms.mean, terms.root, X)
 
     def draw(self, sample_shape: torch.Size) -> Callable[[Tensor], Tensor]:
-        return draw_functions(self.process.embed, self.X, sample_shape)
+        process = self.process
+        if isinstance(process, FeatureProcess):
+            return draw_functions(process, [], self.X, sample_shape)
+        root = self.exact.sampling_root(self.X, self.space.sample(PATH_ANCHORS).to(self.X))
+        return process.updated(draw_functions(self._finite, [root], self.X, sample_shape))
 
 
 @dataclass
@@ -86,7 +111,7 @@ class CertifiedBands(Bands):
 
     Attributes:
         norm_bound: The user's B, if any.
-        dim: d_hat, the number of kept features.
+        dim: d_hat, the number of kept features. A kernel that has none counts as one.
     """
 
     certificate: Certificate
@@ -149,7 +174,7 @@ class Certified(Mode):
             noise_std=prior.noise_std,
             eta=prior.eta,
             mean_weights=prior.mean_weights,
-            dim=int(prior.features.spread(prior.eta).count_nonzero()),
+            dim=int(prior.features.spread(prior.eta).count_nonzero()) + len(prior.exact),
             maximize=prior.maximize,
         )
 

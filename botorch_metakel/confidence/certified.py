@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from typing import ClassVar, NamedTuple
 
 import torch
 from botorch.models.model import Model
@@ -13,8 +14,19 @@ from botorch_metakel.confidence.base import Band, Confidence, Intervals
 from botorch_metakel.confidence.observed import Observed
 from botorch_metakel.confidence.views import view_of
 from botorch_metakel.errors import AssumptionWarning, check_positive, check_probability
+from botorch_metakel.gp.kernels import LocalBasis
+from botorch_metakel.gp.process import joined
 from botorch_metakel.gp.regression import Regression
 from botorch_metakel.notes import warn
+
+
+class _Reading(NamedTuple):
+    """A model's observations, as a linear regression."""
+
+    observed: Observed
+    regression: Regression
+    ridge: float  # for a band that has none of its own
+    basis: LocalBasis | None  # gives the last features, if the kernel is not finite
 
 
 class CertifiedConfidence(Confidence):
@@ -29,7 +41,8 @@ class CertifiedConfidence(Confidence):
         noise_std: sigma. The noise must be conditionally sigma-sub-Gaussian.
         delta: The probability of ever missing f.
         ridge: alpha, fixed before the data. The default is the model's noise variance over its
-            output scale if these are fixed, and otherwise sigma^2 d_hat / B^2.
+            output scale if these are fixed, and otherwise sigma^2 d_hat / B^2, where a GPyTorch
+            base kernel counts as one feature.
 
     Attributes:
         origin: How B and sigma were found, if a prior supplied them.
@@ -38,6 +51,8 @@ class CertifiedConfidence(Confidence):
         misfit: How the prior's own history contradicts the assumptions, if it does.
         doubts: That, and every other reason that the history gives not to trust the band.
     """
+
+    needs_finite_kernel: ClassVar[bool] = False
 
     def __init__(
         self, norm_bound: float, noise_std: float, delta: float = 0.1, *, ridge: float | None = None
@@ -78,8 +93,11 @@ class CertifiedConfidence(Confidence):
     def _norm(self) -> float:
         return self.norm_bound
 
+    def _default_ridge(self, dim: int) -> float:
+        return self.noise_std**2 * dim / self._norm**2
+
     def _ridge(self, regression: Regression, fallback: float | None) -> Tensor:
-        ridge = self.ridge or fallback or self.noise_std**2 * regression.dim / self._norm**2
+        ridge = self.ridge or fallback or self._default_ridge(regression.dim)
         return regression.singular.new_tensor([ridge])
 
     def _radicands(self, regression: Regression, ridge: Tensor, ridges: Tensor) -> Tensor:
@@ -111,7 +129,7 @@ class CertifiedConfidence(Confidence):
         start = self._ridge(regression, ridge)
         return bool((self._radicands(regression, start, widths.ridge_grid(start)) < 0).any())
 
-    def _read(self, model: Model) -> tuple[Observed, Regression]:
+    def _read(self, model: Model) -> _Reading:
         observed = view_of(model)
         if observed.kernel is None:
             raise TypeError(
@@ -123,13 +141,28 @@ class CertifiedConfidence(Confidence):
         if self.learned_for is not None:
             # B was learned around the prior's own mean, so no other has any place in the band.
             observed.ignore_unknown_mean()
+        kernel = observed.kernel
         with torch.no_grad():
-            features, targets = observed.data()
-        return observed, Regression(features.double(), targets.double())
+            seen, y = observed.data()
+        rows = [seen.root.double()]
+        basis = None
+        if exact := kernel.exact():
+            if self.needs_finite_kernel:
+                raise TypeError(
+                    f"{type(self).__name__} needs a finite dimension, which GPyTorch base kernels "
+                    "do not have. Use DualMixtureConfidence or AnalyticMixtureConfidence."
+                )
+            with torch.no_grad():
+                basis = LocalBasis(exact, seen.points.double())
+            rows.append(basis.rows)
+        regression = Regression(joined(rows).expand(*y.shape, -1), (y - seen.mean).double())
+        # The basis grows with the observations, so its size must not set the ridge.
+        ridge = observed.ridge or self._default_ridge(seen.root.shape[-1] + len(exact))
+        return _Reading(observed, regression, ridge, basis)
 
     def contradicted(self, model: Model) -> bool:
-        observed, regression = self._read(model)
-        return self.refuted(regression, observed.ridge)
+        reading = self._read(model)
+        return self.refuted(reading.regression, reading.ridge)
 
     def check(self, eta: Tensor, mean_weights: Tensor | None, reason: str | None = None) -> bool:
         """Warn of `reason`, of another kernel or mean than B is for, or else of any doubts.
@@ -160,7 +193,7 @@ class CertifiedConfidence(Confidence):
 
     def _bind(self, model: Model) -> tuple[Intervals, Tensor]:
         """The band, and its `batch x 1` multipliers at its own ridge."""
-        observed, regression = self._read(model)
+        observed, regression, fallback, basis = self._read(model)
         assert observed.kernel is not None
         reason = observed.fitted and f"the model fits {observed.fitted} to the observations."
         if observed.unknown_mean:
@@ -171,7 +204,7 @@ class CertifiedConfidence(Confidence):
         if observed.noise is not None and observed.noise > 1.001 * self.noise_std**2:
             reason = f"train_Yvar reaches {observed.noise:.3g}, above noise_std squared."
         self.check(observed.kernel.eta, observed.mean_weights, reason)
-        if self.refuted(regression, observed.ridge):
+        if self.refuted(regression, fallback):
             warn(
                 f"The {observed.count} observations contradict the bound's assumptions: no "
                 f"function of norm {self._norm:.3g} under this kernel fits them with noise of "
@@ -179,13 +212,14 @@ class CertifiedConfidence(Confidence):
                 "norm_bound and noise_std.",
                 AssumptionWarning,
             )
-        ridge = self._ridge(regression, observed.ridge)
+        ridge = self._ridge(regression, fallback)
         ridges, nus = self._multipliers(regression, ridge, observed.kernel.corner_variance())
         band = widths.tightest_band(regression, ridges, nus)
 
         def intervals(X: Tensor) -> tuple[Tensor, Tensor]:
-            mean, root = observed.regressors(X)
-            lower, upper = band(root.double())
+            mean, root, points = observed.regressors(X)
+            further = [] if basis is None else [basis(points.double())]
+            lower, upper = band(joined([root.double(), *further]))
             return mean + lower.to(X), mean + upper.to(X)
 
         return intervals, nus[..., :1]
@@ -218,6 +252,8 @@ class MetaKeLConfidence(CertifiedConfidence):
         epsilon: How much larger the norm may be under the learned kernel than under the true
             one; see `norm_inflation`. The other arguments are `CertifiedConfidence`'s.
     """
+
+    needs_finite_kernel = True
 
     def __init__(
         self,

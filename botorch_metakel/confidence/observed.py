@@ -18,7 +18,8 @@ class Regressors(NamedTuple):
     """A linear model at `batch x n` points."""
 
     mean: Tensor  # `batch x n`, in the units of Y
-    root: Tensor  # `batch x n x d_hat`, such that the learned kernel is root root'
+    root: Tensor  # `batch x n x d_hat`, a root of the learned kernel's finite part
+    points: Tensor  # `batch x n x d`, in natural units, for the rest of that kernel
 
 
 class Marginals(NamedTuple):
@@ -94,8 +95,8 @@ class Observed(ABC):
         """The fixed mean and the kernel's root at `batch x n x d` points."""
 
     @abstractmethod
-    def data(self) -> tuple[Tensor, Tensor]:
-        """The observations' `batch x t x d_hat` root, and their values less the fixed mean."""
+    def data(self) -> tuple[Regressors, Tensor]:
+        """The observations' regressors, and their `batch x t` values."""
 
     @abstractmethod
     def coordinates(self, X: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ Every use of a BoTorch or GPyTorch private name for reading a model is in this f
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from copy import deepcopy
 from functools import singledispatch
 from typing import Any
@@ -16,14 +15,15 @@ from botorch.models import ModelList, MultiTaskGP
 from botorch.models.model import Model
 from botorch.posteriors import GPyTorchPosterior
 from botorch.sampling.pathwise.utils import get_train_inputs
-from gpytorch.kernels import Kernel, ScaleKernel
+from gpytorch.kernels import Kernel
 from gpytorch.likelihoods import FixedNoiseGaussianLikelihood, GaussianLikelihood
 from torch import Tensor, nn
 
 from botorch_metakel.confidence.base import Bands
 from botorch_metakel.confidence.observed import Observed, Regressors, marginals
 from botorch_metakel.gp.process import Process
-from botorch_metakel.kernel import UNDER_NORMALIZE, MetaLearnedAdditiveKernel, unnormalize, unscale
+from botorch_metakel.hosting import check_coordinates, readers, unnormalize
+from botorch_metakel.kernel import MetaLearnedAdditiveKernel, unscale
 from botorch_metakel.mean import MetaLearnedMean
 
 
@@ -126,7 +126,7 @@ class StockObserved(Observed):
             # A copy, since a transform in training mode learns from the points that it is shown.
             self._transform = deepcopy(whole.input_transform).eval()
             given = get_train_inputs(whole)[0] if exact else self._transform.untransform(X)
-            _check_coordinates(gp, self._transform, given.detach().flatten(0, -2))
+            check_coordinates(gp, self._transform, given.detach().flatten(0, -2))
         Y = gp.train_targets
         if not self._batched:
             Y = Y[..., None]
@@ -163,20 +163,23 @@ class StockObserved(Observed):
 
     def _regressors(self, X: Tensor) -> Regressors:
         assert self.kernel is not None
-        root = self.kernel.root(X if self._dims is None else X[..., self._dims])
+        columns = X if self._dims is None else X[..., self._dims]
+        natural = unnormalize(columns, self.kernel.normalized_to)
+        root = self.kernel.finite_root(natural)
         if self._mean is None:
-            return Regressors(torch.zeros_like(root[..., 0]), root)
-        if not self._batched:
-            return Regressors(self._mean(X), root)
-        repeated = X[..., None, :, :].expand(*X.shape[:-2], self._whole.num_outputs, -1, -1)
-        return Regressors(self._mean(repeated)[..., self._index, :], root)
+            mean = root.new_zeros(root.shape[:-1])
+        elif not self._batched:
+            mean = self._mean(X)
+        else:
+            repeated = X[..., None, :, :].expand(*X.shape[:-2], self._whole.num_outputs, -1, -1)
+            mean = self._mean(repeated)[..., self._index, :]
+        return Regressors(mean, root, natural)
 
     def regressors(self, X: Tensor) -> Regressors:
         return self._regressors(self._transformed(X))
 
-    def data(self) -> tuple[Tensor, Tensor]:
-        mean, root = self._regressors(self._X)
-        return root.expand(*self._y.shape, -1), self._y - mean
+    def data(self) -> tuple[Regressors, Tensor]:
+        return self._regressors(self._X), self._y
 
     def coordinates(self, X: Tensor) -> Tensor:
         return self._transformed(X) / self._sides
@@ -219,7 +222,7 @@ def _sides(model: nn.Module, X: Tensor) -> Tensor:
     if X.numel():
         ranges = X.detach().flatten(0, -2).amax(0) - X.detach().flatten(0, -2).amin(0)
         sides = ranges.where(ranges > 0, 1.0)
-    for reader, columns in _readers(model, list(range(len(sides)))):
+    for reader, columns in readers(model, list(range(len(sides)))):
         box = reader.features.bounds
         if reader.normalized_to is not None:
             sides[columns] = 1.0
@@ -230,42 +233,6 @@ def _sides(model: nn.Module, X: Tensor) -> Tensor:
 
 def _is_fitted(module: nn.Module) -> bool:
     return any(parameter.requires_grad for parameter in module.parameters())
-
-
-def _readers(module: nn.Module, columns: list[int]) -> Iterator[tuple[Any, list[int]]]:
-    """Each learned kernel and mean below `module`, with the columns that reach it."""
-    dims = getattr(module, "active_dims", None)
-    if dims is not None:
-        columns = [columns[int(dim)] for dim in dims]
-    while isinstance(module, ScaleKernel):  # it applies its base kernel's active_dims itself
-        module = module.base_kernel
-    if isinstance(module, MetaLearnedAdditiveKernel | MetaLearnedMean):
-        yield module, columns
-    elif isinstance(module, Kernel | nn.ModuleList) or hasattr(module, "covar_module"):
-        for child in module.children():
-            yield from _readers(child, columns)
-
-
-def _check_coordinates(model: nn.Module, transform: nn.Module, X: Tensor) -> None:
-    """Refuse an input transform that moves the coordinates under a learned kernel or mean."""
-    for reader, columns in _readers(model, list(range(X.shape[-1]))):
-        probes = X
-        box = reader.features.bounds
-        if box is not None and box.shape[1] == len(columns):
-            probes = torch.cat([X, X[:1].expand(2, -1) if len(X) else X.new_zeros(2, X.shape[-1])])
-            probes[-2:, columns] = box.to(X)
-        with torch.no_grad():
-            given = probes[:, columns]
-            seen = transform(probes)[..., columns]
-        slack = 1e-5 * (given.amax(0) - given.amin(0)) + 1e-6 * given.abs().amax(0)
-        versions = (seen, unnormalize(seen, reader.normalized_to))
-        if not any(
-            v.shape[-2:] == given.shape and ((v - given).abs() <= slack).all() for v in versions
-        ):
-            raise ValueError(
-                f"The model's {type(transform).__name__} moves the coordinates under "
-                f"its {type(reader).__name__}. {UNDER_NORMALIZE}"
-            )
 
 
 def split_outputs(model: Model) -> list[Model]:

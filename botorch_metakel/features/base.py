@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from botorch_metakel.errors import check_bounds, check_count
+from botorch_metakel.gp.kernels import ExactKernel, KernelSum
 
 MAX_FEATURES = 100_000
 
@@ -39,6 +40,7 @@ class Features(nn.Module, ABC):
 
     Calling it maps `batch x n x k` points in natural units to `batch x n x d` features, in the
     points' dtype. A subclass implements `evaluate`; for a plain function see `CallableFeatures`.
+    A group without features stands for one of `exact_kernels`.
 
     Args:
         group_sizes: The p groups' widths.
@@ -56,7 +58,7 @@ class Features(nn.Module, ABC):
         bounds: Tensor | Sequence[Sequence[float]] | None = None,
     ) -> None:
         super().__init__()
-        sizes = [check_count("Each group size", size) for size in group_sizes]
+        sizes = [check_count("Each group size", size, 0) for size in group_sizes]
         if not sizes:
             raise ValueError("A dictionary needs at least one group.")
         check_size("The dictionary", sum(sizes), "Use fewer or narrower groups.")
@@ -91,6 +93,38 @@ class Features(nn.Module, ABC):
 
     def forward(self, X: Tensor) -> Tensor:
         return self.evaluate(X, slice(None))
+
+    def exact_kernels(self) -> dict[int, ExactKernel]:
+        """By their groups' positions, the base kernels that have no finite features."""
+        return {}
+
+    def exact_sum(self, weights: Tensor, used: Tensor | None = None) -> KernelSum:
+        """The weighted sum of `exact_kernels`.
+
+        Args:
+            weights: `batch x p`.
+            used: `p`, the groups that count. The default is those with a weight.
+        """
+        kernels = self.exact_kernels()
+        if used is None:
+            used = weights.reshape(-1, self.num_groups).any(0)
+        kept = [j for j in used.nonzero()[:, 0].tolist() if j in kernels] if kernels else []
+        return KernelSum([kernels[j] for j in kept], weights[..., kept])
+
+    def covariance(self, left: Tensor, right: Tensor, weights: Tensor) -> Tensor:
+        """sum_j weights_j k_j, `batch x n x n'`, between `batch x n` and `batch x n'` points."""
+        by_feature = self.spread(weights)
+        columns = by_feature.nonzero()[:, 0]
+        weighted = self.evaluate(left, columns) * by_feature[columns]
+        finite = weighted @ self.evaluate(right, columns).mT
+        return finite + self.exact_sum(weights).covariance(left, right)
+
+    def variances(self, X: Tensor) -> Tensor:
+        """k_j(x, x), `n x p`, at `n x k` points."""
+        variances = self.sum_groups(self(X).square())
+        for j, kernel in self.exact_kernels().items():
+            variances[:, j] = kernel.paired(X, X)
+        return variances
 
     def spread(self, weights: Tensor) -> Tensor:
         """Repeat `batch x p` weights of groups for their features, giving `batch x d`."""

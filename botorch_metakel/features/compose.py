@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from botorch_metakel.errors import check_count
 from botorch_metakel.features.base import Columns, Features
+from botorch_metakel.gp.kernels import ExactKernel
 
 
 class JoinedFeatures(Features):
@@ -22,6 +23,8 @@ class JoinedFeatures(Features):
     """
 
     def __init__(self, parts: Sequence[Features]) -> None:
+        if not all(isinstance(part, Features) for part in parts):
+            raise TypeError("Only dictionaries can be joined. Give kernels with them in a list.")
         super().__init__(
             [size for part in parts for size in part.group_sizes],
             [name for part in parts for name in part.group_names],
@@ -41,6 +44,14 @@ class JoinedFeatures(Features):
                 values.append(part.evaluate(X, part_columns))
             start = stop
         return torch.cat(values, dim=-1)
+
+    def exact_kernels(self) -> dict[int, ExactKernel]:
+        kernels: dict[int, ExactKernel] = {}
+        start = 0
+        for part in self.parts:
+            kernels |= {start + j: kernel for j, kernel in part.exact_kernels().items()}
+            start += part.num_groups
+        return kernels
 
     def arguments(self) -> dict[str, Any]:
         return {"parts": list(self.parts)}

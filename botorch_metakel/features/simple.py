@@ -78,7 +78,8 @@ class CallableFeatures(Features):
         *,
         name: str | None = None,
     ) -> None:
-        super().__init__(group_sizes, group_names, bounds)
+        sizes = [check_count("Each group size", size) for size in group_sizes]
+        super().__init__(sizes, group_names, bounds)
         self.function = function
         self.name = name
 

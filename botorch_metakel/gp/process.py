@@ -6,7 +6,7 @@ features of a point are evaluated once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -143,6 +143,7 @@ class ConditionedProcess:
         # An explicit inverse, since a solve would be repeated for each batch of candidates.
         self.whiten = torch.linalg.solve_triangular(root, identity, upper=False).mT
         self.base = base
+        self.data = X, y, noise
         self.residual = self.whiten.mT @ (y - mean)[..., None]
 
     def embed(self, X: Tensor) -> tuple[Tensor, Conditioned]:
@@ -156,20 +157,43 @@ class ConditionedProcess:
     def variance(self, state: Conditioned) -> Tensor:
         return (self.base.variance(state.base) - state.whitened.square().sum(-1)).clamp_min(0)
 
+    def updated(self, drawn: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        """Turn functions that were drawn from the base into this process's, by Matheron's rule."""
+        X, y, noise = self.data
+        missed = y - drawn(X)
+        missed = missed - noise.sqrt() * torch.randn_like(missed)
+        residual = self.whiten.mT @ missed[..., None]
+        return lambda X: drawn(X) + (self.embed(X)[1].whitened @ residual)[..., 0]
+
+
+def joined(roots: Sequence[Tensor]) -> Tensor:
+    """The root of a sum of kernels, from their `batch x n x r` roots, whose batches broadcast."""
+    shape = torch.broadcast_shapes(*(root.shape[:-1] for root in roots))
+    return torch.cat([root.expand(*shape, -1) for root in roots], dim=-1)
+
 
 def draw_functions(
-    embed: Callable[[Tensor], tuple[Tensor, Tensor]], like: Tensor, sample_shape: torch.Size
+    finite: FeatureProcess,
+    further: Sequence[Callable[[Tensor], Tensor]],
+    like: Tensor,
+    sample_shape: torch.Size,
 ) -> Callable[[Tensor], Tensor]:
     """Draw functions mean(x) + root(x)'w, with standard normal w from torch's global generator.
 
     Args:
-        embed: Maps points to the mean and the root.
+        finite: Gives the mean and a part of the root.
+        further: Maps from points to the roots of independent terms.
         like: `batch x t x d` points, which give the batch shape, dtype and device.
         sample_shape: How many functions to draw for each member of the batch.
 
     Returns:
         A map from `batch x n x d` points to `sample_shape x batch x n` values.
     """
+
+    def embed(X: Tensor) -> tuple[Tensor, Tensor]:
+        mean, root = finite.embed(X)
+        return mean, joined([root, *(term(X) for term in further)])
+
     _, root = embed(like[..., :0, :])
     shape = (*sample_shape, *like.shape[:-2], root.shape[-1], 1)
     weights = torch.randn(shape, dtype=like.dtype, device=like.device)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from botorch_metakel.confidence import Bands
 from botorch_metakel.features import Features
+from botorch_metakel.gp.kernels import KernelSum
 from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.modes.task import TaskModel
 from botorch_metakel.residual import Variances
@@ -66,6 +67,11 @@ class GPPrior:
     def bands(self) -> Bands:
         """The bands around such posteriors."""
         return self.inference.bands(self)
+
+    @property
+    def exact(self) -> KernelSum:
+        """The part of the kernel that has no finite features, times the amplitude."""
+        return self.features.exact_sum(self.amplitude * self.eta.detach().double())
 
     @property
     def geometry(self) -> Geometry:
@@ -161,7 +167,7 @@ class Terms(NamedTuple):
     """A prior at `batch x n` points."""
 
     mean: Tensor  # `batch x n`, the shared mean
-    root: Tensor  # `batch x n x d_hat`, such that the learned kernel is root root'
+    root: Tensor  # `batch x n x d_hat`, a root of the learned kernel's finite part
     mean_root: Tensor  # `batch x n x r`, a root of the covariance of the shared mean's error
 
 

@@ -14,6 +14,19 @@ from botorch_metakel.gp.process import Process
 
 # Results may run against their history, or have nothing to do with it.
 Conflict = Literal["reversed", "unrelated"]
+# Kernels without finite features cost cubic time, so a task under them has at most so many results.
+MAX_KERNEL_RESULTS = 4000
+# Sample paths approximate such kernels at this many points across the space.
+PATH_ANCHORS = 512
+
+
+def check_kernel_results(count: int) -> None:
+    if count > MAX_KERNEL_RESULTS:
+        raise ValueError(
+            f"A task under GPyTorch base kernels takes up to {MAX_KERNEL_RESULTS:,} results, got "
+            f"{count:,}. Use fewer, a variational model with prior.covar_module(), or a "
+            "dictionary of features."
+        )
 
 
 class TaskModel(ABC):

@@ -83,7 +83,11 @@ class PastCosts:
 
     @classmethod
     def from_dict(cls, entry: dict[str, Any], space: Space) -> PastCosts:
-        model = None if entry["prior"] is None else storage.from_dict(entry["prior"], {})
+        model = (
+            None
+            if entry["prior"] is None
+            else storage.from_dict(entry["prior"], storage.Supplied())
+        )
         if model is not None and model.space != space:
             raise ValueError("its cost is on another space")
         return cls(entry["name"], entry["level"], entry["level_std"], entry["scatter"], model)

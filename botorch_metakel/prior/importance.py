@@ -36,23 +36,27 @@ def importance(prior: GPPrior) -> Importance:
     """Each parameter's total effect, E (f(x) - f(x'))^2 / 2, where x' has it drawn again.
 
     f is a task from the prior, so the mean and the kernel both count. An interaction counts for
-    each of its parameters. A prior that cannot be told from noise has no effects.
+    each of its parameters. A prior that cannot be told from noise has no effects, and
+    those of a wide space's columns are not measured.
     """
     provenance = prior.provenance
     is_weak = provenance.evidence is not None and provenance.evidence < _LEAST_EVIDENCE
-    if provenance.cold or is_weak:
+    if provenance.cold or is_weak or prior.space.is_wide:
         return Importance({}, has_mean=False)
     space = prior.space
     terms = TermsOf(prior)
     X, others = (space.sample(_PAIRS, seed).to(prior.eta.device) for seed in (0, 1))
     others = others[torch.randperm(_PAIRS, generator=torch.Generator().manual_seed(0))]
     base = terms(X)
+    exact = prior.exact
     effects = {}
     for column, name in enumerate(space.names):
         moved = X.clone()
         moved[:, column] = others[:, column]
-        changed = terms(space.snap(moved))
+        moved = space.snap(moved)
+        changed = terms(moved)
         kernel = prior.amplitude * (changed.root - base.root).square().sum(-1)
+        kernel = kernel + exact.variance(X) + exact.variance(moved) - 2 * exact.paired(X, moved)
         effects[name] = float(((changed.mean - base.mean).square() + kernel).mean()) / 2
 
     explained = sum(effects.values())

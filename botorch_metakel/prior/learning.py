@@ -16,6 +16,7 @@ from botorch_metakel.adaptive.learner import learn_adaptive
 from botorch_metakel.certified.learner import learn_certified
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
+from botorch_metakel.features.kernels import BaseKernels, as_dictionary
 from botorch_metakel.modes.base import GPPrior
 from botorch_metakel.modes.learning import Learner, Options, Step, check_design_size
 from botorch_metakel.notes import entry_point
@@ -26,26 +27,28 @@ from botorch_metakel.prior.prior import MetaPrior
 from botorch_metakel.progress import bar
 from botorch_metakel.space import Space, noticing
 from botorch_metakel.space.matching import Matching
+from botorch_metakel.trials.datasets import Dataset, read_datasets
 from botorch_metakel.trials.guessing import is_logarithmic
 from botorch_metakel.trials.penalties import without_penalties
 from botorch_metakel.trials.states import DONE
 from botorch_metakel.trials.tasks import Tasks
 
+Bounds = Tensor | Sequence[Sequence[float]] | None
 _LEARNERS: dict[str, Learner] = {"adaptive": learn_adaptive, "certified": learn_certified}
 
 
 @overload
-def meta_learn(tasks: Tasks | Sequence[tuple[Tensor, Tensor]], **options: Any) -> MetaPrior: ...
+def meta_learn(tasks: Tasks | Sequence[Dataset], **options: Any) -> MetaPrior: ...
 @overload
 def meta_learn(tasks: Sequence[Tasks], **options: Any) -> list[MetaPrior]: ...
 
 
 @entry_point  # type: ignore[misc]
 def meta_learn(
-    tasks: Tasks | Sequence[tuple[Tensor, Tensor]] | Sequence[Tasks],
+    tasks: Tasks | Sequence[Dataset] | Sequence[Tasks],
     *,
     bounds: Tensor | Sequence[Sequence[float]] | None = None,
-    features: Features | None = None,
+    features: BaseKernels | None = None,
     mode: Literal["adaptive", "certified"] = "adaptive",
     maximize: bool | None = None,
     limits: Sequence[float | None] | None = None,
@@ -62,13 +65,16 @@ def meta_learn(
     """Learn a kernel, and what goes with it, from past tasks.
 
     Args:
-        tasks: From `read_tasks`, or pairs of `n x d` X and `n x 1` Y, in natural units. A list
-            with one history for each outcome gives a list of priors, all with the same options.
+        tasks: From `read_tasks`; or for each task a `SupervisedDataset`, `(X, Y)` or
+            `(X, Y, Yvar)`, with `n x d` X in natural units and `n x 1` Y. Several columns of Y, or
+            one history for each outcome, give a list of priors, all with the same options.
         bounds: `2 x d`. The default is the tasks' space, the dictionary's box, or else the
             range of the points. Under the default dictionary, a column whose range is above zero
             and whose values lie as on a log scale is modelled on one. `Tasks(pairs, space=...)`
             states the names and scales.
-        features: The dictionary. Adaptive mode builds one from the history if there is none.
+        features: The base kernels: a dictionary, or a list of GPyTorch kernels and dictionaries,
+            whose weights come first in `eta`. They get points in natural units, and their
+            hyperparameters stay fixed. Adaptive mode builds a dictionary if there is none.
         mode: `"adaptive"` suits real logs: each task has its own offset and scale, and widths are
             measured, not proved. `"certified"` suits a dictionary that really holds the tasks, and
             gives bands that are guaranteed.
@@ -80,7 +86,8 @@ def meta_learn(
         noise_std: The noise's standard deviation in the units of Y. Estimated if not given.
         norm_bound: Certified only: B under the learned kernel, whose weights are below one, so
             that B exceeds the coefficients' norm; see `MetaPrior.norm_bound_for`. If it is not
-            given, half of the tasks are held out to learn it.
+            given, half of the tasks are held out to learn it. GPyTorch kernels need it, and
+            `noise_std` too.
         penalty: The group lasso's lambda, which decides the groups that survive. Chosen
             automatically if not given.
         shared_mean: Whether to learn a mean. The default is yes if adaptive, no if certified.
@@ -102,7 +109,19 @@ def meta_learn(
         >>> prior.mode, prior.bounds.tolist()
         ('adaptive', [[0.0], [1.0]])
     """
-    if isinstance(tasks, list | tuple) and tasks and all(isinstance(t, Tasks) for t in tasks):
+    if hasattr(tasks, "columns") or isinstance(tasks, str):
+        raise TypeError(
+            "tasks must be pairs (X, Y). Turn a table or a file into tasks with read_tasks."
+        )
+    if not isinstance(tasks, Tasks):
+        tasks = list(tasks)  # type: ignore[assignment]
+    if isinstance(tasks, list) and not (tasks and all(isinstance(t, Tasks) for t in tasks)):
+        histories, names = read_datasets(tasks)
+        if names is not None:
+            histories = [_named(history, names, bounds, features) for history in histories]
+            bounds = None
+        tasks = histories[0] if len(histories) == 1 else histories
+    if isinstance(tasks, list):
         learn = partial(
             meta_learn,
             bounds=bounds,
@@ -124,14 +143,6 @@ def meta_learn(
         return [learn(history, warm_start=by_name.get(history.objective)) for history in tasks]
     if mode not in _LEARNERS:
         raise ValueError(f"mode must be {' or '.join(map(repr, _LEARNERS))}, got {mode!r}.")
-    if hasattr(tasks, "columns") or isinstance(tasks, str):
-        raise TypeError(
-            "tasks must be pairs (X, Y). Turn a table or a file into tasks with read_tasks."
-        )
-    if not isinstance(features, Features | None):
-        raise TypeError(
-            f"features is a {type(features).__name__}. Wrap a function in CallableFeatures."
-        )
     given = {"noise_std": noise_std, "norm_bound": norm_bound, "penalty": penalty}
     numbers = {k: None if v is None else check_positive(k, v) for k, v in given.items()}
     seed = check_count("seed", seed, 0)
@@ -145,14 +156,16 @@ def meta_learn(
         **numbers, linear=False, shared_mean=shared_mean, warm_start=earlier, seed=seed
     )
     like = history[0][0]
+    dictionary = None
     if features is not None:
-        check_design_size(history, features)
-        history = _within(history, features)
+        dictionary = as_dictionary(features, space.bounds, space.names)
+        check_design_size(history, dictionary)
+        history = _within(history, dictionary)
         if constant:
-            features = JoinedFeatures([features, ConstantFeatures()])
-        features = deepcopy(features).to(like.device)
+            dictionary = JoinedFeatures([dictionary, ConstantFeatures()])
+        dictionary = deepcopy(dictionary).to(like.device)
     with _stages(progress) as step:
-        learned = _LEARNERS[mode](history, space, features, options, step)
+        learned = _LEARNERS[mode](history, space, dictionary, options, step)
         step("costs")
         costs = learn_costs(history, space, seed)
 
@@ -180,6 +193,7 @@ def meta_learn(
         notes=[*learned.notes, *limit_notes, *history.hints()],
     )
     unknown = {name for names in history.unknown for name in names}
+    notice = notice and not space.is_wide
     prior = MetaPrior(
         **vars(learned),
         objective=history.objective,
@@ -191,11 +205,22 @@ def meta_learn(
     return prior.over(history.wanted or space)
 
 
+def _named(tasks: Tasks, names: list[str], bounds: Bounds, features: BaseKernels | None) -> Tasks:
+    """Tasks without a space, on one whose columns have these names."""
+    columns = zip(space_of(tasks, bounds, features), names, strict=True)
+    space = Space([replace(parameter, name=name) for parameter, name in columns])
+    return replace(tasks, space=space, inferred=bounds is None and features is None)
+
+
 def history_of(
     tasks: Any, maximize: bool | None = None, limits: Sequence[float | None] | None = None
 ) -> Tasks:
     """What is learned from: `Tasks` in the direction asked for, with penalties as failures."""
-    history = tasks if isinstance(tasks, Tasks) else Tasks(tasks)
+    history = tasks
+    if not isinstance(tasks, Tasks):
+        (history, *others), _ = read_datasets(list(tasks))
+        if others:
+            raise ValueError("Y has several columns, but this is for one outcome. Choose one.")
     if maximize is not None:
         history = replace(history, maximize=bool(maximize), has_direction=True)
     return without_penalties(history, Limits.parse(limits).ends)
@@ -243,9 +268,7 @@ def _stages(progress: bool | None) -> Iterator[Step]:
         yield step
 
 
-def space_of(
-    tasks: Tasks, bounds: Tensor | Sequence[Sequence[float]] | None, features: Features | None
-) -> Space:
+def space_of(tasks: Tasks, bounds: Bounds, features: BaseKernels | None) -> Space:
     """The tasks' own space, or else a box that holds all their points."""
     if tasks.space is not None:
         if bounds is not None:
@@ -254,12 +277,15 @@ def space_of(
             )
         return tasks.space
     width = tasks[0][0].shape[1]
-    if bounds is None and features is not None and features.bounds is not None:
-        bounds = features.bounds
+    dictionary = None if features is None else as_dictionary(features)
+    if bounds is None and dictionary is not None:
+        bounds = dictionary.bounds
     low = torch.stack([X.amin(0) for X, _ in tasks]).double().cpu()
     high = torch.stack([X.amax(0) for X, _ in tasks]).double().cpu()
     if bounds is None:
         bounds = torch.stack([low.amin(0), high.amax(0)])
+        if dictionary is not None and dictionary.exact_kernels():
+            bounds = _with_room(bounds)
     space = Space.from_bounds(bounds)
     if len(space) != width:
         raise ValueError(f"bounds have {len(space)} columns, but the tasks' X have {width}.")
@@ -278,6 +304,16 @@ def space_of(
         return space
     logarithmic = _logarithmic(tasks, space)
     return Space([replace(p, log=p.name in logarithmic) for p in space])
+
+
+def _with_room(box: Tensor) -> Tensor:
+    """A `2 x d` box in which constant columns, such as bits that are never set, have a range."""
+    low, high = box
+    is_bit = (low == high) & ((low == 0) | (low == 1))
+    margin = (low == high) * low.abs() / 2
+    return torch.stack(
+        [(low - margin).masked_fill(is_bit, 0), (high + margin).masked_fill(is_bit, 1)]
+    )
 
 
 def _logarithmic(tasks: Tasks, space: Space) -> list[str]:

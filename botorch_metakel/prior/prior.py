@@ -11,16 +11,16 @@ from typing import Any, TypeVar
 
 import pandas as pd
 import torch
-from gpytorch.kernels import AdditiveKernel
+from gpytorch.kernels import AdditiveKernel, Kernel
 from torch import Tensor
 
 from botorch_metakel.adaptive.calibration import Calibration
-from botorch_metakel.adaptive.cold import start_cold
+from botorch_metakel.adaptive.cold import adopt, start_cold
 from botorch_metakel.certified.certificate import Certificate
 from botorch_metakel.certified.mode import Certified
 from botorch_metakel.confidence import CertifiedConfidence, Confidence, DualMixtureConfidence
-from botorch_metakel.errors import check_positive
-from botorch_metakel.features import Features
+from botorch_metakel.errors import check_bounds, check_positive
+from botorch_metakel.features.kernels import BaseKernels, as_dictionary
 from botorch_metakel.files import write_atomically
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
@@ -31,6 +31,7 @@ from botorch_metakel.prior.costs import PastCosts
 from botorch_metakel.prior.failures import PastFailures, SuccessModel
 from botorch_metakel.prior.limits import UNLIMITED, Limits
 from botorch_metakel.prior.migrations import upgrade_dictionary
+from botorch_metakel.prior.standardize import TaskStandardize
 from botorch_metakel.prior.summary import summarize_all
 from botorch_metakel.prior.threshold import StoppingThreshold
 from botorch_metakel.residual import with_residual
@@ -77,15 +78,22 @@ class MetaPrior(GPPrior):
 
     @classmethod
     def from_weights(
-        cls, features: Features, eta: Tensor | Sequence[float], noise_std: float, norm_bound: float
+        cls,
+        features: BaseKernels,
+        eta: Tensor | Sequence[float],
+        noise_std: float,
+        norm_bound: float,
+        *,
+        bounds: Tensor | Sequence[Sequence[float]] | None = None,
     ) -> MetaPrior:
         """A certified prior with a zero mean and a kernel that is known, not learned.
 
         Args:
-            features: A dictionary with bounds.
+            features: The base kernels, as for `meta_learn`.
             eta: Its `p` weights, used as they are.
             noise_std: sigma.
             norm_bound: B under that kernel.
+            bounds: `2 x d`. The default is the dictionary's.
 
         Example:
             >>> from botorch_metakel import LegendreFeatures
@@ -93,13 +101,15 @@ class MetaPrior(GPPrior):
             >>> prior.groups.index.tolist()
             ['P1(x0)']
         """
-        if features.bounds is None:
-            raise ValueError("The dictionary has no bounds, and a prior needs a box. Give it some.")
+        box = as_dictionary(features).bounds if bounds is None else check_bounds(bounds)
+        if box is None:
+            raise ValueError("The base kernels have no bounds, and a prior needs a box. Give some.")
+        features = as_dictionary(features, box)
         weights = MetaLearnedAdditiveKernel(features, eta).eta.data
         by_feature = features.spread(weights)
-        kept = int(by_feature.count_nonzero())
+        kept = int(by_feature.count_nonzero()) + len(features.exact_sum(weights))
         return cls(
-            space=Space.from_bounds(features.bounds),
+            space=Space.from_bounds(box),
             features=features,
             eta=weights,
             mean_weights=torch.zeros_like(by_feature),
@@ -215,8 +225,8 @@ class MetaPrior(GPPrior):
     def kernel(self, normalized: bool = False, **options: Any) -> MetaLearnedAdditiveKernel:
         """A fresh copy of the learned kernel alone, which has nothing to fit.
 
-        It is finite, so in a stock model it cannot resolve an optimum that its features miss.
-        Use `covar_module` there, unless you need a certified band.
+        In a stock model it cannot resolve an optimum that its base kernels miss. Use `modules`
+        there, unless you need a certified band.
 
         Args:
             normalized: Whether it takes points that are normalised to `bounds`.
@@ -224,21 +234,39 @@ class MetaPrior(GPPrior):
         """
         box = self.space.bounds if normalized else None
         kernel = MetaLearnedAdditiveKernel(self.features, self.eta, normalized_to=box, **options)
+        lengthscales = self.inference.stationary_lengthscales(self)
+        kernel.past_lengthscales = lengthscales.expand(len(self.space)).clone()
         return self._marked(kernel)
 
-    def covar_module(self, normalized: bool = False, **options: Any) -> AdditiveKernel:
-        """The learned kernel plus a residual, for a stock model that `fit_gpytorch_mll` trains.
+    def modules(self, normalized: bool = False, **options: Any) -> dict[str, Any]:
+        """The kernel, mean and outcome transform that belong together in a stock model.
 
-        The priors of its variances peak at those of past tasks. It suits BoTorch's default outcome
-        transform. See `kernel` for the options.
+        Pass them as keywords, and fit as usual. The model takes points in natural units, so it
+        needs no input transform. It has no guarantee, even from a certified prior: see `kernel`.
+
+        Args:
+            normalized: Whether the kernel and the mean get points that are normalised to `bounds`.
+            options: `batch_shape` or `active_dims`.
 
         Example:
             >>> from botorch.models import SingleTaskGP
             >>> from botorch_metakel import meta_learn
             >>> X = torch.linspace(0, 1, 20).double()[:, None]
             >>> prior = meta_learn([(X, s * torch.sin(6 * X)) for s in (1, 2, 3)])
-            >>> modules = {"covar_module": prior.covar_module(), "mean_module": prior.mean()}
-            >>> model = SingleTaskGP(X[::5], X[::5].sin(), **modules)
+            >>> model = SingleTaskGP(X[::5], X[::5].sin(), **prior.modules())
+        """
+        prior = adopt(self) if self.inference.is_proved else self
+        return {
+            "covar_module": prior.covar_module(normalized, **options),
+            "mean_module": prior.mean(normalized, **options),
+            "outcome_transform": TaskStandardize(prior, normalized, **options),
+        }
+
+    def covar_module(self, normalized: bool = False, **options: Any) -> AdditiveKernel:
+        """The learned kernel plus a residual, for a stock model that `fit_gpytorch_mll` trains.
+
+        The priors of its variances peak at those of past tasks, for standardised outcomes. See
+        `kernel` for the options, and `modules` for what goes with it.
         """
         return with_residual(
             learned=self.kernel(normalized, **options),
@@ -381,11 +409,11 @@ class MetaPrior(GPPrior):
         }
 
     @classmethod
-    def from_dict(cls, entry: dict[str, Any], functions: storage.Functions) -> MetaPrior:
+    def from_dict(cls, entry: dict[str, Any], supplied: storage.Supplied) -> MetaPrior:
         """The inverse of `to_dict`."""
         if not isinstance(entry["objective"], str):
             raise ValueError("objective has the wrong type")
-        gp = storage.from_dict(entry, functions)
+        gp = storage.from_dict(entry, supplied)
         stopping, failures, costs = entry["stopping"], entry["failures"], entry["costs"]
         prior = cls(
             **vars(gp),
@@ -412,11 +440,12 @@ class MetaPrior(GPPrior):
         text: str | bytes,
         functions: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
         where: str = "The text",
+        *,
+        kernels: Sequence[Kernel] | None = None,
     ) -> MetaPrior:
         """The inverse of `to_json`; errors call the text `where`."""
-        prior, *others = storage.loads(
-            text, where, partial(cls.from_dict, functions=functions or {})
-        )
+        build = partial(cls.from_dict, supplied=storage.Supplied(functions, kernels))
+        prior, *others = storage.loads(text, where, build)
         if others:
             raise ValueError(
                 f"{where} holds the priors of {len(others) + 1} outcomes. Read it with "
@@ -433,11 +462,15 @@ class MetaPrior(GPPrior):
         cls,
         path: str | os.PathLike[str],
         functions: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
+        *,
+        kernels: Sequence[Kernel] | None = None,
     ) -> MetaPrior:
         """Read a saved prior, onto the CPU. Nothing that the file names is imported or run.
 
         Args:
             path: The file.
             functions: The functions of any `CallableFeatures`, by their names.
+            kernels: The base kernels that it was learned from, if some are not GPyTorch's own.
+                Each is known again by its values, so their order does not matter.
         """
-        return cls.from_json(storage.read(path), functions, str(path))
+        return cls.from_json(storage.read(path), functions, str(path), kernels=kernels)

@@ -6,6 +6,8 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
+from gpytorch.kernels import Kernel
+
 from botorch_metakel.files import write_atomically
 from botorch_metakel.prior import storage
 from botorch_metakel.prior.costs import PastCosts
@@ -39,8 +41,11 @@ def save_priors(priors: Sequence[MetaPrior], path: str | os.PathLike[str]) -> No
 
 
 def load_priors(
-    path: str | os.PathLike[str], functions: storage.Functions | None = None
+    path: str | os.PathLike[str],
+    functions: storage.Functions | None = None,
+    *,
+    kernels: Sequence[Kernel] | None = None,
 ) -> list[MetaPrior]:
     """Read a file of one or more priors. The arguments are those of `MetaPrior.load`."""
-    build = partial(MetaPrior.from_dict, functions=functions or {})
+    build = partial(MetaPrior.from_dict, supplied=storage.Supplied(functions, kernels))
     return storage.loads(storage.read(path), str(path), build)

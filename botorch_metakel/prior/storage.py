@@ -11,9 +11,10 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from botorch_metakel import features as dictionaries
@@ -21,12 +22,14 @@ from botorch_metakel.adaptive.mode import Adaptive
 from botorch_metakel.certified.mode import Certified
 from botorch_metakel.errors import check_positive
 from botorch_metakel.features import CallableFeatures, Features
+from botorch_metakel.features.kernels import KernelFeatures, KernelSections
 from botorch_metakel.files import existing
 from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
 from botorch_metakel.modes.base import GPPrior, Mode, Prior
 from botorch_metakel.modes.provenance import Provenance
 from botorch_metakel.notes import Note, Topic, topic_of
+from botorch_metakel.prior import saved_kernels
 from botorch_metakel.prior.migrations import VERSION, Document, upgrade
 from botorch_metakel.space import Space
 from botorch_metakel.space.matching import CarriedFeatures
@@ -36,6 +39,14 @@ FORMAT = "botorch_metakel.prior"
 MAX_BYTES = 2**28
 
 Functions = Mapping[str, Callable[[Tensor], Tensor]]
+
+
+class Supplied(NamedTuple):
+    """The code that a file cannot hold: functions by name, and kernels of other libraries."""
+
+    functions: Functions | None = None
+    kernels: Sequence[Kernel] | None = None
+
 
 _KINDS: dict[str, type[Features]] = {
     "AnovaFeatures": dictionaries.AnovaFeatures,
@@ -47,6 +58,8 @@ _KINDS: dict[str, type[Features]] = {
     "CosineFeatures": dictionaries.CosineFeatures,
     "IndicatorFeatures": dictionaries.IndicatorFeatures,
     "JoinedFeatures": dictionaries.JoinedFeatures,
+    "KernelFeatures": KernelFeatures,
+    "KernelSections": KernelSections,
     "LegendreFeatures": dictionaries.LegendreFeatures,
     "RandomFourierFeatures": dictionaries.RandomFourierFeatures,
     "SectionFeatures": dictionaries.SectionFeatures,
@@ -88,12 +101,12 @@ def to_dict(prior: GPPrior) -> Document:
     }
 
 
-def from_dict(entry: Document, functions: Functions) -> GPPrior:
+def from_dict(entry: Document, supplied: Supplied) -> GPPrior:
     if not isinstance(entry["maximize"], bool):
         raise ValueError("maximize has the wrong type")
     dtype = _DTYPES[entry["dtype"]]
     space = Space.from_dicts(entry["space"])
-    features = _features(entry["features"], functions)
+    features = _features(entry["features"], supplied)
     prior = GPPrior(
         space=space,
         features=features,
@@ -109,9 +122,9 @@ def from_dict(entry: Document, functions: Functions) -> GPPrior:
         notes=[_note(**note) for note in entry["notes"]],
     )
     centre = space.snap(space.bounds.mean(0, keepdim=True))
-    root = MetaLearnedAdditiveKernel(features, prior.eta).root(centre)
+    variance = MetaLearnedAdditiveKernel(features, prior.eta)(centre, diag=True)
     mean = MetaLearnedMean(features, prior.mean_weights)(centre)
-    if not (root.isfinite().all() and mean.isfinite().all()):
+    if not (variance.isfinite().all() and mean.isfinite().all()):
         raise ValueError("its kernel or its mean is not finite")
     return prior
 
@@ -131,7 +144,11 @@ def _encode(value: object) -> object:
             "CallableFeatures(function, group_sizes, name='mine'), and load with "
             "MetaPrior.load(path, functions={'mine': function})."
         )
-    return {"kind": _KIND_NAMES[type(value)], **value.arguments()}
+    arguments = value.arguments()
+    if isinstance(value, KernelFeatures):
+        bounds = arguments["bounds"]
+        arguments["kernels"] = [saved_kernels.to_entry(k, bounds) for k in arguments["kernels"]]
+    return {"kind": _KIND_NAMES[type(value)], **arguments}
 
 
 def loads(text: str | bytes, where: str, build: Callable[[Document], Prior]) -> list[Prior]:
@@ -151,6 +168,12 @@ def loads(text: str | bytes, where: str, build: Callable[[Document], Prior]) -> 
         raise ValueError(
             f"{where} uses the feature function {error.args[0]!r}, and a file holds no code. "
             f"Load it with MetaPrior.load(path, functions={{{error.args[0]!r}: function}})."
+        ) from None
+    except saved_kernels.MissingKernelError as error:
+        raise ValueError(
+            f"{where} uses the base kernel {error.args[0]}, whose code a file cannot hold, and no "
+            "given kernel has its values. Load it with MetaPrior.load(path, kernels=base), with "
+            "the kernels and hyperparameters that it was learned from."
         ) from None
     except _DAMAGE as error:
         cause = f"{type(error).__name__}: {error}"
@@ -193,14 +216,21 @@ def _note(text: str, topic: Topic | None) -> str:
     return text if topic is None else Note(text, topic)
 
 
-def _features(entry: dict[str, Any], functions: Functions) -> Features:
+def _features(entry: dict[str, Any], supplied: Supplied) -> Features:
     arguments = dict(entry)
     kind = _KINDS[arguments.pop("kind")]
-    if "features" in arguments:
-        arguments["features"] = _features(arguments["features"], functions)
+    for key in {"features", "matern"} & set(arguments):
+        arguments[key] = _features(arguments[key], supplied)
     if "parts" in arguments:
-        arguments["parts"] = [_features(part, functions) for part in arguments["parts"]]
+        arguments["parts"] = [_features(part, supplied) for part in arguments["parts"]]
+    if kind is KernelFeatures:
+        bounds = torch.tensor(arguments["bounds"], dtype=torch.float64)
+        arguments["kernels"] = [
+            saved_kernels.from_entry(kernel, name, bounds, supplied.kernels or [])
+            for kernel, name in zip(arguments["kernels"], arguments["group_names"], strict=True)
+        ]
     if kind is CallableFeatures:
+        functions = supplied.functions or {}
         if arguments["name"] not in functions:
             raise _MissingFunctionError(arguments["name"])
         arguments["function"] = functions[arguments["name"]]

@@ -25,7 +25,7 @@ _RULE_LENGTH = 240
 STARTS_COLD = "The past tasks show no more structure than noise would, so a search starts cold."
 _TRANSFORMS: dict[object, list[str]] = {
     "linear": ["Results are modelled as they are"],
-    "robust": ["Results are modelled with a logarithm on the worst ones, which fits them better"],
+    "robust": ["Results are modelled through ranks and a logarithm, which fit them better"],
 }
 
 
@@ -93,6 +93,8 @@ def findings(prior: MetaPrior) -> list[str]:
     if ranking.shares:
         shares = ", ".join(f"{name} ({share:.0%})" for name, share in ranking.shares.items())
         lines.append(f"What matters: {shares}")
+    if prior.features.exact_kernels():
+        lines.append(_kept_kernels(prior))
     if best := best_settings(prior, ranking):
         pairs = ", ".join(f"{name} = {value}" for name, value in best.items())
         lines.append(f"Best known settings, over all past tasks: {pairs}")
@@ -103,6 +105,19 @@ def findings(prior: MetaPrior) -> list[str]:
     if (start := _start(prior)) and not start.doubtful:
         lines.append(_head_start(start))
     return lines
+
+
+def _kept_kernels(prior: MetaPrior) -> str:
+    """Which of the user's kernels are in use, with their shares of how tasks differ."""
+    names = prior.features.group_names
+    kernels = prior.features.exact_kernels()
+    shares = prior.shares["kernel"]
+    kept = sorted((j for j in kernels if shares[j] > 0), key=lambda j: -shares[j])
+    listed = [f"{names[j]} ({shares[j]:.0%})" for j in kept[:_SHOWN_GROUPS]]
+    if len(kept) > len(listed):
+        listed.append("and more in prior.groups")
+    opening = f"Kept {len(kept)} of {_counted(len(kernels), 'base kernel')} for how tasks differ"
+    return f"{opening}: {', '.join(listed)}" if kept else opening
 
 
 def _costs(costs: PastCosts) -> str:

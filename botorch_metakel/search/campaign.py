@@ -159,12 +159,21 @@ class Campaign:
         """Whether there is one outcome, of which more or less is simply better."""
         return len(self.responses) == 1 and not (self.aims.limits or self.aims.targets)
 
+    @property
+    def _is_opening(self) -> bool:
+        """Whether the first trial is due, and the history has a best bet for it."""
+        prior = self.responses[0].prior
+        has_bet = prior.mean_weights.any() and not (prior.is_cold or prior.inference.is_proved)
+        return self._is_plain and bool(has_bet) and not len(self.trials.X)
+
     def acquisition(self, request: Request, pool: Tensor | None) -> AcquisitionFunction:
         """The gain for the cost. As a budget runs out, the cost and the optimism count less."""
         costs = self._costs
         costs_differ = costs is not None and costs.model is not None
         if costs_differ and self._is_plain and request.confidence is None:
             request = replace(request, explore=TUNED.priced_optimism * request.explore)
+        elif self._is_opening and request.q == 1 and request.confidence is None:
+            request = replace(request, explore=0.0)
         if (spending := self._budgeted(request)) is None:
             return self._build_acquisition(request, pool, self.spending if costs_differ else None)
         typical = self._typical(pool)

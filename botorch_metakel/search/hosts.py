@@ -103,6 +103,7 @@ class HostedSearch:
         given: Rules for values that are fixed already, and for ranges that are narrower now.
         inferred: Rules that the host has guessed.
         budget: What all of its trials may cost.
+        explore: A factor on the optimism.
     """
 
     priors: Sequence[MetaPrior]
@@ -113,6 +114,7 @@ class HostedSearch:
     given: Sequence[Rule] = ()
     inferred: Sequence[Rule] = ()
     budget: float | None = None
+    explore: float = 1.0
 
     def propose(self, count: int, seed: int) -> Tensor:
         """`count x d` new points that obey the stated rules.
@@ -162,7 +164,9 @@ class HostedSearch:
             in_own_units=True,
         )
         budget = self.budget if costs_of(self.priors) else None
-        request = replace(request, progress=False, budget=budget, is_whole_budget=True)
+        request = replace(
+            request, explore=self.explore, progress=False, budget=budget, is_whole_budget=True
+        )
         tiers = [tier for tier in (self.inferred, self._rules(noticed=True)) if tier]
         while tiers:
             strict = replace(aims, rules=[*aims.rules, *chain(*tiers)])

@@ -79,7 +79,8 @@ class Geometry:
         embeddings: By column, the embeddings of the labels that the history places.
         labels: `d`, which parameters are labels.
         top: `d`, each unit coordinate's largest value in the space.
-        lengthscales: `d`, what a cold start assumes. Like BoTorch's, they grow with d.
+        lengthscales: `d`, what a cold start assumes. Like BoTorch's, they grow with d. A wide space
+            has only one, which all of its parameters share.
     """
 
     def __init__(
@@ -109,6 +110,8 @@ class Geometry:
         self._largest_gap = torch.full_like(self.top, math.inf).masked_fill(self.labels, 1.0)
         single = torch.full_like(self.top, _NUMBER_LENGTHSCALE)
         self.lengthscales = single.masked_fill(self.labels, _LABEL_LENGTHSCALE) * len(space) ** 0.5
+        if space.is_wide:
+            self.lengthscales = self.lengthscales[:1]
 
     def coordinates(self, X: Tensor) -> Tensor:
         """The metric's coordinates of `batch x d` points: numbers in [0, 1], and whole labels.
@@ -118,12 +121,15 @@ class Geometry:
         return (to_scale(X, self.log) - self.low.to(X)) / self.width.to(X)
 
     def squared_distances(self, left: Tensor, right: Tensor) -> Tensor:
-        """The `batch x n x n' x d` squared distances, parameter by parameter.
+        """The `batch x n x n' x d` squared distances, parameter by parameter, or their sum if wide.
 
         Args:
             left: `batch x n x d` coordinates.
             right: `batch x n' x d` coordinates.
         """
+        if self.space.is_wide:
+            norms = left.square().sum(-1)[..., :, None] + right.square().sum(-1)[..., None, :]
+            return (norms - 2 * left @ right.mT).clamp_min(0)[..., None]
         gaps = left[..., :, None, :] - right[..., None, :, :]
         squares = gaps.square().clamp_max(self._largest_gap.to(gaps))
         for column, table in self._distance_tables.items():

@@ -12,6 +12,7 @@ from torch import Tensor
 from botorch_metakel.features import Features
 from botorch_metakel.features.anova import to_scale
 from botorch_metakel.features.base import Columns
+from botorch_metakel.gp.kernels import ExactKernel
 from botorch_metakel.space.names import match_name
 from botorch_metakel.space.parameter import Parameter, is_number, listing
 from botorch_metakel.space.space import Space
@@ -217,9 +218,21 @@ class CarriedFeatures(Features):
         self.matching = matching
         self._quadrature = quadrature_points(matching.old)
 
-    def _at(self, X: Tensor, columns: Columns) -> Tensor:
+    def _tidy(self, X: Tensor) -> Tensor:
+        """Points of the old space, with placeholders for their inactive entries."""
         old = self.matching.old
-        return self.features.evaluate(X.where(old.active(X), old.placeholder.to(X)), columns)
+        return X.where(old.active(X), old.placeholder.to(X))
+
+    def _at(self, X: Tensor, columns: Columns) -> Tensor:
+        return self.features.evaluate(self._tidy(X), columns)
+
+    def _nearest(self, X: Tensor) -> Tensor:
+        return self._tidy(self.matching.read(X)[0])
+
+    def exact_kernels(self) -> dict[int, ExactKernel]:
+        """They are read at the nearest old points, since they have no features to average."""
+        kernels = self.features.exact_kernels()
+        return {j: kernel.after(self._nearest) for j, kernel in kernels.items()}
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         self._check_width(X)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
@@ -17,6 +18,9 @@ from botorch_metakel.space.parameter import Parameter, is_number, label_key
 from botorch_metakel.space.rules.parsing import parse_rules
 
 MAX_PARAMETERS = 200
+# A wide space has more columns, all floats, such as the bits of a fingerprint. Only base kernels of
+# the user's can model it.
+MAX_COLUMNS = 4096
 
 
 class _Need(NamedTuple):
@@ -48,9 +52,13 @@ class Space:
     def __init__(self, parameters: Sequence[Parameter], rules: str | Sequence[str] = ()) -> None:
         self.parameters = tuple(parameters)
         self.names = [p.name for p in self.parameters]
-        if not 1 <= len(self) <= MAX_PARAMETERS:
-            raise ValueError(f"A space needs 1 to {MAX_PARAMETERS} parameters, got {len(self)}.")
-        if repeated := [name for name in self.names if self.names.count(name) > 1]:
+        most = MAX_COLUMNS if all(p.type == "float" for p in self) else MAX_PARAMETERS
+        if not 1 <= len(self) <= most:
+            raise ValueError(
+                f"A space needs 1 to {MAX_PARAMETERS} parameters, or up to {MAX_COLUMNS:,} floats "
+                f"under base kernels of your own; got {len(self)}."
+            )
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise ValueError(f"Parameter {repeated[0]!r} is listed twice.")
         self._needs: dict[int, list[_Need]] = {}
         for parameter in self:
@@ -133,6 +141,18 @@ class Space:
 
     def __repr__(self) -> str:
         return "\n".join([*map(str, self), *(f"rule: {rule}" for rule in self.rules)])
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has too many parameters for each to be studied by itself."""
+        return len(self) > MAX_PARAMETERS
+
+    def check_narrow(self) -> None:
+        if self.is_wide:
+            raise ValueError(
+                f"A space needs 1 to {MAX_PARAMETERS} parameters, got {len(self)}. For more, give "
+                "meta_learn base kernels of your own, as features=[...]."
+            )
 
     @property
     def bounds(self) -> Tensor:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from botorch_metakel.errors import check_count, check_probability
 from botorch_metakel.features import AnovaFeatures
+from botorch_metakel.features.kernels import KernelSections, as_dictionary
 from botorch_metakel.notes import entry_point
 from botorch_metakel.prior import MetaPrior, meta_learn
 from botorch_metakel.prior.learning import history_of, space_of
@@ -135,7 +136,8 @@ def certify_stopping(
 def _check_unlearned(options: dict[str, Any]) -> None:
     """The prior must owe nothing to the tasks that are replayed."""
     features = options.get("features")
-    learned = features is not None and any(isinstance(m, AnovaFeatures) for m in features.modules())
+    parts = [] if features is None else as_dictionary(features).modules()
+    learned = any(isinstance(part, AnovaFeatures | KernelSections) for part in parts)
     if learned or options.get("warm_start") is not None:
         raise ValueError(
             "An earlier prior, or its dictionary, may have seen the tasks that are replayed, which "

@@ -17,7 +17,7 @@ ROWS, WIDTH = 20, 3
 TRUTH = [0.6, 0.0, 0.1, 0.05]
 
 
-def simulated(count, coefficient=1.0, guesses=(0, 0, 0, 0.1)):
+def simulated(count, coefficient=1.0, guesses=(0, 0, 0, 0.1), scales=1.0):
     identity = torch.eye(ROWS).expand(count, -1, -1)
     features = torch.cat([torch.randn(count, ROWS, 3 * WIDTH), identity], dim=-1).double()
     sizes = torch.tensor([WIDTH] * 3 + [ROWS])
@@ -25,9 +25,11 @@ def simulated(count, coefficient=1.0, guesses=(0, 0, 0, 0.1)):
     means = torch.randn(count, ROWS, 1).double()
     y = coefficient * means + (features * deviations) @ torch.randn(count, sizes.sum(), 1).double()
     features, means, y = (part - part.mean(1, keepdim=True) for part in (features, means, y))
-    design = Design.build(list(features), list(y[..., 0]), share=False)
+    design = Design.build(list(features), list((scales * y)[..., 0]), share=False)
     start = torch.full((4,), 0.2).double()
-    return Groups(design, [means[design.blocks[0].tasks]], sizes, start, start.new_tensor(guesses))
+    return Groups(
+        design, [means[design.blocks[0].tasks]], sizes, start, start, start.new_tensor(guesses)
+    )
 
 
 def test_the_weights_approach_the_true_variances():
@@ -45,6 +47,12 @@ def test_the_means_coefficient_is_learned(coefficient):
     assert found == pytest.approx(coefficient, abs=0.05)
 
 
+def test_the_tasks_own_scales_are_not_taken_for_noise():
+    scales = 2 ** torch.linspace(-1, 1, 200).double()[:, None, None]
+    found = learn_weights(simulated(200, scales=scales), None).variances
+    assert found[-1] == pytest.approx(TRUTH[-1], rel=0.15)
+
+
 def test_the_prior_fades_as_tasks_are_added():
     few, many = (
         learn_weights(simulated(count, guesses=(0, 0, 5.0, 0.1)), None).variances[2]
@@ -55,6 +63,7 @@ def test_the_prior_fades_as_tasks_are_added():
 
 
 def test_the_fixed_point_is_the_mode_that_scipy_finds(monkeypatch):
+    monkeypatch.setattr(weights, "_MOST_RESCALING", 1.0)
     monkeypatch.setattr(weights, "_GAP", 1e-3)
     groups = simulated(8, guesses=(0.3, 0.3, 0.3, 0.1))._replace(coefficient_std=0.0)
     (block,) = groups.design.blocks
