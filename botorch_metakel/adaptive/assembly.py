@@ -117,7 +117,7 @@ class Fitted:
         variances, others = weights.variances.split([dictionary.num_groups, len(Parts._fields)])
         if len(probes) == 1:
             variances = lone_task_variances(variances, groups)
-        level = weights.coefficient * mean.average(probes)
+        level = weights.coefficient * float(mean.averages(probes) @ mean.weights)
         return cls(dictionary, variances, Parts(*others.tolist()), mean, weights.coefficient, level)
 
     @property
@@ -203,9 +203,10 @@ class Fitted:
     def held_out_mean_weights(self, probes: Tasks) -> Tensor:
         """`k x d`, `assemble`'s weights of the mean without each fold, levelled on some tasks."""
         rows = []
+        averages = self.mean.averages(probes)
         for posterior in self.mean.held_out:
             mean = replace(self.mean, weights=posterior.mean)
-            level = self.coefficient * mean.average(probes)
+            level = self.coefficient * float(averages @ mean.weights)
             rows.append(replace(self, mean=mean, level=level).assemble().mean_weights)
         return torch.stack(rows)
 

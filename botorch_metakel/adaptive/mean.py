@@ -144,10 +144,11 @@ class SharedMean:
         return torch.stack([posterior.mean for posterior in self.held_out])
 
     @torch.no_grad()
-    def average(self, tasks: Tasks) -> float:
-        """Its average over these tasks' points, in which each task counts the same."""
-        averages = torch.stack([self.features(X).mean(0) for X, _ in tasks])
-        return float(averages.mean(0) @ self.weights)
+    def averages(self, tasks: Tasks) -> Tensor:
+        """`d`, the features' averages over these tasks' points, where each task counts the same."""
+        values = self.features(torch.cat([X for X, _ in tasks]))
+        parts = values.split([len(X) for X, _ in tasks])
+        return torch.stack([part.mean(0) for part in parts]).mean(0)
 
 
 def equal_shares(squares: Tensor) -> Tensor:

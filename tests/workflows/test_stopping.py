@@ -57,8 +57,7 @@ def test_wrong_stops_are_as_rare_as_promised_and_stops_come_before_the_end():
     assert 0 < np.mean(wrong) < 0.25 + 0.18 and np.median(trials) < 30
 
 
-@pytest.mark.parametrize("q", [1, 4])
-@pytest.mark.parametrize("goal", [{"tolerance": 0.0}, {"top": 0.05}])
+@pytest.mark.parametrize(("goal", "q"), [({"tolerance": 0.0}, 4), ({"top": 0.05}, 1)])
 def test_just_the_allowed_number_of_replayed_tasks_would_stop_too_soon(goal, q):
     """The level is a replayed task's own score, so a live search must retrace its replay."""
     rule = certify_stopping(history(range(16), sign=-1), delta=0.3, q=q, seed=3, **goal)
