@@ -152,7 +152,8 @@ def _running_models() -> Iterator[Any]:
 def readers(module: nn.Module, columns: list[int]) -> Iterator[tuple[DictionaryReader, list[int]]]:
     """Each learned kernel and mean below `module`, with the columns that reach it."""
     dims = getattr(module, "active_dims", None)
-    if dims is not None:
+    # Under `MultiTaskGP`, the kernel around this one may have picked the same columns already.
+    if dims is not None and max(dims) < len(columns):
         columns = [columns[int(dim)] for dim in dims]
     while isinstance(module, ScaleKernel):  # it applies its base kernel's active_dims itself
         module = module.base_kernel

@@ -32,6 +32,8 @@ from botorch_metakel.hosting import UNDER_NORMALIZE, DictionaryReader, are_same,
 
 # A normalised point this far from the centre of the unit cube was probably never normalised.
 _FAR_OUTSIDE = 3.0
+# So were training points that all fit the natural box, if most are this far from it.
+_OUTSIDE = 0.6
 
 
 def frozen(values: Tensor | Sequence[float], batch_shape: torch.Size | None) -> nn.Parameter:
@@ -252,6 +254,10 @@ class MetaLearnedAdditiveKernel(DictionaryReader, Kernel):
         if self.normalized_to is not None:
             problem = "Some points lie far outside the unit cube, in which this kernel takes them."
             is_wrong = ((X - 0.5).abs() > _FAR_OUTSIDE).any()
+            if self.training and X.shape[-2] > 2:
+                is_natural = ((box[0].to(X) <= X) & (box[1].to(X) >= X)).all()
+                is_outside = ((X - 0.5).abs() > _OUTSIDE).any(-1)
+                is_wrong |= is_natural and is_outside.double().mean() > 0.5
         else:
             problem = "All points lie in the unit cube, but this kernel's box is {box}."
             is_wrong = ((box[0] > 1) | (box[1] < 0)).any() and ((X >= 0) & (X <= 1)).all()

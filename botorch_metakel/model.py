@@ -334,7 +334,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         return posterior if posterior_transform is None else posterior_transform(posterior, X=X)
 
     def condition_on_observations(
-        self, X: Tensor, Y: Tensor, noise: Tensor | None = None, **_: Any
+        self, X: Tensor, Y: Tensor, noise: Tensor | None = None, **unused: Any
     ) -> MetaGP:
         """The Gaussian conditional given more observations, with all else held fixed.
 
@@ -359,11 +359,13 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         _check_data(X, Y, noise)
         check_log_scales(self.prior.space, self._to_natural(X))
         new = _Data(X, Y, noise)
+        X_all, Y_all, Yvar_all, _ = reduce(self._merged, [*self._all_data, new])
         if self.task.fitted is None:
             # Nothing is inferred from the results, so they can join the training data.
             model = copy(self)
-            model._set_data(*self._merged(self._data, new)[:3])
+            model._set_data(X_all, Y_all, Yvar_all)
             return model
+        self._check_slips(self._to_natural(X), Y_all, Yvar_all)
         return self._with([self._merged(self._further[0], new) if self._further else new])
 
     def _merged(self, earlier: _Data, later: _Data) -> _Data:
@@ -391,7 +393,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
 
         Args:
             inputs: `batch x n x d` points.
-            targets: `batch x n` results.
+            targets: `batch x n` results, or a column of them.
             strict: Whether to refuse other shapes than the present ones, as GPyTorch does.
         """
         if isinstance(inputs, tuple | list):
@@ -399,6 +401,8 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         old_X, old_y = self.train_inputs[0], self.train_targets
         X = old_X if inputs is None else inputs
         y = old_y if targets is None else targets
+        if y.shape == (*X.shape[:-1], 1):
+            y = y[..., 0]
         if strict and (X.shape, y.shape) != (old_X.shape, old_y.shape):
             raise RuntimeError(
                 f"Cannot modify the shapes {tuple(old_X.shape)} and {tuple(old_y.shape)} to "

@@ -41,32 +41,6 @@ class Variances(NamedTuple):
     level: float = 1.0
 
 
-class _Logarithmic(LogTransformedInterval):
-    """A positive number in an interval, which is fitted as a tenth of its logarithm.
-
-    BoTorch fits the noise variance as it is, and that is small, so the loss curves far more along
-    it than along a plain logarithm. Evening that out saves L-BFGS-B three quarters of its steps.
-    """
-
-    stretch: Tensor
-
-    def __init__(self, low: float, high: float) -> None:
-        super().__init__(low, high)
-        self.register_buffer("stretch", torch.tensor(10.0))
-        self.register_load_state_dict_pre_hook(_unstretched_if_older)
-
-    def transform(self, tensor: Tensor) -> Tensor:
-        return (tensor * self.stretch).exp()
-
-    def inverse_transform(self, transformed_tensor: Tensor) -> Tensor:
-        return transformed_tensor.log() / self.stretch
-
-
-def _unstretched_if_older(_: Any, state: dict[str, Tensor], prefix: str, *__: Any) -> None:
-    """A state from before format 4 holds plain logarithms."""
-    state.setdefault(prefix + "stretch", torch.tensor(1.0))
-
-
 def _prior_with_mode(mode: Tensor | float, std: float) -> LogNormalPrior:
     location = torch.as_tensor(mode).log() + std**2
     # GPyTorch would register a broadcast scale as a buffer, and no state can be loaded into a view.
@@ -94,7 +68,7 @@ class ResidualKernel(Kernel):
         super().__init__(
             ard_num_dims=None if space.is_wide else len(space),
             lengthscale_prior=_prior_with_mode(mode, std),
-            lengthscale_constraint=_Logarithmic(*_LENGTHSCALES),
+            lengthscale_constraint=LogTransformedInterval(*_LENGTHSCALES),
             **options,
         )
         # From a long lengthscale, a fit ends by calling finer structure noise.
@@ -174,7 +148,9 @@ class KernelWithResidual(AdditiveKernel):
 
     def _columns(self, X: Tensor) -> Tensor:
         dims = self.kernels[0].active_dims
-        return X if dims is None else X[..., dims]
+        # `MultiTaskGP` gives the sum active_dims of its own, which have picked the columns already.
+        is_picked = dims is None or (self.active_dims is not None and X.shape[-1] == len(dims))
+        return X if is_picked else X[..., dims]
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         """The sum as one dense tensor, from one evaluation of the dictionary."""
@@ -223,7 +199,7 @@ def _scaled(kernel: Kernel, mode: float, std: float, usual: float, like: Tensor)
     scaled = ScaleKernel(
         kernel,
         outputscale_prior=_prior_with_mode(mode, std),
-        outputscale_constraint=_Logarithmic(*_VARIANCES),
+        outputscale_constraint=LogTransformedInterval(*_VARIANCES),
         batch_shape=kernel.batch_shape,
     )
     # Only the new parameter follows the dtype: the dictionary's own numbers stay in float64.

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from botorch.models import SingleTaskGP
+from botorch.models import MultiTaskGP, SingleTaskGP
 from botorch.models.transforms import ChainedOutcomeTransform, Log, Normalize, Standardize
 from botorch.models.transforms.input import InputPerturbation, InputStandardize, Log10
 from gpytorch.kernels import ScaleKernel
 from torch.testing import assert_close
 
-from botorch_metakel import MetaGP
+from botorch_metakel import MetaGP, meta_learn
 from tests.families import BOWL, bowl, sample, uniform
 from tests.integration.stock import fit
 
@@ -116,3 +116,24 @@ def test_freeing_the_whole_kernel_frees_eta_but_not_the_mean(adaptive):
     kernel = adaptive.covar_module().requires_grad_(True)
     free = {name.rsplit(".")[-1] for name, p in kernel.named_parameters() if p.requires_grad}
     assert free == {"eta", "raw_outputscale", "raw_lengthscale"}
+
+
+@pytest.mark.parametrize("column", [0, 1])
+def test_a_multi_task_model_may_have_its_task_column_anywhere(adaptive, column):
+    X, Y = sample(adaptive, 8)
+    labels = (torch.arange(8.0) % 2)[:, None].double()
+
+    def predicted(column):
+        points = torch.cat([X[:, :column], labels, X[:, column:]], dim=-1)
+        modules = adaptive.modules(active_dims=[j for j in range(3) if j != column])
+        torch.manual_seed(0)
+        return MultiTaskGP(points, Y, column, output_tasks=[0], **modules).posterior(BOX).mean
+
+    assert_close(predicted(column), predicted(2))
+
+
+def test_natural_points_under_normalised_modules_are_refused_in_a_small_box():
+    X = uniform([[0, 0], [3, 3]], 4, 20)
+    prior = meta_learn([(x, x.sin().sum(-1)) for x in X[:3]], bounds=[[0, 0], [3, 3]])
+    with pytest.raises(ValueError, match="outside the unit cube"):
+        fit(SingleTaskGP(X[3], X[3, :, :1], **prior.modules(normalized=True)))

@@ -251,7 +251,8 @@ class Adaptive(Mode):
         widths = len(learned_geometry.explored or space), features.num_features
         mode = cls(
             lengthscales=entry["lengthscales"],
-            uncertainty=entry["uncertainty"],
+            # A list cannot show that a matrix without rows has two dimensions.
+            uncertainty=entry["uncertainty"] or torch.zeros(0, 0),
             residual=entry["residual"],
             noise=entry["noise"],
             trust=entry["trust"],

@@ -119,7 +119,7 @@ def _inputs(
     _check_coordinates(terms, options["ranges"], search_space_digest)
     prior = unpack(options["prior"])
     if dataset.outcome_names != [prior.objective]:
-        prior = MetaPrior.from_space(prior.space, dataset.outcome_names[0])
+        prior = MetaPrior.from_space(prior.space, dataset.outcome_names[0], maximize=True)
     return botorch_model_class.construct_inputs(dataset, prior, sources, warped=False)
 
 

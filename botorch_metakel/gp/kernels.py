@@ -47,7 +47,9 @@ class ExactKernel:
 
     def _evaluate(self, left: Tensor, right: Tensor, diag: bool = False) -> Tensor:
         if left.device not in self._on_device:
-            self._on_device[left.device] = deepcopy(self.kernel).to(left.device)
+            # On the CPU it is the kernel itself, which may draw some of its numbers at first use.
+            own = self.kernel if left.is_cpu else deepcopy(self.kernel)
+            self._on_device[left.device] = own.to(left.device)
         x1, x2 = left.double(), right.double()
         for transform in self.maps:
             x1, x2 = transform(x1), transform(x2)

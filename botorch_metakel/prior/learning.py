@@ -27,7 +27,7 @@ from botorch_metakel.prior.prior import MetaPrior
 from botorch_metakel.progress import bar
 from botorch_metakel.space import Space, noticing
 from botorch_metakel.space.matching import Matching
-from botorch_metakel.trials.datasets import Dataset, read_datasets
+from botorch_metakel.trials.datasets import Dataset, listed, read_datasets
 from botorch_metakel.trials.guessing import is_logarithmic
 from botorch_metakel.trials.penalties import without_penalties
 from botorch_metakel.trials.states import DONE
@@ -50,7 +50,7 @@ def meta_learn(
     bounds: Tensor | Sequence[Sequence[float]] | None = None,
     features: BaseKernels | None = None,
     mode: Literal["adaptive", "certified"] = "adaptive",
-    maximize: bool | None = None,
+    maximize: bool | Sequence[bool] | None = None,
     limits: Sequence[float | None] | None = None,
     noise_std: float | None = None,
     norm_bound: float | None = None,
@@ -79,7 +79,7 @@ def meta_learn(
             measured, not proved. `"certified"` suits a dictionary that really holds the tasks, and
             gives bands that are guaranteed.
         maximize: Whether larger Y is better. The default is what the tasks say, or else True.
-            Adaptive mode attends more to the better results.
+            Adaptive mode attends more to the better results. For several outcomes it may be a list.
         limits: The least and the greatest value that Y can take, such as `(0, 100)` or
             `(0, None)`. `predict` stays within them, and no result that they admit is taken for a
             penalty. Without them, a name such as "yield" or "auc" bounds the predictions.
@@ -114,7 +114,7 @@ def meta_learn(
             "tasks must be pairs (X, Y). Turn a table or a file into tasks with read_tasks."
         )
     if not isinstance(tasks, Tasks):
-        tasks = list(tasks)  # type: ignore[assignment]
+        tasks = listed(tasks)
     if isinstance(tasks, list) and not (tasks and all(isinstance(t, Tasks) for t in tasks)):
         histories, names = read_datasets(tasks)
         if names is not None:
@@ -127,7 +127,6 @@ def meta_learn(
             bounds=bounds,
             features=features,
             mode=mode,
-            maximize=maximize,
             limits=limits,
             noise_std=noise_std,
             norm_bound=norm_bound,
@@ -140,7 +139,15 @@ def meta_learn(
         )
         starts = warm_start if isinstance(warm_start, list | tuple) else [warm_start]
         by_name = {start.objective: start for start in starts if start is not None}
-        return [learn(history, warm_start=by_name.get(history.objective)) for history in tasks]
+        directions = maximize if isinstance(maximize, Sequence) else [maximize] * len(tasks)
+        if len(directions) != len(tasks):
+            raise ValueError(f"maximize has {len(directions)} entries for {len(tasks)} outcomes.")
+        return [
+            learn(history, maximize=direction, warm_start=by_name.get(history.objective))
+            for history, direction in zip(tasks, directions, strict=True)
+        ]
+    if isinstance(maximize, Sequence):
+        raise TypeError(f"maximize must be True or False for one outcome, got {maximize!r}.")
     if mode not in _LEARNERS:
         raise ValueError(f"mode must be {' or '.join(map(repr, _LEARNERS))}, got {mode!r}.")
     given = {"noise_std": noise_std, "norm_bound": norm_bound, "penalty": penalty}
@@ -218,7 +225,7 @@ def history_of(
     """What is learned from: `Tasks` in the direction asked for, with penalties as failures."""
     history = tasks
     if not isinstance(tasks, Tasks):
-        (history, *others), _ = read_datasets(list(tasks))
+        (history, *others), _ = read_datasets(listed(tasks))
         if others:
             raise ValueError("Y has several columns, but this is for one outcome. Choose one.")
     if maximize is not None:

@@ -25,7 +25,9 @@ _CLASSES: dict[str, type[Kernel]] = {
     for kind in [*vars(gpytorch.kernels).values(), CategoricalKernel]
     if isinstance(kind, type) and issubclass(kind, Kernel)
 }
-_PROBES = 8
+# A fingerprint has this many points across the box, and further ones at these distances from one.
+_PROBES = 6
+_GAPS = (0.2, 0.04, 8e-3, 1.6e-3, 3e-4, 6e-5)
 # Fingerprints agree to this share of their largest entry, which allows for float32 hyperparameters.
 _TOLERANCE = 1e-5
 # What a kernel can raise when it is built or called with arguments that are not meant for it.
@@ -65,13 +67,17 @@ def from_entry(
 
 
 def _fingerprint(exact: ExactKernel, bounds: Tensor) -> Tensor:
-    """The Gram matrix at points that need no random generator. Half are corners, for labels."""
+    """The Gram matrix at points that need no random generator.
+
+    Some are corners, for labels, and some lie close together, for short lengthscales.
+    """
     rows = torch.arange(1, _PROBES + 1, dtype=torch.float64)[:, None]
     columns = torch.arange(1, bounds.shape[-1] + 1, dtype=torch.float64)
     unit = (rows * (columns + 0.5).sqrt() + rows.square() / 7) % 1
     unit[::2] = unit[::2].round()
+    near = unit[1].lerp(unit[3], unit.new_tensor(_GAPS)[:, None])
     low, high = bounds.double().cpu()
-    points = torch.lerp(low, high, unit)
+    points = torch.lerp(low, high, torch.cat([unit, near]))
     return exact(points, points).nan_to_num(0.0, 0.0, 0.0)
 
 

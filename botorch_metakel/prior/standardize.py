@@ -33,7 +33,9 @@ class TaskStandardize(Standardize):
         batch_shape: torch.Size | None = None,
         active_dims: Sequence[int] | None = None,
     ) -> None:
-        super().__init__(1, batch_shape=torch.Size(batch_shape or ()), min_stdv=0.0)
+        shape = torch.Size(batch_shape or ())
+        super().__init__(1, batch_shape=shape, min_stdv=0.0)
+        self.batch_shape = shape
         self.prior = prior
         self.box = prior.space.bounds if normalized else None
         self.columns = slice(None) if active_dims is None else list(map(int, active_dims))
@@ -67,6 +69,8 @@ class TaskStandardize(Standardize):
                 "columns. For several outcomes, put one model each in a ModelListGP. For further "
                 "columns, give active_dims."
             )
+        if Y.shape[:-2] != self.batch_shape:
+            raise ValueError(f"For batches of data, use prior.modules(batch_shape={Y.shape[:-2]}).")
         device = self.prior.eta.device
         points = unnormalize(X[..., self.columns], self.box).double().to(device)
         if not self.prior.geometry.coordinates(points).isfinite().all():

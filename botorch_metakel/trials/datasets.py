@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from botorch.utils.datasets import SupervisedDataset
+from botorch.utils.datasets import MultiTaskDataset, SupervisedDataset
 from torch import Tensor
 
 from botorch_metakel.errors import as_float
+from botorch_metakel.notes import warn
 from botorch_metakel.trials.tasks import Tasks
 
 Dataset = SupervisedDataset | tuple[Tensor, Tensor] | tuple[Tensor, Tensor, Tensor | None]
@@ -21,6 +22,16 @@ class _Arrays(NamedTuple):
     X: Any
     Y: Tensor  # `n x m`
     Yvar: Tensor  # `n x m`, and NaN where there is none
+
+
+def listed(tasks: Any) -> list[Any]:
+    """The tasks as a list. A dataset by itself is one task."""
+    if isinstance(tasks, MultiTaskDataset):
+        raise TypeError(
+            "A MultiTaskDataset may hold the new task and a column of tasks. Give a list of the "
+            "past tasks' own datasets, from its .datasets, without that column."
+        )
+    return [tasks] if isinstance(tasks, SupervisedDataset) else list(tasks)
 
 
 def read_datasets(datasets: Sequence[Any]) -> tuple[list[Tasks], list[str] | None]:
@@ -40,6 +51,9 @@ def read_datasets(datasets: Sequence[Any]) -> tuple[list[Tasks], list[str] | Non
     # A dataset of a multi-task model names its one outcome after its task.
     if named and all(set(d.outcome_names) == set(named[0].outcome_names) for d in named):
         outcomes = list(named[0].outcome_names)
+    elif named:
+        names = sorted({dataset.outcome_names[0] for dataset in named})
+        warn(f"The tasks name their outcomes {names}. They are taken to be one quantity, y.")
     histories = [
         Tasks(
             pairs=[(task.X, task.Y[..., j : j + 1]) for task in tasks],

@@ -17,7 +17,7 @@ def arranged(*lengths):
     features = nystrom_features(tasks, geometry, LENGTHSCALES, rng)
     mean = fit_mean(tasks, SPACE, features, PILOT, print)
     dictionary = default_dictionary(SPACE, LENGTHSCALES)
-    return tasks, mean, arrange_groups(tasks, dictionary, mean, PILOT, geometry, rng)
+    return tasks, mean, arrange_groups(tasks, dictionary, None, mean, PILOT, geometry, rng)
 
 
 def test_one_task_meets_the_whole_prior_of_the_mean_as_its_error():

@@ -1,4 +1,5 @@
 import json
+from copy import copy
 
 import pytest
 import torch
@@ -43,9 +44,10 @@ def test_it_may_be_rounded_and_have_lost_or_gained_rows(prior):
     assert_close(found, MetaGP(X, Y, prior).mean_module.weights)
 
 
-def test_a_model_that_is_given_it_row_by_row_is_the_same(prior):
+def test_a_model_that_is_given_it_later_is_the_same(prior):
     first = MetaGP(X[:3], Y[:3], prior)
-    grown = first.condition_on_observations(X[3:], Y[3:])
+    grown = copy(first)
+    grown.set_train_data(X, Y, strict=False)
     assert_close(grown.marginals(X + 0.01), MetaGP(X, Y, prior).marginals(X + 0.01))
     assert_close(first.mean_module.weights, prior.mean_weights)
 

@@ -22,7 +22,7 @@ from tests.ax.clients import PARAMETERS, PLANE, advance, client_for, height
 from tests.families import BOWL, bowl_tasks, mixed_rows, score
 from tests.kernels import Laplace
 
-QUICK = {"optimizer_kwargs": {"num_restarts": 2, "raw_samples": 32, "options": {"maxiter": 5}}}
+QUICK = {"optimizer_kwargs": {"num_restarts": 2, "raw_samples": 32}}
 
 
 def own_client(prior, parameters, rows, constraints=None, **options):
@@ -74,11 +74,11 @@ def test_log_scales_one_hot_labels_and_another_order_reach_the_prior(mixed):
 
 def test_another_metric_starts_cold(adaptive):
     rows = plane_rows(14)
-    rows["z"] = rows.x1 / 30
-    client = own_client(adaptive, PLANE, rows[:8], ["z <= 0.9"])
+    rows["cost"] = rows.x1 / 30
+    client = own_client(adaptive, PLANE, rows[:8], ["cost <= 0.9"])
     client.get_next_trials(1)
-    assert predicted(client, rows[8:][["x0", "x1"]], "z") == pytest.approx(
-        rows.z[8:].tolist(), abs=0.1
+    assert predicted(client, rows[8:][["x0", "x1"]], "cost") == pytest.approx(
+        rows.cost[8:].tolist(), abs=0.1
     )
 
 

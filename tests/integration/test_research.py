@@ -104,3 +104,9 @@ def test_a_trust_region_is_narrow_where_it_matters_and_closes_in():
     ours = MetaGP(X, height(X), prior)
     assert ours.covar_module.lengthscale[0].argsort()[:2].tolist() == [0, 1]
     assert float(MetaUCB(ours, explore=2).nu) == pytest.approx(2 * float(MetaUCB(ours).nu))
+
+
+def test_conditioning_refuses_a_penalty_as_the_constructor_does(adaptive):
+    X, Y = sample(adaptive, 6)
+    with pytest.raises(ValueError, match="penalty"):
+        MetaGP(X[:5], Y[:5], adaptive).condition_on_observations(X[5:], Y.new_full((1, 1), -1e9))

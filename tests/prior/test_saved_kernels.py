@@ -7,7 +7,7 @@ from gpytorch import kernels
 from gpytorch.constraints import Interval
 from torch.testing import assert_close
 
-from botorch_metakel import MetaGP, MetaPrior
+from botorch_metakel import AssumptionWarning, MetaGP, MetaPrior, Space
 from tests.families import uniform
 from tests.kernels import CUBE, Laplace, draw
 
@@ -77,3 +77,22 @@ def test_an_edited_kernel_is_damage(change):
     document["features"]["kernels"][0]["data"].update(change)
     with pytest.raises(ValueError, match="is damaged"):
         MetaPrior.from_json(json.dumps(document))
+
+
+@pytest.mark.parametrize("d", [3, 50])
+def test_foreign_kernels_that_differ_only_at_short_distances_are_told_apart(d):
+    base = [Laplace(80.0), Laplace(160.0)]
+    prior = MetaPrior.from_weights(base, [0.1, 0.9], 0.1, 1.0, bounds=[[0.0] * d, [1.0] * d])
+    loaded = MetaPrior.from_json(prior.to_json(), kernels=base)
+    assert [kernel.rate for kernel in loaded.kernel().base_kernels] == [80, 160]
+
+
+def test_a_kernel_that_draws_its_numbers_at_first_use_is_one_kernel():
+    prior = prior_of(kernels.RFFKernel(8, active_dims=[0]))
+    same_kernel(MetaPrior.from_json(prior.to_json()), prior)
+
+
+def test_a_certified_prior_without_features_opens_after_it_has_become_adaptive():
+    with pytest.warns(AssumptionWarning):
+        wider = prior_of(kernels.RBFKernel()).over(Space.from_bounds([[0] * 3, [2] * 3]))
+    same_kernel(MetaPrior.from_json(wider.to_json()), wider)

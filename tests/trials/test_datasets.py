@@ -56,3 +56,10 @@ X, Y = TASKS[0]
 def test_tasks_that_disagree_are_named(other, message):
     with pytest.raises((TypeError, ValueError), match=message):
         meta_learn(other)
+
+
+def test_each_outcome_may_have_its_direction():
+    pairs = [(X, torch.cat([Y, -Y], -1)) for X, Y in TASKS]
+    assert [p.maximize for p in meta_learn(pairs, maximize=[True, False])] == [True, False]
+    with pytest.raises(TypeError, match="True or False"):
+        meta_learn(TASKS, maximize=[False])
