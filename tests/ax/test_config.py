@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from ax.adapter.registry import Generators, MBM_X_trans, Y_trans
+from ax.adapter.transforms.standardize_y import StandardizeY
 from ax.adapter.transforms.unit_x import UnitX
 from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
@@ -63,7 +64,10 @@ def test_log_scales_one_hot_labels_and_another_order_reach_the_prior(mixed):
         mixed_rows(30, seed=7).assign(degree=3)[[p.name for p in parameters]].astype({"depth": int})
     )
     y = torch.tensor(score(rows))
-    client = own_client(mixed, parameters, rows[:8].assign(y=y[:8].numpy()))
+    unwinsorized = [*MBM_X_trans, StandardizeY]
+    client = own_client(
+        mixed, parameters, rows[:8].assign(y=y[:8].numpy()), transforms=unwinsorized
+    )
     client.get_next_trials(1)
     X = mixed.space.snap(mixed.space.encode(rows))
     expected = MetaGP(X[:8], y[:8, None], in_any_units(mixed)).posterior(X[8:]).mean[:, 0]
