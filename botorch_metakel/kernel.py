@@ -4,21 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from functools import cached_property
 from typing import Any, Self
 
 import torch
 from botorch.sampling.pathwise.features import FeatureMap
 from botorch.sampling.pathwise.features.generators import GenKernelFeatures
-from gpytorch import settings
 from gpytorch.constraints import GreaterThan
-from gpytorch.distributions import MultivariateNormal
-from gpytorch.kernels import Kernel, ScaleKernel
+from gpytorch.kernels import Kernel
 from gpytorch.models.exact_prediction_strategies import DefaultPredictionStrategy
 from linear_operator.operators import (
-    ConstantMulLinearOperator,
-    DenseLinearOperator,
-    DiagLinearOperator,
     LinearOperator,
 )
 from torch import Tensor, nn
@@ -29,6 +23,7 @@ from botorch_metakel.features.kernels import BaseKernels, as_dictionary
 from botorch_metakel.gp.kernels import KernelSum
 from botorch_metakel.gp.process import joined
 from botorch_metakel.hosting import UNDER_NORMALIZE, DictionaryReader, are_same, unnormalize
+from botorch_metakel.prediction import FeatureSpaceStrategy, Gram
 
 # A normalised point this far from the centre of the unit cube was probably never normalised.
 _FAR_OUTSIDE = 3.0
@@ -198,7 +193,7 @@ class MetaLearnedAdditiveKernel(DictionaryReader, Kernel):
         covariance = self.weighted_sum(x1, x2, left, right, weights, diag)
         if diag or self.exact():
             return covariance
-        gram = _Gram(covariance)
+        gram = Gram(covariance)
         gram.left = left * weights.detach().sqrt().to(x1)[..., None, :]
         return gram
 
@@ -265,7 +260,7 @@ class MetaLearnedAdditiveKernel(DictionaryReader, Kernel):
             raise ValueError(f"{problem.format(box=box.tolist())} {remedy}")
 
     def prediction_strategy(self, *args: Any, **kwargs: Any) -> DefaultPredictionStrategy:
-        kind = DefaultPredictionStrategy if self.exact() else _FeatureSpaceStrategy
+        kind = DefaultPredictionStrategy if self.exact() else FeatureSpaceStrategy
         return kind(*args, **kwargs)
 
     def _with_eta(self, eta: Tensor) -> MetaLearnedAdditiveKernel:
@@ -281,88 +276,6 @@ class MetaLearnedAdditiveKernel(DictionaryReader, Kernel):
     def expand_batch(self, *sizes: Any) -> MetaLearnedAdditiveKernel:
         shape = torch.Size(sizes if isinstance(sizes[0], int) else sizes[0])
         return self if shape == self.batch_shape else self._with_eta(self.eta.expand(*shape, -1))
-
-
-def unscale(kernel: Kernel) -> tuple[Kernel, Tensor | float]:
-    """The kernel inside any `ScaleKernel`s, and the product of their output scales."""
-    scale: Tensor | float = 1.0
-    while isinstance(kernel, ScaleKernel):
-        scale = scale * kernel.outputscale
-        kernel = kernel.base_kernel
-    return kernel, scale
-
-
-class _Gram(DenseLinearOperator):
-    """A dense covariance that remembers its left root, for `_FeatureSpaceStrategy`.
-
-    GPyTorch's own low-rank operators give wrong gradients or jitter inside products.
-    """
-
-    left: Tensor | None = None
-
-
-def _left_root(covariance: LinearOperator) -> Tensor | None:
-    if isinstance(covariance, ConstantMulLinearOperator):
-        root = _left_root(covariance.base_linear_op)
-        return None if root is None else root * covariance.expanded_constant.sqrt()
-    return covariance.left if isinstance(covariance, _Gram) else None
-
-
-class _FeatureSpaceStrategy(DefaultPredictionStrategy):
-    """Exact predictions through the d_hat features, linear in t and accurate in float32.
-
-    GPyTorch's own linear strategy returns a non-square root, which breaks qLogNEI.
-    """
-
-    def __init__(self, train_inputs: Any, train_prior_dist: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(train_inputs, train_prior_dist, *args, **kwargs)
-        self.covariance = train_prior_dist.lazy_covariance_matrix
-        self.kernel, self.scale = unscale(self.covariance.kernel)
-        self.eta = self.kernel.eta.detach().clone()
-
-    @cached_property
-    def weights(self) -> tuple[Tensor, Tensor]:
-        """The weights' posterior mean, and the upper root of their precision."""
-        mean = self.train_prior_dist.mean
-        unit = MultivariateNormal(mean, DiagLinearOperator(torch.zeros_like(mean)))
-        noise = self.likelihood(unit, self.train_inputs).lazy_covariance_matrix
-        noise_std = noise.diagonal(dim1=-2, dim2=-1).sqrt()[..., None]
-        scale = torch.as_tensor(self.scale).to(mean).sqrt()[..., None, None]
-        root = self.kernel.root(self.covariance.x1) * scale / noise_std
-        d = root.shape[-1]
-        identity = torch.eye(d, dtype=root.dtype, device=root.device).expand(*root.shape[:-2], d, d)
-        Q, R = torch.linalg.qr(torch.cat([identity, root], dim=-2))
-        rotated = Q[..., d:, :].mT @ ((self.train_labels - mean)[..., None] / noise_std)
-        weights = torch.linalg.solve_triangular(R, rotated, upper=True)
-        return (weights.detach(), R.detach()) if settings.detach_test_caches.on() else (weights, R)
-
-    def exact_prediction(
-        self, test_mean: Tensor, test_test_covar: Any, test_train_covar: Any
-    ) -> tuple[Tensor, LinearOperator]:
-        root = _left_root(test_test_covar)
-        if root is None:  # GPyTorch has rebuilt the operator
-            return super().exact_prediction(test_mean, test_test_covar, test_train_covar)
-        if not torch.equal(self.eta, self.kernel.eta.to(self.eta)):
-            raise RuntimeError(
-                "eta was edited after the model cached its predictions. Build a new model, or "
-                "call model.train() and model.eval()."
-            )
-        weights, R = self.weights
-        half = torch.linalg.solve_triangular(R, root, upper=True, left=False)
-        mean = test_mean + (root @ weights)[..., 0]
-        return mean, DenseLinearOperator((half @ half.mT).expand(*mean.shape, -1))
-
-    def get_fantasy_strategy(
-        self,
-        inputs: Any,
-        targets: Any,
-        full_inputs: Any,
-        full_targets: Tensor,
-        full_output: MultivariateNormal,
-        **kwargs: Any,
-    ) -> _FeatureSpaceStrategy:
-        likelihood = self.likelihood.get_fantasy_likelihood(**kwargs)
-        return _FeatureSpaceStrategy(full_inputs, full_output, full_targets, likelihood)
 
 
 class RootMap(FeatureMap):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property, partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from botorch.acquisition.objective import PosteriorTransform
@@ -24,10 +24,11 @@ from torch import Tensor
 
 from botorch_metakel.confidence.observed import Marginals, Observed, Regressors, marginals
 from botorch_metakel.confidence.views import view
-from botorch_metakel.errors import AssumptionWarning, check_finite, check_results
+from botorch_metakel.errors import AssumptionWarning
 from botorch_metakel.gp.posterior import ProcessPosterior
 from botorch_metakel.gp.process import ConditionedProcess, MappedProcess, Process
 from botorch_metakel.leave_one_out import GivenNoise, LooPredictions, leave_one_out
+from botorch_metakel.model_data import Data, batch_of, check_data, concatenate
 from botorch_metakel.modes.task import TaskModel
 from botorch_metakel.notes import warn
 from botorch_metakel.prior import MetaPrior
@@ -52,38 +53,6 @@ _CONFLICTS = {
         "history. Check that it is of the same kind of task, with the same direction."
     ),
 }
-
-
-class _Data(NamedTuple):
-    """Observations as the caller gave them."""
-
-    X: Tensor  # `batch x n x d`
-    Y: Tensor  # `batch x n x 1`
-    Yvar: Tensor | None  # `batch x n x 1`
-    is_real: bool = True  # False for results that are only supposed
-
-    @property
-    def variances(self) -> Tensor | None:
-        return None if self.Yvar is None else self.Yvar[..., 0].double()
-
-
-def _check_data(X: Tensor, Y: Tensor, Yvar: Tensor | None) -> None:
-    if not X.is_floating_point():
-        raise TypeError(f"train_X has dtype {X.dtype}. Convert it with .double().")
-    check_finite("train_X", X)
-    check_results("train_Y", Y)
-    if Yvar is not None:
-        check_finite("train_Yvar", Yvar[~Yvar.isnan()])
-        if Yvar.shape[-2:] != Y.shape[-2:] or (Yvar < 0).any():
-            raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
-
-
-def _batch_of(sets: Sequence[_Data]) -> torch.Size:
-    return torch.broadcast_shapes(*(part.shape[:-2] for data in sets for part in (data.X, data.Y)))
-
-
-def _concatenate(parts: Sequence[Tensor], batch: torch.Size) -> Tensor:
-    return torch.cat([part.expand(*batch, -1, -1) for part in parts], dim=-2)
 
 
 class MetaGP(GP, GPyTorchModel, FantasizeMixin):
@@ -182,13 +151,13 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             )
         if Yvar is not None and Yvar.shape != Y.shape:
             raise ValueError(f"train_Yvar must be non-negative, of shape {tuple(Y.shape)}.")
-        _check_data(X, Y, Yvar)
+        check_data(X, Y, Yvar)
         natural = self._to_natural(X)
         self._check_slips(natural, Y, Yvar)
         check_log_scales(self.prior.space, natural)
-        self._data = _Data(X, Y, Yvar)
+        self._data = Data(X, Y, Yvar)
         # What the model was conditioned on afterwards, with its hyperparameters held.
-        self._further: list[_Data] = []
+        self._further: list[Data] = []
         self._clear_cache()
         # A conditioned model is a shallow copy, which must not share its table of modules.
         self._modules = {**self._modules, "likelihood": GivenNoise(self._noise).to(X)}
@@ -207,9 +176,9 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         return torch.nn.Module.train(self, mode)  # the modes do not differ, so the cache stays
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> MetaGP:
-        def moved(data: _Data) -> _Data:
+        def moved(data: Data) -> Data:
             X, Y, Yvar, is_real = data
-            return _Data(fn(X), fn(Y), None if Yvar is None else fn(Yvar), is_real)
+            return Data(fn(X), fn(Y), None if Yvar is None else fn(Yvar), is_real)
 
         self._data = moved(self._data)
         self._further = [moved(data) for data in self._further]
@@ -261,20 +230,20 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         return self.task.conflict is not None
 
     @property
-    def _all_data(self) -> list[_Data]:
+    def _all_data(self) -> list[Data]:
         return [self._data, *self._further]
 
     @property
     def batch_shape(self) -> torch.Size:
-        return _batch_of(self._all_data)
+        return batch_of(self._all_data)
 
     @property
     def train_inputs(self) -> tuple[Tensor]:
-        return (_concatenate([data.X for data in self._all_data], self.batch_shape),)
+        return (concatenate([data.X for data in self._all_data], self.batch_shape),)
 
     @property
     def train_targets(self) -> Tensor:
-        return _concatenate([data.Y for data in self._all_data], self.batch_shape)[..., 0]
+        return concatenate([data.Y for data in self._all_data], self.batch_shape)[..., 0]
 
     def marginals(self, X: Tensor, observation_noise: bool = False) -> Marginals:
         """The posterior's `batch x n` means and variances, at `batch x n x d` points."""
@@ -356,9 +325,9 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
                 f"X must be batch x n x d and Y batch x n x 1, got {tuple(X.shape)} and "
                 f"{tuple(Y.shape)}."
             )
-        _check_data(X, Y, noise)
+        check_data(X, Y, noise)
         check_log_scales(self.prior.space, self._to_natural(X))
-        new = _Data(X, Y, noise)
+        new = Data(X, Y, noise)
         X_all, Y_all, Yvar_all, _ = reduce(self._merged, [*self._all_data, new])
         if self.task.fitted is None:
             # Nothing is inferred from the results, so they can join the training data.
@@ -368,18 +337,18 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
         self._check_slips(self._to_natural(X), Y_all, Yvar_all)
         return self._with([self._merged(self._further[0], new) if self._further else new])
 
-    def _merged(self, earlier: _Data, later: _Data) -> _Data:
+    def _merged(self, earlier: Data, later: Data) -> Data:
         """Two sets of observations as one, with the noise that each would have had."""
         both = [earlier, later]
-        Y = _concatenate([data.Y for data in both], _batch_of(both))
-        X = _concatenate([data.X for data in both], Y.shape[:-2])
+        Y = concatenate([data.Y for data in both], batch_of(both))
+        X = concatenate([data.X for data in both], Y.shape[:-2])
         if earlier.Yvar is None and later.Yvar is None:
-            return _Data(X, Y, None)
+            return Data(X, Y, None)
         usual = self.task.declared_noise[..., None].to(Y)
         variances = [(usual if d.Yvar is None else d.Yvar) + torch.zeros_like(d.Y) for d in both]
-        return _Data(X, Y, _concatenate(variances, Y.shape[:-2]))
+        return Data(X, Y, concatenate(variances, Y.shape[:-2]))
 
-    def _with(self, further: list[_Data]) -> MetaGP:
+    def _with(self, further: list[Data]) -> MetaGP:
         model = copy(self)
         model._task = self.task
         model._conditioned = None
@@ -451,7 +420,7 @@ class MetaGP(GP, GPyTorchModel, FantasizeMixin):
             Y: `batch x n x 1` supposed results.
             noise: `batch x n x 1` noise variances, in place of the model's.
         """
-        return self._with([*self._further, _Data(X, Y, noise, is_real=False)])
+        return self._with([*self._further, Data(X, Y, noise, is_real=False)])
 
     def get_fantasy_model(
         self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None
@@ -493,8 +462,8 @@ class _MetaObserved(Observed):
         self.model = model
         self._task = task
         real = [data for data in model._all_data if data.is_real]
-        self._X = model._to_natural(_concatenate([data.X for data in real], _batch_of(real)))
-        self._y = _concatenate([data.Y for data in real], _batch_of(real))[..., 0].double()
+        self._X = model._to_natural(concatenate([data.X for data in real], batch_of(real)))
+        self._y = concatenate([data.Y for data in real], batch_of(real))[..., 0].double()
         self.count = self._y.shape[-1]
         self.outcome_std = task.outcome_std
         self.kernel = model.covar_module

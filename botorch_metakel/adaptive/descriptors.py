@@ -1,6 +1,7 @@
 """What descriptors add to a prior: which labels are alike, and how a new task will depart.
 
-`relevance.py` decides which descriptors count, for both.
+`relevance.py` decides which descriptors count, for both. A task's time is one more descriptor, and
+a new task is later than all others.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ _COORDINATES = 16
 _NAMED = 4
 # Joins a text column's name and one of its levels, in the name of that level's indicator.
 _EQUALS = " = "
+TIME = "time of the task"
 
 
 def _rows(table: pd.DataFrame, items: list[Any]) -> tuple[pd.DataFrame, np.ndarray]:
@@ -57,6 +59,17 @@ def _account(subject: str, items: str, count: int, names: list[str], relevant: R
         f"Descriptors of {subject} predicted {relevant.explained:.0%} of the variance of held-out "
         f"{items}. Those that count: {leading}"
     )
+
+
+def _time_account(count: int, relevant: Relevance) -> list[str]:
+    if count < relevance.LEAST_ITEMS:
+        return []
+    if not relevant.share:
+        return ["Old and new tasks count alike, since time did not predict held-out tasks"]
+    return [
+        f"Newer tasks count more, since time predicted {relevant.explained:.0%} of how held-out "
+        "tasks differ"
+    ]
 
 
 class LabelEmbeddings(NamedTuple):
@@ -141,8 +154,13 @@ class TaskRegression:
     def __deepcopy__(self, memo: dict[int, Any]) -> TaskRegression:
         return self  # it is frozen, and every new model would copy its lists
 
-    def loadings(self, given: Mapping[str, Any]) -> Tensor:
-        """The `r` weights of the patterns, for a task with these descriptors."""
+    @property
+    def needs_descriptors(self) -> bool:
+        """Whether anything counts that the user must give."""
+        return any(name != TIME for name in self.names)
+
+    def loadings(self, given: Mapping[str, Any] | None) -> Tensor:
+        """The `r` weights of the patterns, for a new task with these or unknown descriptors."""
         past = torch.from_numpy(np.array(self.values, dtype=float))
         new = past.new_tensor([[_descriptor(given, name) for name in self.names]])
         left, right = (relevance.standardized(rows, past) for rows in (new, past))
@@ -150,8 +168,12 @@ class TaskRegression:
         return alike[0] @ past.new_tensor(self.duals)
 
 
-def _descriptor(given: Mapping[str, Any], name: str) -> float:
+def _descriptor(given: Mapping[str, Any] | None, name: str) -> float:
     """One descriptor's value, or NaN if it is blank."""
+    if name == TIME:
+        return np.inf
+    if given is None:
+        return np.nan
     keys = {str(key): key for key in given}
     column, _, level = name.rpartition(_EQUALS)
     matches = match_name(name, list(keys))
@@ -166,23 +188,32 @@ def _descriptor(given: Mapping[str, Any], name: str) -> float:
         raise ValueError(f"The descriptor {name!r} is {value!r}, which is no number.") from None
 
 
-def regress_tasks(sample: Tasks, loadings: Tensor, sizes: Tensor) -> tuple[TaskRegression, str]:
+def regress_tasks(
+    sample: Tasks, loadings: Tensor, sizes: Tensor
+) -> tuple[TaskRegression, list[str]]:
     """Fit the regression, and say what it found.
 
     Args:
-        sample: m tasks with descriptors.
+        sample: m tasks with descriptors, or times, or both.
         loadings: `m x r`, how much of each pattern each task has.
         sizes: `r`, how large each pattern is at the tasks' points.
     """
-    rows, described = _rows(sample.descriptors[TASK], list(sample.names))
+    rows = pd.DataFrame(index=range(len(sample)))
+    if TASK in sample.descriptors:
+        rows, _ = _rows(sample.descriptors[TASK], list(sample.names))
+    if sample.times:
+        rows[TIME] = list(sample.times)
+    described = rows.notna().any(axis=1).to_numpy()
     rows = rows[described]
     loadings = loadings[described.tolist()]
     values = loadings.new_tensor(rows.to_numpy())
     Z = relevance.standardized(values, values)
     chosen = relevance.weigh(Z, loadings * sizes, _TASK_GAIN)
-    note = _account("tasks", "tasks", len(rows), list(rows), chosen)
+    notes = _time_account(len(rows), chosen)
+    if TASK in sample.descriptors:
+        notes = [_account("tasks", "tasks", len(rows), list(rows), chosen)]
     if not chosen.share:
-        return TaskRegression([], [], [], []), note
+        return TaskRegression([], [], [], []), notes
     inverse = relevance.inverse_correlation(
         relevance.similarity(Z, Z, chosen.weights), chosen.share
     )
@@ -195,4 +226,4 @@ def regress_tasks(sample: Tasks, loadings: Tensor, sizes: Tensor) -> tuple[TaskR
         duals=duals.round(decimals=5).tolist(),
         explained=chosen.explained,
     )
-    return regression, note
+    return regression, notes

@@ -18,9 +18,9 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from botorch_metakel.adaptive.assembly import Fitted
+from botorch_metakel.adaptive.assembly import Fitted, with_departure
 from botorch_metakel.adaptive.cold import start_cold
-from botorch_metakel.adaptive.descriptors import embed_labels, regress_tasks
+from botorch_metakel.adaptive.descriptors import TIME, embed_labels, regress_tasks
 from botorch_metakel.adaptive.dictionary import default_dictionary
 from botorch_metakel.adaptive.groups import Parts, arrange_groups
 from botorch_metakel.adaptive.held_out import HeldOut
@@ -127,9 +127,9 @@ def learn_adaptive(
     step("shared mean")
     mean = fit_mean(history.scores, space, mean_features, pilot, step)
     regression = None
-    if TASK in tasks.descriptors:
-        regression, note = regress_tasks(sample, mean.patterns.loadings, mean.patterns.sizes)
-        notes.append(note)
+    if TASK in tasks.descriptors or (sample.times and features is None):
+        regression, found = regress_tasks(sample, mean.patterns.loadings, mean.patterns.sizes)
+        notes += found
 
     step("group lasso")
     groups = arrange_groups(sample, dictionary, proportions, mean, pilot, history.geometry, rng)
@@ -162,7 +162,7 @@ def learn_adaptive(
         warp_margin=0.0 if history.robust else TUNED.warp_margin,
         noise_given=options.noise_std is not None,
         learned_geometry=history.geometry.learned_geometry,
-        regression=regression,
+        regression=regression if TASK in tasks.descriptors else None,
         held_out=HeldOut.of(_sample(history.raw), space, fitted.held_out_mean_weights(probes)),
     )
     mode = _replayed(mode, history, replays)
@@ -178,6 +178,10 @@ def learn_adaptive(
         path=_path_among(weights.path, kernel.positions),
         notes=[*history.notes, *notes],
     )
+    if regression is not None and TIME in regression.names:
+        # Any other descriptors take their share of the variance when they are given.
+        explained = 0.0 if regression.needs_descriptors else regression.explained
+        prior = with_departure(prior, regression.loadings(None), explained)
     provenance = Provenance(
         shared_mean=options.shared_mean is not False,
         penalty=weights.penalty,

@@ -187,7 +187,7 @@ class Adaptive(Mode):
     def given(self, prior: Prior, values: Mapping[str, Any]) -> Prior:
         if self.regression is None:
             return super().given(prior, values)
-        if not self.regression.names:
+        if not self.regression.needs_descriptors:
             return prior
         # Earlier descriptors have taken their share of the variance already.
         explained = 0.0 if about(prior.notes, "given") else self.regression.explained

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from math import nan
 from pathlib import Path
 from typing import Any, TypeAlias, overload
 
@@ -22,6 +23,7 @@ from botorch_metakel.ax.trials import SEM, table_of
 from botorch_metakel.files import existing
 from botorch_metakel.notes import entry_point
 from botorch_metakel.space import Space
+from botorch_metakel.space.matching import new_names
 from botorch_metakel.tables import read_tasks
 from botorch_metakel.tables.files import decode
 from botorch_metakel.trials.states import STOPPED
@@ -45,6 +47,7 @@ def read_experiments(
     parameters: Sequence[str] | None = None,
     count_as_bad: Collection[str] = STOPPED,
     cost: str | None = None,
+    rename: Mapping[str, str] | None = None,
 ) -> Tasks | list[Tasks]:
     """One task for each past Client, AxClient, Experiment, saved JSON file or `summarize()` table.
 
@@ -57,6 +60,7 @@ def read_experiments(
     those that failed or were abandoned as "failed"; see `read_tasks` for `count_as_bad`.
     Standard errors are read, and so is which trials broke an outcome constraint. `cost` names
     the metric that holds what each trial spent, or is "duration" for the seconds that it ran.
+    `rename` gives new names by old ones. An experiment's time is that of its first trial.
 
     Returns:
         The tasks; or, for a list of objectives, a list with such a history for each.
@@ -71,23 +75,35 @@ def read_experiments(
     if maximize is None:
         maximize = [_goal(experiments, name)[1] for name in objectives]
 
-    tables = {}
+    tables: dict[str, Any] = {}
+    starts = {}
     for index, item in enumerate(opened):
         name = item.name if isinstance(item, Experiment) and item.has_name else str(index)
         name = f"{name} ({index})" if name in tables else name
-        tables[name] = table_of(item, cost) if isinstance(item, Experiment) else item
+        tables[name] = item
+        if isinstance(item, Experiment):
+            tables[name] = table_of(item, cost)
+            starts[name] = min(
+                (t.time_created.timestamp() for t in item.trials.values()), default=nan
+            )
     columns = {name for table in tables.values() for name in table}
+    if space is None and experiments:
+        space = _space_of(experiments, parameters, new_names(rename, None))
     histories = read_tasks(
         tables,
         objective=objectives,
         maximize=maximize,
-        space=_space_of(experiments, parameters) if space is None and experiments else space,
+        space=space,
         parameters=parameters,
         count_as_bad=count_as_bad,
         cost=cost,
+        rename=rename,
         sem=[sem if (sem := f"{name}{SEM}") in columns else None for name in objectives],
     )
-    histories = [replace(tasks, sem=None) for tasks in histories]
+    histories = [
+        replace(tasks, sem=None, times=[starts.get(name, nan) for name in tasks.names])
+        for tasks in histories
+    ]
     return histories if several else histories[0]
 
 
@@ -113,9 +129,11 @@ def _goal(experiments: list[Experiment], objective: str | None) -> tuple[str, bo
     )
 
 
-def _space_of(experiments: list[Experiment], names: Sequence[str] | None) -> Space:
+def _space_of(
+    experiments: list[Experiment], names: Sequence[str] | None, rename: Mapping[str, str]
+) -> Space:
     """The space that covers the experiments', with these parameters or all."""
-    found = parameters_of([experiment.search_space for experiment in experiments])
+    found = parameters_of([experiment.search_space for experiment in experiments], rename=rename)
     kept = [p.name for p in found if names is None or p.name in names]
     parameters = [
         # A list of numbers becomes their range, so that a new Client may use others.
@@ -123,7 +141,7 @@ def _space_of(experiments: list[Experiment], names: Sequence[str] | None) -> Spa
         for p in found
         if p.name in kept
     ]
-    first, *others = [rules_of(experiment.search_space, kept) for experiment in experiments]
+    first, *others = [rules_of(experiment.search_space, kept, rename) for experiment in experiments]
     return Space(parameters, [rule for rule in first if all(rule in other for other in others)])
 
 

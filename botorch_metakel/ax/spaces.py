@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -49,26 +49,33 @@ def declared(theirs: Any) -> Parameter:
     return Parameter(name, kind, log=log, values=tuple(values))
 
 
-def parameters_of(spaces: Sequence[SearchSpace], fixed: bool = False) -> list[Parameter]:
+def parameters_of(
+    spaces: Sequence[SearchSpace], fixed: bool = False, rename: Mapping[str, str] | None = None
+) -> list[Parameter]:
     """The least parameters that cover some search spaces'. Derived ones are left out.
 
     Args:
         spaces: One or more.
         fixed: Whether to keep those that have one value.
+        rename: By a parameter's old name, its new one.
     """
+    rename = rename or {}
     versions: dict[str, list[Any]] = defaultdict(list)
     for space in spaces:
         for name, p in space.parameters.items():
             if isinstance(p, Range | ChoiceParameter | FixedParameter):
-                versions[name].append(p)
-    covered = {name: covering(list(map(declared, own))) for name, own in versions.items()}
+                versions[rename.get(name, name)].append(p)
+    covered = {
+        name: covering([replace(declared(p), name=name) for p in own])
+        for name, own in versions.items()
+    }
     kept = {name: p for name, p in covered.items() if fixed or len(p.choices) != 1}
     conditions: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for name in kept:
         for parent in versions[name]:
             hierarchy = parent.dependents if getattr(parent, "is_hierarchical", False) else {}
             for label, children in hierarchy.items():
-                for child in children:
+                for child in (rename.get(old, old) for old in children):
                     if label not in conditions[child][name]:
                         conditions[child][name].append(label)
     return [replace(p, active_when=dict(conditions[name])) for name, p in kept.items()]
@@ -88,13 +95,17 @@ def disabled_values(space: SearchSpace) -> dict[str, Any]:
     return {name: p.default_value for name, p in space.parameters.items() if p.is_disabled}
 
 
-def rules_of(space: SearchSpace, names: Sequence[str]) -> list[str]:
-    """The parameter constraints, as far as they name only these parameters."""
-    return [
-        f"{_sum(constraint.constraint_dict)} {_relation(constraint)} {constraint.bound!r}"
-        for constraint in space.parameter_constraints
-        if set(constraint.constraint_dict) <= set(names)
-    ]
+def rules_of(
+    space: SearchSpace, names: Sequence[str], rename: Mapping[str, str] | None = None
+) -> list[str]:
+    """The parameter constraints, as far as they name only these parameters after any renaming."""
+    rules = []
+    for constraint in space.parameter_constraints:
+        weights = {(rename or {}).get(old, old): w for old, w in constraint.constraint_dict.items()}
+        if set(weights) <= set(names):
+            total = _sum(dict(sorted(weights.items())))
+            rules.append(f"{total} {_relation(constraint)} {constraint.bound!r}")
+    return rules
 
 
 def derived(theirs: DerivedParameter, space: SearchSpace) -> tuple[Parameter, str]:

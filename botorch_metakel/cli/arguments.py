@@ -128,6 +128,8 @@ def _add_history(add: Add) -> None:
     text = "the column of a result's standard errors"
     _repeated(add, "--sem", "[COLUMN=]COLUMN", text, type=lambda text: text.rpartition("=")[::2])
     add("--cost", metavar="COLUMN", help="what each trial spent; in Optuna and Ax also: duration")
+    add("--time", metavar="COLUMN", help="when each task ran, so that newer ones may count more")
+    _repeated(add, "--rename", "OLD=NEW", "a parameter that had another name", type=_named(str))
     add(
         "--no-notice",
         action="store_true",

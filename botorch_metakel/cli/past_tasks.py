@@ -61,6 +61,8 @@ def _read_tables(args: Namespace, space: Space | None) -> list[Tasks]:
         sem=_by_outcome(args, "--sem", args.sem, "its_error"),
         limits=_limits(args),
         cost=args.cost,
+        time=args.time,
+        rename=dict(args.rename),
         join_plates=args.join_plates,
         merge_spellings=args.merge_spellings,
     )
@@ -186,6 +188,7 @@ def read_from_host(args: Namespace, space: Space | None) -> list[Tasks] | None:
         ("--task", args.task),
         ("--descriptors", args.descriptors),
         ("--sem", args.sem),
+        ("--time", args.time),
     ]:
         if given:
             raise ValueError(f"{flag} is for tables. Leave it out.")
@@ -202,13 +205,19 @@ def read_from_host(args: Namespace, space: Space | None) -> list[Tasks] | None:
             parameters=args.parameters,
             count_as_bad=bad,
             cost=args.cost,
+            rename=dict(args.rename),
         )
     from botorch_metakel.optuna import read_studies
 
     if args.parameters:
         raise ValueError("--parameters is for tables and for Ax. Give a --space instead.")
     found = read_studies(
-        args.history[0], args.studies or None, space=space, count_as_bad=bad, cost=args.cost
+        args.history[0],
+        args.studies or None,
+        space=space,
+        count_as_bad=bad,
+        cost=args.cost,
+        rename=dict(args.rename),
     )
     histories = found if isinstance(found, list) else [found]
     return [_for_goal(histories, goal) for goal in args.goals] or histories

@@ -23,8 +23,9 @@ from botorch_metakel.confidence.base import Bands
 from botorch_metakel.confidence.observed import Observed, Regressors, marginals
 from botorch_metakel.gp.process import Process
 from botorch_metakel.hosting import check_coordinates, readers, unnormalize
-from botorch_metakel.kernel import MetaLearnedAdditiveKernel, unscale
+from botorch_metakel.kernel import MetaLearnedAdditiveKernel
 from botorch_metakel.mean import MetaLearnedMean
+from botorch_metakel.prediction import unscale
 
 
 class Output(Model):

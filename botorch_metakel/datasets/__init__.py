@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from importlib.resources import files
 
 import pandas as pd
@@ -37,6 +38,18 @@ _SPACES = {
         Parameter("reg_lambda", "float", (1e-3, 100), log=True, default=1e-3),
     ],
 }
+# LightGBM's own other names for those parameters.
+_ALIASES = {
+    "n_estimators": "num_iterations num_iteration n_iter num_tree num_trees num_round num_rounds "
+    "nrounds num_boost_round max_iter",
+    "learning_rate": "shrinkage_rate eta",
+    "num_leaves": "num_leaf max_leaves max_leaf max_leaf_nodes",
+    "min_child_samples": "min_data_in_leaf min_data_per_leaf min_data min_samples_leaf",
+    "subsample": "bagging_fraction sub_row bagging",
+    "colsample_bytree": "feature_fraction sub_feature",
+    "reg_alpha": "lambda_l1 l1_regularization",
+    "reg_lambda": "lambda_l2 lambda l2_regularization",
+}
 FAMILIES = tuple(_SPACES)
 # These columns of the LightGBM table describe its data sets.
 _SIZES = ["rows", "columns"]
@@ -49,7 +62,9 @@ def load_space(family: str) -> Space:
     """A family's parameters."""
     if family not in FAMILIES:
         raise ValueError(f"There is no family {family!r}. Choose one of {list(FAMILIES)}.")
-    return Space(_SPACES[family])
+    return Space(
+        [replace(p, aliases=tuple(_ALIASES.get(p.name, "").split())) for p in _SPACES[family]]
+    )
 
 
 def load_table(family: str) -> pd.DataFrame:

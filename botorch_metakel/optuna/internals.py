@@ -17,6 +17,7 @@ from botorch_metakel.space.parameter import is_number
 from botorch_metakel.trials.states import DONE, FAILED, PENDING, PRUNED, without_downtime
 
 PRIOR = "botorch_metakel:prior"
+FIT = "botorch_metakel:fit"
 # A trial's latest plan, and the one that it made before it knew any of its ranges but the first.
 PLAN = "botorch_metakel:plan"
 FIRST_PLAN = "botorch_metakel:first plan"
@@ -103,10 +104,10 @@ def save_attribute(study: Study, trial: FrozenTrial, key: str, value: Any) -> No
     study._storage.set_trial_system_attr(trial._trial_id, key, value)
 
 
-def save_provenance(study: Study, provenance: list[dict[str, Any]]) -> None:
-    """Record which priors a study uses. Hyperband's view of a study takes no attributes."""
-    if study._storage.get_study_user_attrs(study._study_id).get(PRIOR) != provenance:
-        study._storage.set_study_user_attr(study._study_id, PRIOR, provenance)
+def save_record(study: Study, key: str, record: list[dict[str, Any]]) -> None:
+    """Set a user attribute of a study. Hyperband's view of a study takes none."""
+    if study._storage.get_study_user_attrs(study._study_id).get(key) != record:
+        study._storage.set_study_user_attr(study._study_id, key, record)
 
 
 def enqueued(trial: FrozenTrial) -> dict[str, Any]:

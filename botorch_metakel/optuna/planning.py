@@ -22,6 +22,7 @@ from botorch_metakel.optuna.spaces import Record
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.several import costs_of
 from botorch_metakel.search.aims import OutcomeConstraint, fixing
+from botorch_metakel.search.campaign import Campaign
 from botorch_metakel.search.hosts import HostedSearch, prior_for
 from botorch_metakel.space import Space
 from botorch_metakel.space.parameter import Parameter, is_number
@@ -43,7 +44,8 @@ def study_space(expected: Space | None, records: Sequence[Record]) -> Space:
     An expected parameter is dropped once a whole trial has done without it where it should exist.
     """
     seen = spaces.seen_parameters(records)
-    parameters = {p.name: p for p in expected or []}
+    names = {p.name for p in seen}
+    parameters = {p.name: p for p in expected or [] if names.isdisjoint(p.aliases)}
     for parameter in seen:
         old = parameters.get(parameter.name, parameter)
         if is_range(old) and _may_move(parameter, records):
@@ -63,7 +65,6 @@ def study_space(expected: Space | None, records: Sequence[Record]) -> Space:
             free = replace(parameter, active_when={})
             kept.append(spaces.with_condition(free, tentative.parameters, X, records))
     # A child goes with its parent, unless some trial has asked for it all the same.
-    names = {p.name for p in seen}
     for _ in kept:
         present = {p.name for p in kept}
         kept = [p for p in kept if p.name in names or present >= set(p.active_when)]
@@ -169,6 +170,19 @@ class Planner:
             [state_of(trial) for trial in trials],
             costs=costs and internals.trial_costs(trials, costs.name),
         )
+
+    def fits(self, trials: Sequence[FrozenTrial]) -> list[dict[str, Any]]:
+        """For each objective that has a history, whether these trials' results follow it."""
+        own = self._trials(trials, [])
+        campaign = Campaign(self.priors, own)
+        fits = []
+        for j, response in enumerate(campaign.responses):
+            if response.prior.has_history:
+                task = response.model.task
+                is_refuted = response.prior.is_cold or response.refutes_certificate
+                follows = task.follows_history and not (task.conflict or is_refuted)
+                fits.append({"objective": j, "results": len(response.y), "fits": follows})
+        return fits
 
     def _refused(self, others: Sequence[FrozenTrial], rules: list[Rule]) -> Tensor:
         """The planned points that their trials' ranges lacked, and that no rule accounts for."""

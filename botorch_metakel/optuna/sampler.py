@@ -18,6 +18,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,7 @@ class MetaSampler(BaseSampler):
             raise ValueError("A budget needs costs. Read the history with cost=.")
         self._cost = cost
         self._budget = None if budget is None else check_positive("budget", budget)
-        self._recorded: object = None
+        self._recorded: tuple[str | None, object] = (None, None)
         self._held: tuple[object, dict[str, Any]] = (None, {})
         self._seed = secrets.randbits(30) if seed is None else check_count("seed", seed, 0)
         self._constraints_func = constraints_func
@@ -138,7 +139,7 @@ class MetaSampler(BaseSampler):
         self._sampling: dict[tuple[str, int], float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_planner": None, "_recorded": None, "_sampling": {}}
+        return {**vars(self), "_planner": None, "_recorded": (None, None), "_sampling": {}}
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -184,17 +185,29 @@ class MetaSampler(BaseSampler):
                 "cost stands in. Report it with trial.set_user_attr."
             )
         known = {name for prior in self._priors for name in prior.space.names}
-        if (
-            known
-            and trial.params
-            and not any(match_name(name, list(known)) for name in trial.params)
-        ):
+        aliases = [alias for prior in self._priors for p in prior.space for alias in p.aliases]
+        is_known = any(match_name(name, [*known, *aliases]) for name in trial.params)
+        if known and trial.params and not is_known:
             self._warn_once(
                 f"The study has none of the prior's parameters, {listing(sorted(known))}, so the "
                 "search is cold."
             )
         with suppress(ValueError):  # planning has warned of a space that cannot be modelled
             self._log_changes(Space(spaces.seen_parameters([spaces.record(trial)])))
+        self._record_fit(study, trial, values)
+
+    def _record_fit(self, study: Study, trial: FrozenTrial, values: Sequence[float] | None) -> None:
+        """Note among the study's attributes whether its results, with this one, fit the history."""
+        finished = copy(trial)
+        finished.state = TrialState.COMPLETE
+        finished.values = None if values is None else list(values)
+        others = [other for other in internals.all_trials(study) if other.number != trial.number]
+        # The next plan gives any warning, and raises any error, that these results call for.
+        with _PLANNING, collected(), suppress(ValueError):
+            if self._planner is not None and self._recorded[0] == study.study_name:
+                internals.save_record(
+                    study, internals.FIT, self._planner[1].fits([*others, finished])
+                )
 
     def _log_changes(self, space: Space) -> None:
         """Name each parameter once that the history lacks, wholly or in part."""
@@ -321,7 +334,8 @@ class MetaSampler(BaseSampler):
         """Note among the study's attributes which priors it uses."""
         if self._recorded != (study.study_name, priors):
             self._recorded = (study.study_name, priors)
-            internals.save_provenance(study, [_identity(prior) for prior in priors if prior])
+            identities = [_identity(prior) for prior in priors if prior]
+            internals.save_record(study, internals.PRIOR, identities)
 
     def _plan_apart(
         self,

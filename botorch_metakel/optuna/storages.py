@@ -8,8 +8,9 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from copy import copy
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -56,6 +57,29 @@ class PastStudy(NamedTuple):
         trials = study.get_trials(deepcopy=False)
         names = frozenset(name for trial in trials for name in trial.params)
         return cls(study.study_name, maximize, study.metric_names or [], trials, names)
+
+    @property
+    def start(self) -> float:
+        """When its first trial began, in seconds since 1970, or NaN."""
+        starts = [t.datetime_start.timestamp() for t in self.trials if t.datetime_start]
+        return min(starts, default=float("nan"))
+
+    def renamed(self, names: Mapping[str, str]) -> PastStudy:
+        """The study with new names for some parameters. Its own trials are not changed."""
+        if self.parameter_names.isdisjoint(names):
+            return self
+        trials = list(map(copy, self.trials))
+        for trial in trials:
+            new = {old: names.get(old, old) for old in trial.params}
+            if len(set(new.values())) < len(new):
+                raise ValueError(
+                    f"Trial {trial.number} of {self.name} has a parameter under two names, among "
+                    f"{list(new)}, so they cannot be one. Do not rename it."
+                )
+            trial.params = {new[old]: value for old, value in trial.params.items()}
+            trial.distributions = {new[old]: value for old, value in trial.distributions.items()}
+        known = frozenset(names.get(name, name) for name in self.parameter_names)
+        return self._replace(trials=trials, parameter_names=known)
 
 
 def load(

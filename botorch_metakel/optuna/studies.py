@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from botorch_metakel.optuna import selection, spaces, storages
 from botorch_metakel.optuna.internals import constraints_of, has_bad_cost, state_of, trial_costs
 from botorch_metakel.optuna.storages import PastStudy, Storage
 from botorch_metakel.space import Space
+from botorch_metakel.space.matching import new_names
 from botorch_metakel.space.parameter import Parameter, is_number, listing
 from botorch_metakel.tables.points import outside
 from botorch_metakel.trials.guessing import is_range
@@ -37,6 +38,7 @@ def read_studies(
     count_as_bad: Collection[str] = STOPPED,
     cost: str | None = None,
     maximize: bool | None = None,
+    rename: Mapping[str, str] | None = None,
 ) -> Tasks | list[Tasks]:
     """One task for each past study. Nothing is written to the storage, however old it is.
 
@@ -45,6 +47,7 @@ def read_studies(
     that a study never asks for is unknown there. Three or more choices that are all numbers keep
     their order. Where studies disagree, the majority decides, and the others are carried over or
     left out, with a warning. Settings that failed or broke a constraint teach where not to go.
+    A study's time is the start of its first trial.
 
     Args:
         source: Studies, a storage, its URL, or the path of an SQLite or journal file.
@@ -54,6 +57,7 @@ def read_studies(
         cost: "duration" for each trial's seconds, or the user attribute that holds what it spent.
         maximize: The history's direction, if it is to join another. Studies with the opposite one
             are negated. The default is the majority's.
+        rename: By a parameter's old name, its new one. A space's `aliases` count too.
 
     Returns:
         The history, or one for each objective if the studies have several. `meta_learn` takes
@@ -68,6 +72,10 @@ def read_studies(
           lr: float in [0.0001, 1], log
     """
     everything = storages.load(source, [studies] if isinstance(studies, str) else studies)
+    asked = {name for study in everything for name in study.parameter_names}
+    if unseen := sorted(set(rename or {}) - asked):
+        warn(f"rename names {listing(unseen)}, which no study has.")
+    everything = [study.renamed(new_names(rename, space)) for study in everything]
     histories = histories_of(everything, space, check_states(count_as_bad), cost)
     if cost and not histories[0].costs:
         raise ValueError(
@@ -118,6 +126,7 @@ def histories_of(
         notes.append(f"left out, for want of a complete trial: {listing(empty)}")
     wanted = None if space in (None, own_space) else space
     fields: dict[str, Any] = {"notes": notes, "wanted": wanted, "cost": cost or Tasks.cost}
+    fields["times"] = [study.start for study in past]
     kept = learned_from(trials, owners, bad_states)
     tasks = [study.name for study in past]
     return [

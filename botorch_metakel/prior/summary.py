@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # The summary lists this many groups, which fills about half a screen.
 _SHOWN_GROUPS = 12
+# Among more parameters than this, it gives the best settings only of those that matter.
+_SHOWN_SETTINGS = 15
 _LINE_WIDTH = 88
 # A noticed list of combinations is cut after this many characters.
 _RULE_LENGTH = 240
@@ -96,7 +98,13 @@ def findings(prior: MetaPrior) -> list[str]:
     if prior.features.exact_kernels():
         lines.append(_kept_kernels(prior))
     if best := best_settings(prior, ranking):
-        pairs = ", ".join(f"{name} = {value}" for name, value in best.items())
+        shown = (
+            list(best) if len(best) <= _SHOWN_SETTINGS else [n for n in ranking.shares if n in best]
+        )
+        listed = [f"{name} = {best[name]}" for name in shown]
+        if rest := len(best) - len(shown):
+            listed.append(f'{rest} that matter little, in prior.settings["best"]')
+        pairs = ", ".join(listed)
         lines.append(f"Best known settings, over all past tasks: {pairs}")
     if prior.failures is not None:
         lines.append("Some settings failed or broke a constraint, and a search avoids them.")

@@ -27,9 +27,24 @@ _CHUNK = 64
 _SLACK = 1e-6
 
 
+def new_names(rename: Mapping[str, str] | None, space: Space | None) -> dict[str, str]:
+    """By a parameter's old name, its new one: those that the user gave, and a space's aliases."""
+    if not isinstance(rename, Mapping | None):
+        raise TypeError("rename must be a dict from old names to new ones.")
+    names = {alias: p.name for p in space or [] for alias in p.aliases} | dict(rename or {})
+    if chained := sorted(old for old, new in names.items() if new in names):
+        old = chained[0]
+        raise ValueError(
+            f"rename turns {old!r} into {names[old]!r}, which it renames too. Give each old name "
+            "its final one."
+        )
+    return names
+
+
 def counterpart(parameter: Parameter, space: Space) -> int | None:
-    """The column of the parameter that has this one's name in another space, if there is one."""
+    """The column of the parameter that has this one's name or alias in another space, if any."""
     matches = match_name(parameter.name, space.names)
+    matches = matches or [name for name in space.names if name in parameter.aliases]
     return space.names.index(matches[0]) if len(matches) == 1 else None
 
 

@@ -86,6 +86,7 @@ class Parameter:
         values: Suggestions are among these numbers, which keep their order and scale. The bounds
             may then be left out. With a single value the parameter is fixed, and is a label.
         default: The value that a table is taken to have where it lacks the parameter.
+        aliases: Other names under which past tasks, or a host's search, may have it.
     """
 
     name: str
@@ -97,6 +98,7 @@ class Parameter:
     step: float | None = None
     values: tuple[float, ...] = ()
     default: Any = _Unset.UNSET
+    aliases: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._require(isinstance(self.name, str) and bool(self.name), "needs a text as its name")
@@ -110,6 +112,12 @@ class Parameter:
             and all(isinstance(v, list | tuple) and v for v in self.active_when.values()),
             "needs active_when in the form {parameter: [values]}",
         )
+        self._require(
+            isinstance(self.aliases, list | tuple)
+            and all(isinstance(a, str) for a in self.aliases),
+            "needs aliases as a list of names",
+        )
+        object.__setattr__(self, "aliases", tuple(self.aliases))
         self._settle_values()
         if self.is_label:
             self._settle_labels()
@@ -330,6 +338,8 @@ class Parameter:
             entry["values"] = list(self.values)
         if self.has_default:
             entry["default"] = self.default
+        if self.aliases:
+            entry["aliases"] = list(self.aliases)
         if self.active_when:
             entry["active_when"] = {name: list(labels) for name, labels in self.active_when.items()}
         return entry

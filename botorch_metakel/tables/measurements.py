@@ -1,4 +1,4 @@
-"""What a lab writes beside a plain number: "<5", "trace", standard errors and costs."""
+"""What a lab writes beside a plain number: "<5", "trace", standard errors, costs and times."""
 
 from __future__ import annotations
 
@@ -96,4 +96,19 @@ def costs(table: Table, column: str) -> np.ndarray:
         table.notes.append(
             f"{zeros} cost(s) of zero in {column!r} count as half of their task's least other one"
         )
+    return np.where(bad, np.nan, values)
+
+
+def times(table: Table, column: str) -> np.ndarray:
+    """When each trial ran, or NaN. A date is in seconds since 1970."""
+    parsed = numbers.parse(table, column)
+    values = parsed.values.copy()
+    if parsed.words.any():
+        texts = table.cells[column][parsed.words].astype(str)
+        dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+        values[parsed.words] = (dates - pd.Timestamp(0, tz="UTC")).total_seconds()
+    is_date = parsed.words & ~np.isnan(values)
+    bad = (parsed.words & ~is_date) | (is_date.any() & ~np.isnan(parsed.values)) | np.isinf(values)
+    remedy = "Write it so, since 3/4/2026 has two readings, or leave it empty."
+    table.complain(bad, column, f"times are all numbers, or all dates like 2026-04-03. {remedy}")
     return np.where(bad, np.nan, values)

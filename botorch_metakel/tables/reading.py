@@ -7,10 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
+import pandas as pd
 
-from botorch_metakel.notes import entry_point
+from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space import Space
+from botorch_metakel.space.matching import new_names
 from botorch_metakel.space.names import split_unit
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import budgets, cells, exports, layout, measurements, owners, points
@@ -48,6 +50,8 @@ def read_tasks(
     sem: str | Sequence[str | None] | None = None,
     limits: Sequence[Any] | None = None,
     cost: str | None = None,
+    time: str | None = None,
+    rename: Mapping[str, str] | None = None,
     join_plates: bool | None = None,
     merge_spellings: bool | None = None,
 ) -> Tasks | list[Tasks]:
@@ -83,6 +87,9 @@ def read_tasks(
             and "n.d." can be read, and a result outside them is named by its row.
         cost: The column of what each trial spent, such as its seconds, in which a cell may be
             empty. The prior then models the cost too, and a search seeks the most gain for it.
+        time: The column of dates or numbers that say when each task ran. The history then shows
+            whether newer tasks should count more. Without it, no order of tasks means anything.
+        rename: By a parameter's old name, its new one. A space's `aliases` count too.
         join_plates: Whether files or sheets such as "Plate 1" and "Plate 2" are one task.
         merge_spellings: Whether labels or tasks such as "DMF" and "dmf" are one, and labels such as
             "NMP" and "NMP (5)".
@@ -109,14 +116,19 @@ def read_tasks(
     names = list(space.names if space else parameters or [])
     implied = [export.objective for export in exports.EXPORTS if export.objective]
     needed = objectives or [*DEFAULT_OBJECTIVES, *implied]
-    known = layout.Known.of([*needed, *names, task or TASK], space.parameters if space else ())
+    renamed = new_names(rename, space)
+    known = layout.Known.of(
+        [*needed, *names, *renamed, task or TASK], space.parameters if space else ()
+    )
     answers = Answers(encoding, decimal, budget, merge_spellings)
-    opener = Opener(known, needed, encoding, decimal, answers)
+    opener = Opener(known, needed, encoding, decimal, answers, renamed)
     table = opener.table(source, "the table")
+    if unseen := sorted(set(rename or {}) - opener.renamed):
+        warn(f"rename names {listing(unseen)}, which no table has.")
     if opener.hidden:
         table.notes.append(f"hidden, so not read: {listing(opener.hidden)}")
     sems = _for_each("sem", sem, objectives, several)
-    roles = Roles(objectives, task, names, sems, cost).with_defaults(table)
+    roles = Roles(objectives, task, names, sems, cost, time).with_defaults(table)
     objectives, task = roles.objectives, roles.task
     directions = _directions(maximize, table, objectives)
     ends = [Limits.parse(stated) for stated in _for_each("limits", limits, objectives, several)]
@@ -124,6 +136,7 @@ def read_tasks(
     owners.settle_tasks(table, task, join_plates)
     table = budgets.last_steps(table, objectives, names, task)
     costs = measurements.costs(table, table.require(cost, "cost")) if cost else None
+    times = measurements.times(table, table.require(time, "time")) if time else None
     for name in filter(None, sems):
         table.require(name, "standard errors")
     if budget and budget != AUTO:
@@ -170,6 +183,9 @@ def read_tasks(
             if (column_name := table.find(name)) in table.units
         },
     }
+    if times is not None:
+        starts = pd.Series(times).groupby(history.owners).min()
+        fields["times"] = starts.reindex(range(len(history.names))).tolist()
     histories = [
         to_tasks(
             trials,

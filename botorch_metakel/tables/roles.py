@@ -58,6 +58,7 @@ class Roles(NamedTuple):
     parameters: list[str]
     sems: list[str | None]
     cost: str | None
+    time: str | None = None
 
     def with_defaults(self, table: Table) -> Roles:
         """The roles with an export's own objective and a column "task", each column in one."""
@@ -84,12 +85,14 @@ class Roles(NamedTuple):
                 if column in seen:
                     raise ValueError(f"{column!r} is {role} and {seen[column]}. Give it one role.")
                 seen[column] = role
-        if self.cost and seen.get(table.find(self.cost) or "") == "a parameter":
-            raise ValueError(f"{self.cost!r} is the cost and a parameter. Give it one role.")
+        # The cost may be an objective too, and the time may name the task.
+        for role, given in [("the cost", self.cost), ("the time", self.time)]:
+            if given and seen.get(table.find(given) or "") == "a parameter":
+                raise ValueError(f"{given!r} is {role} and a parameter. Give it one role.")
 
     def columns(self, table: Table) -> list[str | None]:
         """The columns that have a role, with the objective's first."""
-        names = [*self.objectives, self.task, *self.parameters, *self.sems, self.cost]
+        names = [*self.objectives, self.task, *self.parameters, *self.sems, self.cost, self.time]
         return [
             *(name and table.find(name) for name in names),
             cells.status_column(table),

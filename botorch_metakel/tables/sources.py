@@ -17,6 +17,7 @@ from botorch_metakel.progress import bar
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import delimited, files, frames, layout
 from botorch_metakel.tables.layout import Known
+from botorch_metakel.tables.renaming import rename_columns
 from botorch_metakel.tables.table import Answers, Block, Table
 from botorch_metakel.trials.tasks import LeftOut
 
@@ -34,6 +35,7 @@ class Opener:
         encoding: Of text files, if the user named it.
         decimal: The decimal mark, if the user named it.
         answers: What the user said of the history. Files that speak for themselves overrule it.
+        rename: By a column's old name, its new one.
     """
 
     known: Known
@@ -41,12 +43,14 @@ class Opener:
     encoding: str | None = None
     decimal: str | None = None
     answers: Answers = field(default_factory=Answers)
+    rename: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', got {self.decimal!r}.")
         self.notes: list[str] = []
         self.hidden: list[str] = []
+        self.renamed: set[str] = set()
 
     def table(self, sources: Sources, called: str) -> Table:
         """All the sources' blocks, one below the other."""
@@ -95,8 +99,12 @@ class Opener:
 
     def _frame(self, frame: pd.DataFrame, where: str, name: str) -> Block:
         block = frames.from_frame(frame, where, name)
-        frames.unpack(block)
+        self._unpack(block)
         return block
+
+    def _unpack(self, block: Block) -> None:
+        frames.unpack(block)
+        self.renamed |= rename_columns(block, self.rename)
 
     def _path(self, path: Path) -> list[Block]:
         if path.name == files.RAY_TRIAL or any(path.glob(f"*/{files.RAY_TRIAL}")):
@@ -218,5 +226,5 @@ class Opener:
                 found[0].left_out.append(LeftOut(where, int(grid.rows[0]), layout.HEADER))
             blocks += found
         for block in blocks:
-            frames.unpack(block)
+            self._unpack(block)
         return blocks

@@ -52,6 +52,7 @@ def to_tasks(
     column: int,
     space: Space,
     objective: str,
+    times: Sequence[float] = (),
     **fields: Any,
 ) -> Tasks:
     """The tasks that have results for one outcome.
@@ -64,6 +65,7 @@ def to_tasks(
         column: The outcome's position in Y.
         space: What the columns of X are.
         objective: The outcome's name.
+        times: When each task began, if that is known.
         fields: Further ones of `Tasks`.
     """
     done = trials.are(DONE).numpy()
@@ -83,6 +85,7 @@ def to_tasks(
         names=[names[task] for task in tasks],
         space=space,
         objective=objective,
+        times=[times[task] for task in tasks] if times else (),
         skipped=dict(skipped),
         unknown=unknown if any(unknown) else (),
         **fields,

@@ -23,7 +23,7 @@ from botorch_metakel.trials.trials import Trials
 # The key of the tasks' own descriptors.
 TASK = "task"
 # The fields that have an entry for each task, unless they are empty.
-_BY_TASK = ("pairs", "names", "bad", "unknown", "pruned", "sems", "feasible", "costs")
+_BY_TASK = ("pairs", "names", "bad", "unknown", "pruned", "sems", "feasible", "costs", "times")
 # A list of rows shows this many.
 _SHOWN_ROWS = 10
 
@@ -103,6 +103,8 @@ class Tasks:
         cost: The cost's name, such as that of its column.
         has_direction: False if neither the user nor a name has said which way is better.
         answers: How its tables were read, for those of a new task to be read alike.
+        times: For each task, when it began, as a number that grows with time and is NaN if it is
+            not known; or empty. Dates are seconds since 1970. Only their order is used.
     """
 
     pairs: Sequence[tuple[Tensor, Tensor]]
@@ -128,6 +130,7 @@ class Tasks:
     cost: str = "cost"
     has_direction: bool = True
     answers: Mapping[str, Any] = field(default_factory=dict)
+    times: Sequence[float] = ()
 
     def __post_init__(self) -> None:
         given = list(self.pairs)
@@ -175,7 +178,11 @@ class Tasks:
         feasible = [part.bool() for part in self._by_trial("feasible", results, "result")]
         pruned = self._by_trial("pruned", bad, "bad point") if self.bad else []
         costs = self._by_trial("costs", np.add(results, bad).tolist(), "result and bad point")
+        times = np.asarray(self.times, dtype=float)
+        if times.shape not in [(0,), (len(self),)]:
+            raise ValueError(f"Got {times.size} times for {len(self)} tasks.")
         vars(self).update(
+            times=[] if np.isnan(times).all() else times.tolist(),
             sems=[] if all(part.isnan().all() for part in sems) else sems,
             feasible=[] if all(part.all() for part in feasible) else feasible,
             pruned=[] if all(part.isnan().all() for part in pruned) else pruned,
@@ -310,6 +317,7 @@ class Tasks:
             **self.fields_of([*self.all_trials(), *(other.all_trials())]),
             names=[*self.names, *other.names],
             unknown=[part.unknown_in(s) for part in (self, other) for s in range(len(part))],
+            times=[time for part in (self, other) for time in part.times or [np.nan] * len(part)],
             sem=self.sem or other.sem,
             cost=self.cost if self.costs else other.cost,
             descriptors=_merged(self.descriptors, other.descriptors),

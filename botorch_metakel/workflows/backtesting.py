@@ -107,6 +107,9 @@ def _episode(
     search = table_searches.TableSearch(values, budget, q, costs)
     with collected():  # learning from all tasks has given them
         others = tasks.select([s for s in range(len(tasks)) if s != held_out])
+        if tasks.times:
+            # A prior is for the present, so the tasks nearest in time stand for the newest.
+            others = replace(others, times=[-abs(t - tasks.times[held_out]) for t in others.times])
         prior = _for_task(meta_learn(others, seed=seed, progress=False, **options), tasks, held_out)
         ours = search.play(table_searches.with_history(prior, X, costs))
         coverage = _coverage(prior, X, y, ours)

@@ -27,3 +27,11 @@ def test_the_summary_seldom_claims_a_head_start_for_noise():
 def test_the_summary_gives_the_direction(adaptive):
     assert "more is better" in adaptive.summary()
     assert "less is better" in replace(adaptive, maximize=False).summary()
+
+
+def test_a_wide_space_names_only_the_settings_that_matter():
+    X = torch.rand(4, 40, 30).double()
+    prior = meta_learn([(x, -((x[:, :1] - 0.3) ** 2) + x[:, 1:2] / 3) for x in X])
+    line = " ".join(prior.summary().split()).partition("Best known settings")[2]
+    assert "x0 = " in line and "x9 = " not in line and "28 that matter little" in line
+    assert len(prior.settings["best"]) == 30
