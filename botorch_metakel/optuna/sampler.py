@@ -164,7 +164,12 @@ class MetaSampler(BaseSampler):
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
-        began_here = self._sampling.pop((study.study_name, trial.number), None) is not None
+        key = (study.study_name, trial.number)
+        began_here = key in self._sampling
+        if began_here and state == TrialState.COMPLETE:
+            with self._timed(study, trial):
+                self._record_fit(study, trial, values)
+        self._sampling.pop(key, None)
         if began_here and state == TrialState.FAIL:
             internals.save_attribute(study, trial, internals.WITNESSED, True)
         if state != TrialState.COMPLETE:
@@ -194,7 +199,6 @@ class MetaSampler(BaseSampler):
             )
         with suppress(ValueError):  # planning has warned of a space that cannot be modelled
             self._log_changes(Space(spaces.seen_parameters([spaces.record(trial)])))
-        self._record_fit(study, trial, values)
 
     def _record_fit(self, study: Study, trial: FrozenTrial, values: Sequence[float] | None) -> None:
         """Note among the study's attributes whether its results, with this one, fit the history."""

@@ -1,5 +1,6 @@
 import math
 import pickle
+import time
 from dataclasses import replace
 from datetime import timedelta
 from itertools import count
@@ -11,6 +12,8 @@ import pytest
 from botorch_metakel.datasets import load_tasks
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, internals, read_studies
+from botorch_metakel.optuna.internals import SAMPLING
+from botorch_metakel.optuna.planning import Planner
 from tests.optuna.studies import bowl, run, sampler_after, studies_of, study_of
 
 
@@ -127,3 +130,10 @@ def test_a_failure_is_witnessed_only_by_the_sampler_that_began_it():
     study.sampler = pickle.loads(pickle.dumps(study.sampler))
     study.tell(orphan, state=optuna.trial.TrialState.FAIL)
     assert [internals.WITNESSED in trial.system_attrs for trial in study.trials] == [True, False]
+
+
+def test_recording_the_fit_is_no_part_of_a_trials_duration(adaptive, monkeypatch):
+    monkeypatch.setattr(Planner, "fits", lambda *_: time.sleep(0.5) or [])
+    study = optuna.create_study(direction="maximize", sampler=MetaSampler(adaptive, 0))
+    study.optimize(lambda trial: trial.suggest_float("x0", 0, 2), 1)
+    assert study.trials[0].system_attrs[SAMPLING] >= 0.5
