@@ -1,6 +1,5 @@
 import math
 import pickle
-import time
 from dataclasses import replace
 from datetime import timedelta
 from itertools import count
@@ -12,8 +11,6 @@ import pytest
 from botorch_metakel.datasets import load_tasks
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, internals, read_studies
-from botorch_metakel.optuna.internals import SAMPLING
-from botorch_metakel.optuna.planning import Planner
 from tests.optuna.studies import bowl, run, sampler_after, studies_of, study_of
 
 
@@ -99,13 +96,13 @@ def test_a_value_outside_a_given_space_gets_a_warning():
 
 def test_the_samplers_own_time_is_no_cost(monkeypatch):
     sampler = sampler_after(bowl)
-    # By this clock each question to the sampler takes a minute.
+    # By this clock each of two questions takes the sampler a minute, and so does its record.
     monkeypatch.setattr(
         "botorch_metakel.optuna.sampler.time", Mock(perf_counter=count(0, 60).__next__)
     )
     study = optuna.create_study()
     for trial in run(sampler, bowl, 2).trials:
-        trial.datetime_complete = trial.datetime_start + timedelta(seconds=2 * 60 + 7)
+        trial.datetime_complete = trial.datetime_start + timedelta(seconds=3 * 60 + 7)
         study.add_trial(trial)
     assert read_studies(study, cost="duration").trials(0).paid.costs.tolist() == [7, 7]
 
@@ -130,10 +127,3 @@ def test_a_failure_is_witnessed_only_by_the_sampler_that_began_it():
     study.sampler = pickle.loads(pickle.dumps(study.sampler))
     study.tell(orphan, state=optuna.trial.TrialState.FAIL)
     assert [internals.WITNESSED in trial.system_attrs for trial in study.trials] == [True, False]
-
-
-def test_recording_the_fit_is_no_part_of_a_trials_duration(adaptive, monkeypatch):
-    monkeypatch.setattr(Planner, "fits", lambda *_: time.sleep(0.5) or [])
-    study = optuna.create_study(direction="maximize", sampler=MetaSampler(adaptive, 0))
-    study.optimize(lambda trial: trial.suggest_float("x0", 0, 2), 1)
-    assert study.trials[0].system_attrs[SAMPLING] >= 0.5
