@@ -81,7 +81,7 @@ def scored(tasks: Tasks, robust: bool) -> Tasks:
         results, pruned = trials.finished, trials.are(PRUNED)
         values = sign * scores(sign * results.y.double(), trials.quantiles[pruned], robust)
         pairs.append((torch.cat([results.X, trials.X[pruned]]).double(), values))
-    return replace(tasks, pairs=pairs, bad=(), feasible=(), trial_costs=())
+    return replace(tasks, pairs=pairs, bad=(), feasible=(), costs=())
 
 
 def log_jacobian(linear: Tasks, robust: Tasks) -> float:

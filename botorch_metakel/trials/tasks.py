@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,17 +23,7 @@ from botorch_metakel.trials.trials import Trials
 # The key of the tasks' own descriptors.
 TASK = "task"
 # The fields that have an entry for each task, unless they are empty.
-_BY_TASK = (
-    "pairs",
-    "names",
-    "bad",
-    "unknown",
-    "pruned",
-    "sems",
-    "feasible",
-    "trial_costs",
-    "times",
-)
+_BY_TASK = ("pairs", "names", "bad", "unknown", "pruned", "sems", "feasible", "costs", "times")
 # A list of rows shows this many.
 _SHOWN_ROWS = 10
 
@@ -48,11 +37,14 @@ class LeftOut(NamedTuple):
 
 
 class Spent(NamedTuple):
-    """What n of a task's trials cost."""
+    """What a task's `n` results and then its `n'` bad points cost, NaN where that is not known."""
 
-    points: Tensor  # `n x d`
-    amounts: Tensor  # `n`, all positive
-    stopped: Tensor  # `n`, which were pruned or failed, so that a whole run costs at least that
+    by_trial: Tensor
+
+    @property
+    def amounts(self) -> Tensor:
+        """The costs that are known."""
+        return self.by_trial[~self.by_trial.isnan()]
 
 
 def describe_left_out(rows: Sequence[LeftOut]) -> list[str]:
@@ -117,8 +109,7 @@ class Tasks:
         sems: For each task, its results' `n` standard errors, NaN where one has none; or empty.
         feasible: For each task, which of its `n` results met its constraints; or empty if all did.
         sem: The name of the source's column of standard errors, if it had one.
-        trial_costs: For each task, what its `n` results and then its `n'` bad points cost, NaN
-            where that is not known; or empty.
+        costs: For each task, what its trials cost, given as a `Spent` or its `by_trial`; or empty.
         cost: The cost's name, such as that of its column.
         has_direction: False if neither the user nor a name has said which way is better.
         answers: How its tables were read, for those of a new task to be read alike.
@@ -145,7 +136,7 @@ class Tasks:
     sems: Sequence[Tensor] = ()
     feasible: Sequence[Tensor] = ()
     sem: str | None = None
-    trial_costs: Sequence[Tensor] = ()
+    costs: Sequence[Spent] = ()
     cost: str = "cost"
     has_direction: bool = True
     answers: Mapping[str, Any] = field(default_factory=dict)
@@ -196,7 +187,7 @@ class Tasks:
             raise ValueError("sems must be finite and not negative, or NaN where there is none.")
         feasible = [part.bool() for part in self._by_trial("feasible", results, "result")]
         pruned = self._by_trial("pruned", bad, "bad point") if self.bad else []
-        costs = self._by_trial("trial_costs", np.add(results, bad).tolist(), "result and bad point")
+        costs = self._by_trial("costs", np.add(results, bad).tolist(), "result and bad point")
         times = np.asarray(self.times, dtype=float)
         if times.shape not in [(0,), (len(self),)]:
             raise ValueError(f"Got {times.size} times for {len(self)} tasks.")
@@ -205,12 +196,12 @@ class Tasks:
             sems=[] if all(part.isnan().all() for part in sems) else sems,
             feasible=[] if all(part.all() for part in feasible) else feasible,
             pruned=[] if all(part.isnan().all() for part in pruned) else pruned,
-            trial_costs=costs if any((part > 0).any() for part in costs) else [],
+            costs=list(map(Spent, costs)) if any((part > 0).any() for part in costs) else [],
         )
 
     def _by_trial(self, name: str, counts: list[int], each: str) -> list[Tensor]:
         device = self.pairs[0][0].device
-        given = getattr(self, name)
+        given = [part.by_trial if isinstance(part, Spent) else part for part in getattr(self, name)]
         tensors = [torch.as_tensor(part, dtype=torch.float64, device=device) for part in given]
         if tensors and [part.numel() for part in tensors] != counts:
             raise ValueError(f"{name} must have one value for each {each} of each task.")
@@ -246,30 +237,25 @@ class Tasks:
     def trials(self, index: int) -> Trials:
         """One task's trials: its results, and then its bad points."""
 
-        def own(parts: Sequence[Tensor], rows: slice = slice(None)) -> Tensor | None:
-            return parts[index][rows] if parts else None
+        def own(parts: Sequence[Tensor]) -> Tensor | None:
+            return parts[index] if parts else None
 
         X, Y = self[index]
-        costs = own(self.trial_costs, slice(len(X)))
+        spent = self.costs[index].by_trial if self.costs else None
+        costs = None if spent is None else spent[: len(X)]
         results = Trials.of(X, Y, sems=own(self.sems), costs=costs, feasible=own(self.feasible))
         if not self.bad:
             return results
         bad = self.bad[index]
         quantiles = own(self.pruned)
         states = FAILED if quantiles is None else np.where(quantiles.isnan().cpu(), FAILED, PRUNED)
-        costs = own(self.trial_costs, slice(len(X), None))
+        costs = None if spent is None else spent[len(X) :]
         stopped = Trials.of(bad, Y.new_tensor(torch.nan), states, costs=costs, quantiles=quantiles)
         return Trials.joined([results, stopped])
 
     def all_trials(self) -> list[Trials]:
         """Each task's `trials`."""
         return [self.trials(s) for s in range(len(self))]
-
-    @cached_property
-    def costs(self) -> list[Spent]:
-        """For each task, the trials whose cost is known; or empty if that is so of none."""
-        paid = [trials.paid for trials in self.all_trials()] if self.trial_costs else []
-        return [Spent(trials.X, trials.costs, trials.are(FAILED, PRUNED)) for trials in paid]
 
     @staticmethod
     def fields_of(tasks: Sequence[Trials]) -> dict[str, Any]:
@@ -282,9 +268,7 @@ class Tasks:
             "feasible": [trials.feasible for trials in results],
             "bad": [trials.X for trials in bad],
             "pruned": [trials.quantiles.where(trials.are(PRUNED), torch.nan) for trials in bad],
-            "trial_costs": [
-                torch.cat([a.costs, b.costs]) for a, b in zip(results, bad, strict=True)
-            ],
+            "costs": [torch.cat([a.costs, b.costs]) for a, b in zip(results, bad, strict=True)],
         }
 
     def with_trials(self, tasks: Sequence[Trials]) -> Tasks:
@@ -363,7 +347,7 @@ class Tasks:
         if self.bad:
             lines.append(f"  used as bad settings: {sum(map(len, self.bad))} pruned or failed")
         if self.costs:
-            known = sum(len(spent.amounts) for spent in self.costs)
+            known = sum(len(trials.paid) for trials in self.all_trials())
             lines.append(f"  cost: {self.cost}, of {known} trials")
         lines += [f"  left out: {line}" for line in describe_left_out(self.left_out)]
         return "\n".join([*lines, *(f"  note: {note}" for note in [*self.notes, *self.hints()])])

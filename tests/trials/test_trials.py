@@ -33,9 +33,9 @@ def test_tasks_give_back_the_trials_that_they_were_made_of():
 
 def test_a_column_of_another_length_than_the_trials_is_refused():
     with pytest.raises(ValueError, match="costs must have one value for each result and bad point"):
-        Tasks([(X, X)], bad=[X[:1]], trial_costs=[torch.ones(5)])
+        Tasks([(X, X)], bad=[X[:1]], costs=[torch.ones(5)])
 
 
-def test_a_historys_costs_are_those_that_are_known():
-    (spent,) = Tasks([(X[:2], X[:2, :1])], bad=[X[2:3]], trial_costs=[[2.0, NAN, 3.0]]).costs
-    assert (spent.amounts.tolist(), spent.stopped.tolist()) == ([2, 3], [False, True])
+def test_a_historys_amounts_are_the_costs_that_are_known():
+    tasks = Tasks([(X[:2], X[:2, :1])], bad=[X[2:3]], costs=[[2.0, NAN, 3.0]])
+    assert tasks.select([0]).costs[0].amounts.tolist() == [2, 3]
