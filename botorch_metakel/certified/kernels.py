@@ -79,13 +79,12 @@ def learn_with_kernels(
         eta = survivors(fit, problem.max_penalty) / sizes
     eta = normalize(eta, [variances @ eta], features, space)
 
-    dim = int(features.spread(eta).count_nonzero()) + len(features.exact_sum(eta))
     prior = GPPrior(
         space=space,
         features=features,
         eta=eta,
         mean_weights=eta.new_zeros(features.num_features),
-        amplitude=norm_bound**2 / dim,
+        amplitude=norm_bound**2 / features.dimension(eta),
         noise_std=noise_std,
         inference=Certified(),
         maximize=tasks.maximize,

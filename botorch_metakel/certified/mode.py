@@ -174,7 +174,7 @@ class Certified(Mode):
             noise_std=prior.noise_std,
             eta=prior.eta,
             mean_weights=prior.mean_weights,
-            dim=int(prior.features.spread(prior.eta).count_nonzero()) + len(prior.exact),
+            dim=prior.features.dimension(prior.eta),
             maximize=prior.maximize,
         )
 

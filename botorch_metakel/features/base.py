@@ -111,6 +111,10 @@ class Features(nn.Module, ABC):
         kept = [j for j in used.nonzero()[:, 0].tolist() if j in kernels] if kernels else []
         return KernelSum([kernels[j] for j in kept], weights[..., kept])
 
+    def dimension(self, weights: Tensor) -> int:
+        """d_hat: the features that have one of `p` weights. An exact kernel counts as one."""
+        return int(self.spread(weights).count_nonzero()) + len(self.exact_sum(weights))
+
     def covariance(self, left: Tensor, right: Tensor, weights: Tensor) -> Tensor:
         """sum_j weights_j k_j, `batch x n x n'`, between `batch x n` and `batch x n'` points."""
         by_feature = self.spread(weights)

@@ -106,13 +106,12 @@ class MetaPrior(GPPrior):
             raise ValueError("The base kernels have no bounds, and a prior needs a box. Give some.")
         features = as_dictionary(features, box)
         weights = MetaLearnedAdditiveKernel(features, eta).eta.data
-        by_feature = features.spread(weights)
-        kept = int(by_feature.count_nonzero()) + len(features.exact_sum(weights))
+        kept = features.dimension(weights)
         return cls(
             space=Space.from_bounds(box),
             features=features,
             eta=weights,
-            mean_weights=torch.zeros_like(by_feature),
+            mean_weights=weights.new_zeros(features.num_features),
             amplitude=check_positive("norm_bound", norm_bound) ** 2 / kept,
             noise_std=check_positive("noise_std", noise_std),
             inference=Certified(norm_bound=norm_bound),
