@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.stats import spearmanr
 
 from botorch_metakel import Tasks
 from botorch_metakel.search.table_searches import one_hot
@@ -56,11 +57,25 @@ def tuned(prune):
     return log
 
 
+def two_seasons(tasks, target, others, rng):
+    """Up to eight tasks that are least like the new one, and then the three most like it."""
+    X, Y = tasks[target]
+    points = one_hot(tasks.space, X)
+
+    def likeness(s):
+        nearest = torch.cdist(points, one_hot(tasks.space, tasks[s][0])).argmin(-1)
+        return np.nan_to_num(spearmanr(tasks[s][1][nearest, 0], Y[:, 0]).statistic)
+
+    ranked = sorted(others, key=likeness)
+    return [*rng.permutation(ranked[:-3][:8]), *rng.permutation(ranked[-3:])]
+
+
 class Situation(NamedTuple):
     gather: Callable
     tasks: int | None = None  # how many past tasks are kept, if not all
     q: int = 1
     spoil: Callable = lambda y, rng: y
+    in_time: Callable | None = None  # puts some past tasks in the order of their dates
 
 
 SITUATIONS = {
@@ -71,6 +86,10 @@ SITUATIONS = {
     "short": Situation(random_rows(10)),
     "unrelated": Situation(random_rows(50), spoil=lambda y, rng: y[rng.permutation(len(y))]),
     "reversed": Situation(random_rows(50), spoil=lambda y, rng: -y),
+    "seasons": Situation(tuned(prune=False), in_time=two_seasons),
+    "steady": Situation(
+        tuned(prune=False), in_time=lambda tasks, target, others, rng: rng.permutation(others)[:11]
+    ),
 }
 
 
@@ -92,6 +111,8 @@ def episodes(tasks, count, situation):
         others = np.setdiff1d(range(len(tasks)), target)
         if situation.tasks:
             others = np.random.default_rng(seed).choice(others, situation.tasks, replace=False)
+        if situation.in_time:
+            others = situation.in_time(tasks, target, others, np.random.default_rng(seed))
         pairs = []
         bad = []
         for s in others:
@@ -103,6 +124,8 @@ def episodes(tasks, count, situation):
             bad.append(X[past.pruned])
         pruned = [[UNRANKED_QUANTILE] * len(points) for points in bad]
         history = replace(tasks, pairs=pairs, bad=bad, pruned=pruned, names=(), maximize=True)
+        if situation.in_time:
+            history = replace(history, times=list(range(len(others))))
         X, Y = tasks[target]
         rows = orders[target][:CANDIDATES]
         yield Episode(history, X[rows], sign * Y[rows, 0], seed)

@@ -46,6 +46,7 @@ METHODS = {
     "multitask": peers.multitask,
     "no-history": lambda history, X, seed: with_history(MetaPrior.from_space(history.space), X),
     "no-pruned": lambda history, X, seed: ours(replace(history, bad=()), X, seed),
+    "no-dates": lambda history, X, seed: ours(replace(history, times=()), X, seed),
     "mean-only": mean_only,
 }
 

@@ -78,6 +78,10 @@ class Tuning(NamedTuple):
 
     # nu_t of a search.
     search_multiplier: float = 2.3
+    # A search tests the history once if a reversed task is this likely. After so many results the
+    # second chance suffices, which means that they have said nothing for the history.
+    doubts: tuple[float, float] = (0.02, 0.009)
+    patience: int = 6
     # After one result, a search's band closes within this fraction of the box around it.
     tried_radius: float = 0.08
     # What a point promises is multiplied by its chance of a result to this power. One above the

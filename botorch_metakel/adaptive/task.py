@@ -22,6 +22,7 @@ from botorch_metakel.gp.process import (
 from botorch_metakel.gp.regression import weights_by_gram
 from botorch_metakel.modes.task import PATH_ANCHORS, Conflict, TaskModel, check_kernel_results
 from botorch_metakel.space.stationary import MaternProcess
+from botorch_metakel.tuning import TUNED
 
 # Below this trust, a search starts cold.
 COLD_BELOW = 0.5
@@ -93,6 +94,9 @@ class AdaptiveTask(TaskModel):
         self.in_other_units = bool(self.hyperparameters.in_other_units.any())
         warm = self.hyperparameters.mean_coefficient > 0
         self.follows_history = bool((warm | (self._agreement > _AGREEING)).all())
+        early, late = TUNED.doubts
+        doubt = early if y.shape[-1] < TUNED.patience else late
+        self.is_doubted = bool((self.hyperparameters.reversed_chance > doubt).any())
         self.conflict = self._conflict()
 
     def _known_noise(self) -> Tensor | None:

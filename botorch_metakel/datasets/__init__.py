@@ -53,8 +53,8 @@ _ALIASES = {
 FAMILIES = tuple(_SPACES)
 # These columns of the LightGBM table describe its data sets.
 _SIZES = ["rows", "columns"]
-# Its history is of the data sets with at least so many rows, and of their better runs. With all
-# runs, the worst overfitting decides the shared mean, and a search starts at trees of two leaves.
+# Its history is of the data sets with at least so many rows. Smaller ones call for much smaller
+# trees, and LightGBM is seldom used on them.
 _LEAST_ROWS = 1000
 
 
@@ -79,7 +79,7 @@ def load_tasks(family: str, *, costs: bool = True) -> Tasks:
 
     Args:
         family: `"glmnet"`, elastic-net logistic regression, or `"tree"`, a decision tree: the AUC
-            of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of the better 32 of 64
+            of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of 64
             settings on 35, with the descriptors `rows` and `columns`.
         costs: Whether LightGBM's history has each run's CPU `seconds`. Leave them out if you
             count trials and not time, since a search with costs starts with cheap trials.
@@ -89,7 +89,7 @@ def load_tasks(family: str, *, costs: bool = True) -> Tasks:
     if family != "lightgbm":
         return read_tasks(table, objective="auc", space=space)
     table = table[table["rows"] >= _LEAST_ROWS]
-    tasks = read_tasks(
+    return read_tasks(
         table.drop(columns=_SIZES),
         objective="loss",
         maximize=False,
@@ -97,5 +97,3 @@ def load_tasks(family: str, *, costs: bool = True) -> Tasks:
         cost="seconds" if costs else None,
         descriptors={TASK: table.groupby(TASK)[_SIZES].first()},
     )
-    halves = [t[t.y.argsort(stable=True)[: len(t) // 2].sort().values] for t in tasks.all_trials()]
-    return tasks.with_trials(halves)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,6 +31,21 @@ def to_scale(X: Tensor, log: Tensor) -> Tensor:
         log: `d` flags.
     """
     return X.where(~log, X.where(log, 1.0).log()) if log.any() else X
+
+
+class _Table(NamedTuple):
+    """f functions of one column each, as weights on k knots."""
+
+    owner: Tensor  # `k` columns
+    slope: Tensor  # `k`, from the column's scale to that of the knots
+    knots: Tensor  # `k`
+    projection: Tensor  # `k x f`
+    shift: Tensor  # `f`
+
+
+class _Arguments(dict[str, Any]):
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Arguments:
+        return self  # nothing changes them, and every new model would copy each basis
 
 
 class AnovaFeatures(Features):
@@ -72,12 +88,9 @@ class AnovaFeatures(Features):
         super().__init__(group_sizes, group_names, bounds)
         assert self.bounds is not None
         weights = [torch.as_tensor(basis, dtype=torch.float64).contiguous() for basis in bases]
-        self._arguments: dict[str, Any] = {
-            "log": list(log),
-            "lengthscales": list(lengthscales),
-            "bases": weights,
-            "further": list(further),
-        }
+        self._arguments = _Arguments(
+            log=list(log), lengthscales=list(lengthscales), bases=weights, further=list(further)
+        )
         columns = torch.tensor([*range(len(log)), *further])
         self.register_buffer("log", torch.tensor(list(log)))
         slopes = []
@@ -109,12 +122,30 @@ class AnovaFeatures(Features):
         return (self.factors > sum(basis.shape[1] for basis in first_bases)).any(0)
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
+        whole = _Table(self.owner, self.slope, self.knots, self.projection, self.shift)
+        return self._products(whole, self.factors[:, columns], X)
+
+    def restricted(self, columns: Tensor) -> Callable[[Tensor], Tensor]:
+        # In a wide space, the groups that survive need few of the knots and functions.
+        functions, factors = self.factors[:, columns].unique(return_inverse=True)
+        projection = self.projection[:, functions]
+        used = projection.any(-1)
+        table = _Table(
+            self.owner[used],
+            self.slope[used],
+            self.knots[used],
+            projection[used],
+            self.shift[functions],
+        )
+        return partial(self._products, table, factors)
+
+    def _products(self, table: _Table, factors: Tensor, X: Tensor) -> Tensor:
         self._check_width(X)
         # The weights of high eigenfunctions cancel, by more than float32 can bear.
-        x = to_scale(X.double(), self.log.to(X.device))[..., self.owner]
-        near = matern(torch.addcmul(-self.knots.to(x), x, self.slope.to(x)).square())
-        table = near @ self.projection.to(x) + self.shift.to(x)
-        return multiply_columns(table.to(X), self.factors[:, columns].to(X.device))
+        x = to_scale(X.double(), self.log.to(X.device))[..., table.owner]
+        near = matern(torch.addcmul(-table.knots.to(x), x, table.slope.to(x)).square())
+        functions = near @ table.projection.to(x) + table.shift.to(x)
+        return multiply_columns(functions.to(X), factors.to(X.device))
 
     def arguments(self) -> dict[str, Any]:
         groups = {"group_sizes": self.group_sizes, "group_names": self.group_names}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -90,6 +91,10 @@ class Features(nn.Module, ABC):
     @abstractmethod
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         """Return `self(X)[..., columns]`, for increasing `columns`, skipping the rest if it can."""
+
+    def restricted(self, columns: Tensor) -> Callable[[Tensor], Tensor]:
+        """`evaluate` for fixed columns, which may prepare what many calls share."""
+        return partial(self.evaluate, columns=columns)
 
     def forward(self, X: Tensor) -> Tensor:
         return self.evaluate(X, slice(None))

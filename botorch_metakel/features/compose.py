@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -35,15 +36,22 @@ class JoinedFeatures(Features):
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
         if isinstance(columns, slice):
             return torch.cat([part(X) for part in self.parts], dim=-1)[..., columns]
-        values = [X[..., :0]]
+        values = [part.evaluate(X, own) for part, own in self._shared_out(columns)]
+        return torch.cat([X[..., :0], *values], dim=-1)
+
+    def restricted(self, columns: Tensor) -> Callable[[Tensor], Tensor]:
+        maps = [part.restricted(own) for part, own in self._shared_out(columns)]
+        return partial(_side_by_side, maps)
+
+    def _shared_out(self, columns: Tensor) -> Iterator[tuple[Features, Tensor]]:
+        """Each part that has some of these columns, and their positions there."""
         start = 0
         for part in self.parts:
             stop = start + part.num_features
-            part_columns = columns[(columns >= start) & (columns < stop)] - start
-            if len(part_columns):
-                values.append(part.evaluate(X, part_columns))
+            own = columns[(columns >= start) & (columns < stop)] - start
+            if len(own):
+                yield part, own
             start = stop
-        return torch.cat(values, dim=-1)
 
     def exact_kernels(self) -> dict[int, ExactKernel]:
         kernels: dict[int, ExactKernel] = {}
@@ -55,6 +63,10 @@ class JoinedFeatures(Features):
 
     def arguments(self) -> dict[str, Any]:
         return {"parts": list(self.parts)}
+
+
+def _side_by_side(maps: Sequence[Callable[[Tensor], Tensor]], X: Tensor) -> Tensor:
+    return torch.cat([X[..., :0], *(evaluate(X) for evaluate in maps)], dim=-1)
 
 
 class ColumnFeatures(Features):

@@ -104,8 +104,8 @@ def _label_squares(points: Tensor, anchors: Tensor, precisions: Tensor) -> Tenso
         anchors: `a x k` labels.
         precisions: `k` inverse squared lengthscales.
     """
-    counts = anchors.amax(0).round().long() + 1
-    column = torch.repeat_interleave(counts)
-    label = torch.arange(len(column), device=column.device) - (counts.cumsum(0) - counts)[column]
+    # Only the labels that some anchor has can agree, and there may be a thousand others.
+    present = anchors.new_zeros(anchors.shape[1], int(anchors.max()) + 1, dtype=torch.bool)
+    column, label = present.scatter(1, anchors.T.long(), True).nonzero().T
     left, right = ((1 - (X[:, column] - label).abs()).clamp_min(0) for X in (points, anchors))
     return precisions.sum() - left @ (right * precisions[column]).T

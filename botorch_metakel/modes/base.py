@@ -180,12 +180,12 @@ class TermsOf:
     """
 
     def __init__(self, prior: GPPrior, uncertainty: Tensor | None = None) -> None:
-        self.features = prior.features
         weights = prior.features.spread(prior.eta.detach())
         if uncertainty is None:
             uncertainty = weights.new_zeros(len(weights), 0)
         needed = (weights > 0) | (prior.mean_weights != 0) | uncertainty.any(-1)
         self.columns = needed.nonzero()[:, 0]
+        self.evaluate = prior.features.restricted(self.columns)
         weights = weights[self.columns]
         self.kept = weights.nonzero()[:, 0]
         self.scales = weights[self.kept].sqrt().double()
@@ -193,7 +193,7 @@ class TermsOf:
         self.uncertainty = uncertainty[self.columns].double()
 
     def __call__(self, X: Tensor) -> Terms:
-        values = self.features.evaluate(X, self.columns)
+        values = self.evaluate(X)
         kept = values
         if len(self.kept) < len(self.columns):
             kept = values.gather(-1, self.kept.expand(*X.shape[:-1], -1))

@@ -44,6 +44,7 @@ class TaskModel(ABC):
         fitted: What the model fits to the observations, in words, if anything.
         selection_bias: `batch`, the shared mean's average at the observations, if it is of use.
         follows_history: Whether the results go along with the history's mean.
+        is_doubted: Whether they hint that the task runs against it.
         in_other_units: Whether their level or scale is far from every past task's.
         conflict: Why the model has stopped relying on the history, if it has.
     """
@@ -51,6 +52,7 @@ class TaskModel(ABC):
     fitted: ClassVar[str | None] = None
     selection_bias: Tensor | None = None
     follows_history: bool = True
+    is_doubted: bool = False
     in_other_units: bool = False
     conflict: Conflict | None = None
 

@@ -88,6 +88,13 @@ def best_settings(prior: MetaPrior, ranking: Importance) -> dict[str, str]:
     return {name: prior.space[name].written(value) for name, value in best.items()}
 
 
+def leading(names: Sequence[str], ranking: Importance) -> list[str]:
+    """The parameters to show first: all of these if they are few, and else those that matter."""
+    if len(names) <= _SHOWN_SETTINGS:
+        return list(names)
+    return [name for name in ranking.shares if name in names]
+
+
 def findings(prior: MetaPrior) -> list[str]:
     """What matters, the best known settings and the head start, as far as the prior has them."""
     lines = [STARTS_COLD] if prior.is_cold else []
@@ -98,9 +105,7 @@ def findings(prior: MetaPrior) -> list[str]:
     if prior.features.exact_kernels():
         lines.append(_kept_kernels(prior))
     if best := best_settings(prior, ranking):
-        shown = (
-            list(best) if len(best) <= _SHOWN_SETTINGS else [n for n in ranking.shares if n in best]
-        )
+        shown = leading(list(best), ranking)
         listed = [f"{name} = {best[name]}" for name in shown]
         if rest := len(best) - len(shown):
             listed.append(f'{rest} that matter little, in prior.settings["best"]')

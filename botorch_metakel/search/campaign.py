@@ -20,6 +20,7 @@ from botorch_metakel.prior.several import as_priors, costs_of
 from botorch_metakel.progress import bar
 from botorch_metakel.search.aims import Aims, Request
 from botorch_metakel.search.batches import Picker
+from botorch_metakel.search.bets import are_all_favoured, best_known, has_bet, interpolate
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
 from botorch_metakel.search.improvement import ScalarizedEHVI
 from botorch_metakel.search.optimize import evaluate, search
@@ -162,9 +163,27 @@ class Campaign:
     @property
     def _is_opening(self) -> bool:
         """Whether the first trial is due, and the history has a best bet for it."""
-        prior = self.responses[0].prior
-        has_bet = prior.mean_weights.any() and not (prior.is_cold or prior.inference.is_proved)
-        return self._is_plain and bool(has_bet) and not len(self.trials.X)
+        return self._is_plain and has_bet(self.responses[0].prior) and not len(self.trials.X)
+
+    def _test(self, request: Request, pool: Tensor | None) -> MetaUCB | None:
+        """The best bet if the task runs against its history, once that is worth a trial.
+
+        A search that trusts a wrong history stays among poor points, whose results differ too
+        little to refute it. One point that the history ranks low settles the matter.
+        """
+        response = self.responses[0]
+        may_test = self._is_plain and request.explore and request.confidence is None
+        if not (may_test and has_bet(response.prior) and response.model.task.is_doubted):
+            return None
+        if not are_all_favoured(response.prior, self.trials.X, self._typical(pool)):
+            return None
+        return MetaUCB(
+            Response(response.prior, Trials.of(self._tried[:0], response.y[:0])).model,
+            maximize=not response.prior.maximize,
+            explore=0.0,
+            X_failed=self._failed,
+            cost_model=self.spending and self.spending.price,
+        )
 
     def acquisition(self, request: Request, pool: Tensor | None) -> AcquisitionFunction:
         """The gain for the cost. As a budget runs out, the cost and the optimism count less."""
@@ -228,15 +247,19 @@ class Campaign:
         batch = self.trials.X[:0]
         if self.is_blank:
             return self._design(request, seed)
-        acquisition = self.acquisition(request, None)
+        usual = self.acquisition(request, None)
+        test = self._test(request, None)
         picker = self.picker(request)
         with bar(None, "suggestions", request.progress, total=request.q) as done:
             while len(batch) < request.q:
+                acquisition = test if test and not len(batch) else usual
                 acquisition.set_X_pending(picker.pending(batch))
                 doubling = len(batch) >= _SEARCHED_SINGLY
-                evaluated = search(
-                    acquisition, self.region, seed + len(batch), batch, rough=doubling
-                )
+                if acquisition is test or self._is_opening:
+                    known = best_known(self.responses[0].prior, batch)
+                    evaluated = interpolate(acquisition, self.region, seed + len(batch), known)
+                else:
+                    evaluated = search(acquisition, self.region, seed + len(batch), batch, doubling)
                 pool = evaluated.points
                 if request.repeats:
                     pool = torch.cat([self._repeatable(), pool])
@@ -325,8 +348,12 @@ class Campaign:
             bonus = _TIE * self.responses[0].model.task.outcome_std * favoured[eligible].to(pool)
         acquisition = self.acquisition(request, pool)
         warn_of_unlikely(self.aims.limits, self.responses, pool)
-        picks = self.picker(request).picks(acquisition, pool, pool[:0], request.q, bonus)
-        return [int(eligible[pick.position]) for pick in picks]
+        picker = self.picker(request)
+        picks: list[int] = []
+        if test := self._test(request, pool):
+            picks += [pick.position for pick in picker.picks(test, pool, pool[:0], 1, bonus)]
+        others = picker.picks(acquisition, pool, pool[picks], request.q - len(picks), bonus)
+        return eligible[[*picks, *(pick.position for pick in others)]].tolist()
 
     def eligible(self, pool: Tensor, q: int) -> Tensor:
         """The positions of the candidates that obey the rules.

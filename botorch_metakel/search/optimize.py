@@ -13,7 +13,7 @@ from torch import Tensor
 
 from botorch_metakel.search.ascent import Constraint, ascend
 from botorch_metakel.space import Space
-from botorch_metakel.space.region import Region
+from botorch_metakel.space.region import Region, unique_rows
 from botorch_metakel.space.rules.conditions import Comparison, Count, Linear, Nonlinear, Points
 
 Acquisition = Callable[[Tensor], Tensor]
@@ -48,22 +48,29 @@ def evaluate(acquisition: Acquisition, X: Tensor) -> Tensor:
         return torch.cat([acquisition(part[:, None]) for part in X.split(_BATCH)])
 
 
+def search_points(region: Region, seed: int, like: Tensor) -> tuple[Tensor, bool]:
+    """`n x d` points from which a search of the region starts, and whether they are all of it."""
+    grid = region.all_points(_RAW_SAMPLES)
+    if grid is not None and len(grid):  # otherwise sampling says which rules conflict
+        return grid.to(like), True
+    return unique_rows(region.sample(_RAW_SAMPLES, seed)).to(like), False
+
+
 def search(
     acquisition: Acquisition, region: Region, seed: int, like: Tensor, rough: bool = False
 ) -> Evaluated:
     """Points of the region, among them the local maxima; or all, if they are few.
 
-    Constrained gradient steps on the numbers, on their own scales, alternate with sweeps
-    over the labels, the neighbouring steps and the ingredients. BoTorch's mixed optimisers know
+    Constrained gradient steps on the numbers, on their own scales, alternate with changes
+    of the labels, the neighbouring steps and the ingredients. BoTorch's mixed optimisers know
     neither log scales, inactive parameters nor rules with an "or". A `rough` search is shorter.
     """
     space = region.space
-    grid = region.all_points(_RAW_SAMPLES)
-    if grid is not None and len(grid):  # otherwise sampling says which rules conflict
-        return Evaluated(grid.to(like), evaluate(acquisition, grid.to(like)))
-    starts = region.sample(_RAW_SAMPLES, seed).to(like).unique(dim=0)
-    discrete = [column for column, parameter in enumerate(space) if parameter.is_discrete]
+    starts, are_all = search_points(region, seed, like)
     values = evaluate(acquisition, starts)
+    if are_all:
+        return Evaluated(starts, values)
+    discrete = [column for column, parameter in enumerate(space) if parameter.is_discrete]
     best = starts[values.argsort(descending=True)[:_RESTARTS]]
     centre = values.max()
     size = (values.max() - values.min()).clamp_min(1e-300)
@@ -79,7 +86,7 @@ def search(
         evaluated.append(Evaluated(X, evaluate(acquisition, X)))
         return evaluated[-1].values
 
-    moves = [partial(region.neighbours, column=column) for column in discrete]
+    moves = [partial(_changes, region, discrete, record)] if discrete else []
     moves += [partial(_swaps, region, count) for count in region.counts]
     for _ in range(_SUBSET_ROUNDS if region.counts else _MIXED_ROUNDS):
         if not all(parameter.is_label for parameter in space):
@@ -96,6 +103,31 @@ def search(
             best = best.unique(dim=0)
             best = best[evaluate(acquisition, best).argsort(descending=True)[: _RESTARTS // 2]]
     return Evaluated(*map(torch.cat, zip(*evaluated, strict=True)))
+
+
+def _changes(
+    region: Region, columns: list[int], values_at: Callable[[Tensor], Tensor], X: Tensor
+) -> Tensor:
+    """`n x k x d`: each point with its best change in one column, with its best two, and so on.
+
+    Trying every column at once takes one evaluation, where a sweep would take one for each.
+    """
+    nearby = [region.neighbours(X, column) for column in columns]
+    values = values_at(torch.cat(nearby, dim=1).flatten(0, 1)).reshape(len(X), -1)
+    bests = [part.max(-1) for part in values.split([points.shape[1] for points in nearby], dim=-1)]
+    rows = range(len(X))
+    changed = torch.stack(
+        [points[rows, best.indices] for points, best in zip(nearby, bests, strict=True)]
+    )
+    order = torch.stack([best.values for best in bests]).argsort(
+        dim=0, descending=True, stable=True
+    )
+    combined = [X]
+    for points in changed[order, rows]:
+        combined.append(points.where(points != X, combined[-1]))
+    before = X.repeat_interleave(len(combined), dim=0)
+    joint = torch.stack(combined, dim=1).flatten(0, 1)
+    return region.repair_or_keep(joint, before).unflatten(0, (len(X), -1))
 
 
 def _swaps(region: Region, count: Count, X: Tensor) -> Tensor:

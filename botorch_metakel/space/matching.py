@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from botorch_metakel.features import Features
 from botorch_metakel.features.anova import to_scale
@@ -48,6 +50,32 @@ def counterpart(parameter: Parameter, space: Space) -> int | None:
     return space.names.index(matches[0]) if len(matches) == 1 else None
 
 
+class _Ranges(NamedTuple):
+    """Where the values of d parameters lie."""
+
+    bounds: Tensor  # `2 x d`
+    log: Tensor  # `d` flags
+    placeholder: Tensor  # `d`
+
+    @classmethod
+    def of(cls, parameters: Sequence[Parameter]) -> _Ranges:
+        bounds = torch.tensor([p.bounds for p in parameters], dtype=torch.float64).T
+        log = torch.tensor([p.log for p in parameters])
+        return cls(bounds, log, bounds.new_tensor([p.placeholder for p in parameters]))
+
+    def nearest(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The nearest points to `batch x d` ones, and how new each entry is. NaN is wholly new."""
+        bounds = self.bounds.to(X)
+        log = self.log.to(X.device)
+        unknown = X.isnan()
+        X = self.placeholder.to(X).where(unknown, X)
+        inside = X.clamp(*bounds)
+        low, high = to_scale(bounds, log)
+        beyond = to_scale(X.clamp_min(1e-300).where(log, X), log) - to_scale(inside, log)
+        novelty = (beyond.abs() / (high - low) - _SLACK) / NEW_BEYOND
+        return inside, novelty.clamp(0, 1).masked_fill(unknown, 1.0)
+
+
 class Match:
     """How the values of a parameter in a new space are read in an old one."""
 
@@ -65,28 +93,22 @@ class Match:
             return position if position >= 0 else np.nan
         return float(label) if is_number(label) else np.nan  # type: ignore[arg-type]
 
-    def read(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The nearest old values of new ones, and how new each is, from 0 to 1."""
-        old = self.old
+    def old_values(self, x: Tensor) -> Tensor:
+        """What new values are in the old parameter's terms, or NaN if it has no such label."""
         if self.new.is_label:
-            x = x.new_tensor([*self._values, np.nan])[x.round().long().clamp(0, len(self._values))]
-        elif old.is_label:
-            numbers, positions = x.new_tensor([*self._numbers, (np.inf, np.nan)]).T
-            nearest = (x.detach()[..., None] - numbers).abs().argmin(-1)
-            same = torch.isclose(
-                x.detach().round() if self.new.type == "int" else x, numbers[nearest]
-            )
-            x = positions[nearest].masked_fill(~same, np.nan)
-        unknown = x.isnan()
-        x = x.masked_fill(unknown, old.placeholder)
-        if old.is_label:
-            return x, unknown.to(x)
-        inside = x.clamp(*old.bounds)
-        log = torch.tensor(old.log)
-        low, high = to_scale(x.new_tensor(old.bounds), log)
-        beyond = to_scale(x.clamp_min(1e-300) if old.log else x, log) - to_scale(inside, log)
-        novelty = (beyond.abs() / (high - low) - _SLACK) / NEW_BEYOND
-        return inside, novelty.clamp(0, 1).masked_fill(unknown, 1.0)
+            places = x.round().long().clamp(0, len(self._values))
+            return x.new_tensor([*self._values, np.nan])[places]
+        if not self.old.is_label:
+            return x
+        numbers, positions = x.new_tensor([*self._numbers, (np.inf, np.nan)]).T
+        nearest = (x.detach()[..., None] - numbers).abs().argmin(-1)
+        same = torch.isclose(x.detach().round() if self.new.type == "int" else x, numbers[nearest])
+        return positions[nearest].masked_fill(~same, np.nan)
+
+    def _novelties(self) -> Tensor:
+        """How new each of `_probe_values` is, from 0 to 1."""
+        x = self.old_values(self._probe_values())
+        return _Ranges.of([self.old]).nearest(x[:, None])[1][:, 0]
 
     def _probe_values(self) -> Tensor:
         """New values among which there is an unexplored one, if there is any."""
@@ -105,7 +127,7 @@ class Match:
     @property
     def novelty(self) -> float:
         """How new the newest of the new parameter's values is, from 0 to 1."""
-        return float(self.read(self._probe_values())[1].max())
+        return float(self._novelties().max())
 
     @property
     def widens(self) -> bool:
@@ -114,7 +136,7 @@ class Match:
 
     def __str__(self) -> str:
         if self.new.is_label and self.widens:
-            novelty = self.read(self._probe_values())[1]
+            novelty = self._novelties()
             new = [choice for choice, n in zip(self.new.choices, novelty, strict=True) if n]
             return f"{self.new.name} has the new labels {listing(new)}, which are unexplored"
         if self.widens:
@@ -143,6 +165,10 @@ class Matching:
         taken = {column for column, _ in self.matches.values()}
         self.added = [p for column, p in enumerate(new) if column not in taken]
         self.dropped = [p for column, p in enumerate(old) if column not in self.matches]
+        self._ranges = _Ranges.of(old.parameters)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Matching:
+        return self  # nothing changes it, and every new model would copy both spaces
 
     @property
     def is_restriction(self) -> bool:
@@ -155,27 +181,22 @@ class Matching:
     def read(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """The old points nearest to `batch x d'` new ones, and how unknown each entry is."""
         values = []
-        unknown = []
         for column, parameter in enumerate(self.old):
             if column in self.matches:
                 source, match = self.matches[column]
-                value, novelty = match.read(X[..., source])
+                values.append(match.old_values(X[..., source]))
+            elif parameter.has_default:
+                values.append(torch.full_like(X[..., 0], parameter.absent))
             else:
-                known = parameter.has_default or len(parameter.choices) == 1
-                stand_in = parameter.absent if parameter.has_default else parameter.placeholder
-                value = torch.full_like(X[..., 0], stand_in)
-                novelty = torch.full_like(value, not known)
-            values.append(value)
-            unknown.append(novelty)
-        return torch.stack(values, dim=-1), torch.stack(unknown, dim=-1)
+                only = parameter.placeholder if len(parameter.choices) == 1 else np.nan
+                values.append(torch.full_like(X[..., 0], only))
+        return self._ranges.nearest(torch.stack(values, dim=-1))
 
     def novelty(self, X: Tensor) -> Tensor:
         """For `batch x d'` new points: 0 in the old space, and 1 well beyond it."""
-        active = self.new.active(X)
-        novelty = torch.zeros_like(X[..., 0])
-        for column, match in self.matches.values():
-            novelty = novelty.maximum(match.read(X[..., column])[1] * active[..., column])
-        return novelty
+        active = self.new.active(X)[..., [column for column, _ in self.matches.values()]]
+        novelties = self.read(X)[1][..., list(self.matches)] * active
+        return pad(novelties, (0, 1)).amax(-1)
 
     def report(self) -> list[str]:
         """What carried over and what did not, a line for each change."""
@@ -238,9 +259,6 @@ class CarriedFeatures(Features):
         old = self.matching.old
         return X.where(old.active(X), old.placeholder.to(X))
 
-    def _at(self, X: Tensor, columns: Columns) -> Tensor:
-        return self.features.evaluate(self._tidy(X), columns)
-
     def _nearest(self, X: Tensor) -> Tensor:
         return self._tidy(self.matching.read(X)[0])
 
@@ -250,32 +268,43 @@ class CarriedFeatures(Features):
         return {j: kernel.after(self._nearest) for j, kernel in kernels.items()}
 
     def evaluate(self, X: Tensor, columns: Columns) -> Tensor:
+        return self._carry(partial(self.features.evaluate, columns=columns), X)
+
+    def restricted(self, columns: Tensor) -> Callable[[Tensor], Tensor]:
+        return partial(self._carry, self.features.restricted(columns))
+
+    def _carry(self, features: Callable[[Tensor], Tensor], X: Tensor) -> Tensor:
+        """Some features of the old space, at `batch x n x d'` new points."""
         self._check_width(X)
         points, unknown = self.matching.read(X.flatten(0, -2))
         rows = unknown.any(-1)
         if rows.all() and len(rows):
-            values = self._averaged(points, unknown, columns)
+            values = self._averaged(features, points, unknown)
         else:
-            values = self._at(points, columns)
+            values = features(self._tidy(points))
         if rows.any() and not rows.all():
-            values = values.index_put((rows,), self._averaged(points[rows], unknown[rows], columns))
+            averages = self._averaged(features, points[rows], unknown[rows])
+            values = values.index_put((rows,), averages)
         return values.unflatten(0, X.shape[:-1])
 
-    def _averaged(self, points: Tensor, unknown: Tensor, columns: Columns) -> Tensor:
+    def _averaged(
+        self, features: Callable[[Tensor], Tensor], points: Tensor, unknown: Tensor
+    ) -> Tensor:
         """The features of some points, averaged over what is unknown of them.
 
         Args:
+            features: Those of the old space.
             points: `n x d`, in the old space.
             unknown: `n x d`, how far each entry is moved towards each quadrature point, from 0 to
                 1.
-            columns: As for `evaluate`.
         """
         old = self.matching.old
         labels = torch.tensor([p.is_label for p in old], device=points.device)
         nodes = self._quadrature.to(points)[:, None]
         numbers = old.from_unit(old.to_unit(points).lerp(old.to_unit(nodes), unknown))
         moved = points.where(unknown == 0, nodes.where(labels, numbers))
-        return torch.cat([self._at(part, columns).mean(0) for part in moved.split(_CHUNK, dim=1)])
+        parts = self._tidy(moved).split(_CHUNK, dim=1)
+        return torch.cat([features(part).mean(0) for part in parts])
 
     def arguments(self) -> dict[str, Any]:
         spaces = {"old": self.matching.old.to_dicts(), "new": self.matching.new.to_dicts()}

@@ -225,18 +225,23 @@ def _p_value(keys: pd.Series, values: pd.Series) -> float:
     return float(np.prod((rates ** keys.value_counts().to_numpy()[:, None]).sum(-1)))
 
 
+def _determines(keys: np.ndarray, values: np.ndarray) -> bool:
+    """Whether rows with one key have one value. Both are `n` whole numbers from zero."""
+    value_of = np.empty(keys.max() + 1, dtype=values.dtype)
+    value_of[keys] = values
+    return np.array_equal(value_of[keys], values)
+
+
 def _pairings(space: Space, rows: pd.DataFrame, distinct: pd.DataFrame) -> Iterator[Noticed]:
     """For each label, the columns that it determines, as one list of combinations."""
     pairs = [(a, b) for a, b in permutations(rows.columns, 2) if space.parameters[a].is_label]
-    levels = distinct.nunique()
-    head = distinct.head(_SAMPLED_ROWS)
+    levels = distinct.nunique().to_dict()
+    codes = {column: pd.factorize(distinct[column])[0] for column in rows.columns}
     followers: dict[int, list[int]] = {}
     for key, other in pairs:
         if levels[other] > levels[key] or any(key in others for others in followers.values()):
             continue
-        if any(
-            len(part[[key, other]].drop_duplicates()) > levels[key] for part in (head, distinct)
-        ):
+        if not all(_determines(codes[key][:n], codes[other][:n]) for n in (_SAMPLED_ROWS, None)):
             continue
         # Tasks often repeat one design, so other tasks' rows count only for two names of one thing.
         two_names = space.parameters[other].is_label and levels[key] == levels[other] > 2

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from textwrap import shorten
 
 import numpy as np
@@ -134,7 +135,17 @@ class Region:
         before = X.repeat_interleave(values.shape[1], dim=0)
         nearby = before.clone()
         nearby[:, column] = values.flatten()
-        return self.repair_or_keep(nearby, before, held=column).unflatten(0, values.shape)
+        if column in self._entangled:
+            nearby = self.repair_or_keep(nearby, before, held=column)
+        return nearby.unflatten(0, values.shape)
+
+    @cached_property
+    def _entangled(self) -> set[int]:
+        """The columns that a rule names, that may be inactive, or that make others so."""
+        conditional = {
+            name for p in self.space if p.active_when for name in (p.name, *p.active_when)
+        }
+        return {*columns_of(self._condition), *map(self.space.names.index, conditional)}
 
     def grown(self, X: Tensor, count: int) -> Tensor:
         """Some `n x d` points of the region with their neighbours, until there are `count`."""

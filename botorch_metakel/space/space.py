@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -185,10 +186,21 @@ class Space:
         """
         parents = {need.column for needs in self._needs.values() for need in needs}
         X = X.clamp(*self.bounds.to(X)).clone()
+        stepped = [
+            p.is_label or j in parents or (whole and p.is_discrete) for j, p in enumerate(self)
+        ]
+        for columns in self._alike.values():
+            if columns := [column for column in columns if stepped[column]]:
+                X[..., columns] = self.parameters[columns[0]].nearest(X[..., columns].detach())
+        return X.where(self.active(X), self.placeholder.to(X)) if self._needs else X
+
+    @cached_property
+    def _alike(self) -> dict[object, list[int]]:
+        """The columns, by the values that they can take. A wide space has few kinds."""
+        kinds = defaultdict(list)
         for column, p in enumerate(self):
-            if p.is_label or column in parents or (whole and p.is_discrete):
-                X[..., column] = p.nearest(X[..., column].detach())
-        return X.where(self.active(X), self.placeholder.to(X))
+            kinds[p.type, p.bounds, p.log, p.step, p.values, len(p.choices)].append(column)
+        return dict(kinds)
 
     def from_unit(self, unit: Tensor) -> Tensor:
         """Map the unit cube onto the box, evenly on each parameter's scale."""

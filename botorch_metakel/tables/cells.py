@@ -39,10 +39,13 @@ def labels(table: Table, name: str) -> pd.Categorical:
     key = ("labels", name)
     if key not in table.parsed:
         codes, distinct = pd.factorize(table.cells[name])
-        labelled = pd.Categorical.from_codes(codes, pd.Index(distinct.astype(object), dtype=object))
-        table.parsed[key] = labelled.remove_categories(
-            labelled.categories.intersection(["", *_NAN])
-        )
+        categories = pd.Index(distinct.astype(object), dtype=object)
+        blank = categories.isin(["", *_NAN])
+        if blank.any():
+            renumbered = np.where(blank, -1, (~blank).cumsum() - 1)
+            codes = np.append(renumbered, -1)[codes]
+            categories = categories[~blank]
+        table.parsed[key] = pd.Categorical.from_codes(codes, categories, validate=False)
     return table.parsed[key]
 
 

@@ -133,12 +133,12 @@ def read_rows(
     _check_units(table, {**in_names, **(units or {})})
 
     used = [table.find(name) for name in space.names]
-    parameters = parameters.astype({p.name: object for p in space if p.is_label})
     is_frame = isinstance(source, pd.DataFrame) and len(source) == len(table)
     parameters.index = source.index if is_frame else pd.Index(_row_names(table))  # type: ignore[union-attr]
     if not is_frame:
         rest = {name: column for name, column in table.cells.items() if name not in used}
-        source = pd.concat([parameters, pd.DataFrame(rest, parameters.index)], axis=1)
+        plain = parameters.astype({p.name: object for p in space if p.is_label})
+        source = pd.concat([plain, pd.DataFrame(rest, parameters.index)], axis=1)
     return Rows(
         table.where, parameters, source, values, states, table.left_out, table.notes, errors, costs
     )
@@ -157,8 +157,9 @@ def _check_cases(table: Table, space: Space) -> None:
     for parameter in (p for p in space if p.is_label and table.find(p.name)):
         column = table.require(parameter.name, "parameter")
         labels = cells.labels(table, column)
-        exact = {str(c).lower(): c for c in parameter.choices if c in labels.categories}
-        for label in labels.categories.difference(parameter.choices, sort=False):
+        used = set(labels.categories)
+        exact = {str(c).lower(): c for c in parameter.choices if c in used}
+        for label in used.difference(parameter.choices):
             if str(label).lower() in exact and _FORMULA.fullmatch(str(label)):
                 remedy = "Spell them alike, or if they differ, list both in a --space (prior.over)."
                 problem = f"only its case is not that of {exact[str(label).lower()]!r}. {remedy}"

@@ -189,6 +189,12 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The column meant by `name`: exactly, or else up to case, spacing, prefix and unit."""
+        key = ("column", name)
+        if key not in self.parsed:
+            self.parsed[key] = self._find(name)
+        return self.parsed[key]
+
+    def _find(self, name: str) -> str | None:
         columns = list(self.cells)
         matches = match_name(name, columns) or match_name(exports.bare(name), columns)
         stem, unit = split_unit(exports.bare(name))

@@ -54,8 +54,8 @@ def to_csv(rows: pd.DataFrame, delimiter: str = ",") -> str:
 
 
 def with_integers(rows: pd.DataFrame, space: Space) -> pd.DataFrame:
-    """The rows, with the space's integers as such and not as the floats that they were read as."""
-    rows = rows.copy()
+    """The rows, with plain labels, and with integers that are not the floats they were read as."""
+    rows = rows.astype(dict.fromkeys(rows.select_dtypes("category"), object))
     for p in space:
         if p.type == "int" and (rows[p.name].dropna() % 1 == 0).all():
             rows[p.name] = rows[p.name].astype("Int64")

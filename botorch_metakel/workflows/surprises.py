@@ -30,8 +30,9 @@ _TINY = 0.01
 _LEAST_RESULTS = 4
 # At most this many are pointed out.
 _MOST_SURPRISES = 3
-# A result is looked at more closely if it is this far off while it still has its say in the fit.
-_SUSPECT = 1.5
+# A result is looked at more closely if it is this far off while it still has its say in the fit of
+# all but the scale.
+_SUSPECT = 3.0
 # A change is told of if noise alone would give it with at most this chance.
 _CHANCE = 0.01
 # A step is tried at about this many places.
@@ -55,7 +56,10 @@ def _suspect(response: Response) -> int | None:
     if not isinstance(process, ConditionedProcess):
         return None
     errors = (process.whiten @ process.residual)[:, 0].abs() / process.whiten.norm(dim=-1)
-    if errors.max() < _SUSPECT:
+    worst = errors.max()
+    # The offset and the worst result each take a degree of freedom from the others' scatter.
+    scatter = (process.residual.square().sum() - worst.square()) / (len(errors) - 2)
+    if worst.square() < _SUSPECT**2 * scatter.clamp_max(1):
         return None
     return len(response.y) - len(errors) + int(errors.argmax())
 
