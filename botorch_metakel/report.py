@@ -32,6 +32,7 @@ th:first-child, td:first-child { text-align: left } .lead { font-size: 1.1rem }
 th, .wide td { overflow-wrap: normal } .wide { overflow-x: auto }
  pre { overflow-x: auto; font-size: .8rem }
 details { margin-top: 2.2rem } summary { font-size: 1.2rem; font-weight: bold; cursor: pointer }
+.rest { margin-top: .8rem } .rest summary { font-size: 1rem; font-weight: normal }
 """
 # The table of past tasks has this many of the most typical, and all that were held out.
 _SHOWN_TASKS = 40
@@ -72,10 +73,17 @@ def _best_settings(prior: MetaPrior, ranking: Importance) -> str:
     best = summary.best_settings(prior, ranking)
     if not best:
         return ""
-    table = _table(pd.DataFrame({"parameter": list(best), "setting": list(best.values())}))
+    shown = summary.leading(list(best), ranking)
+    settings = pd.DataFrame({"parameter": list(best), "setting": list(best.values())}, list(best))
     return f"""<h2>The best known settings</h2>
 <p>Of the settings that were tried, these do best over all past tasks.</p>
-{table}"""
+{_table(settings.loc[shown])}{_folded(len(best) - len(shown), _table(settings.drop(shown)))}"""
+
+
+def _folded(count: int, html: str) -> str:
+    """What concerns the parameters of a wide space that matter little, for those who open it."""
+    title = f"The {count} parameters that matter little"
+    return f'<details class="rest"><summary>{title}</summary>{html}</details>' if count else ""
 
 
 def _trust(result: Backtest) -> str:
@@ -151,11 +159,12 @@ def _as_written(lessons: Lessons, rows: pd.DataFrame) -> pd.DataFrame:
 def _general_settings(lessons: Lessons) -> str:
     table = _as_written(lessons, lessons.general)
     table["measured"] = lessons.general["measured"].map("{:.0%}".format)
+    rest = lessons.passed_over
     return f"""<h2>The best general settings for {escape(lessons.prior.objective)}</h2>
 <p>These do best over all past tasks together. On a typical task they gave the median result, and
 on a hard one the result that four tasks in five beat. Where a task did not measure them, its
 result is predicted. They were picked on these same tasks, so expect a little less on a new one.</p>
-{_wide_table(table)}"""
+{_wide_table(table.drop(columns=rest))}{_folded(len(rest), _wide_table(table[rest]))}"""
 
 
 def _together(outcomes: Sequence[Lessons]) -> str:
@@ -198,6 +207,8 @@ first. Where tasks disagree, it can matter much and still look flat, with wide i
 
 def _too_small(names: Sequence[str]) -> str:
     sentence = f"<p>Too small to matter, or to tell from the noise: {_names(names)}.</p>"
+    if len(names) > summary.FEW_PARAMETERS:
+        return _folded(len(names), sentence)
     return sentence if names else ""
 
 

@@ -1,5 +1,8 @@
+import re
 from html.parser import HTMLParser
 
+from botorch_metakel import Space, Tasks, backtest, lessons, meta_learn
+from botorch_metakel.report import write_report
 from tests.families import mixed_table
 
 HOSTILE = "<script>alert(1)</script> $\\oops{$"
@@ -21,3 +24,19 @@ def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(run, tmp_path
     assert [dict(attributes)["src"][:14] for tag, attributes in tags if tag == "img"] == [
         "data:image/png"
     ] * 3
+
+
+def test_a_wide_space_shows_only_what_matters_until_the_rest_is_opened(tmp_path):
+    space = Space.from_bounds([[0] * 40, [1] * 40])
+    points = [space.sample(40, seed) for seed in range(5)]
+    tasks = Tasks([(X, 2 * X[:, 7] - (X[:, 31] - 0.4).abs()) for X in points], space=space)
+    prior = meta_learn(tasks)
+    found = lessons(prior, tasks)
+    write_report(found, tmp_path / "lessons.html")
+    write_report(backtest(tasks, budget=2, max_tasks=1), tmp_path / "backtest.html")
+    pages = [path.read_text(encoding="utf-8") for path in tmp_path.glob("*.html")]
+    for page in pages:
+        shown = re.sub(r"<img.*?>|<details.*?</details>", "", page, flags=re.DOTALL)
+        assert set(re.findall(r"\bx\d+\b", shown)) == {"x7", "x31"}
+        assert "x39" in page
+    assert "x39" not in str(found) + str(prior)

@@ -50,7 +50,7 @@ _ALIASES = {
     "reg_alpha": "lambda_l1 l1_regularization",
     "reg_lambda": "lambda_l2 lambda l2_regularization",
 }
-FAMILIES = tuple(_SPACES)
+FAMILIES = (*_SPACES, "gcc")
 # These columns of the LightGBM table describe its data sets.
 _SIZES = ["rows", "columns"]
 # Its history is of the data sets with at least so many rows. Smaller ones call for much smaller
@@ -60,32 +60,38 @@ _LEAST_ROWS = 1000
 
 def load_space(family: str) -> Space:
     """A family's parameters."""
-    if family not in FAMILIES:
-        raise ValueError(f"There is no family {family!r}. Choose one of {list(FAMILIES)}.")
+    if family not in _SPACES:
+        flags = load_table(family).columns.drop([TASK, "bytes"])
+        return Space([Parameter(flag, "categorical", choices=(0, 1)) for flag in flags])
+    aliases = _ALIASES if family == "lightgbm" else {}
     return Space(
-        [replace(p, aliases=tuple(_ALIASES.get(p.name, "").split())) for p in _SPACES[family]]
+        [replace(p, aliases=tuple(aliases.get(p.name, "").split())) for p in _SPACES[family]]
     )
 
 
 def load_table(family: str) -> pd.DataFrame:
     """A family as a table, with the columns `task`, the parameters and the results."""
-    load_space(family)
+    if family not in FAMILIES:
+        raise ValueError(f"There is no family {family!r}. Choose one of {list(FAMILIES)}.")
     with files(__name__).joinpath(f"{family}.csv").open() as stream:
         return pd.read_csv(stream)
 
 
 def load_tasks(family: str, *, costs: bool = True) -> Tasks:
-    """A learner's cross-validated results at random settings, on each of some public data sets.
+    """Real results at random settings, on each of some related tasks.
 
     Args:
         family: `"glmnet"`, elastic-net logistic regression, or `"tree"`, a decision tree: the AUC
-            of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of 64
-            settings on 35, with the descriptors `rows` and `columns`.
+            of 200 settings on 36 data sets. Or `"lightgbm"`: the loss of 64 settings on 35, with
+            the descriptors `rows` and `columns`. Or `"gcc"`: the `bytes` of machine code for 150
+            settings of 60 compiler flags, on 10 source files.
         costs: Whether LightGBM's history has each run's CPU `seconds`. Leave them out if you
             count trials and not time, since a search with costs starts with cheap trials.
     """
     table = load_table(family)
     space = load_space(family)
+    if family == "gcc":
+        return read_tasks(table, objective="bytes", maximize=False, space=space)
     if family != "lightgbm":
         return read_tasks(table, objective="auc", space=space)
     table = table[table["rows"] >= _LEAST_ROWS]

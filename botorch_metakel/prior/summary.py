@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # The summary lists this many groups, which fills about half a screen.
 _SHOWN_GROUPS = 12
 # Among more parameters than this, it gives the best settings only of those that matter.
-_SHOWN_SETTINGS = 15
+FEW_PARAMETERS = 15
 _LINE_WIDTH = 88
 # A noticed list of combinations is cut after this many characters.
 _RULE_LENGTH = 240
@@ -90,7 +90,7 @@ def best_settings(prior: MetaPrior, ranking: Importance) -> dict[str, str]:
 
 def leading(names: Sequence[str], ranking: Importance) -> list[str]:
     """The parameters to show first: all of these if they are few, and else those that matter."""
-    if len(names) <= _SHOWN_SETTINGS:
+    if len(names) <= FEW_PARAMETERS:
         return list(names)
     return [name for name in ranking.shares if name in names]
 

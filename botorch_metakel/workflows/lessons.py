@@ -18,7 +18,7 @@ from botorch_metakel.notes import collected, entry_point
 from botorch_metakel.prior import MetaPrior
 from botorch_metakel.prior.importance import importance
 from botorch_metakel.prior.learning import history_of
-from botorch_metakel.prior.summary import best_settings
+from botorch_metakel.prior.summary import FEW_PARAMETERS, best_settings
 from botorch_metakel.search.aims import Aims
 from botorch_metakel.search.response import Response
 from botorch_metakel.space import Geometry
@@ -114,6 +114,11 @@ class Lessons:
         """The parameters whose effect is too small to matter, or to tell from the noise."""
         return [name for name in self.past.prior.space.names if name not in self.effects]
 
+    @property
+    def passed_over(self) -> list[str]:
+        """Those of them whose settings are not shown, since the space is too wide to read."""
+        return self.too_small if len(self.past.prior.space) > FEW_PARAMETERS else []
+
     def typical(self, settings: pd.DataFrame) -> list[float]:
         """The outcome on the median task, at some rows of settings."""
         points = self.past.prior.space.encode(settings).to(self.prior.eta.device)
@@ -121,7 +126,8 @@ class Lessons:
             return self.past.outcomes(points).quantile(0.5, 0).tolist()
 
     def __repr__(self) -> str:
-        parts = [format_table("The best general settings:", legible(self.general, 5))]
+        general = legible(self.general.drop(columns=self.passed_over), 5)
+        parts = [format_table("The best general settings:", general)]
         for name, effect in self.effects.items():
             table = legible(effect.to_frame().assign(**{"±": self.margins[name]}), 4)
             parts.append(format_table(f"The effect of {name}:", table.reset_index()))
