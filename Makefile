@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-optuna4 test-libraries lint reference tutorials
+.PHONY: demo test test-optuna4 test-libraries lint docs tutorials
 
 demo: $(VENV)/.plot
 	$(BIN)/metakel demo
@@ -29,8 +29,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-reference: $(VENV)/.dev
-	$(BIN)/python docs/reference.py build/reference
+docs: $(VENV)/.dev
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
+	cp build/site/README.html build/site/index.html
 
 # Runs the notebooks again and stores their output, without progress bars.
 tutorials: $(VENV)/.dev

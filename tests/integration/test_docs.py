@@ -1,5 +1,6 @@
 """The manual's examples, the tutorials, and the installed package."""
 
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -31,24 +32,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_reference_has_everything_public(tmp_path):
+def test_everything_public_is_listed_and_has_a_docstring():
     paths = documented_paths()
     assert {f"botorch_metakel:{name}" for name in botorch_metakel.__all__} <= set(paths)
-    assert all(getattr(botorch_metakel, name).__doc__ for name in botorch_metakel.__all__)
-    python(ROOT / "docs" / "reference.py", tmp_path)
-    for module, name in (path.split(":") for path in paths):
-        page = tmp_path.joinpath(*module.split(".")).with_suffix(".html")
-        html = page.read_text(encoding="utf-8")
-        entry = html.partition(f'id="{name}"')[2].partition("</section>")[0]
-        assert 'class="docstring"' in entry, f"{module}.{name}"
-    html = (tmp_path / "botorch_metakel.html").read_text(encoding="utf-8")
-    assert 'id="LegendreFeatures.__init__"' in html
+    assert [path for path in paths if not pkgutil.resolve_name(path).__doc__] == []
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.stem)
