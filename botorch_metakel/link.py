@@ -2,7 +2,7 @@
 
 Run times differ by factors, and yields pile up at zero. The link is the average of two maps, each
 of unit range: the normal scores of all past results, and the outcome's logarithm, or if it has
-both signs, the outcome with logarithmic tails. docs/model.md has what else was tried.
+both signs, the outcome with logarithmic tails.
 """
 
 from __future__ import annotations

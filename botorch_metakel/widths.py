@@ -119,7 +119,7 @@ def norm_inflation(
     This compares unnormalised weights: eta_hat with the true coefficients' group norms.
 
     Args:
-        penalty: lambda, at least 4 max_j |Phi^(j)' noise| / N.
+        penalty: lambda, at least `4 max_j |Phi^(j)' noise| / N`.
         sparsity: s, the number of true groups.
         restricted_eigenvalue: kappa_RE of the stacked design.
         least_weight: c_1, the least norm of a true group's coefficients over all tasks.

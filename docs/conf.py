@@ -3,6 +3,7 @@
 The pages are the README, docs/ and the tutorials as they stand, so their links work in a clone too.
 """
 
+import logging
 import re
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from latex2mathml.converter import convert
 
 from botorch_metakel import __version__ as release
 from tests.public import documented_paths
+
+# Importing Ax turns on its log, which would fill the output.
+logging.disable(logging.INFO)
 
 project = "botorch_metakel"
 root_doc = "README"

@@ -89,7 +89,7 @@ class MetaSampler(BaseSampler):
             there that are like this one, and starts cold if there are none. It must exist by then.
         seed: Repeats a run of one process, resumed or not.
         constraints_func: Gives a finished trial's constraints, unless it uses `set_constraint`.
-        studies: With a storage, the names of the studies to learn from, or patterns such as "gb-*".
+        studies: With a storage, the names of the studies to learn from, or patterns like `"gb-*"`.
             Once the storage has other studies, each must match one.
         cost: With a storage, as for `read_studies`.
         budget: What all of the study's trials may cost, under a prior that knows the costs. Once no

@@ -51,7 +51,7 @@ def read_studies(
 
     Args:
         source: Studies, a storage, its URL, or the path of an SQLite or journal file.
-        studies: The names of those to read, or patterns such as "gb-*". The default is all.
+        studies: The names of those to read, or patterns such as `"gb-*"`. The default is all.
         space: The parameters, in place of the studies' own.
         count_as_bad: Which trials without a result are learned from, as for `read_tasks`.
         cost: "duration" for each trial's seconds, or the user attribute that holds what it spent.

@@ -182,7 +182,7 @@ class Campaign:
             maximize=not response.prior.maximize,
             explore=0.0,
             X_failed=self._failed,
-            cost_model=self.spending and self.spending.price,
+            cost_model=None if self.spending is None else self.spending.price,
         )
 
     def acquisition(self, request: Request, pool: Tensor | None) -> AcquisitionFunction:

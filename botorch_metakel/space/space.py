@@ -189,18 +189,18 @@ class Space:
         stepped = [
             p.is_label or j in parents or (whole and p.is_discrete) for j, p in enumerate(self)
         ]
-        for columns in self._alike.values():
+        for columns in self._alike:
             if columns := [column for column in columns if stepped[column]]:
                 X[..., columns] = self.parameters[columns[0]].nearest(X[..., columns].detach())
         return X.where(self.active(X), self.placeholder.to(X)) if self._needs else X
 
     @cached_property
-    def _alike(self) -> dict[object, list[int]]:
-        """The columns, by the values that they can take. A wide space has few kinds."""
+    def _alike(self) -> list[list[int]]:
+        """The columns, grouped by the values that they can take. A wide space has few kinds."""
         kinds = defaultdict(list)
         for column, p in enumerate(self):
             kinds[p.type, p.bounds, p.log, p.step, p.values, len(p.choices)].append(column)
-        return dict(kinds)
+        return list(kinds.values())
 
     def from_unit(self, unit: Tensor) -> Tensor:
         """Map the unit cube onto the box, evenly on each parameter's scale."""
