@@ -28,7 +28,7 @@ from botorch_metakel.prior import load_priors
 from botorch_metakel.search import stopping
 from botorch_metakel.tables import read_space
 from tests.families import BOX, MIXED, bowl_tasks, legendre_tasks, mixed_table, read
-from tests.fixtures.make import answers, described
+from tests.fixtures.make import answers, described, stock_model
 from tests.public import arguments, documented_paths
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*as if they were in other units")
@@ -154,7 +154,7 @@ def test_a_saved_prior_is_searched_as_it_is_after_saving_it_again(path):
 
 
 @pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda path: path.name)
-def test_priors_of_version_3_predict_as_they_did(folder):
+def test_priors_from_version_3_on_predict_as_they_did(folder):
     for name, expected in recorded(folder, "stated").items():
         found = described(load_priors(folder / f"{name}.json"))
         assert_close(medians(found), medians(expected), rtol=0.05, atol=0.05, msg=name)
@@ -167,6 +167,15 @@ def test_a_stock_models_saved_state_loads():
     model.load_state_dict(torch.load(FIXTURES / "v2" / "stock_state.pt", weights_only=True))
     expected = json.loads((FIXTURES / "v2" / "searches.json").read_text())["stock"]
     assert_close(model.posterior(prior.space.sample(4)).mean[:, 0], tensor(expected))
+
+
+def test_the_saved_state_of_a_model_with_a_priors_modules_loads():
+    folder = FIXTURES / "v4"
+    prior = MetaPrior.load(folder / "kernels.json")
+    model = stock_model(prior)
+    model.load_state_dict(torch.load(folder / "stock_state.pt", weights_only=True))
+    found = model.posterior(prior.space.sample(4)).mean[:, 0]
+    assert_close(found, tensor(recorded(folder, "stock")))
 
 
 def test_a_saved_space(folder):
