@@ -70,7 +70,11 @@ __all__ = sorted(name for names in _HOMES.values() for name in names)
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
+            try:
+                home = import_module(f"{__name__}.{module}")
+            except AttributeError as error:  # Python would take it for a missing name, and hide it.
+                raise ImportError(f"{name} cannot be imported: {error}") from error
+            return getattr(home, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

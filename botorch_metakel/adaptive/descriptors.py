@@ -61,15 +61,15 @@ def _account(subject: str, items: str, count: int, names: list[str], relevant: R
     )
 
 
-def _time_account(count: int, relevant: Relevance) -> list[str]:
+def _time_account(count: int, relevant: Relevance) -> str:
     if count < relevance.LEAST_ITEMS:
-        return []
+        return f"Old and new tasks count alike, since a test of time needs {relevance.LEAST_ITEMS}"
     if not relevant.share:
-        return ["Old and new tasks count alike, since time did not predict held-out tasks"]
-    return [
+        return "Old and new tasks count alike, since time did not predict held-out tasks"
+    return (
         f"Newer tasks count more, since time predicted {relevant.explained:.0%} of how held-out "
         "tasks differ"
-    ]
+    )
 
 
 class LabelEmbeddings(NamedTuple):
@@ -209,7 +209,7 @@ def regress_tasks(
     values = loadings.new_tensor(rows.to_numpy())
     Z = relevance.standardized(values, values)
     chosen = relevance.weigh(Z, loadings * sizes, _TASK_GAIN)
-    notes = _time_account(len(rows), chosen)
+    notes = [_time_account(len(rows), chosen)]
     if TASK in sample.descriptors:
         notes = [_account("tasks", "tasks", len(rows), list(rows), chosen)]
     if not chosen.share:

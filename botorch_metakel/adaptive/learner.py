@@ -127,7 +127,8 @@ def learn_adaptive(
     step("shared mean")
     mean = fit_mean(history.scores, space, mean_features, pilot, step)
     regression = None
-    if TASK in tasks.descriptors or (sample.times and features is None):
+    # Time acts through the patterns, and a mean in the user's own features has none.
+    if TASK in tasks.descriptors or (sample.times and mean_features is not dictionary):
         regression, found = regress_tasks(sample, mean.patterns.loadings, mean.patterns.sizes)
         notes += found
 

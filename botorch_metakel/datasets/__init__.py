@@ -96,7 +96,7 @@ def load_tasks(family: str, *, costs: bool = True) -> Tasks:
         return read_tasks(table, objective="auc", space=space)
     table = table[table["rows"] >= _LEAST_ROWS]
     return read_tasks(
-        table.drop(columns=_SIZES),
+        table.drop(columns=_SIZES if costs else [*_SIZES, "seconds"]),
         objective="loss",
         maximize=False,
         space=space,

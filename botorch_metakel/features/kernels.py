@@ -7,17 +7,20 @@ from itertools import groupby
 from typing import Any
 
 import torch
-from gpytorch.kernels import Kernel
+from gpytorch.kernels import Kernel, MaternKernel, RBFKernel
 from torch import Tensor
 
 from botorch_metakel.features.base import Columns, Features
 from botorch_metakel.features.compose import JoinedFeatures
 from botorch_metakel.features.sections import SectionFeatures
 from botorch_metakel.gp.kernels import ExactKernel
+from botorch_metakel.notes import warn
 
 MAX_KERNELS = 500
 # A kernel's name lists up to this many of the parameters that it reads.
 _NAMED_COLUMNS = 3
+# A lengthscale does not suit a range that is this many times as long, or as short.
+_UNSUITED = 20
 
 # What users give as base kernels: one dictionary, or GPyTorch kernels and dictionaries in a list.
 BaseKernels = Features | Sequence[Kernel | Features]
@@ -111,6 +114,27 @@ def as_dictionary(
         else:
             parts += members.values()
     return parts[0] if len(parts) == 1 else JoinedFeatures(parts)
+
+
+def check_lengthscales(base: BaseKernels, bounds: Tensor, names: Sequence[str]) -> None:
+    """Warn of kernels that keep a default lengthscale far from the range of their columns.
+
+    A stock model would fit it, on normalised points. Here such a kernel is noise, or a constant.
+    """
+    spans = bounds[1] - bounds[0]
+    unsuited = []
+    for kernel in [] if isinstance(base, Features) else base:
+        if not isinstance(kernel, RBFKernel | MaternKernel) or kernel.raw_lengthscale.any():
+            continue
+        span = spans[_columns(kernel) or slice(None)].max().item()
+        if not 1 / _UNSUITED < span / kernel.lengthscale.max().item() < _UNSUITED:
+            unsuited.append(_title(kernel, names))
+    if unsuited:
+        warn(
+            f"The base kernel(s) {', '.join(unsuited)} have GPyTorch's default lengthscale, which "
+            "is far from the range of their columns. It is not fitted, and points are in natural "
+            "units. Set it with kernel.initialize(lengthscale=...), say to a third of the range."
+        )
 
 
 def _check(base: Any, width: int | None) -> None:

@@ -16,7 +16,7 @@ import secrets
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from typing import Any
@@ -94,6 +94,7 @@ class MetaSampler(BaseSampler):
         cost: With a storage, as for `read_studies`.
         budget: What all of the study's trials may cost, under a prior that knows the costs. Once no
             trial is likely to fit, the one that asks is pruned, and the study is stopped.
+        rename: With a storage, as for `read_studies`.
 
     Example:
         >>> import optuna
@@ -114,14 +115,17 @@ class MetaSampler(BaseSampler):
         studies: str | Sequence[str] | None = None,
         cost: str | None = None,
         budget: float | None = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
         self._stored = None
         self._priors: list[MetaPrior] = []
         if isinstance(prior, BaseStorage | str | os.PathLike):
             patterns = [studies] if isinstance(studies, str) else studies
-            self._stored = StoredHistory(prior, patterns, cost)
-        elif studies is not None or cost is not None:
-            raise ValueError("studies= and cost= are for reading a storage, but a prior was given.")
+            self._stored = StoredHistory(prior, patterns, cost, rename)
+        elif studies is not None or cost is not None or rename is not None:
+            raise ValueError(
+                "studies=, cost= and rename= are for reading a storage, but a prior was given."
+            )
         else:
             self._priors = as_priors(prior)
         if budget is not None and not (cost or costs_of(self._priors)):
@@ -189,6 +193,9 @@ class MetaSampler(BaseSampler):
                 f"A trial has no user attribute {costs.name!r} that is a cost, so its predicted "
                 "cost stands in. Report it with trial.set_user_attr."
             )
+        # Only a whole trial shows which parameters the study has.
+        if self._stored is not None and began_here and not self._priors:
+            self._log_once("The storage has no past study like this one, so it starts cold.")
         known = {name for prior in self._priors for name in prior.space.names}
         aliases = [alias for prior in self._priors for p in prior.space for alias in p.aliases]
         is_known = any(match_name(name, [*known, *aliases]) for name in trial.params)
@@ -219,9 +226,12 @@ class MetaSampler(BaseSampler):
             if not applies(prior, space):
                 continue
             for name, change in Matching(prior.space, space).unexplored().items():
-                if name not in self._logged:
-                    self._logged.add(name)
-                    _LOGGER.warning("The study's space is not the prior's: %s.", change)
+                self._log_once(f"The study's space is not the prior's: {change}.", name)
+
+    def _log_once(self, message: str, topic: str | None = None) -> None:
+        if (topic or message) not in self._logged:
+            self._logged.add(topic or message)
+            _LOGGER.warning(message)
 
     def _warn_once(self, message: str, category: type[MetaKeLWarning] = MetaKeLWarning) -> None:
         if message not in self._warned:

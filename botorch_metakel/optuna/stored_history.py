@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -19,9 +18,9 @@ from botorch_metakel.optuna.storages import PastStudy, Storage
 from botorch_metakel.optuna.studies import histories_of
 from botorch_metakel.passwords import may_hold_password
 from botorch_metakel.prior import MetaPrior, meta_learn
+from botorch_metakel.space.matching import new_names
 from botorch_metakel.trials.states import STOPPED
 
-_LOGGER = logging.getLogger(__name__)
 # A study's name, and the start of its first trial, tell it from a namesake in another storage.
 StudyKey = tuple[str, datetime | None]
 
@@ -33,10 +32,18 @@ class StoredHistory:
         storage: As for `read_studies`.
         patterns: The names of the studies that may be used, or None for all.
         cost: As for `read_studies`.
+        rename: Likewise.
     """
 
-    def __init__(self, storage: Storage, patterns: Sequence[str] | None, cost: str | None) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        patterns: Sequence[str] | None,
+        cost: str | None,
+        rename: Mapping[str, str] | None,
+    ) -> None:
         self.cost = cost
+        self.new_names = new_names(rename, None)
         self.storage: Storage | None = storage
         self._address: str | None = None
         self.patterns = patterns
@@ -66,8 +73,6 @@ class StoredHistory:
         family = selection.family_like(self._families, names)
         key = tuple(past.name for past in family)
         if key not in self._learned:
-            if not family:
-                _LOGGER.warning("The storage has no past study like this one, so it starts cold.")
             self._learned[key] = _learn(family, self.cost)
         return self._learned[key]
 
@@ -81,7 +86,7 @@ class StoredHistory:
             )
         everything = storages.load(storage, self.patterns, study.study_name)
         return [
-            past
+            past.renamed(self.new_names)
             for past in filter(selection.has_result, everything)
             if (past.name, past.trials[0].datetime_start) != current
             and len(past.maximize) == len(study.directions)

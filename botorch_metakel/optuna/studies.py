@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -142,9 +143,23 @@ def _space_of(past: Sequence[PastStudy], notes: list[str]) -> Space:
         for name, distribution in {(n, repr(d)): (n, d) for n, d in asked}.values():
             versions[name].append((study.name, distribution))
     parameters = [_agreed(name, declared, notes) for name, declared in versions.items()]
+    notes += _perhaps_renamed(parameters, past)
     records = [spaces.record(t, index) for index, study in enumerate(past) for t in study.trials]
     X = spaces.columns(parameters, [record.values for record in records])
     return spaces.space_with([spaces.with_condition(p, parameters, X, records) for p in parameters])
+
+
+def _perhaps_renamed(parameters: Sequence[Parameter], past: Sequence[PastStudy]) -> Iterator[str]:
+    """A remark on each pair that differs only in name, and of which every study has just one."""
+    asked = {study.parameter_names for study in past}
+    partial = [p for p in parameters if not all(p.name in names for names in asked)]
+    for old, new in combinations(partial, 2):
+        take_turns = all((old.name in names) != (new.name in names) for names in asked)
+        if take_turns and replace(old, name=new.name) == new:
+            yield (
+                f"{old.name} and {new.name} have the same range, and no study has both. If they "
+                f"are one parameter, pass rename={ {old.name: new.name} }"
+            )
 
 
 def _agreed(name: str, versions: list[tuple[str, object]], notes: list[str]) -> Parameter:

@@ -16,7 +16,7 @@ from botorch_metakel.adaptive.learner import learn_adaptive
 from botorch_metakel.certified.learner import learn_certified
 from botorch_metakel.errors import check_count, check_positive
 from botorch_metakel.features import ConstantFeatures, Features, JoinedFeatures
-from botorch_metakel.features.kernels import BaseKernels, as_dictionary
+from botorch_metakel.features.kernels import BaseKernels, as_dictionary, check_lengthscales
 from botorch_metakel.modes.base import GPPrior
 from botorch_metakel.modes.learning import Learner, Options, Step, check_design_size
 from botorch_metakel.notes import entry_point
@@ -166,6 +166,7 @@ def meta_learn(
     dictionary = None
     if features is not None:
         dictionary = as_dictionary(features, space.bounds, space.names)
+        check_lengthscales(features, space.bounds, space.names)
         check_design_size(history, dictionary)
         history = _within(history, dictionary)
         if constant:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from botorch_metakel.notes import warn
 from botorch_metakel.prior.limits import Limits
 from botorch_metakel.space.parameter import listing
 from botorch_metakel.tables import numbers
@@ -112,3 +113,14 @@ def times(table: Table, column: str) -> np.ndarray:
     remedy = "Write it so, since 3/4/2026 has two readings, or leave it empty."
     table.complain(bad, column, f"times are all numbers, or all dates like 2026-04-03. {remedy}")
     return np.where(bad, np.nan, values)
+
+
+def starts(times: np.ndarray, owners: np.ndarray, tasks: Sequence[str], column: str) -> list[float]:
+    """When each task began, or NaN, from `n` trials' times and the positions of their tasks."""
+    earliest = pd.Series(times).groupby(owners).min().reindex(range(len(tasks)))
+    if undated := [task for task, start in zip(tasks, earliest, strict=True) if np.isnan(start)]:
+        warn(
+            f"The task(s) {listing(undated)} have no {column!r}, so they count as neither old nor "
+            "new. Give that column a value in one row of each."
+        )
+    return earliest.tolist()

@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
-import pandas as pd
 
 from botorch_metakel.notes import entry_point, warn
 from botorch_metakel.prior.limits import Limits
@@ -183,9 +182,8 @@ def read_tasks(
             if (column_name := table.find(name)) in table.units
         },
     }
-    if times is not None:
-        starts = pd.Series(times).groupby(history.owners).min()
-        fields["times"] = starts.reindex(range(len(history.names))).tolist()
+    if time and times is not None:
+        fields["times"] = measurements.starts(times, history.owners, history.names, time)
     histories = [
         to_tasks(
             trials,

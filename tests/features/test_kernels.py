@@ -23,6 +23,7 @@ from botorch_metakel import (
     meta_learn,
     suggest,
 )
+from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.features.kernels import as_dictionary
 from botorch_metakel.modes.learning import task_features
 from tests.families import uniform
@@ -212,3 +213,12 @@ def test_too_many_results_are_refused(with_kernels):
     X = uniform(CUBE, 4001)
     with pytest.raises(ValueError, match="up to 4,000 results"):
         MetaGP(X, X[:, :1], with_kernels)
+
+
+@pytest.mark.parametrize("span", [0.01, 100])
+def test_a_default_lengthscale_far_from_the_range_is_warned_of(span):
+    X = span * torch.linspace(0, 1, 15).double()[:, None]
+    history = [(X, (s * X / span).sin()) for s in (3, 4, 5)]
+    with pytest.warns(MetaKeLWarning, match=r"Matern\(x0\).*default lengthscale"):
+        meta_learn(history, features=[MaternKernel(active_dims=[0])])
+    meta_learn(history, features=[MaternKernel().initialize(lengthscale=span / 3)])

@@ -69,3 +69,12 @@ def test_an_install_from_git_runs_outside_the_checkout(tmp_path):
     assert (site / "botorch_metakel" / "py.typed").exists()
     script = examples(PAGES[0])[0] + "import botorch_metakel; print(botorch_metakel.__file__)"
     assert Path(python("-c", script, cwd=site).splitlines()[-1]).is_relative_to(site)
+
+
+def test_a_dependency_that_fails_on_import_is_not_taken_for_a_missing_name(monkeypatch):
+    def broken(name):
+        raise AttributeError("module 'torch.jit' has no attribute 'script'")
+
+    monkeypatch.setattr(botorch_metakel, "import_module", broken)
+    with pytest.raises(ImportError, match="torch.jit"):
+        from botorch_metakel import MetaGP  # noqa: F401

@@ -22,6 +22,17 @@ def test_the_first_day_starts_cold(url):
     assert study.user_attrs[RECORD] == []
 
 
+def test_a_study_is_called_cold_only_if_a_whole_trial_is_like_no_other(url, caplog):
+    def wider(trial):
+        return trial.suggest_float("first", 0, 0.01) + bowl(trial)
+
+    studies_of(bowl, storage=url)
+    run(MetaSampler(url, seed=0), wider, 1)
+    assert "starts cold" not in caplog.text
+    run(MetaSampler(url, seed=0), lambda trial: trial.suggest_int("n", 1, 99), 2)
+    assert caplog.text.count("starts cold") == 1
+
+
 def test_a_later_day_learns_from_the_other_studies(url):
     studies_of(bowl, storage=url)
     study = run(MetaSampler(url, seed=0), bowl, 1, storage=url)

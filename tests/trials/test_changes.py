@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from ax.api.client import Client
 from ax.api.configs import RangeParameterConfig
+from gpytorch.kernels import MaternKernel
 from torch.testing import assert_close
 
 from botorch_metakel import MetaPrior, Space, meta_learn, read_tasks, suggest
@@ -47,6 +48,22 @@ def test_times_that_predict_nothing_change_nothing():
     timed, plain = learned(rows, time="started"), learned(rows)
     assert_close((timed.eta, timed.mean_weights), (plain.eta, plain.mean_weights))
     assert "Old and new tasks count alike" in timed.summary()
+
+
+def test_time_counts_under_base_kernels_of_ones_own():
+    tasks = read_tasks(weeks(), space=LINE, time="started")
+    assert suggest(meta_learn(tasks, features=[MaternKernel()])).a.item() > 0.6
+
+
+def test_too_few_tasks_to_test_time_are_said_to_count_alike():
+    assert "a test of time needs 5" in learned(weeks([0.2, 0.8]), time="started").summary()
+
+
+def test_a_task_without_a_time_is_named():
+    rows = weeks().assign(task=lambda rows: "week " + rows.week.astype(str))
+    rows["started"] = rows.started.where(rows.week < 9)
+    with pytest.warns(MetaKeLWarning, match="week 9.* no 'started'"):
+        assert np.isnan(read_tasks(rows, space=LINE, time="started").times).sum() == 1
 
 
 def test_time_still_counts_beside_descriptors_that_do_not():
@@ -109,6 +126,23 @@ def test_studies_know_their_times_and_may_be_renamed():
     tasks = read_studies(studies[::-1], rename={"eta": "a"})
     assert tasks.space.names == ["a"] and list(studies[0].trials[0].params) == ["eta"]
     assert suggest(meta_learn(tasks)).a.item() > 0.6
+
+
+def test_a_parameter_that_seems_renamed_is_pointed_out():
+    studies = [study_of(rows, "a" if week else "eta") for week, rows in weeks().groupby("week")]
+    with pytest.warns(MetaKeLWarning) as caught:
+        read_studies(studies)
+    assert any("rename={'eta': 'a'}" in str(warning.message) for warning in caught)
+
+
+def test_a_sampler_renames_the_parameters_of_its_storage(tmp_path):
+    url = f"sqlite:///{tmp_path / 'past.db'}"
+    for _, rows in weeks([0.8] * 3).groupby("week"):
+        study_of(rows, "eta", storage=url)
+    sampler = MetaSampler(url, seed=0, rename={"eta": "a"})
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    assert study.ask().suggest_float("a", 0, 1) == pytest.approx(0.8, abs=0.1)
+    assert study.user_attrs["botorch_metakel:prior"][0]["tasks"] == 3
 
 
 def test_experiments_know_their_times_and_may_be_renamed():
