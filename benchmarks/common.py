@@ -16,11 +16,18 @@ torch.set_num_threads(1)
 
 
 def load(table):
-    """The name and the tasks of a shipped family, or of FILE:COLUMN:max|min."""
+    """The name and the tasks of a shipped family, or of FILE:COLUMN:max|min.
+
+    The file has a column `task`, and all its others are parameters.
+    """
     if table in FAMILIES:
         return table, load_tasks(table)
     path, objective, direction = table.rsplit(":", 2)
-    return Path(path).stem, read_tasks(path, objective=objective, maximize=direction == "max")
+    parameters = list(pd.read_csv(path, nrows=0).columns.drop(["task", objective]))
+    tasks = read_tasks(
+        path, objective=objective, parameters=parameters, maximize=direction == "max"
+    )
+    return Path(path).stem, tasks
 
 
 def estimate(values, digits=3):

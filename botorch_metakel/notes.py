@@ -94,7 +94,7 @@ def entry_point(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     @wraps(function)
     def entered(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         # A device's context slows every operation, so it is entered only if it changes something.
-        on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+        on_cpu = nullcontext() if torch.empty(0).is_cpu else torch.device("cpu")
         try:
             with collected() as remarks, torch.inference_mode(False), on_cpu:
                 return function(*args, **kwargs)

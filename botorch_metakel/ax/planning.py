@@ -72,7 +72,9 @@ def plan(
     costs = costs_of(list(priors.values()))
     table = table_of(experiment, None if costs is None else costs.name)
     waiting = [point for point in pending if not _is_among(point, table)]
-    table = pd.concat([table, pd.DataFrame(waiting).assign(**{STATUS: "RUNNING"})])
+    running = pd.DataFrame(waiting).assign(**{STATUS: "RUNNING"})
+    # pandas 2 warns if it must find the type of a column that is empty in one of them.
+    table = pd.concat([table.astype(object), running.astype(object)])
 
     with collected():  # The model's fit has told of a changed space, and of penalties.
         reader = TaskReader([_prior(priors.get(name), name, space, weights) for name in metrics])

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from filelock import SoftFileLock, Timeout
 
 from botorch_metakel.files import write_atomically
@@ -217,10 +218,10 @@ def _check_draft(
         except ValueError as error:
             cause = str(error).splitlines()[0].replace(str(draft), "it")
             raise ValueError(f"{refusal} {cause}\n{remedy}") from None
-    expected = pd.concat([before.parameters, rows], ignore_index=True)
     wide = space.widened(before.parameters).widened(rows)
+    expected = torch.cat([wide.encode(before.parameters), wide.encode(rows)])
     read_back = wide.widened(after.parameters).encode(after.parameters)
     results = np.pad(before.values, [(0, len(rows)), (0, 0)], constant_values=np.nan)
     same_results = np.array_equal(after.values, results, equal_nan=True)
-    if not (same_results and read_back.allclose(wide.encode(expected))):
+    if not (same_results and read_back.allclose(expected)):
         raise ValueError(f"{refusal} {remedy}")

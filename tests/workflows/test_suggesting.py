@@ -113,7 +113,7 @@ def test_pending_and_failed_runs_are_avoided(mixed, mark):
 @pytest.mark.parametrize("word", [None, "failed", "lost"])
 def test_a_row_without_a_result_moves_no_prediction(mixed, word):
     row = suggest(mixed, results(4))
-    more = pd.concat([results(4), row.assign(y=word)])
+    more = pd.concat([results(4).astype(object), row.assign(y=word).astype(object)])
     assert_frame_equal(predict(mixed, more, row), predict(mixed, results(4), row))
 
 
