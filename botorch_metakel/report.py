@@ -194,7 +194,7 @@ first. Where tasks disagree, it can matter much and still look flat, with wide i
         margins = lessons.margins[key]
         ranked = effect.to_numpy().argsort()[:: 1 if prior.maximize else -1]
         worst, best = (
-            f"{effect.iloc[i]:.3g} ± {margins.iloc[i]:.2g} at {parameter.written(effect.index[i])}"
+            f"{_estimate(effect.iloc[i], margins.iloc[i])} at {parameter.written(effect.index[i])}"
             for i in ranked[[0, -1]]
         )
         words = f"{shares[key]:.0%} of the effects. From {worst} to {best}."
@@ -203,6 +203,13 @@ first. Where tasks disagree, it can matter much and still look flat, with wide i
         text += f"<h3>{escape(key)}</h3>{_paragraphs([words])}"
         text += _figure(draw, effect, words, height)
     return text + _too_small(lessons.too_small)
+
+
+def _estimate(value: float, margin: float) -> str:
+    """A value with as many digits as its margin needs, and no exponent at everyday sizes."""
+    interval = pd.DataFrame({"value": [value], "lower": value - margin, "upper": value + margin})
+    rounded_margin = float(f"{margin:.2g}")
+    return f"{legible(interval, 3)['value'].item():.15g} ± {rounded_margin:.15g}"
 
 
 def _too_small(names: Sequence[str]) -> str:

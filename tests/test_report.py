@@ -1,6 +1,8 @@
 import re
 from html.parser import HTMLParser
 
+import pytest
+
 from botorch_metakel import Space, Tasks, backtest, lessons, meta_learn
 from botorch_metakel.report import write_report
 from tests.families import mixed_table
@@ -40,3 +42,15 @@ def test_a_wide_space_shows_only_what_matters_until_the_rest_is_opened(tmp_path)
         assert set(re.findall(r"\bx\d+\b", shown)) == {"x7", "x31"}
         assert "x39" in page
     assert "x39" not in str(found) + str(prior)
+
+
+@pytest.mark.parametrize(("level", "slope"), [(20_000, 3_000), (0.999, 0.0004)])
+def test_an_effect_is_written_with_the_digits_that_show_it(level, slope, tmp_path):
+    space = Space.from_bounds([[0], [1]])
+    points = [space.sample(12, seed) for seed in range(4)]
+    pairs = [(X, level + slope * (1 + s / 10) * X) for s, X in enumerate(points)]
+    tasks = Tasks(pairs, space=space)
+    write_report(lessons(meta_learn(tasks), tasks), tmp_path / "lessons.html")
+    page = (tmp_path / "lessons.html").read_text(encoding="utf-8")
+    worst, best = re.search(r"From ([\d.]+) ± \S+ at \S+ to ([\d.]+) ±", page).groups()
+    assert float(best) - float(worst) == pytest.approx(1.15 * slope, rel=0.2)
