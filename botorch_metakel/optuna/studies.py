@@ -153,12 +153,18 @@ def _perhaps_renamed(parameters: Sequence[Parameter], past: Sequence[PastStudy])
     """A remark on each pair that differs only in name, and of which every study has just one."""
     asked = {study.parameter_names for study in past}
     partial = [p for p in parameters if not all(p.name in names for names in asked)]
-    for old, new in combinations(partial, 2):
-        take_turns = all((old.name in names) != (new.name in names) for names in asked)
-        if take_turns and replace(old, name=new.name) == new:
+    pairs = [
+        (old.name, new.name)
+        for old, new in combinations(partial, 2)
+        if all((old.name in names) != (new.name in names) for names in asked)
+        and replace(old, name=new.name) == new
+    ]
+    partners = Counter(name for pair in pairs for name in pair)
+    for old, new in pairs:
+        if partners[old] == partners[new] == 1:  # Otherwise any pairing would be a guess.
             yield (
-                f"{old.name} and {new.name} have the same range, and no study has both. If they "
-                f"are one parameter, pass rename={ {old.name: new.name} }"
+                f"{old} and {new} have the same range, and no study has both. If they are one "
+                f"parameter, pass rename={ {old: new} }"
             )
 
 
