@@ -15,7 +15,7 @@ test: $(VENV)/.dev
 # The oldest Optuna that setup.cfg allows. Its own suites for samplers came with Optuna 5.
 test-optuna4: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/optuna4 optuna==4.0.0
-	PYTHONPATH=$(abspath $(VENV))/optuna4 $(BIN)/pytest -n 2 tests/optuna --ignore tests/optuna/test_suites.py
+	PYTHONPATH=$(abspath $(VENV))/optuna4 $(BIN)/pytest tests/optuna --ignore tests/optuna/test_suites.py
 
 # GAUCHE and BayBE, without the chemistry toolkits that they would bring.
 test-libraries: $(VENV)/.dev

@@ -26,6 +26,7 @@ def test_cross_validation_really_leaves_each_trial_out(adaptive):
 
 
 @pytest.mark.parametrize("feasible", range(4))
+@pytest.mark.usefixtures("rough_search")
 def test_the_best_trial_is_feasible_even_if_it_is_the_worst(adaptive, feasible):
     client = client_for(adaptive, constraints=["cost <= 0.8"])
     places = [0.81, 1.0, 1.2, 1.3, 1.4, 1.5]

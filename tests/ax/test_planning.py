@@ -74,6 +74,7 @@ def test_an_outcome_constraint_is_kept_to_beside_a_tracking_metric(adaptive):
     assert set(client.predict(points[:1])[0]) == {"y", "cost", "a_note"}
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_a_weighted_sum_of_objectives(adaptive):
     client = client_for(adaptive, objective="y - 9 * z")
     points = advance(client, 8, lambda point: {"y": height(point), "z": point["x0"]})
@@ -100,6 +101,7 @@ def test_a_wild_result_with_a_large_error_does_not_move_the_next_trial(adaptive,
     assert found == pytest.approx(next_trial([]), rel=0.05)
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_a_limit_relative_to_the_baseline_is_the_same_as_its_number(adaptive):
     def outcomes(point):
         return {"y": height(point), "cost": point["x0"]}

@@ -13,6 +13,7 @@ from botorch_metakel.tables import read_rows, write_space
 from tests.families import MIXED, mixed_rows, mixed_table, score, trade_off, trade_table
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_from_a_space_through_plates_to_a_history(run):
     write_space(MIXED, "space.json")
     run("learn", "--space", "space.json", "--maximize", "y", "-o", "cold.json")
@@ -143,6 +144,7 @@ def test_suggestions_go_on_from_their_own_results(run):
     assert out.splitlines()[1][:-1] in mixed_rows(20).to_csv(index=False).splitlines()
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_several_outcomes_with_rules_from_one_table(run, tmp_path):
     trade_table().to_csv("trade.csv", index=False)
     goals = ["--maximize", "gain", "--minimize", "cost", "--limits", "cost=0:"]

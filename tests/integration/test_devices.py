@@ -22,7 +22,10 @@ from tests.elsewhere import ELSEWHERE, Devices
 from tests.families import BOX, MIXED, TRADE, legendre_tasks, mixed_table, read, trade_table
 from tests.ridges import RIDGE, ridge_tables
 
-pytestmark = pytest.mark.filterwarnings("ignore:In this history", "ignore:The new results do not")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:In this history", "ignore:The new results do not"),
+    pytest.mark.usefixtures("rough_search"),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -41,6 +41,7 @@ def test_running_pruned_and_failed_points_are_not_taken_again(tuned):
 
 
 @pytest.mark.parametrize("way", ["set_constraint", "constraints_func"])
+@pytest.mark.usefixtures("rough_search")
 def test_a_constraint_is_learned_and_kept_to(tuned, way):
     if not hasattr(optuna.Trial, way) and way == "set_constraint":
         pytest.skip("Optuna 4 has only constraints_func")
@@ -61,6 +62,7 @@ def test_a_constraint_is_learned_and_kept_to(tuned, way):
     assert study.best_trial.params["lr"] <= 1e-3 and study.best_value < 0.45
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_several_objectives_give_a_front():
     def both(trial, shift=0.0):
         x = trial.suggest_float("x", 0, 1)

@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import optuna
+import pytest
 
 from botorch_metakel.errors import MetaKeLWarning
 from botorch_metakel.optuna import MetaSampler, internals
@@ -34,6 +35,7 @@ def test_a_seed_repeats_a_resumed_run(tuned, tmp_path):
     assert [trial.params for trial in resumed.trials] == [trial.params for trial in whole.trials]
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_an_objective_may_add_drop_and_change_parameters(tuned, caplog):
     def changed(trial):
         total = (trial.suggest_float("momentum", 0, 1) - 0.8) ** 2
@@ -75,6 +77,7 @@ def test_processes_on_one_storage_take_different_points(tuned, tmp_path):
     tuned.save(tmp_path / "prior.json")
     script = f"""
 import optuna
+import pytest
 from botorch_metakel import MetaPrior
 from botorch_metakel.optuna import MetaSampler
 from tests.optuna.networks import loss

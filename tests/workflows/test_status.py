@@ -29,6 +29,7 @@ def test_a_campaign_far_from_its_optimum_goes_on(adaptive):
     assert status(adaptive, rows, gain=0.05).chance > 0.7
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_a_larger_gain_is_less_likely(adaptive):
     chances = [status(adaptive, results(adaptive), gain).chance for gain in (0, 0.03, 0.3)]
     assert chances[0] > chances[1] > chances[2]
@@ -53,6 +54,7 @@ def test_the_plate_shrinks_to_what_is_left(tried):
     assert ("You are done" in repr(found)) == (tried == 3)
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_the_command_takes_a_gain(adaptive, tmp_path, capsys):
     adaptive.save(prior := tmp_path / "prior.json")
     results(adaptive).to_csv(path := tmp_path / "new.csv", index=False)

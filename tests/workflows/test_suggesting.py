@@ -91,6 +91,7 @@ def test_a_batch_is_valid(mixed):
     assert_frame_equal(batch, MIXED.decode(MIXED.encode(batch)))
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_a_seed_repeats_a_batch(mixed):
     batch = suggest(mixed, results(4), q=4, seed=3)
     assert_frame_equal(batch, suggest(mixed, results(4), q=4, seed=3))
