@@ -44,7 +44,7 @@ def uncompiled(monkeypatch):
 @pytest.fixture
 def rough_search(monkeypatch):
     """For tests of whether suggestions are valid, and not of how good they are."""
-    for name, value in [("_RAW_SAMPLES", 64), ("_RESTARTS", 2), ("_ITERATIONS", 2)]:
+    for name, value in [("_RAW_SAMPLES", 64), ("_RESTARTS", 2), ("_ITERATIONS", 1)]:
         monkeypatch.setattr(f"botorch_metakel.search.optimize.{name}", value)
 
 

@@ -26,6 +26,7 @@ def shares(trial, best=(0.6, 0.35)):
     return (a - best[0]) ** 2 + (b - best[1]) ** 2
 
 
+@pytest.mark.usefixtures("rough_search")
 def test_a_range_that_is_a_power_repeats_no_setting():
     study = run(sampler_after(leaves), leaves, 12)
     assert len({tuple(trial.params.values()) for trial in study.trials}) == 12

@@ -48,9 +48,10 @@ def rule():
 def test_wrong_stops_are_as_rare_as_promised_and_stops_come_before_the_end():
     wrong, trials = [], []
     for block in range(10):
-        rule = certify_stopping(history(range(100 * block, 100 * block + 7)), 0.02, delta=0.25)
+        past = history(range(100 * block, 100 * block + 7))
+        rule = certify_stopping(past, 0.02, delta=0.25, q=3)
         for seed in range(100 * block + 50, 100 * block + 53):
-            found = search(rule, table(seed), q=1)
+            found = search(rule, table(seed), q=3)
             wrong.append(table(seed)["y"].max() - found["y"].max() > 0.02)
             trials.append(len(found))
     # The standard error is about 0.09, counting that of each rule's level.
