@@ -76,6 +76,8 @@ class Tuning(NamedTuple):
     # One past task shows nothing of how tasks differ, and counts as this many degrees of freedom.
     lone_task_dof: float = 0.8
 
+    # A search that starts cold follows a Sobol sequence until it has this many results.
+    design_size: int = 4
     # nu_t of a search.
     search_multiplier: float = 2.3
     # A search tests the history once if a reversed task is this likely. After so many results the

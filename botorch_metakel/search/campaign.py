@@ -22,6 +22,7 @@ from botorch_metakel.search.aims import Aims, Request
 from botorch_metakel.search.batches import Picker
 from botorch_metakel.search.bets import are_all_favoured, best_known, has_bet, interpolate
 from botorch_metakel.search.chances import LIKELY, SURE, chances, warn_of_unlikely
+from botorch_metakel.search.design import design_values
 from botorch_metakel.search.improvement import ScalarizedEHVI
 from botorch_metakel.search.optimize import evaluate, search
 from botorch_metakel.search.response import Response
@@ -245,7 +246,7 @@ class Campaign:
         The seed is for the search of the region.
         """
         batch = self.trials.X[:0]
-        if self.is_blank:
+        if self._wants_design(request):
             return self._design(request, seed)
         usual = self.acquisition(request, None)
         test = self._test(request, None)
@@ -297,13 +298,26 @@ class Campaign:
         """Whether nothing at all is known of the outcomes."""
         return all(response.is_blank for response in self.responses)
 
+    def _wants_design(self, request: Request) -> bool:
+        """Whether so little is known that optimism would only try corners."""
+        is_cold = all(response.prior.is_cold for response in self.responses)
+        is_early = request.explore > 0 and len(self._tried) < TUNED.design_size
+        return self.is_blank or (is_cold and is_early)
+
     def _design(self, request: Request, seed: int) -> Tensor:
-        """An even spread. With nothing known, optimism would fill a plate with corners."""
+        """An even spread over the region."""
         batch = self.trials.X[:0]
         pool = self._enough(self.region.sample(_DESIGN_POINTS, seed).to(batch), batch, request.q)
         picker = replace(self.picker(request), preferences=self._likely_to_succeed)
         in_order = -torch.arange(len(pool)).to(batch)
         return pool[[pick.position for pick in picker.picks(in_order, pool, batch, request.q)]]
+
+    def _design_among(self, pool: Tensor, request: Request, bonus: Tensor) -> list[int]:
+        """The positions of an even spread among `n x d` candidates, whose `n` bonuses win ties."""
+        # The picker may pass over some, so it is offered twice as many as it needs.
+        values = design_values(self.geometry, pool, self.trials.X, 2 * request.q, bonus)
+        picker = replace(self.picker(request), preferences=self._likely_to_succeed)
+        return [pick.position for pick in picker.picks(values, pool, pool[:0], request.q, bonus)]
 
     def _likely_to_succeed(self, pool: Tensor) -> list[Tensor]:
         if self.success is None:
@@ -346,6 +360,8 @@ class Campaign:
         bonus = torch.zeros_like(pool[:, 0])
         if favoured is not None:
             bonus = _TIE * self.responses[0].model.task.outcome_std * favoured[eligible].to(pool)
+        if self._wants_design(request):
+            return eligible[self._design_among(pool, request, bonus)].tolist()
         acquisition = self.acquisition(request, pool)
         warn_of_unlikely(self.aims.limits, self.responses, pool)
         picker = self.picker(request)

@@ -31,3 +31,34 @@ def test_a_prior_from_a_space_alone_finds_the_top():
 def test_a_first_plate_without_a_history_spreads_over_the_labels_and_off_the_corners():
     plate = suggest(MetaPrior.from_space(MIXED), q=8)
     assert plate["kernel"].nunique() == 3 and plate["C"].between(0.011, 90).sum() >= 7
+
+
+SQUARE = MetaPrior.from_space(Space.from_bounds([[0, 0], [1, 1]]))
+GRID = SQUARE.space.decode(torch.cartesian_prod(*[torch.linspace(0, 1, 41).double()] * 2))
+
+
+def on_a_slope(count, candidates):
+    """Trials, one at a time, on a plane that is highest at a corner."""
+    done = None
+    for _ in range(count):
+        row = suggest(SQUARE, done, candidates=candidates)
+        done = pd.concat([done, row.assign(y=row["x0"] + row["x1"])])
+    return done
+
+
+@pytest.mark.parametrize("candidates", [None, GRID], ids=["space", "candidates"])
+def test_the_first_four_trials_without_a_history_lie_in_four_quarters(candidates):
+    points = on_a_slope(4, candidates)[["x0", "x1"]]
+    assert len((points > 0.5).drop_duplicates()) == 4
+    assert not points.isin([0, 1]).all(axis=1).any()
+
+
+def test_those_trials_are_the_same_as_a_plate_and_in_any_order_of_the_candidates():
+    plate = suggest(SQUARE, q=4, candidates=GRID[::-1])
+    assert list(plate.index) == list(on_a_slope(4, GRID).index)
+
+
+def test_a_best_bet_follows_the_results_before_the_spread_is_complete():
+    done = on_a_slope(3, GRID)
+    bet = suggest(SQUARE, done, candidates=GRID, explore=0)
+    assert bet.sum(axis=1).item() > done["y"].max() - 0.1
