@@ -41,10 +41,7 @@ def test_running_pruned_and_failed_points_are_not_taken_again(tuned):
 
 
 @pytest.mark.parametrize("way", ["set_constraint", "constraints_func"])
-@pytest.mark.usefixtures("rough_search")
-def test_a_constraint_is_learned_and_kept_to(tuned, way, monkeypatch):
-    # It takes a few steps to reach a constraint's edge.
-    monkeypatch.setattr("botorch_metakel.search.optimize._ITERATIONS", 5)
+def test_a_constraint_is_learned_and_kept_to(tuned, way):
     if not hasattr(optuna.Trial, way) and way == "set_constraint":
         pytest.skip("Optuna 4 has only constraints_func")
 
