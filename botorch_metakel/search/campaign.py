@@ -308,7 +308,7 @@ class Campaign:
         """An even spread over the region."""
         batch = self.trials.X[:0]
         pool = self._enough(self.region.sample(_DESIGN_POINTS, seed).to(batch), batch, request.q)
-        picker = replace(self.picker(request), preferences=self._likely_to_succeed)
+        picker = self._design_picker(request)
         in_order = -torch.arange(len(pool)).to(batch)
         return pool[[pick.position for pick in picker.picks(in_order, pool, batch, request.q)]]
 
@@ -316,8 +316,11 @@ class Campaign:
         """The positions of an even spread among `n x d` candidates, whose `n` bonuses win ties."""
         # The picker may pass over some, so it is offered twice as many as it needs.
         values = design_values(self.geometry, pool, self.trials.X, 2 * request.q, bonus)
-        picker = replace(self.picker(request), preferences=self._likely_to_succeed)
+        picker = self._design_picker(request)
         return [pick.position for pick in picker.picks(values, pool, pool[:0], request.q, bonus)]
+
+    def _design_picker(self, request: Request) -> Picker:
+        return replace(self.picker(request), preferences=self._likely_to_succeed)
 
     def _likely_to_succeed(self, pool: Tensor) -> list[Tensor]:
         if self.success is None:
@@ -359,9 +362,12 @@ class Campaign:
         pool = pool[eligible]
         bonus = torch.zeros_like(pool[:, 0])
         if favoured is not None:
-            bonus = _TIE * self.responses[0].model.task.outcome_std * favoured[eligible].to(pool)
+            bonus = _TIE * favoured[eligible].to(pool)
         if self._wants_design(request):
             return eligible[self._design_among(pool, request, bonus)].tolist()
+        # A design compares distances in the unit cube, but an acquisition has the outcome's units.
+        if favoured is not None:
+            bonus = bonus * self.responses[0].model.task.outcome_std
         acquisition = self.acquisition(request, pool)
         warn_of_unlikely(self.aims.limits, self.responses, pool)
         picker = self.picker(request)

@@ -13,7 +13,7 @@ def design_values(
 ) -> Tensor:
     """`n` values, by which the candidates nearest to a Sobol sequence's next points rank first.
 
-    The sequence has no seed, so that a stopping rule's replays and a live search pick alike.
+    The sequence is always the same, so that a stopping rule's replays and a live search pick alike.
 
     Args:
         geometry: The space's distances.

@@ -3,6 +3,9 @@ import pytest
 import torch
 
 from botorch_metakel import MetaPrior, Space, predict, suggest
+from botorch_metakel.search.aims import Request
+from botorch_metakel.search.campaign import Campaign
+from botorch_metakel.trials.trials import Trials
 from tests.families import BOWL, MIXED, bowl
 
 
@@ -62,3 +65,10 @@ def test_a_best_bet_follows_the_results_before_the_spread_is_complete():
     done = on_a_slope(3, GRID)
     bet = suggest(SQUARE, done, candidates=GRID, explore=0)
     assert bet.sum(axis=1).item() > done["y"].max() - 0.1
+
+
+def test_a_favoured_candidate_wins_only_a_tie_in_the_spread_whatever_the_units():
+    pool = SQUARE.space.encode(GRID)
+    campaign = Campaign(SQUARE, Trials.of(pool[:2], pool.new_tensor([0, 1e9])))
+    favoured = torch.arange(len(pool)) == len(pool) - 1
+    assert campaign.choose(pool, Request(1), favoured) == campaign.choose(pool, Request(1))

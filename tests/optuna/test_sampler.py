@@ -77,7 +77,6 @@ def test_processes_on_one_storage_take_different_points(tuned, tmp_path):
     tuned.save(tmp_path / "prior.json")
     script = f"""
 import optuna
-import pytest
 from botorch_metakel import MetaPrior
 from botorch_metakel.optuna import MetaSampler
 from tests.optuna.networks import loss
